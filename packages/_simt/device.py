@@ -1,0 +1,57 @@
+"""Which back end is in use, and transfers that keep working arrays in the device's own memory.
+
+On CUDA, MLX moves an array that the host makes or reads into host memory, where kernels read it
+ten times slower, and its buffer cache later hands that buffer out as some kernel's output. So
+the host only ever touches a staging copy. Small copies all have one size, which keeps their
+buffers apart in the cache; after a larger one the cache is emptied.
+"""
+
+from typing import Any, Literal
+
+import mlx.core as mx
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+Backend = Literal["host", "cuda", "metal"]
+
+STAGING_WORDS = 64
+_GPU: Backend = "metal" if mx.metal.is_available() else "cuda"
+
+
+def backend() -> Backend:
+    """The back end of MLX's default device."""
+    return _GPU if mx.default_device().type == mx.gpu else "host"
+
+
+def to_device(values: ArrayLike, dtype: type[np.float32 | np.int32] = np.float32) -> mx.array:
+    """Upload `values` as float32 or int32. Above 64 values this is for set-up, not for loops."""
+    data = np.ascontiguousarray(values, dtype)
+    if backend() != "cuda" or data.size == 0:
+        return mx.array(data)
+    small = data.size <= STAGING_WORDS
+    if not small:
+        mx.clear_cache()
+    # While `staged` is referenced, the product cannot take over its buffer.
+    staged = mx.array(np.resize(data, STAGING_WORDS) if small else data.ravel())
+    array = (staged[: data.size] * 1).reshape(data.shape)
+    mx.eval(array)
+    if not small:
+        mx.synchronize()
+        del staged
+        mx.clear_cache()
+    return array
+
+
+def to_host(array: mx.array) -> NDArray[Any]:
+    """Download a copy of `array`, which stays where it is."""
+    if backend() != "cuda" or array.size == 0:
+        return np.array(array)
+    if array.size <= STAGING_WORDS:
+        staged = mx.pad(array.reshape(-1) * 1, (0, STAGING_WORDS - array.size))
+        return np.array(staged)[: array.size].reshape(array.shape)
+    staged = array * 1
+    values = np.array(staged)
+    mx.synchronize()
+    del staged
+    mx.clear_cache()
+    return values

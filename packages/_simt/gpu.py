@@ -1,0 +1,40 @@
+"""How work is laid out on a GPU, for CUDA and Metal alike."""
+
+from collections.abc import Mapping
+
+from .source import Source
+
+
+def threads(source: Source, count: int) -> tuple[tuple[int, int, int], tuple[int, int, int]]:
+    """The grid and the threadgroup. Every threadgroup is whole, so no shuffle meets an idle lane."""
+    size = 32 * source.members
+    needed = count * {"Item": 1, "Span": 1, "Group": 32, "Team": size}[source.style]
+    return (max(-(-needed // size), 1) * size, 1, 1), (size, 1, 1)
+
+
+def init_value(source: Source) -> float | None:
+    return 0.0 if source.having("SUM", "ATOMIC") else None
+
+
+def body(source: Source, shared: str, local: str, arguments: Mapping[str, str]) -> str:
+    """Statements that run the kernel, given `simt_thread` (in the grid) and `simt_count`.
+
+    `shared` qualifies an array in threadgroup memory, and `local` a pointer to it.
+    """
+    size = 32 * source.members
+    member = f"(simt_thread / 32) % {source.members}"
+    index = {
+        "Item": "simt_thread",
+        "Span": "simt_thread & ~31u",
+        "Group": "simt_thread / 32",
+        "Team": f"simt_thread / {size}",
+    }[source.style]
+    each = source.scratch if source.style == "Group" else 0
+    floats = max(source.members * each or source.scratch, 4)
+    call = source.call("simt_index", "int(simt_thread & 31)", f"int({member})", arguments)
+    return (
+        f"  {shared} float4 simt_memory[{-(-floats // 4)}];\n"
+        f"  {local} float* simt_scratch = ({local} float*)simt_memory + {member} * {each};\n"
+        f"  const int simt_index = int({index});\n"
+        f"  if (simt_index < simt_count) {call}\n"
+    )

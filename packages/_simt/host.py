@@ -1,0 +1,172 @@
+"""Kernels on the CPU: compiled by the system's C++ compiler, and run eagerly on a thread pool."""
+
+import ctypes
+import functools
+import math
+import os
+import platform
+import shlex
+import struct
+import subprocess
+from typing import Any, NoReturn
+
+import mlx.core as mx
+import numpy as np
+
+from .cache import cached
+from .source import PRELUDE, BuildError, Source
+
+# Each thread keeps a private copy of every SUM output, so more threads stop paying.
+MAX_THREADS = 16
+# The byte that outputs hold until a kernel writes them. Tests set it to 0xFF, which is NaN.
+fresh_byte = 0
+
+
+@functools.cache
+def threads() -> int:
+    """OMP_NUM_THREADS, or else the cores that this process may use."""
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    asked = os.environ.get("OMP_NUM_THREADS", "").split(",")[0]
+    return max(1, min(int(asked or cores or 1), MAX_THREADS))
+
+
+@functools.cache
+def lanes() -> int:
+    macros = _compiler()[1]
+    return 16 if "__AVX512DQ__" in macros else 8 if "__AVX2__" in macros else 4
+
+
+def translation_unit(source: Source) -> str:
+    arrays = source.inputs + source.outputs
+    arguments = {p.name: f"({p.type}*)simt_arrays[{k}]" for k, p in enumerate(arrays)}
+    arguments |= {
+        p.name: f"((const {p.type}*)simt_scalars)[{k}]" for k, p in enumerate(source.scalars)
+    }
+    stride = "LANES" if source.style == "Span" else "1"
+    return (
+        f"{source.with_prelude('host.h')}\n"
+        'extern "C" void run(int begin, int end, void* const* simt_arrays, const void* simt_scalars) {\n'
+        f"  alignas(64) float simt_scratch[{source.scratch} + 1];\n"
+        f"  for (int index = begin; index < end; index += {stride})\n"
+        f"    {source.call('index', 'simt::lane_numbers()', '0', arguments)}\n"
+        "}\n"
+    )
+
+
+class Launcher:
+    def __init__(self, source: Source, grain: int) -> None:
+        self._library = _load(source.function, translation_unit(source))
+        self._run = ctypes.cast(self._library.run, ctypes.c_void_p)
+        self._function = source.function
+        self._grain = -(-grain // 32) * 32 if source.style == "Span" else grain
+        self._roles = [p.role for p in source.outputs]
+        self._format = "".join(p.type[0] for p in source.scalars)
+        # On one thread, atomic operations come in a fixed order.
+        self._threads = 1 if "ATOMIC" in self._roles else threads()
+
+    def __call__(
+        self,
+        count: int,
+        inputs: list[mx.array],
+        shapes: list[tuple[int, ...]],
+        dtypes: list[mx.Dtype],
+        scalars: list[int | float],
+    ) -> list[mx.array]:
+        # Without this wrapper, MLX would take the outputs for constants, of zero gradient.
+        launch = mx.custom_function(
+            lambda *arrays: self._launch(count, arrays, shapes, dtypes, scalars)
+        )
+        launch.vjp(self._refuse)
+        launch.jvp(self._refuse)
+        return list(launch(*inputs))
+
+    def _launch(
+        self,
+        count: int,
+        inputs: tuple[mx.array, ...],
+        shapes: list[tuple[int, ...]],
+        dtypes: list[mx.Dtype],
+        scalars: list[int | float],
+    ) -> list[mx.array]:
+        held = [
+            a if memoryview(a).c_contiguous else mx.array(np.array(a, order="C")) for a in inputs
+        ]
+        outputs = [
+            _fresh(shape, dtype, fresh_byte if role == "OUT" else 0)
+            for shape, dtype, role in zip(shapes, dtypes, self._roles, strict=True)
+        ]
+        addresses = [ctypes.addressof(ctypes.c_char.from_buffer(a)) for a in held + outputs]
+        sums = [0] * len(held)
+        sums += [a.size * (role == "SUM") for a, role in zip(outputs, self._roles, strict=True)]
+        layout = f"{len(addresses)}q"
+        _pool()(
+            self._run,
+            count,
+            self._grain,
+            self._threads,
+            len(addresses),
+            struct.pack(layout, *addresses),
+            struct.pack(layout, *sums),
+            struct.pack(self._format, *scalars),
+        )
+        return outputs
+
+    def _refuse(self, *_: Any) -> NoReturn:
+        raise NotImplementedError(f"the kernel {self._function} cannot be differentiated")
+
+
+def _fresh(shape: tuple[int, ...], dtype: mx.Dtype, byte: int) -> mx.array:
+    """A new array that nothing else refers to. A copy is quicker than waiting for `mx.zeros`."""
+    size = math.prod(shape)
+    template = _template(size.bit_length(), byte)[:size].reshape(shape)
+    return mx.array(template.view(np.float32) if dtype == mx.float32 else template)
+
+
+@functools.cache
+def _template(bits: int, byte: int) -> Any:
+    words = np.zeros(1 << bits, np.int32)  # never written, so it takes no memory
+    if byte:
+        words.view(np.uint8).fill(byte)
+    return words
+
+
+@functools.cache
+def _pool() -> Any:
+    launch = _load("pool", (PRELUDE / "pool.cpp").read_text()).launch
+    launch.argtypes = [ctypes.c_void_p, *[ctypes.c_int] * 4, *[ctypes.c_char_p] * 3]
+    launch.restype = None
+    return launch
+
+
+def _load(name: str, text: str) -> ctypes.CDLL:
+    command, macros = _compiler()
+    path = cached(
+        name,
+        f"{command} {macros} {text}",
+        lambda out: _run([*command, "-shared", "-fPIC", "-pthread", "-o", str(out), "-"], text),
+    )
+    return ctypes.CDLL(str(path))
+
+
+@functools.cache
+def _compiler() -> tuple[list[str], str]:
+    """The command, and its predefined macros, which tell the compiler's version and the processor."""
+    native = "-march=native" if platform.machine() == "x86_64" else "-mcpu=native"
+    command = shlex.split(os.environ.get("CXX", "c++"))
+    command += ["-std=c++17", "-O2", native, "-ffp-contract=fast", "-fno-math-errno"]
+    command += ["-fno-strict-aliasing", "-fwrapv", *shlex.split(os.environ.get("CXXFLAGS", ""))]
+    command += ["-x", "c++"]
+    return command, "\n".join(sorted(_run([*command, "-dM", "-E", "-"], "").splitlines()))
+
+
+def _run(command: list[str], text: str) -> str:
+    try:
+        return subprocess.run(
+            command, input=text, text=True, capture_output=True, check=True
+        ).stdout
+    except FileNotFoundError as error:
+        raise BuildError(
+            f"no C++ compiler '{command[0]}': install one, or name it in CXX"
+        ) from error
+    except subprocess.CalledProcessError as error:
+        raise BuildError(f"{command[0]} failed:\n{error.stderr}") from error

@@ -1,0 +1,61 @@
+"""The safety net: kernels serve a device only after they have agreed with plain MLX on it."""
+
+import warnings
+from collections.abc import Callable, Mapping
+
+import mlx.core as mx
+import numpy as np
+
+from .device import Backend, backend
+
+# For each thing compared, the error found and the largest that is allowed.
+Comparison = Mapping[str, tuple[float, float]]
+
+
+class KernelsUnavailable(RuntimeWarning):
+    """The much slower plain-MLX route has taken over."""
+
+
+class Route:
+    """Decides once for each back end whether a package's kernels are used.
+
+    `compare` runs them and the plain-MLX route on a small case. While it runs, `use_kernels`
+    is true.
+    """
+
+    def __init__(self, package: str, compare: Callable[[], Comparison]) -> None:
+        self._package, self._compare = package, compare
+        self._usable: dict[Backend, bool] = {}
+
+    def use_kernels(self) -> bool:
+        target = backend()
+        if target not in self._usable:
+            self._usable[target] = True
+            try:
+                problem = self._problem()
+            finally:
+                del self._usable[target]
+            if problem:
+                message = (
+                    f"{self._package} is using its slow plain-MLX route on {target}: {problem}"
+                )
+                warnings.warn(message, KernelsUnavailable, stacklevel=2)
+            self._usable[target] = not problem
+        return self._usable[target]
+
+    def _problem(self) -> str:
+        try:
+            comparison = self._compare()
+        except RuntimeError as error:
+            return f"a kernel failed: {error}"
+        return "; ".join(
+            f"{name} is off by {error:.1e}, where {limit:.0e} is allowed"
+            for name, (error, limit) in comparison.items()
+            if not error <= limit
+        )
+
+
+def disagreement(result: mx.array | np.ndarray, reference: mx.array | np.ndarray) -> float:
+    """The largest difference, relative to the largest magnitude in `reference`."""
+    a, b = np.array(result, np.float64), np.array(reference, np.float64)
+    return float(np.abs(a - b).max() / np.abs(b).max())

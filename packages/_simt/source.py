@@ -1,0 +1,111 @@
+"""A kernel's text, and the signature that the launchers read from it."""
+
+import hashlib
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple
+
+PRELUDE = Path(__file__).parent / "prelude"
+
+_INCLUDE = re.compile(r'^[ \t]*#include "([^"]+)"$', re.M)
+_SIGNATURE = re.compile(r"^KERNEL (\w+)\((.*?)\) \{$", re.M | re.S)
+_ARRAY = re.compile(r"(IN|OUT|SUM|ATOMIC)\((float|int)\) (\w+)")
+_SCALAR = re.compile(r"()(float|int) (\w+)")
+# The parameters that tell a kernel which work is its own, by the type of the first.
+_LEADING = {"Item": 1, "Span": 2, "Group": 3, "Team": 4}
+
+
+class BuildError(RuntimeError):
+    """A kernel could not be compiled."""
+
+
+class Parameter(NamedTuple):
+    role: str  # IN, OUT, SUM, ATOMIC, or empty for a scalar
+    type: str
+    name: str
+
+
+@dataclass(frozen=True)
+class Source:
+    """One variant of a kernel: its definitions and body, with every include resolved."""
+
+    function: str
+    style: str
+    parameters: tuple[Parameter, ...]
+    text: str
+    scratch: int
+    members: int
+
+    def having(self, *roles: str) -> list[Parameter]:
+        return [p for p in self.parameters if p.role in roles]
+
+    @property
+    def inputs(self) -> list[Parameter]:
+        return self.having("IN")
+
+    @property
+    def outputs(self) -> list[Parameter]:
+        return self.having("OUT", "SUM", "ATOMIC")
+
+    @property
+    def scalars(self) -> list[Parameter]:
+        return self.having("")
+
+    @property
+    def name(self) -> str:
+        """Unique to the text, as MLX keeps compiled kernels by name."""
+        key = f"{self.scratch} {self.members} {self.text}"
+        return f"{self.function}_{hashlib.sha256(key.encode()).hexdigest()[:16]}"
+
+    def with_prelude(self, prelude: str) -> str:
+        head = expand(PRELUDE / prelude, {}) + expand(PRELUDE / "common.h", {})
+        members = f"#define MEMBERS (ON_HOST ? 1 : {self.members})"
+        return f"{head}\n{members}\nnamespace simt {{\n{self.text}\n}}\n"
+
+    def call(self, index: str, lane: str, member: str, arguments: Mapping[str, str]) -> str:
+        """The statement that runs the kernel function for one item, span, group or team."""
+        leading = {
+            "Item": [index],
+            "Span": [index, lane],
+            "Group": [index, lane, "simt_scratch"],
+            "Team": [index, member, lane, "simt_scratch"],
+        }[self.style]
+        values = leading + [arguments[p.name] for p in self.parameters]
+        return f"simt::{self.function}({', '.join(values)});"
+
+
+def expand(path: Path, fragments: Mapping[str, str]) -> str:
+    """Replace each `#include "name"` by the fragment of that name, or the file beside `path`."""
+    return _INCLUDE.sub(
+        lambda m: fragments[m[1]] if m[1] in fragments else expand(path.parent / m[1], fragments),
+        path.read_text(),
+    )
+
+
+def read(
+    path: Path,
+    defines: Mapping[str, int | float | str],
+    fragments: Mapping[str, str],
+    scratch: int,
+    members: int,
+) -> Source:
+    text = "".join(f"#define {name} {_literal(value)}\n" for name, value in defines.items())
+    text += expand(path, fragments)
+    ((function, signature),) = _SIGNATURE.findall(text)
+    words = [" ".join(word.split()) for word in signature.split(",")]
+    style = words[0].split()[0]
+    parameters = []
+    for word in words[_LEADING[style] :]:
+        match = _ARRAY.fullmatch(word) or _SCALAR.fullmatch(word)
+        if match is None:
+            raise BuildError(f"{path.name}: cannot pass the parameter '{word}'")
+        parameters.append(Parameter(*match.groups()))
+    return Source(function, style, tuple(parameters), text, scratch, members)
+
+
+def _literal(value: int | float | str) -> str:
+    if isinstance(value, float):
+        return f"({value:.9e}f)"
+    return str(int(value) if isinstance(value, bool) else value)

@@ -1,0 +1,1 @@
+"""Distance constraints for MLX: SETTLE, SHAKE and RATTLE on Metal, CUDA or the CPU."""

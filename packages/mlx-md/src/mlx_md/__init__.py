@@ -1,0 +1,1 @@
+"""Molecular dynamics on MLX from AMBER, CHARMM, GROMACS and OpenMM files."""

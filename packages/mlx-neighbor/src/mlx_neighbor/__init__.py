@@ -1,0 +1,1 @@
+"""Neighbor lists for MLX: any cell, on Metal, CUDA or the CPU."""

@@ -1,0 +1,1 @@
+"""Particle mesh Ewald electrostatics for MLX, on Metal, CUDA or the CPU."""
