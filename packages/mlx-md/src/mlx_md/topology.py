@@ -1,8 +1,131 @@
-"""Names of atoms, residues and chains. They serve files and selections, never a force."""
+"""Names of atoms, residues and chains, for selections and output. No force depends on them."""
 
 from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+Indices = NDArray[np.int32]
+Names = NDArray[np.str_]
 
 
 @dataclass(frozen=True)
 class Topology:
-    pass
+    """Atoms belong to residues, and residues to chains, each in unbroken runs."""
+
+    atom_names: Names  # (atoms,)
+    atomic_numbers: Indices  # (atoms,) zero for a particle that is no element
+    atom_residues: Indices  # (atoms,) index of each atom's residue
+    residue_names: Names  # (residues,)
+    residue_ids: Names  # (residues,) the number that the user's file gives, as text
+    residue_insertion_codes: Names  # (residues,) empty for none
+    residue_chains: Indices  # (residues,) index of each residue's chain
+    chain_ids: Names  # (chains,)
+    bonds: Indices  # (bonds, 2)
+
+    @property
+    def atoms(self) -> int:
+        return len(self.atom_names)
+
+    @classmethod
+    def from_openmm(cls, topology: Any) -> "Topology":
+        """Copy an `openmm.app.Topology`."""
+        atoms, residues = list(topology.atoms()), list(topology.residues())
+        return cls(
+            atom_names=_names([atom.name for atom in atoms]),
+            atomic_numbers=_indices([a.element.atomic_number if a.element else 0 for a in atoms]),
+            atom_residues=_indices([atom.residue.index for atom in atoms]),
+            residue_names=_names([residue.name for residue in residues]),
+            residue_ids=_names([str(residue.id).strip() for residue in residues]),
+            residue_insertion_codes=_names([(r.insertionCode or "").strip() for r in residues]),
+            residue_chains=_indices([residue.chain.index for residue in residues]),
+            chain_ids=_names([str(chain.id).strip() for chain in topology.chains()]),
+            bonds=_indices([(a.index, b.index) for a, b in topology.bonds()]).reshape(-1, 2),
+        )
+
+    @classmethod
+    def generic(cls, molecules: ArrayLike, bonds: ArrayLike = ()) -> "Topology":
+        """For a system without names: atoms X, and a residue UNK for each run of one molecule."""
+        molecules = np.asarray(molecules)
+        starts = np.diff(molecules, prepend=-1) != 0
+        residues = int(starts.sum())
+        return cls(
+            atom_names=np.full(len(molecules), "X"),
+            atomic_numbers=np.zeros(len(molecules), np.int32),
+            atom_residues=_indices(np.cumsum(starts) - 1),
+            residue_names=np.full(residues, "UNK"),
+            residue_ids=_names(np.arange(1, residues + 1)),
+            residue_insertion_codes=np.full(residues, ""),
+            residue_chains=np.zeros(residues, np.int32),
+            chain_ids=_names(["A"] if residues else []),
+            bonds=_indices(bonds).reshape(-1, 2),
+        )
+
+    def to_openmm(self) -> Any:
+        """An `openmm.app.Topology` with the same content, and no box."""
+        from openmm import app
+
+        result = app.Topology()
+        chains = [result.addChain(name) for name in self.chain_ids.tolist()]
+        residues = [
+            result.addResidue(name, chains[chain], number, code)
+            for name, chain, number, code in zip(
+                self.residue_names.tolist(),
+                self.residue_chains.tolist(),
+                self.residue_ids.tolist(),
+                self.residue_insertion_codes.tolist(),
+                strict=True,
+            )
+        ]
+        numbers = self.atomic_numbers.tolist()
+        elements = {z: app.Element.getByAtomicNumber(z) if z else None for z in set(numbers)}
+        atoms = [
+            result.addAtom(name, elements[z], residues[residue])
+            for name, z, residue in zip(
+                self.atom_names.tolist(), numbers, self.atom_residues.tolist(), strict=True
+            )
+        ]
+        for i, j in self.bonds.tolist():
+            result.addBond(atoms[i], atoms[j])
+        return result
+
+    def subset(self, indices: ArrayLike) -> "Topology":
+        """The atoms at increasing `indices`, with the bonds among them."""
+        kept = atom_indices(indices, self.atoms)
+        residues, atom_residues = np.unique(self.atom_residues[kept], return_inverse=True)
+        chains, residue_chains = np.unique(self.residue_chains[residues], return_inverse=True)
+        renumbered = np.full(self.atoms, -1, np.int32)
+        renumbered[kept] = np.arange(len(kept))
+        bonds = renumbered[self.bonds]
+        return Topology(
+            atom_names=self.atom_names[kept],
+            atomic_numbers=self.atomic_numbers[kept],
+            atom_residues=_indices(atom_residues),
+            residue_names=self.residue_names[residues],
+            residue_ids=self.residue_ids[residues],
+            residue_insertion_codes=self.residue_insertion_codes[residues],
+            residue_chains=_indices(residue_chains),
+            chain_ids=self.chain_ids[chains],
+            bonds=bonds[(bonds >= 0).all(axis=1)],
+        )
+
+
+def atom_indices(indices: ArrayLike, atoms: int) -> Indices:
+    """Check that `indices` name some of `atoms` atoms, each once and in order."""
+    given = np.asarray(indices)
+    if given.ndim != 1 or not len(given) or given.dtype.kind not in "iu":
+        raise ValueError("atom indices must be a list of one or more whole numbers")
+    if given.min() < 0 or given.max() >= atoms:
+        raise ValueError(f"atom indices must lie between 0 and {atoms - 1}")
+    if (given[1:] <= given[:-1]).any():
+        raise ValueError("atom indices must increase, with no atom twice")
+    return _indices(given)
+
+
+def _names(values: ArrayLike) -> Names:
+    return np.asarray(values, dtype=np.str_)
+
+
+def _indices(values: ArrayLike) -> Indices:
+    return np.asarray(values, dtype=np.int32)
