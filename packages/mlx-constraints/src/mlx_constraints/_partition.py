@@ -1,0 +1,95 @@
+"""Which solver owns each connected component of the constraint graph."""
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.sparse import coo_array
+from scipy.sparse.csgraph import connected_components
+
+from ._graph import Graph, Indices, named
+
+TRIANGLE, LONE, LARGEST_STAR = 0, 1, 5
+COUPLED = 6
+# The widest span of any back end.
+SPAN = 32
+# A triangle whose longest side is this close to the sum of the others is flat in float32.
+FLAT = 1e-5
+
+
+class Clusters(NamedTuple):
+    """Every atom exactly once, in clusters that one lane can solve. The README has the layout."""
+
+    kinds: NDArray[np.int32]  # (C,): 0 a triangle, 1 a lone atom, 2 to 5 a star of so many atoms
+    atoms: NDArray[np.int32]  # (5, C), -1 where unused
+    parameters: NDArray[np.float32]  # (9, C), for `load_cluster`
+    complete: bool  # whether the clusters carry every constraint
+
+
+class Partition(NamedTuple):
+    """For each atom, its connected component and the kind of that."""
+
+    components: NDArray[np.int32]  # (N,) labels from 0
+    kinds: NDArray[np.int32]  # (N,): as in `Clusters`, or 6 in any other component
+
+
+def partition(graph: Graph) -> Partition:
+    atoms, (i, j) = len(graph.masses), graph.pairs.T
+    links = coo_array((np.ones(len(i), np.int8), (i, j)), shape=(atoms, atoms))
+    count, labels = connected_components(links, directed=False)
+    sizes, edges = np.bincount(labels, minlength=count), np.bincount(labels[i], minlength=count)
+    has_centre = np.zeros(count, bool)
+    has_centre[labels[_degrees(graph) == edges[labels]]] = True
+    kinds = np.where(has_centre & (sizes <= LARGEST_STAR), sizes, COUPLED)
+    kinds[(sizes == 3) & (edges == 3)] = TRIANGLE
+    return Partition(labels.astype(np.int32), kinds[labels].astype(np.int32))
+
+
+def clusters(graph: Graph, parts: Partition) -> Clusters:
+    count = len(graph.masses)
+    coupled = parts.kinds == COUPLED
+    kinds = np.where(coupled, LONE, parts.kinds)
+    labels = np.where(coupled, count + np.arange(count), parts.components)
+
+    # A cluster starts with its centre, or else with its heaviest atom.
+    order = np.lexsort((graph.inverse_masses, -_degrees(graph), labels))
+    starts, slot = runs(labels[order])
+    leaders = order[starts]
+    ranked = np.lexsort((leaders, kinds[leaders]))
+    padded = -(-np.bincount(kinds[leaders], minlength=COUPLED) // SPAN) * SPAN
+    sorted_kinds = kinds[leaders[ranked]]
+    columns = np.empty(len(leaders), np.int64)
+    columns[ranked] = (np.cumsum(padded) - padded)[sorted_kinds] + runs(sorted_kinds)[1]
+    column_of, slot_of = np.empty((2, count), np.int64)
+    column_of[order], slot_of[order] = columns[np.cumsum(slot == 0) - 1], slot
+
+    atoms = np.full((LARGEST_STAR, padded.sum()), -1, np.int32)
+    atoms[slot_of, column_of] = np.arange(count)
+    parameters = np.zeros((9, padded.sum()))
+    parameters[slot_of, column_of] = graph.inverse_masses
+    parameters[5:] = 1
+    # Slots (0, k + 1) are bond k, and a triangle's slots (1, 2) are bond 2.
+    pairs, lengths, _ = graph.subset(~coupled[graph.pairs[:, 0]])
+    parameters[4 + slot_of[pairs].sum(axis=1), column_of[pairs[:, 0]]] = lengths**2
+
+    triangles = np.count_nonzero(sorted_kinds == TRIANGLE)
+    sides = np.sqrt(parameters[5:8, :triangles])
+    for k in np.flatnonzero(2 * sides.max(axis=0) > (1 - FLAT) * sides.sum(axis=0))[:1]:
+        raise ValueError(
+            f"lengths {sides[:, k]} of {named(np.sort(atoms[:3, k]))} "
+            "make a flat or impossible triangle"
+        )
+    masses = graph.masses[atoms[:3, :triangles]]
+    parameters[3:5, :triangles] = masses[1:] / masses.sum(axis=0) * (masses[0] > 0)
+    all_kinds = np.repeat(np.arange(COUPLED, dtype=np.int32), padded)
+    return Clusters(all_kinds, atoms, parameters.astype(np.float32), not coupled.any())
+
+
+def runs(labels: NDArray[np.integer]) -> tuple[Indices, Indices]:
+    """Where each run of equal labels starts, and each element's place in its run."""
+    starts = np.flatnonzero(np.diff(labels, prepend=-1))
+    return starts, np.arange(len(labels)) - np.repeat(starts, np.diff(starts, append=len(labels)))
+
+
+def _degrees(graph: Graph) -> Indices:
+    return np.bincount(graph.pairs.ravel(), minlength=len(graph.masses))
