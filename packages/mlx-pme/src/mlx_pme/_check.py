@@ -1,0 +1,45 @@
+"""The comparison that admits the kernels on a device."""
+
+from collections.abc import Callable, Mapping
+
+import mlx.core as mx
+import numpy as np
+
+from ._kernels import MeshKernels
+from ._plain import Mesh
+from ._simt import Route, disagreement
+
+LIMIT = 5e-5
+
+
+def self_check() -> Mapping[str, tuple[float, float]]:
+    """Each kernel's largest relative difference from plain MLX on a small case, and its limit."""
+    random = np.random.default_rng(0)
+    rows = mx.array(random.uniform([-1, -1, -1, -1], [3, 3, 3, 1], (40, 4)).astype(np.float32))
+    box = mx.array([[2.0, 0.0, 0.0], [0.4, 2.1, 0.0], [-0.5, 0.6, 2.2]])
+    mesh = Mesh(alpha=3.0, grid=(18, 20, 21), order=5, prefactor=1.0)
+    kernels = MeshKernels(mesh)
+    density = mesh.spread(rows[:, :3], rows[:, 3], box)
+    potential = kernels.extended(mesh.convolve(density, box))
+    spread = kernels.spread(rows, box)
+    compared = {
+        "spread": (kernels.folded(spread), density),
+        "convolve": (kernels.convolve(spread, box), potential),
+        "interpolate": (
+            kernels.interpolate(rows, box, potential),
+            differentiated(mesh.energy, rows, box),
+        ),
+    }
+    return {name: (disagreement(*pair), LIMIT) for name, pair in compared.items()}
+
+
+def differentiated(
+    energy: Callable[[mx.array, mx.array, mx.array], mx.array], rows: mx.array, box: mx.array
+) -> mx.array:
+    charges = rows[:, 3:]
+    positions = mx.where(charges != 0, rows[:, :3], 0)
+    slope, potential = mx.grad(energy, argnums=(0, 1))(positions, charges[:, 0], box)
+    return mx.concatenate([-slope, 0.5 * charges * potential[:, None]], axis=1)
+
+
+ROUTE = Route("mlx-pme", self_check)

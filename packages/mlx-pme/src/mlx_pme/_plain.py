@@ -1,0 +1,102 @@
+"""Smooth particle mesh Ewald in plain MLX: the differentiable route, and the kernels' check.
+
+Essmann et al., J. Chem. Phys. 103, 8577 (1995).
+"""
+
+import math
+from dataclasses import dataclass
+from typing import TypeVar
+
+import mlx.core as mx
+import numpy as np
+from numpy.typing import NDArray
+
+from ._geometry import reciprocal_cell, times
+
+Grid = tuple[int, int, int]
+T = TypeVar("T", mx.array, float)
+
+
+def spline_weights(t: T, order: int) -> list[T]:
+    """The weights of `order` points, for a charge that lies `t` of a spacing past the first."""
+    weights = [1 - t, t]
+    for degree in range(2, order):
+        rising = [(t + (degree - 1 - k)) * w for k, w in enumerate(weights)]
+        falling = [(k + 1 - t) * w for k, w in enumerate(weights)]
+        inner = [r + f for r, f in zip(rising, falling[1:], strict=False)]
+        weights = [w / degree for w in (falling[0], *inner, rising[-1])]
+    return weights
+
+
+def spline_moduli(size: int, order: int) -> NDArray[np.float64]:
+    """The spline's power at each frequency of an axis.
+
+    An odd order has none at the Nyquist frequency. As in OpenMM, the neighbours' stands in.
+    """
+    moduli = np.abs(np.fft.fft(spline_weights(0.0, order), size)) ** 2
+    return np.where(moduli < 1e-7, (np.roll(moduli, 1) + np.roll(moduli, -1)) / 2, moduli)
+
+
+@dataclass(frozen=True)
+class Mesh:
+    """What defines the reciprocal sum, apart from the box."""
+
+    alpha: float
+    grid: Grid
+    order: int
+    prefactor: float
+
+    def spread(self, positions: mx.array, charges: mx.array, box: mx.array) -> mx.array:
+        """The charge at each mesh point."""
+        sizes = mx.array(self.grid)
+        scaled = times(positions, reciprocal_cell(box)[0].T * sizes)
+        cells = mx.stop_gradient(mx.floor(scaled))
+        weights = mx.stack(spline_weights(scaled - cells, self.order), axis=-1)
+        # The remainder is taken in integers, so that it is in range for NaN too.
+        points = (cells.astype(mx.int32)[:, :, None] + mx.arange(self.order)) % sizes[:, None]
+        (i, j, k), (u, v, w) = _on_own_axes(points), _on_own_axes(weights)
+        index = mx.stop_gradient((i * self.grid[1] + j) * self.grid[2] + k)
+        shares = charges[:, None, None, None] * u * v * w
+        flat = mx.zeros(math.prod(self.grid)).at[index.flatten()].add(shares.flatten())
+        return flat.reshape(self.grid)
+
+    def influence(self, box: mx.array) -> mx.array:
+        """The factor from the half spectrum of the charges to that of the potential."""
+        reciprocal, volume = reciprocal_cell(box)
+        shape = (self.grid[0], self.grid[1], self.grid[2] // 2 + 1)
+
+        def table(axis: int, values: NDArray[np.float64]) -> mx.array:
+            kept = values[: shape[axis]].astype(np.float32)
+            return mx.array(kept).reshape([-1 if a == axis else 1 for a in range(3)])
+
+        def screened(nyquist: int) -> mx.array:
+            m = [table(a, _frequencies(n, nyquist)) for a, n in enumerate(self.grid)]
+            x, y, z = (m[0] * c[0] + m[1] * c[1] + m[2] * c[2] for c in reciprocal.T)
+            square = x * x + y * y + z * z
+            safe = mx.where(square > 0, square, 1)
+            return mx.where(square > 0, mx.exp(-((math.pi / self.alpha) ** 2) * safe) / safe, 0)
+
+        u, v, w = (table(a, 1 / spline_moduli(n, self.order)) for a, n in enumerate(self.grid))
+        # A Nyquist frequency has either sign, and in a skewed cell the two differ in length.
+        return (screened(1) + screened(-1)) * (
+            u * v * (self.prefactor / (2 * math.pi) / volume) * w
+        )
+
+    def convolve(self, density: mx.array, box: mx.array) -> mx.array:
+        """The potential at each mesh point."""
+        spectrum = mx.fft.rfftn(density) * (self.influence(box) * density.size)
+        return mx.fft.irfftn(spectrum, s=self.grid, axes=(0, 1, 2))
+
+    def energy(self, positions: mx.array, charges: mx.array, box: mx.array) -> mx.array:
+        density = self.spread(positions, charges, box)
+        return 0.5 * (density * self.convolve(density, box)).sum(axis=2).sum(axis=1).sum()
+
+
+def _on_own_axes(values: mx.array) -> tuple[mx.array, mx.array, mx.array]:
+    """The three parts of an (n, 3, order) array, to broadcast to (n, order, order, order)."""
+    return values[:, 0, :, None, None], values[:, 1, None, :, None], values[:, 2, None, None, :]
+
+
+def _frequencies(size: int, nyquist: int) -> NDArray[np.float64]:
+    k = np.arange(size, dtype=np.float64)
+    return np.where(2 * k == size, nyquist * k, np.where(2 * k < size, k, k - size))
