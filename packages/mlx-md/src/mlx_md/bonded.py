@@ -1,0 +1,108 @@
+"""Bonded terms, 1-4 pairs and the PME correction of excluded pairs, in one launch."""
+
+import functools
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+
+import mlx.core as mx
+import numpy as np
+
+from . import _simt
+from .bonded_layout import SPAN, lay_out
+from .bonded_plain import PlainBonded
+from .sample import sample_system
+from .system import System
+from .terms import Exclusions, Table
+
+KERNEL = _simt.Kernel(Path(__file__).parent / "kernels" / "bonded.h")
+
+Evaluate = Callable[[mx.array, mx.array], mx.array]
+
+
+class Bonded:
+    """The terms of `system` that act within molecules, for the Ewald parameter `alpha` in 1/nm.
+
+    Positions and corrections are float32 (atoms, 4), whose xyz sum to the position. Molecules
+    must be whole, as no term sees the box.
+    """
+
+    def __init__(self, system: System, alpha: float, kernels: bool) -> None:
+        self._shape, self._alpha = (system.atoms, 4), alpha
+        self._route = FusedBonded if kernels else PlainBonded
+        pairs = system.nonbonded.exclusions
+        product = system.nonbonded.charges[pairs].prod(axis=1)
+        self._tables: dict[str, list[Table]] = {
+            "bonds": [system.bonds],
+            "angles": [system.angles],
+            "torsions": [system.torsions, system.rb_torsions],
+            "impropers": [system.impropers],
+            "cmap": [system.cmaps],
+            "pairs_14": [system.pairs_14],
+            "exclusion_correction": [Exclusions(pairs[product != 0], product[product != 0])],
+        }
+        self._all = self._route([t for tables in self._tables.values() for t in tables], alpha)
+
+    def compute(self, positions: mx.array, corrections: mx.array) -> mx.array:
+        """(atoms, 4): the force, and shares of the energy that sum to the total. Lazy on a GPU."""
+        self._check(positions, corrections)
+        return self._all(positions, corrections)
+
+    def terms(self, positions: mx.array, corrections: mx.array) -> dict[str, float]:
+        """The energy of each kind of term that the system has, summed in float64."""
+        self._check(positions, corrections)
+        return {
+            name: float(_simt.to_host(evaluate(positions, corrections))[:, 3].sum(dtype=np.float64))
+            for name, evaluate in self._each.items()
+        }
+
+    @functools.cached_property
+    def _each(self) -> dict[str, Evaluate]:
+        return {
+            name: self._route(tables, self._alpha)
+            for name, tables in self._tables.items()
+            if any(map(len, tables))
+        }
+
+    def _check(self, *arrays: mx.array) -> None:
+        for array in arrays:
+            if array.shape != self._shape:
+                raise ValueError(f"expected an array of shape {self._shape}, not {array.shape}")
+
+
+class FusedBonded:
+    def __init__(self, tables: Sequence[Table], alpha: float) -> None:
+        laid_out, patches = lay_out(tables, alpha)
+        self._count = sum(table.shape[1] for table in laid_out.values())
+        self._arguments: dict[str, mx.array | float] = {
+            # An empty input would be padded at every launch.
+            "patches": _simt.to_device(patches if patches.size else np.zeros(SPAN)),
+            "harmonics": (len(laid_out["torsions"]) - 5) // 2,
+            "alpha2": alpha**2,
+        }
+        for name, table in laid_out.items():
+            self._arguments[name] = _simt.to_device(table if table.size else [0] * SPAN, np.int32)
+            self._arguments[f"{name}_rows"] = table.shape[1]
+
+    def __call__(self, positions: mx.array, corrections: mx.array) -> mx.array:
+        (forces,) = KERNEL(
+            self._count,
+            positions=positions,
+            corrections=corrections,
+            forces=positions.shape,
+            **self._arguments,
+        )
+        return forces
+
+
+def self_check() -> Mapping[str, tuple[float, float]]:
+    """The kernel against plain MLX, on a small case with every kind of term: (error, limit)."""
+    system, positions, corrections = sample_system()
+    fused, plain = (
+        _simt.to_host(Bonded(system, 3.0, kernels).compute(positions, corrections))
+        for kernels in (True, False)
+    )
+    energy, expected = (result[:, 3].sum(dtype=np.float64) for result in (fused, plain))
+    return {
+        "bonded forces": (_simt.disagreement(fused[:, :3], plain[:, :3]), 2e-5),
+        "bonded energy": (float(abs(energy - expected) / np.abs(plain[:, 3]).sum()), 2e-6),
+    }

@@ -1,0 +1,196 @@
+"""Virtual sites: placing them from their parents, and passing their forces back."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import mlx.core as mx
+import numpy as np
+from numpy.typing import ArrayLike
+
+from . import _simt
+from .arrays import Floats, Indices
+from .sample import sample_system
+from .system import System
+
+PLACE = _simt.Kernel(Path(__file__).parent / "kernels" / "place_sites.h", grain=2048)
+SPREAD = _simt.Kernel(Path(__file__).parent / "kernels" / "spread_sites.h", grain=2048)
+
+TINY = 1e-24  # a squared length; keeps a collapsed frame finite
+
+
+class Layout(NamedTuple):
+    """Sites of all kinds in one form, which kernels/sites.h explains."""
+
+    sites: Indices  # (sites,)
+    parents: Indices  # (sites, width)
+    weights: Floats  # (sites, width, 4)
+    shapes: Floats  # (sites, 4)
+
+
+class Sites:
+    """The virtual sites of `system`. Arrays are float32 (atoms, 4), and their w passes through.
+
+    The xyz of positions and corrections sum to the position. Molecules must be whole. For a system
+    without sites, both methods return their arguments and launch nothing.
+    """
+
+    def __init__(self, system: System, kernels: bool) -> None:
+        self._shape = (system.atoms, 4)
+        layout = _lay_out(system)
+        route = FusedSites if kernels else PlainSites
+        self._route = route(layout, system.atoms) if len(layout.sites) else None
+
+    def place(self, positions: mx.array, corrections: mx.array) -> tuple[mx.array, mx.array]:
+        self._check(positions, corrections)
+        return (
+            self._route.place(positions, corrections) if self._route else (positions, corrections)
+        )
+
+    def spread(self, positions: mx.array, corrections: mx.array, forces: mx.array) -> mx.array:
+        """Move the force on each site to its parents, which leaves none on the site."""
+        self._check(positions, corrections, forces)
+        return self._route.spread(positions, corrections, forces) if self._route else forces
+
+    def _check(self, *arrays: mx.array) -> None:
+        for array in arrays:
+            if array.shape != self._shape:
+                raise ValueError(f"expected an array of shape {self._shape}, not {array.shape}")
+
+
+def place_sites(system: System, positions: ArrayLike) -> Floats:
+    """A float64 copy of `positions`, (atoms, 3) with molecules whole, with the sites placed."""
+    placed = np.array(positions, np.float64)
+    if placed.shape != (system.atoms, 3):
+        raise ValueError(f"expected positions of shape {(system.atoms, 3)}, not {placed.shape}")
+    sites, parents, weights, shapes = _lay_out(system)
+    anchors = placed[parents[:, 0]]
+    placed[sites] = anchors + _offsets(np, placed[parents] - anchors[:, None], weights, shapes)
+    return placed
+
+
+class FusedSites:
+    def __init__(self, layout: Layout, atoms: int) -> None:
+        def upload(values: ArrayLike, dtype: type[np.float32 | np.int32] = np.int32) -> mx.array:
+            # A short input would be padded at every launch.
+            return _simt.to_device(np.pad(np.ravel(values), (0, 8)), dtype)
+
+        width = layout.parents.shape[1]
+        site_of = np.full(atoms, -1)
+        site_of[layout.sites] = np.arange(len(layout.sites))
+        self._tables: dict[str, mx.array | int] = {
+            "site_of": upload(site_of),
+            "parents": upload(layout.parents),
+            "weights": upload(layout.weights, np.float32),
+            "shapes": upload(layout.shapes, np.float32),
+            "width": width,
+        }
+        places = np.flatnonzero(layout.weights.any(axis=2))
+        owners = layout.parents.ravel()[places]
+        places = places[np.argsort(owners, kind="stable")]
+        self._roles = {
+            "starts": upload(np.r_[0, np.cumsum(np.bincount(owners, minlength=atoms))]),
+            "roles": upload(np.c_[places, layout.sites[places // width]]),
+        }
+
+    def place(self, positions: mx.array, corrections: mx.array) -> tuple[mx.array, mx.array]:
+        placed, remainders = PLACE(
+            len(positions),
+            positions=positions,
+            corrections=corrections,
+            placed=positions.shape,
+            remainders=positions.shape,
+            **self._tables,
+        )
+        return placed, remainders
+
+    def spread(self, positions: mx.array, corrections: mx.array, forces: mx.array) -> mx.array:
+        (totals,) = SPREAD(
+            len(positions),
+            positions=positions,
+            corrections=corrections,
+            forces=forces,
+            totals=forces.shape,
+            **self._tables,
+            **self._roles,
+        )
+        return totals
+
+
+class PlainSites:
+    def __init__(self, layout: Layout, atoms: int) -> None:
+        self._sites, self._parents, self._weights, self._shapes = map(mx.array, layout)
+
+    def place(self, positions: mx.array, corrections: mx.array) -> tuple[mx.array, mx.array]:
+        x, fine = positions[:, :3], corrections[:, :3]
+        anchors = self._parents[:, 0]
+        offsets = self._offsets(x, fine) + fine[anchors]
+        rounded = x[anchors] + offsets
+        remainders = offsets - (rounded - x[anchors])
+        return self._with_sites(positions, rounded), self._with_sites(corrections, remainders)
+
+    def spread(self, positions: mx.array, corrections: mx.array, forces: mx.array) -> mx.array:
+        def work(x: mx.array) -> mx.array:
+            sites = x[self._parents[:, 0]] + self._offsets(x, corrections[:, :3])
+            return (sites * forces[self._sites, :3]).sum()
+
+        passed = mx.pad(mx.grad(work)(positions[:, :3]), [(0, 0), (0, 1)])
+        return self._with_sites(forces + passed, mx.zeros((len(self._sites), 3)))
+
+    def _offsets(self, x: mx.array, fine: mx.array) -> mx.array:
+        x, fine = x[self._parents], fine[self._parents]
+        steps = (x - x[:, :1]) + (fine - fine[:, :1])
+        offsets: mx.array = _offsets(mx, steps, self._weights, self._shapes)
+        return offsets
+
+    def _with_sites(self, rows: mx.array, values: mx.array) -> mx.array:
+        xyz = mx.put_along_axis(rows[:, :3], self._sites[:, None], values, axis=0)
+        return mx.concatenate([xyz, rows[:, 3:]], axis=1)
+
+
+def _offsets(xp: Any, steps: Any, weights: Any, shapes: Any) -> Any:
+    """From each first parent to the site, given the steps to all parents. `xp` is NumPy or MLX."""
+
+    def unit(v: Any) -> Any:
+        return v / xp.sqrt(xp.maximum((v * v).sum(axis=1, keepdims=True), TINY))
+
+    origin, u, v = ((weights[:, :, k, None] * steps).sum(axis=1) for k in range(3))
+    a, b, c, framed = (shapes[:, k, None] for k in range(4))
+    normal = xp.linalg.cross(u, v)
+    x, z = unit(u), unit(normal)
+    return origin + xp.where(framed > 0, a * x + b * xp.linalg.cross(z, x) + c * z, c * normal)
+
+
+def _lay_out(system: System) -> Layout:
+    offset, frame = system.offset_sites, system.frame_sites
+    tables = [offset.atoms, frame.atoms]
+    width = max(table.shape[1] for table in tables) - 1
+    atoms = np.concatenate(
+        [np.pad(t, [(0, 0), (0, width + 1 - t.shape[1])], "edge") for t in tables]
+    )
+    weights, shapes = np.zeros((len(atoms), width, 4)), np.zeros((len(atoms), 4))
+    split = len(offset)
+    weights[:split, 1:3, 0] = offset.weights[:, :2]
+    weights[:split, 1, 1] = weights[:split, 2, 2] = offset.weights[:, 2] != 0
+    shapes[:split, 2] = offset.weights[:, 2]
+    weights[split:, : frame.weights.shape[2], :3] = frame.weights.transpose(0, 2, 1)
+    shapes[split:, :3], shapes[split:, 3] = frame.position, 1
+    # The first parent takes what the others leave, so that no force is lost.
+    weights[:, 0] = [1, 0, 0, 0] - weights[:, 1:].sum(axis=1)
+    return Layout(atoms[:, 0], atoms[:, 1:], weights, shapes)
+
+
+def self_check() -> Mapping[str, tuple[float, float]]:
+    """The kernels against plain MLX, on a small case with every kind of site: (error, limit)."""
+    system, positions, corrections = sample_system()
+    forces = _simt.to_device(np.random.default_rng(0).normal(size=positions.shape))
+    placed, spread = [], []
+    for kernels in (True, False):
+        sites = Sites(system, kernels)
+        coarse, fine = map(_simt.to_host, sites.place(positions, corrections))
+        placed.append(coarse.astype(np.float64) + fine)
+        spread.append(_simt.to_host(sites.spread(positions, corrections, forces)))
+    return {
+        "virtual site positions": (_simt.disagreement(*placed), 1e-7),
+        "virtual site forces": (_simt.disagreement(*spread), 1e-5),
+    }

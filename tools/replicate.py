@@ -1,0 +1,69 @@
+"""Tile a periodic system into a larger one, for benchmarks."""
+
+from dataclasses import fields, replace
+from typing import Any
+
+import numpy as np
+
+from mlx_md.dispersion import dispersion_coefficient
+from mlx_md.system import Floats, MixedLennardJones, System
+from mlx_md.topology import Topology
+
+
+def replicate(
+    system: System, positions: Floats, counts: tuple[int, int, int]
+) -> tuple[System, Floats]:
+    """`counts` copies along the box vectors, one after another. Molecules must be whole.
+
+    An explicit PME grid grows with the box.
+    """
+    if len(counts) != 3 or any(count < 1 or count != int(count) for count in counts):
+        raise ValueError(f"expected three positive whole numbers of copies, not {counts}")
+    if np.shape(positions) != (system.atoms, 3):
+        raise ValueError(f"expected positions of shape {(system.atoms, 3)}")
+    copies = int(np.prod(counts))
+
+    def tiled(values: Any, step: int = 0) -> Any:
+        """The rows once for each copy; indices go up by `step` from one copy to the next."""
+        return np.concatenate([values + k * step if step else values for k in range(copies)])
+
+    def tiled_fields(record: Any, **steps: int) -> Any:
+        values = {field.name: getattr(record, field.name) for field in fields(record)}
+        arrays = {name: v for name, v in values.items() if isinstance(v, np.ndarray)}
+        return replace(record, **{name: tiled(v, steps.get(name, 0)) for name, v in arrays.items()})
+
+    old, atoms = system.nonbonded, system.atoms
+    lj = old.lennard_jones
+    mixed = isinstance(lj, MixedLennardJones)
+    lj = tiled_fields(lj) if mixed else replace(lj, types=tiled(lj.types))
+    # The average over pairs with i <= j is not quite proportional to the square of the count.
+    before, after = (
+        dispersion_coefficient(x, old.cutoff, old.switch) for x in (old.lennard_jones, lj)
+    )
+    nonbonded = replace(
+        old,
+        charges=tiled(old.charges),
+        lennard_jones=lj,
+        exclusions=tiled(old.exclusions, atoms),
+        grid=old.grid and tuple(int(n * count) for n, count in zip(old.grid, counts, strict=True)),
+        dispersion=old.dispersion * (after / before if before else copies**2),
+    )
+    topology: Topology | None = system.topology
+    if topology is not None:
+        residues, chains = len(topology.residue_names), len(topology.chain_ids)
+        topology = tiled_fields(
+            topology, atom_residues=residues, residue_chains=chains, bonds=atoms
+        )
+    larger = replace(
+        system,
+        masses=tiled(system.masses),
+        box=system.box * np.array(counts)[:, None],
+        nonbonded=nonbonded,
+        constraint_pairs=tiled(system.constraint_pairs, atoms),
+        constraint_lengths=tiled(system.constraint_lengths),
+        molecules=tiled(system.molecules, int(system.molecules.max()) + 1),
+        topology=topology,
+        **{name: tiled_fields(table, atoms=atoms) for name, table in system.tables.items()},
+    )
+    shifts = np.indices(counts).reshape(3, -1).T @ system.box
+    return larger, (shifts[:, None] + np.asarray(positions, np.float64)).reshape(-1, 3)
