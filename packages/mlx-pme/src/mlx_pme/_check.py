@@ -18,13 +18,13 @@ def self_check() -> Mapping[str, tuple[float, float]]:
     rows = mx.array(random.uniform([-1, -1, -1, -1], [3, 3, 3, 1], (40, 4)).astype(np.float32))
     box = mx.array([[2.0, 0.0, 0.0], [0.4, 2.1, 0.0], [-0.5, 0.6, 2.2]])
     mesh = Mesh(alpha=3.0, grid=(18, 20, 21), order=5, prefactor=1.0)
-    kernels = MeshKernels(mesh)
+    kernels = MeshKernels(mesh, split=True)  # five launches, so that every kernel runs
     density = mesh.spread(rows[:, :3], rows[:, 3], box)
     potential = kernels.extended(mesh.convolve(density, box))
     spread = kernels.spread(rows, box)
     compared = {
         "spread": (kernels.folded(spread), density),
-        "convolve": (kernels.convolve(spread, box), potential),
+        "convolve": (kernels.convolve(spread, box)[: potential.size], potential),
         "interpolate": (
             kernels.interpolate(rows, box, potential),
             differentiated(mesh.energy, rows, box),

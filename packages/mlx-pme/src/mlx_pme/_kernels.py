@@ -2,72 +2,61 @@
 
 import functools
 import math
-from pathlib import Path
 
 import mlx.core as mx
 
+from ._convolution import FOLDER, SLACK, Convolution, covers
 from ._plain import Mesh
-from ._simt import Kernel
-
-FOLDER = Path(__file__).parent / "kernels"
+from ._simt import Kernel, backend
 
 
 class MeshKernels:
-    """One mesh on the default device. Its arrays are (nx, ny, pitch): see kernels/stencil.h."""
+    """One mesh on the default device. Its arrays are flat: see kernels/stencil.h."""
 
-    def __init__(self, mesh: Mesh) -> None:
+    def __init__(self, mesh: Mesh, split: bool = False) -> None:
         self._mesh = mesh
         nx, ny, nz = mesh.grid
-        self._share = _share(mesh.order)
-        pitch = 4 * (-(-nz // 4) + self._share - 1)
+        self._share = 1 if backend() == "host" else _rows(mesh.order)
+        pitch = 4 * (-(-nz // 4) + _rows(mesh.order) - 1)
         self._shape = (nx, ny, pitch)
         self._sizes = {"nx": nx, "ny": ny, "nz": nz, "pitch": pitch}
+        self._convolution = Convolution(mesh, pitch, split) if covers(mesh.grid) else None
 
     def spread(self, rows: mx.array, box: mx.array) -> mx.array:
-        n = rows.shape[0]
-        kernel = _stencil_kernel("spread", self._mesh.order)
-        return kernel(
-            n * self._share, rows=rows, box=box, mesh=self._shape, atoms=n, **self._sizes
-        )[0]
+        return self._launch("spread", rows, box=box, mesh=(math.prod(self._shape) + SLACK,))
 
     def convolve(self, density: mx.array, box: mx.array) -> mx.array:
-        return self.extended(self._mesh.convolve(self.folded(density), box))
+        if self._convolution is None:
+            return self.extended(self._mesh.convolve(self.folded(density), box))
+        return self._convolution(density, box)
 
     def interpolate(self, rows: mx.array, box: mx.array, potential: mx.array) -> mx.array:
-        n = rows.shape[0]
-        kernel = _stencil_kernel("interpolate", self._mesh.order)
-        return kernel(
-            n * self._share,
-            rows=rows,
-            box=box,
-            mesh=potential,
-            result=(n, 4),
-            atoms=n,
-            **self._sizes,
-        )[0]
+        return self._launch("interpolate", rows, box=box, mesh=potential, result=rows.shape)
 
     def folded(self, density: mx.array) -> mx.array:
         """The (nx, ny, nz) charges, with those past nz put back where they belong."""
         nx, ny, nz = self._mesh.grid
-        whole = mx.pad(density, [(0, 0), (0, 0), (0, -self._shape[2] % nz)])
+        lines = density[:-SLACK].reshape(self._shape)
+        whole = mx.pad(lines, [(0, 0), (0, 0), (0, -self._shape[2] % nz)])
         return whole.reshape(nx, ny, -1, nz).sum(axis=2)
 
     def extended(self, potential: mx.array) -> mx.array:
-        """The (nx, ny, nz) potential, continued past nz."""
+        """The (nx, ny, nz) potential, continued past nz and made flat."""
         pitch = self._shape[2]
-        return mx.tile(potential, (1, 1, -(-pitch // potential.shape[2])))[:, :, :pitch]
+        return mx.tile(potential, (1, 1, -(-pitch // potential.shape[2])))[:, :, :pitch].flatten()
+
+    def _launch(self, name: str, rows: mx.array, **arguments: object) -> mx.array:
+        kernel, atoms = _stencil_kernel(name, self._mesh.order), rows.shape[0]
+        return kernel(atoms * self._share, rows=rows, atoms=atoms, **self._sizes, **arguments)[0]
 
 
-def _share(order: int) -> int:
-    """Lanes to an atom: the aligned rows of four that `order` points can touch, as a power of 2."""
+def _rows(order: int) -> int:
+    """The aligned rows of four that `order` points can touch, as a power of 2."""
     return 2 if order <= 5 else 4
 
 
 @functools.cache
 def _stencil_kernel(name: str, order: int) -> Kernel:
-    defines = {
-        "ORDER": order,
-        "SHARE": _share(order),
-        "FACTORIAL": float(math.factorial(order - 1)),
-    }
-    return Kernel(FOLDER / f"{name}.h", defines=defines, grain=2048)
+    factorial = float(math.factorial(order - 1))
+    defines = {"ORDER": order, "ROWS": _rows(order), "FACTORIAL": factorial}
+    return Kernel(FOLDER / f"{name}.h", defines=defines, grain=1024)

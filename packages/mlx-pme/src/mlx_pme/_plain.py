@@ -70,7 +70,7 @@ class Mesh:
             return mx.array(kept).reshape([-1 if a == axis else 1 for a in range(3)])
 
         def screened(nyquist: int) -> mx.array:
-            m = [table(a, _frequencies(n, nyquist)) for a, n in enumerate(self.grid)]
+            m = [table(a, frequencies(n, nyquist)) for a, n in enumerate(self.grid)]
             x, y, z = (m[0] * c[0] + m[1] * c[1] + m[2] * c[2] for c in reciprocal.T)
             square = x * x + y * y + z * z
             safe = mx.where(square > 0, square, 1)
@@ -97,6 +97,6 @@ def _on_own_axes(values: mx.array) -> tuple[mx.array, mx.array, mx.array]:
     return values[:, 0, :, None, None], values[:, 1, None, :, None], values[:, 2, None, None, :]
 
 
-def _frequencies(size: int, nyquist: int) -> NDArray[np.float64]:
+def frequencies(size: int, nyquist: int) -> NDArray[np.float64]:
     k = np.arange(size, dtype=np.float64)
     return np.where(2 * k == size, nyquist * k, np.where(2 * k < size, k, k - size))

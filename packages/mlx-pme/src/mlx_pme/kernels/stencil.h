@@ -1,9 +1,8 @@
 // The mesh points that an atom touches, and their B-spline weights.
 // Essmann et al., J. Chem. Phys. 103, 8577 (1995), section 4.
 //
-// The mesh is (nx, ny, pitch), and runs on past nz so that no stencil wraps along z. It is read and
-// added to in aligned rows of four. SHARE neighbouring lanes have one atom, and each takes one of
-// the rows that its ORDER points along z can fall in. So they meet the same sectors of a GPU's cache.
+// The mesh is (nx, ny, pitch). It runs on past nz, so that no stencil wraps along z.
+#include "run.h"
 
 struct Axis {
   vint first;  // in [0, n)
@@ -36,35 +35,29 @@ FN Axis along(vvec3 position, vec3 scale, int n) {
   return axis;
 }
 
+// Zero where there is no such value.
 FN vfloat value_at(const LOCAL vfloat* values, vint index) {
   vfloat value = 0.f;
   UNROLL for (int k = 0; k < ORDER; k++) value = where(index == k, values[k], value);
   return value;
 }
-// values[start] to values[start + 3], with zeros where there are none.
-FN vrow four_from(const LOCAL vfloat* values, vint start) {
-  return {value_at(values, start), value_at(values, start + 1), value_at(values, start + 2),
-          value_at(values, start + 3)};
-}
 
 struct Stencil {
-  vint atom;
-  vbool exists, charged;
-  vfloat charge;
-  Matrix scale;  // by axis, the gradient of the mesh coordinate
+  vint atom, part;  // the lane has this one of the atom's SHARE runs
+  vfloat charge;    // zero past the last atom
+  Matrix scale;     // by axis, the gradient of the mesh coordinate
   Axis x, y;
-  vint row_x[ORDER], row_y[ORDER];  // their sum is the index of a row of four
-  vrow weight_z, slope_z;
+  vint row_x[ORDER], row_y[ORDER];  // their sum is the index of a run's first row
+  vfloat weight_z[RUN], slope_z[RUN];
 };
 
 FN Stencil stencil(vint item, const DEVICE float* rows, const DEVICE float* box, int atoms, int nx, int ny,
                    int nz, int pitch) {
   Stencil s;
-  s.atom = item >> (SHARE / 2);  // SHARE is 2 or 4
-  s.exists = s.atom < atoms;
+  s.atom = item >> (SHARE / 2);  // SHARE is 1, 2 or 4
+  s.part = item & (SHARE - 1);
   const vrow atom = gather_rows(rows, min(s.atom, vint(atoms - 1)));
-  s.charge = atom.w;
-  s.charged = s.exists & (atom.w != 0.f);
+  s.charge = where(s.atom < atoms, atom.w, vfloat(0.f));
 
   const Matrix m = load_matrix(box);
   const vec3 a = cross(m.b, m.c), b = cross(m.c, m.a), c = cross(m.a, m.b);
@@ -74,9 +67,11 @@ FN Stencil stencil(vint item, const DEVICE float* rows, const DEVICE float* box,
   s.y = along(xyz(atom), s.scale.b, ny);
   const Axis z = along(xyz(atom), s.scale.c, nz);
 
-  const vint row_z = (z.first >> 2) + (item & (SHARE - 1));
-  s.weight_z = four_from(z.weight, (row_z << 2) - z.first);
-  s.slope_z = four_from(z.slope, (row_z << 2) - z.first);
+  const vint row_z = (z.first >> 2) + s.part, start = (s.part << 2) - (z.first & 3);
+  UNROLL for (int k = 0; k < RUN; k++) {
+    s.weight_z[k] = value_at(z.weight, start + k);
+    s.slope_z[k] = value_at(z.slope, start + k);
+  }
   UNROLL for (int k = 0; k < ORDER; k++) {
     const vint i = s.x.first + k, j = s.y.first + k;
     s.row_x[k] = where(i < nx, i, i - nx) * (ny * (pitch / 4));

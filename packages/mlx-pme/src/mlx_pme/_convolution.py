@@ -1,0 +1,201 @@
+"""The plan of the fused convolution: radices, tiles and tables for kernels/tile.h and its users.
+
+It takes three launches where a plane of constant x fits a team's scratch, and five where not.
+"""
+
+import functools
+import itertools
+import math
+from collections.abc import Callable, Iterable, Mapping
+from pathlib import Path
+
+import mlx.core as mx
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from ._plain import Grid, Mesh, frequencies, spline_moduli
+from ._simt import Kernel, backend, lanes, to_device
+
+FOLDER = Path(__file__).parent / "kernels"
+# Floats of scratch that a team may have: Metal's 32 KB.
+SCRATCH = 8192
+# Floats after the end of an array, for loads that run over: the widest tile and a vector.
+SLACK = 64
+# A larger butterfly does not fit the registers.
+MAX_RADIX = 16
+# A shorter line would wrap more than once in the mesh's padding, and a longer one leaves a tile
+# under four columns wide.
+MIN_SIZE, MAX_SIZE = 16, 600
+TUNE = {"plane": 16, "column": 8, "width": 32, "radix": 16}
+
+Radices = tuple[int, int, int]
+
+
+@functools.cache
+def radices(size: int) -> Radices | None:
+    """The fewest and then the most even factors of `size`, padded with ones."""
+    for count in (1, 2, 3):
+        choices = itertools.combinations_with_replacement(range(2, TUNE["radix"] + 1), count)
+        if found := [c for c in choices if math.prod(c) == size]:
+            a, b, c = (*min(found, key=max), 1, 1)[:3]
+            return a, b, c
+    return None
+
+
+def covers(grid: Grid) -> bool:
+    return all(MIN_SIZE <= size <= MAX_SIZE and radices(size) for size in grid)
+
+
+class Convolution:
+    """From charges to potential, on a flat (nx, ny, pitch) mesh that is followed by SLACK."""
+
+    def __init__(self, mesh: Mesh, pitch: int, split: bool = False) -> None:
+        nx, ny, nz = mesh.grid
+        self._x, self._y, self._z = (_Axis(size, mesh.order) for size in mesh.grid)
+        self._ky = ny // 2 + 1
+        self._strip = lanes() if backend() == "host" else 1
+        self._points = nx * nz * self._ky
+        self._spectrum = (2 * self._points + SLACK,)
+        self._mesh = (nx * ny * pitch + SLACK,)
+        self._decay = (math.pi / mesh.alpha) ** 2 / math.log(2)
+
+        parts = self._plan_planes(pitch, split)
+        self._plane_teams = nx * parts
+        self._along_z = self._plan_z() if parts > 1 else None
+        self._plan_x(mesh.prefactor)
+
+    def __call__(self, density: mx.array, box: mx.array) -> mx.array:
+        teams, tables, shape = self._plane_teams, self._plane_tables, self._spectrum
+        (spectrum,) = self._forward(teams, mesh=density, tables=tables, spectrum=shape)
+        if self._along_z:
+            (spectrum,) = self._along_z(given=spectrum, inverted=False)
+        (spectrum,) = self._along_x(given=spectrum, box=box)
+        if self._along_z:
+            (spectrum,) = self._along_z(given=spectrum, inverted=True)
+        return self._backward(teams, spectrum=spectrum, tables=tables, mesh=self._mesh)[0]
+
+    def _plan_planes(self, pitch: int, split: bool) -> int:
+        """Set up the two plane kernels, and return the number of teams to a plane."""
+        y, z, ky = self._y, self._z, self._ky
+        pairs = -(-z.size // 2)
+        row_of = np.argsort(y.order)
+        rows = [row_of[:ky], row_of[-np.arange(ky)], np.zeros(self._strip)]
+        for parts in range(1 + split, pairs + 1):
+            width = -(-pairs // parts)
+            tables = _joined([y.twiddles, z.twiddles if parts == 1 else [], *rows])
+            lines, turned = self._pitch(width), self._pitch(ky)
+            scratch = tables.size + max(2 * y.size * lines, 4 * width * turned)
+            # The host has room for a tile one vector wide, however long.
+            if scratch <= SCRATCH or width <= self._strip:
+                break
+        defines: dict[str, int | str] = {
+            "NY": y.size,
+            "NZ": z.size,
+            "PITCH": pitch,
+            "WIDTH": width,
+            "LINES_PITCH": lines,
+            "TURNED_PITCH": turned,
+            "Y_RADICES": y.text,
+            "Z_RADICES": z.text,
+        }
+        self._plane_tables = to_device(tables)
+        self._forward, self._backward = (
+            self._kernel(name, defines, tables, scratch, TUNE["plane"])
+            for name in ("planes_forward", "planes_backward")
+        )
+        return -(-pairs // width)
+
+    def _plan_z(self) -> Callable[..., list[mx.array]]:
+        tables = _joined([self._z.twiddles])
+        return self._columns("along_z", self._z, self._ky, tables)
+
+    def _plan_x(self, prefactor: float) -> None:
+        x, y, z, ky = self._x, self._y, self._z, self._ky
+        rows = np.stack([x.plus, x.minus, x.weight * prefactor / (2 * math.pi)], axis=1)[x.order]
+        waves = np.broadcast_arrays(
+            y.plus[:ky],
+            z.plus[z.order, None],
+            y.minus[:ky],
+            z.minus[z.order, None],
+            y.weight[:ky] * z.weight[z.order, None],
+        )
+        launch = self._columns("along_x", x, z.size * ky, _joined([x.twiddles, rows]))
+        table = to_device(_joined([*waves, np.zeros(SLACK)]))
+        self._along_x = functools.partial(launch, waves=table, decay=self._decay)
+
+    def _columns(
+        self,
+        name: str,
+        axis: "_Axis",
+        columns: int,
+        tables: NDArray[np.float64],
+    ) -> Callable[..., list[mx.array]]:
+        room = (SCRATCH - tables.size) // (2 * axis.size)
+        width = self._strip if self._strip > 1 else min(TUNE["width"], 1 << room.bit_length() - 1)
+        defines: dict[str, int | str] = {
+            "LENGTH": axis.size,
+            "COLUMNS": columns,
+            "WIDTH": width,
+            "RADICES": axis.text,
+        }
+        scratch = tables.size + 2 * axis.size * width
+        kernel = self._kernel(name, defines, tables, scratch, TUNE["column"])
+        teams = self._points // (axis.size * columns) * -(-columns // width)
+        return functools.partial(kernel, teams, tables=to_device(tables), spectrum=self._spectrum)
+
+    def _kernel(
+        self,
+        name: str,
+        defines: Mapping[str, int | str],
+        tables: NDArray[np.float64],
+        scratch: int,
+        members: int,
+    ) -> Kernel:
+        return Kernel(
+            FOLDER / f"{name}.h",
+            defines={**defines, "SPECTRUM": self._points, "TABLES": tables.size},
+            fragments={"roots": _roots()},
+            scratch=scratch,
+            members=members,
+            grain=4,
+        )
+
+    def _pitch(self, width: int) -> int:
+        """Whole vectors on the host. Odd on a GPU, so that a column is spread over the banks."""
+        return width | 1 if self._strip == 1 else -(-width // self._strip) * self._strip
+
+
+class _Axis:
+    def __init__(self, size: int, order: int) -> None:
+        factors = radices(size)
+        assert factors is not None
+        self.size, self.radices = size, factors
+        self.text = ", ".join(map(str, factors))
+        # The frequency that the forward transform leaves in each row.
+        self.order = np.arange(size).reshape(factors[::-1]).T.ravel()
+        self.twiddles = _unit_roots(size).view(np.float64)
+        self.plus, self.minus = frequencies(size, 1), frequencies(size, -1)
+        self.weight = 1 / spline_moduli(size, order)
+
+
+def _unit_roots(size: int) -> NDArray[np.complex128]:
+    return np.exp(-2j * np.pi * np.arange(size) / size).round(15)
+
+
+@functools.cache
+def _roots() -> str:
+    """The function `root<R>` of kernels/butterfly.h."""
+    text = ""
+    for size in range(3, MAX_RADIX + 1):
+        cases = "".join(
+            f"  if (k == {k}) return {{{w.real:.9e}f, {w.imag:.9e}f}};\n"
+            for k, w in enumerate(_unit_roots(size))
+        )
+        text += f"template <> FN Two<float> root<{size}>(int k) {{\n{cases}  return {{}};\n}}\n"
+    return text
+
+
+def _joined(parts: Iterable[ArrayLike]) -> NDArray[np.float64]:
+    """One flat table, padded to whole vectors so that the tile after it is aligned."""
+    flat = np.concatenate([np.ravel(part) for part in parts]).astype(np.float64)
+    return np.pad(flat, (0, -flat.size % 16))

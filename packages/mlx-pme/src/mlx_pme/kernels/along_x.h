@@ -1,0 +1,52 @@
+// The transform along x, the product with the influence function, and the inverse transform.
+// Essmann et al., J. Chem. Phys. 103, 8577 (1995), equations 3.9 and 4.7.
+//
+// A Nyquist frequency has either sign, and in a skewed cell the two differ in length. So the tables
+// give each frequency twice, and the influence is the mean. After its twiddles, `tables` has for each
+// row: kx, the other kx, and a weight. `waves` has five rows of COLUMNS: ky, kz, the other two, and a
+// weight. The weights hold the spline moduli and every constant factor.
+#include "columns.h"
+
+// 2 to the power x <= 0, by Taylor's series about the nearest integer.
+FN vfloat power_of_two(vfloat x) {
+  x = max(x, vfloat(-126.f));
+  const vfloat whole = rint(x), r = (x - whole) * 0.69314718f;
+  vfloat sum = 1.f / 5040.f;
+  sum = (((sum * r + 1.f / 720.f) * r + 1.f / 120.f) * r + 1.f / 24.f) * r + 1.f / 6.f;
+  sum = ((sum * r + 0.5f) * r + 1.f) * r + 1.f;
+  return sum * as_float((to_int(whole) + 127) << 23);
+}
+
+FN vfloat screened(vvec3 frequencies, Matrix reciprocal, float decay) {
+  const vvec3 m = times(frequencies, reciprocal);
+  const vfloat square = dot(m, m);
+  return where(square == 0.f, vfloat(0.f), power_of_two(square * -decay) / square);
+}
+
+// `decay` is (pi / alpha)^2 / ln 2.
+KERNEL along_x(Team team, int member, vint lane, Scratch s, IN(float) given, IN(float) box, IN(float) tables,
+               IN(float) waves, OUT(float) spectrum, float decay) {
+  const Worker w = worker(member, lane);
+  const Columns c = columns_of(team, s);
+  const Matrix m = load_matrix(box);
+  vfloat wave[5];
+  // WIDTH is one vector on the host, and divides WORKERS on a GPU: a worker keeps to one strip.
+  const int column = c.first + w.index % STRIPS(WIDTH);
+  UNROLL for (int k = 0; k < 5; k++) wave[k] = load(waves + k * COLUMNS + column, w.lane);
+  load_columns(c, given, s, tables, w);
+  forward<RADICES, WIDTH>(c.data, s, w);
+
+  const float scale = 1.f / determinant(m);
+  const Matrix reciprocal = {cross(m.b, m.c) * scale, cross(m.c, m.a) * scale, cross(m.a, m.b) * scale};
+  EACH_ROUND(LENGTH, WIDTH) {
+    const Task t = task<LENGTH, WIDTH>(w, turn);
+    const SHARED float* x = s + 2 * LENGTH + 3 * t.row;
+    const vfloat both = screened({x[0], wave[0], wave[1]}, reciprocal, decay) +
+                        screened({x[1], wave[2], wave[3]}, reciprocal, decay);
+    const vfloat influence = both * (wave[4] * (x[2] * abs(scale)));
+    if (t.own) put(c.data, t.row, t.column, w, get(c.data, t.row, t.column, w) * influence);
+  }
+  team_barrier();
+  backward<RADICES, WIDTH>(c.data, s, w);
+  store_columns(c, spectrum, w);
+}
