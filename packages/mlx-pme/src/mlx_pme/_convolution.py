@@ -57,12 +57,11 @@ class Convolution:
         self._points = nx * nz * self._ky
         self._spectrum = (2 * self._points + SLACK,)
         self._mesh = (nx * ny * pitch + SLACK,)
-        self._decay = (math.pi / mesh.alpha) ** 2 / math.log(2)
 
         parts = self._plan_planes(pitch, split)
         self._plane_teams = nx * parts
         self._along_z = self._plan_z() if parts > 1 else None
-        self._plan_x(mesh.prefactor)
+        self._plan_x(mesh.alpha, mesh.prefactor)
 
     def __call__(self, density: mx.array, box: mx.array) -> mx.array:
         teams, tables, shape = self._plane_teams, self._plane_tables, self._spectrum
@@ -109,7 +108,7 @@ class Convolution:
         tables = _joined([self._z.twiddles])
         return self._columns("along_z", self._z, self._ky, tables)
 
-    def _plan_x(self, prefactor: float) -> None:
+    def _plan_x(self, alpha: float, prefactor: float) -> None:
         x, y, z, ky = self._x, self._y, self._z, self._ky
         rows = np.stack([x.plus, x.minus, x.weight * prefactor / (2 * math.pi)], axis=1)[x.order]
         waves = np.broadcast_arrays(
@@ -119,9 +118,10 @@ class Convolution:
             z.minus[z.order, None],
             y.weight[:ky] * z.weight[z.order, None],
         )
-        launch = self._columns("along_x", x, z.size * ky, _joined([x.twiddles, rows]))
+        decay = (math.pi / alpha) ** 2 / math.log(2)
+        launch = self._columns("along_x", x, z.size * ky, _joined([x.twiddles, rows, decay]))
         table = to_device(_joined([*waves, np.zeros(SLACK)]))
-        self._along_x = functools.partial(launch, waves=table, decay=self._decay)
+        self._along_x = functools.partial(launch, waves=table)
 
     def _columns(
         self,

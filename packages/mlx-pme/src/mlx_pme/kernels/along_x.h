@@ -3,8 +3,8 @@
 //
 // A Nyquist frequency has either sign, and in a skewed cell the two differ in length. So the tables
 // give each frequency twice, and the influence is the mean. After its twiddles, `tables` has for each
-// row: kx, the other kx, and a weight. `waves` has five rows of COLUMNS: ky, kz, the other two, and a
-// weight. The weights hold the spline moduli and every constant factor.
+// row kx, the other kx and a weight, and lastly (pi / alpha)^2 / ln 2. `waves` has five rows of COLUMNS:
+// ky, kz, the other two, and a weight. The weights hold the spline moduli and the constant factors.
 #include "columns.h"
 
 // 2 to the power x <= 0, by Taylor's series about the nearest integer.
@@ -23,9 +23,8 @@ FN vfloat screened(vvec3 frequencies, Matrix reciprocal, float decay) {
   return where(square == 0.f, vfloat(0.f), power_of_two(square * -decay) / square);
 }
 
-// `decay` is (pi / alpha)^2 / ln 2.
 KERNEL along_x(Team team, int member, vint lane, Scratch s, IN(float) given, IN(float) box, IN(float) tables,
-               IN(float) waves, OUT(float) spectrum, float decay) {
+               IN(float) waves, OUT(float) spectrum) {
   const Worker w = worker(member, lane);
   const Columns c = columns_of(team, s);
   const Matrix m = load_matrix(box);
@@ -36,7 +35,7 @@ KERNEL along_x(Team team, int member, vint lane, Scratch s, IN(float) given, IN(
   load_columns(c, given, s, tables, w);
   forward<RADICES, WIDTH>(c.data, s, w);
 
-  const float scale = 1.f / determinant(m);
+  const float scale = 1.f / determinant(m), decay = s[5 * LENGTH];
   const Matrix reciprocal = {cross(m.b, m.c) * scale, cross(m.c, m.a) * scale, cross(m.a, m.b) * scale};
   EACH_ROUND(LENGTH, WIDTH) {
     const Task t = task<LENGTH, WIDTH>(w, turn);
