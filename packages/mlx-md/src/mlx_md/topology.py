@@ -9,6 +9,14 @@ from numpy.typing import ArrayLike, NDArray
 Indices = NDArray[np.int32]
 Names = NDArray[np.str_]
 
+_SYMBOLS = """
+    H He Li Be B C N O F Ne Na Mg Al Si P S Cl Ar K Ca Sc Ti V Cr Mn Fe Co Ni Cu Zn Ga Ge As Se
+    Br Kr Rb Sr Y Zr Nb Mo Tc Ru Rh Pd Ag Cd In Sn Sb Te I Xe Cs Ba La Ce Pr Nd Pm Sm Eu Gd Tb
+    Dy Ho Er Tm Yb Lu Hf Ta W Re Os Ir Pt Au Hg Tl Pb Bi Po At Rn Fr Ra Ac Th Pa U Np Pu Am Cm
+    Bk Cf Es Fm Md No Lr Rf Db Sg Bh Hs Mt Ds Rg Cn Nh Fl Mc Lv Ts Og
+"""
+ELEMENTS = ("", *_SYMBOLS.split())  # by atomic number
+
 
 @dataclass(frozen=True)
 class Topology:
@@ -46,16 +54,18 @@ class Topology:
 
     @classmethod
     def generic(cls, molecules: ArrayLike, bonds: ArrayLike = ()) -> "Topology":
-        """For a system without names: atoms X, and a residue UNK for each run of one molecule."""
+        """Without names: a residue UNK of atoms X1, X2... for each run of a molecule."""
         molecules = np.asarray(molecules)
         starts = np.diff(molecules, prepend=-1) != 0
         residues = int(starts.sum())
+        atom_residues = np.cumsum(starts) - 1
+        places = np.arange(len(molecules)) - np.flatnonzero(starts)[atom_residues]
         return cls(
-            atom_names=np.full(len(molecules), "X"),
+            atom_names=_names([f"X{n + 1}" for n in range(places.max(initial=0) + 1)])[places],
             atomic_numbers=np.zeros(len(molecules), np.int32),
-            atom_residues=_indices(np.cumsum(starts) - 1),
+            atom_residues=_indices(atom_residues),
             residue_names=np.full(residues, "UNK"),
-            residue_ids=_names(np.arange(1, residues + 1)),
+            residue_ids=np.arange(1, residues + 1).astype(f"U{len(str(residues))}"),
             residue_insertion_codes=np.full(residues, ""),
             residue_chains=np.zeros(residues, np.int32),
             chain_ids=_names(["A"] if residues else []),

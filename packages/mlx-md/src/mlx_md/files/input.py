@@ -1,0 +1,276 @@
+"""From a user's files to all that a run starts from."""
+
+import os
+from collections.abc import Callable, Iterable
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from ..hydrogen_mass import repartition_hydrogen_mass
+from ..importer import from_openmm
+from ..sites import place_sites
+from ..system import Floats, System
+from ..topology import Names, Topology
+from . import amber, charmm, gromacs, structures
+from .cells import atom_vectors, box_vectors, make_whole, standard_form
+from .formats import Format, identify
+from .parameterised import Settings
+from .prepared import Input, read_prepared
+from .reading import Coordinates, FileError, PathLike, blame
+from .state import read_state
+
+Paths = PathLike | Iterable[PathLike]
+
+_STRUCTURES = (Format.PDB, Format.MMCIF)
+_FINISHED = (Format.SYSTEM, Format.PREPARED)
+_TOPOLOGIES = (Format.PRMTOP, Format.PSF, Format.TOP, *_STRUCTURES, *_FINISHED)
+_CHEMICAL_BOND = 0.35  # nm; a longer spring is a restraint, and may be meant to span the box
+_PLACEHOLDER = 0.1001  # nm; the edge of the cell that a PDB file has when it has none
+
+
+def read_input(
+    topology: PathLike,
+    coordinates: PathLike | None = None,
+    *,
+    params: Paths = (),
+    forcefield: Paths = (),
+    box: ArrayLike | None = None,
+    cutoff: float | None = None,
+    switch: float | None = None,
+    ewald_tolerance: float | None = None,
+    hydrogen_mass: float | None = None,
+    constraints: str | None = None,
+    include_dirs: Paths = (),
+) -> Input:
+    """Read a system and its coordinates, knowing each format by its content.
+
+    `params` are CHARMM files for a PSF, `forcefield` OpenMM XML files for a PDB or mmCIF file, and
+    `include_dirs` folders for a GROMACS topology. `box` is three lengths in nm, those and three
+    angles in degrees, or row vectors; it wins over the coordinates' box, which wins over the
+    topology's. None stands for what a System XML or prepared system says, and otherwise for a
+    cutoff of 0.9 nm, no switch, a tolerance of 5e-4, unchanged masses and "hbonds". Water is rigid
+    even with constraints of "none".
+
+    Raises ValueError, naming the file and the cause, also for an option that cannot apply.
+    """
+    path = Path(topology)
+    parameter_files, forcefields, folders = _paths(params), _paths(forcefield), _paths(include_dirs)
+    settings = Settings(cutoff, switch, ewald_tolerance, constraints)
+    given_box = None if box is None else box_vectors(box)
+    kind = identify(path)
+    _check_options(path, kind, coordinates, parameter_files, forcefields, folders, settings)
+
+    source = path if coordinates is None else Path(coordinates)
+    frame = None if coordinates is None else _read_coordinates(source)
+    openmm_system = names = None
+    with blame(path, kind):
+        cell = given_box if given_box is not None or frame is None else frame.box
+        if kind is Format.PREPARED:
+            prepared = read_prepared(path)
+            system = _reconfigured(prepared.system, settings, path)
+            frame = frame or Coordinates(prepared.positions, prepared.velocities)
+            cell = system.box if cell is None else cell
+        elif kind in _STRUCTURES:
+            names, own = structures.read_structure(path, kind)
+            own = _checked(own)
+            frame = frame or own
+            cell = _required(own.box if cell is None else cell, source)
+            openmm_system = structures.apply_forcefield(path, names, forcefields, settings)
+        elif kind is Format.SYSTEM:
+            openmm_system = structures.read_system(path, settings)
+            cell = _system_box(openmm_system, source) if cell is None else cell
+            names = _names_beside(source, openmm_system.getNumParticles())
+        elif kind is Format.PRMTOP:
+            openmm_system, names, cell = amber.read_prmtop(path, cell, settings)
+        elif kind is Format.PSF:
+            cell = _required(cell, source)
+            openmm_system, names = charmm.read_psf(path, parameter_files, settings)
+        else:
+            cell = _required(cell, source)
+            openmm_system, names = gromacs.read_top(path, folders, settings)
+    assert frame is not None
+
+    cell, rotation = standard_form(cell)
+    with blame(path):
+        if openmm_system is not None:
+            openmm_system.setDefaultPeriodicBoxVectors(*cell.tolist())
+            system = from_openmm(openmm_system, names)
+        if hydrogen_mass is not None:
+            system = _repartitioned(system, hydrogen_mass, openmm_system)
+        system = replace(
+            system, box=cell, topology=system.topology or Topology.generic(system.molecules)
+        )
+    with blame(source):
+        _check_match(system, frame, path)
+        _check_box(system, frame.positions, given_box is not None)
+        # Molecules were cut by the box that they were saved in, which an option may have replaced.
+        saved_box = cell @ rotation.T if frame.box is None else frame.box
+        positions = place_sites(system, _whole(system, frame.positions, saved_box, path) @ rotation)
+    velocities = None if frame.velocities is None else frame.velocities @ rotation
+    return Input(system, positions, velocities, openmm_system)
+
+
+def _paths(given: Paths) -> list[Path]:
+    return [Path(given)] if isinstance(given, str | os.PathLike) else [Path(p) for p in given]
+
+
+def _check_options(
+    path: Path,
+    kind: Format,
+    coordinates: PathLike | None,
+    params: list[Path],
+    forcefield: list[Path],
+    include_dirs: list[Path],
+    settings: Settings,
+) -> None:
+    if kind not in _TOPOLOGIES:
+        raise FileError(path, f"this is {kind}, not a topology; give the topology first")
+    for what, given, applies, needed in (
+        ("CHARMM parameter files", params, kind is Format.PSF, True),
+        ("force-field XML files", forcefield, kind in _STRUCTURES, True),
+        ("include folders", include_dirs, kind is Format.TOP, False),
+        ("constraints", settings.constraints, kind not in _FINISHED, False),
+    ):
+        if given and not applies:
+            raise FileError(path, f"{what} cannot be given for {kind}")
+        if needed and applies and not given:
+            raise FileError(path, f"{kind} needs {what}")
+    if coordinates is None and kind not in (*_STRUCTURES, Format.PREPARED):
+        raise FileError(path, f"{kind} has no positions; give a coordinate file too")
+    for folder in include_dirs:
+        if not folder.is_dir():
+            raise FileError(folder, "there is no such folder")
+
+
+def _read_coordinates(path: Path) -> Coordinates:
+    def state(path: Path) -> Coordinates:
+        found = read_state(path)
+        return Coordinates(found.positions, found.velocities, found.box)
+
+    readers: dict[Format, Callable[[Path], Coordinates]] = {
+        Format.PDB: structures.read_pdb_coordinates,
+        Format.MMCIF: lambda path: structures.read_structure(path, Format.MMCIF)[1],
+        Format.GRO: gromacs.read_gro,
+        Format.CHARMM_CRD: charmm.read_crd,
+        Format.CHARMM_RESTART: charmm.read_restart,
+        Format.AMBER_RESTART: amber.read_text_restart,
+        Format.NETCDF: amber.read_netcdf_restart,
+        Format.STATE: state,
+        Format.RUN: state,
+    }
+    kind = identify(path)
+    if kind not in readers:
+        raise FileError(path, f"this is {kind}, not a coordinate file")
+    with blame(path, kind):
+        return _checked(readers[kind](path))
+
+
+def _checked(frame: Coordinates) -> Coordinates:
+    """Check the numbers, and drop the placeholders that files hold for a box and velocities."""
+    atoms = len(atom_vectors(frame.positions, "positions"))
+    box, velocities = frame.box, frame.velocities
+    if box is not None:
+        box = None if abs(box).max() <= _PLACEHOLDER else box_vectors(box)
+    if velocities is not None and not atom_vectors(velocities, "velocities", atoms).any():
+        velocities = None
+    return replace(frame, box=box, velocities=velocities)
+
+
+def _required(box: Floats | None, source: Path) -> Floats:
+    if box is None:
+        raise FileError(
+            source,
+            "it has no periodic box, or only the 1 angstrom placeholder, and PME needs one; give "
+            "the box in nm (CHARMM-GUI has it, in angstroms, in sysinfo.dat)",
+        )
+    return box
+
+
+def _system_box(openmm_system: Any, source: Path) -> Floats:
+    box = np.array([vector._value for vector in openmm_system.getDefaultPeriodicBoxVectors()])
+    # A System whose box was never set has a cube of 2 nm.
+    return _required(None if (box == 2 * np.eye(3)).all() else box, source)
+
+
+def _names_beside(source: Path, atoms: int) -> Any:
+    """A System has no names, but its coordinates may, and so may the run that they come from."""
+    file = source / "topology.pdb" if source.is_dir() else source
+    if not file.exists() or (kind := identify(file)) not in _STRUCTURES:
+        return None
+    with blame(file, kind):
+        topology = structures.read_structure(file, kind)[0]
+    return topology if topology.getNumAtoms() == atoms else None
+
+
+def _reconfigured(system: System, settings: Settings, path: Path) -> System:
+    nonbonded = system.nonbonded
+    for name in ("cutoff", "switch"):
+        if getattr(settings, name) not in (None, fixed := getattr(nonbonded, name)):
+            raise FileError(
+                path, f"the {name} of a prepared system is fixed (at {fixed}); prepare it again"
+            )
+    if settings.ewald_tolerance is None:
+        return system
+    nonbonded = replace(nonbonded, ewald_tolerance=settings.ewald_tolerance, alpha=None, grid=None)
+    return replace(system, nonbonded=nonbonded)
+
+
+def _repartitioned(system: System, hydrogen_mass: float, openmm_system: Any) -> System:
+    result = repartition_hydrogen_mass(system, hydrogen_mass)
+    if openmm_system is not None:
+        for atom in np.flatnonzero(result.masses != system.masses).tolist():
+            openmm_system.setParticleMass(atom, result.masses[atom])
+    return result
+
+
+def _check_match(system: System, frame: Coordinates, topology: Path) -> None:
+    if len(frame.positions) != system.atoms:
+        raise ValueError(f"it has {len(frame.positions)} atoms, but {topology} has {system.atoms}")
+    assert system.topology is not None
+    if frame.atom_names is None:
+        return
+    # Programs name atoms differently, but agree on which names start with H.
+    ours, theirs = _named_h(system.topology.atom_names), _named_h(frame.atom_names)
+    if (ours & ~theirs).any() and (theirs & ~ours).any():
+        atom = (ours != theirs).argmax()
+        raise ValueError(
+            f"its atoms are not in the order of {topology}: atom {atom + 1} is "
+            f"{frame.atom_names[atom]} here, and {system.topology.atom_names[atom]} there"
+        )
+
+
+def _named_h(names: Names) -> NDArray[np.bool_]:
+    return np.strings.startswith(np.strings.lstrip(names, "0123456789"), "H")
+
+
+def _whole(system: System, positions: Floats, box: Floats, topology: Path) -> Floats:
+    short = system.bonds.atoms[system.bonds.length < _CHEMICAL_BOND]
+    bonds = np.concatenate([short, system.constraint_pairs])
+    spans = (positions[bonds[:, 1]] - positions[bonds[:, 0]]) @ np.linalg.inv(box)
+    stretched = np.linalg.norm((spans - np.rint(spans)) @ box, axis=1) > 2 * _CHEMICAL_BOND
+    # A model may have a few gaps in its chains, which minimisation closes.
+    if stretched.sum() > 0.01 * len(bonds):
+        a, b = bonds[stretched.argmax()] + 1
+        raise ValueError(
+            f"it does not fit {topology}: {stretched.sum()} bonds are longer than "
+            f"{2 * _CHEMICAL_BOND} nm, such as that of atoms {a} and {b}; check the box and the "
+            "order of the atoms"
+        )
+    return make_whole(positions, box, bonds)
+
+
+def _check_box(system: System, positions: Floats, given: bool) -> None:
+    cutoff, widths = system.nonbonded.cutoff, np.diag(system.box)
+    if widths.min() < 2 * cutoff:
+        raise ValueError(
+            f"the box is {widths.min():.4g} nm wide, less than twice the cutoff of {cutoff:g} nm"
+        )
+    extent = np.ptp(positions, axis=0)
+    if given and (extent > 2 * cutoff).all() and (widths > 6 * extent).all():
+        raise ValueError(
+            f"its atoms span {extent.max():.3g} nm, and the box given is {widths.max():.4g} nm; "
+            "give the box in nm, not in angstroms"
+        )

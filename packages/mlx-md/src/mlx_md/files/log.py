@@ -1,0 +1,73 @@
+"""log.csv: one row for each report of a run."""
+
+import csv
+import io
+import re
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from ..system import Floats
+from .reading import FileError, PathLike, blame, read_text
+from .writing import GrowingFile, Mark
+
+LOG_NAME = "log.csv"
+LOG_COLUMNS = (
+    "step",
+    "time_ps",
+    "potential_kj_mol",
+    "kinetic_kj_mol",
+    "total_kj_mol",
+    "temperature_k",
+    "volume_nm3",
+    "density_g_ml",
+    "ns_per_day",
+)
+
+
+class LogWriter(GrowingFile):
+    """Writes the standard columns, then `extra` ones. Each row reaches the file at once."""
+
+    def __init__(
+        self, path: PathLike, extra: Sequence[str] = (), *, resume: Mark | None = None
+    ) -> None:
+        self.columns = (*LOG_COLUMNS, *extra)
+        for name in extra:
+            if not re.fullmatch(r"[A-Za-z]\w*", name) or self.columns.count(name) > 1:
+                raise ValueError(f"the column {name!r} needs its own name of letters, digits and _")
+        super().__init__(path, resume)
+        header = (",".join(self.columns) + "\n").encode()
+        if resume is None:
+            self._append(header)
+            return
+        self._stream.seek(0)
+        if self._stream.readline() != header:
+            self.close()
+            raise FileError(path, "cannot be continued with other columns")
+
+    def write(self, row: Mapping[str, float | None]) -> None:
+        """Add a value for every column. None leaves the cell empty."""
+        if odd := set(row) ^ set(self.columns):
+            raise ValueError(f"{self.path}: the row and the columns differ in {sorted(odd)}")
+        cells = (
+            "" if (value := row[name]) is None else format(value, "d" if name == "step" else ".12g")
+            for name in self.columns
+        )
+        self._append((",".join(cells) + "\n").encode())
+
+
+def read_log(path: PathLike) -> dict[str, Floats]:
+    """The columns of a log, with NaN for empty cells. A row still being written is left out."""
+    text = read_text(path)
+    with blame(path, "the log of a run"):
+        rows = [row for row in csv.reader(io.StringIO(text)) if row]
+        if not rows or not set(LOG_COLUMNS) <= set(rows[0]):
+            raise ValueError(f"its first line must name the columns {','.join(LOG_COLUMNS)}")
+        names, *rows = rows
+        if rows and not text.endswith("\n") and len(rows[-1]) < len(names):
+            rows.pop()
+        for number, row in enumerate(rows, 1):
+            if len(row) != len(names):
+                raise ValueError(f"row {number} has {len(row)} cells for {len(names)} columns")
+        table = np.array([[float(cell or "nan") for cell in row] for row in rows])
+        return dict(zip(names, table.reshape(-1, len(names)).T, strict=True))

@@ -1,0 +1,103 @@
+"""The prepared system: a System with its coordinates, in a file that needs no OpenMM.
+
+Every version must stay readable. The names of classes and fields are part of the format: to add,
+rename or reinterpret one, raise VERSION and convert older files in `read_prepared`.
+"""
+
+from dataclasses import dataclass, field, fields, is_dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from .. import terms
+from ..system import Floats, MixedLennardJones, Nonbonded, System, TabulatedLennardJones
+from ..topology import Topology
+from .archive import read_archive, write_archive
+from .cells import atom_vectors
+from .formats import Format
+from .reading import PathLike, blame
+
+VERSION = 1
+_KIND = "prepared system"
+
+# Reading builds these and nothing else.
+CLASSES: dict[str, type] = {
+    "System": System,
+    "Topology": Topology,
+    "Nonbonded": Nonbonded,
+    "MixedLennardJones": MixedLennardJones,
+    "TabulatedLennardJones": TabulatedLennardJones,
+    "Bonds": terms.Bonds,
+    "Angles": terms.Angles,
+    "PeriodicTorsions": terms.PeriodicTorsions,
+    "RyckaertBellemansTorsions": terms.RyckaertBellemansTorsions,
+    "Impropers": terms.Impropers,
+    "Cmaps": terms.Cmaps,
+    "Pairs": terms.Pairs,
+    "OffsetSites": terms.OffsetSites,
+    "FrameSites": terms.FrameSites,
+}
+_NAMES = {kind: name for name, kind in CLASSES.items()}
+
+Arrays = dict[str, NDArray[Any]]
+
+
+@dataclass(frozen=True)
+class Input:
+    """All that a run starts from."""
+
+    system: System  # with its topology, and the box that goes with `positions`
+    positions: Floats  # (atoms, 3) nm, with whole molecules
+    velocities: Floats | None = None  # nm/ps
+    # The openmm.System that `system` was copied from; None for a prepared system.
+    openmm_system: Any = field(default=None, repr=False)
+
+    def __post_init__(self) -> None:
+        for name in ("positions", "velocities")[: 1 if self.velocities is None else 2]:
+            checked = atom_vectors(getattr(self, name), name, self.system.atoms)
+            object.__setattr__(self, name, checked)
+
+
+def write_prepared(path: PathLike, input: Input) -> None:
+    """Write a new file, atomically, that `read_input` turns back into this input."""
+    arrays: Arrays = {}
+    names = ("system", "positions", "velocities")
+    content = {name: _encode(getattr(input, name), name, arrays) for name in names}
+    write_archive(path, _KIND, VERSION, content, arrays)
+
+
+def read_prepared(path: PathLike) -> Input:
+    archive = read_archive(path, _KIND, VERSION)
+    with blame(path, Format.PREPARED):
+        return Input(**{k: _decode(v, archive.arrays) for k, v in archive.content.items()})
+
+
+def _encode(value: Any, name: str, arrays: Arrays) -> Any:
+    if isinstance(value, np.generic):
+        value = value.item()
+    if value is None or isinstance(value, int | float | str):
+        return value
+    if isinstance(value, np.ndarray):
+        arrays[name] = value
+        return {"array": name}
+    if isinstance(value, tuple | list):
+        return [_encode(item, f"{name}.{n}", arrays) for n, item in enumerate(value)]
+    if not is_dataclass(value) or type(value) not in _NAMES:
+        raise ValueError(f"a prepared system cannot hold {name}, a {type(value).__name__}")
+    encoded = {
+        f.name: _encode(getattr(value, f.name), f"{name}.{f.name}", arrays) for f in fields(value)
+    }
+    return {"class": _NAMES[type(value)], "fields": encoded}
+
+
+def _decode(value: Any, arrays: Arrays) -> Any:
+    if isinstance(value, list):
+        return tuple(_decode(item, arrays) for item in value)
+    if not isinstance(value, dict):
+        return value
+    if "array" in value:
+        return arrays[value["array"]]
+    if value["class"] not in CLASSES:
+        raise ValueError(f"it holds the unknown class {value['class']!r}")
+    return CLASSES[value["class"]](**{k: _decode(v, arrays) for k, v in value["fields"].items()})

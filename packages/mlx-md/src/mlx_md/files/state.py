@@ -1,0 +1,102 @@
+"""OpenMM's State XML, written and read without OpenMM."""
+
+from array import array
+from dataclasses import dataclass
+from pathlib import Path
+from xml.parsers import expat
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from ..system import Floats
+from .cells import atom_vectors, standard_form, upright_box
+from .formats import Format
+from .reading import FileError, PathLike, blame
+from .writing import whole_file
+
+STATE_NAME = "state.xml"
+_CHUNK = 1 << 14  # atoms formatted at once
+
+
+@dataclass(frozen=True)
+class State:
+    positions: Floats  # (atoms, 3) nm
+    velocities: Floats | None  # nm/ps
+    box: Floats  # (3, 3) row vectors
+    time: float  # ps
+    step: int
+
+
+def write_state(
+    path: PathLike,
+    positions: ArrayLike,
+    velocities: ArrayLike | None,
+    box: ArrayLike,
+    *,
+    time: float = 0.0,
+    step: int = 0,
+    replace: bool = False,
+) -> None:
+    """Write what `Simulation.loadState` of OpenMM reads, with every digit.
+
+    A folder stands for its state.xml. `replace` is for a run that goes on past its own end.
+    """
+    positions = atom_vectors(positions, "positions")
+    sections = [("Positions", "Position", positions)]
+    if velocities is not None:
+        checked = atom_vectors(velocities, "velocities", len(positions))
+        sections.append(("Velocities", "Velocity", checked))
+    vectors, _ = standard_form(upright_box(box))
+    with whole_file(_file(path), replace=replace) as stream:
+        head = (
+            '<?xml version="1.0" ?>\n'
+            f'<State stepCount="{int(step)}" time="{float(time)!r}" type="State" version="1">\n'
+            "\t<PeriodicBoxVectors>\n"
+            f"{_rows('A', vectors[:1])}{_rows('B', vectors[1:2])}{_rows('C', vectors[2:])}"
+            "\t</PeriodicBoxVectors>\n"
+        )
+        stream.write(head.encode())
+        for section, tag, values in sections:
+            stream.write(f"\t<{section}>\n".encode())
+            for start in range(0, len(values), _CHUNK):
+                stream.write(_rows(tag, values[start : start + _CHUNK]).encode())
+            stream.write(f"\t</{section}>\n".encode())
+        stream.write(b"</State>\n")
+
+
+def read_state(path: PathLike) -> State:
+    """Read a State XML file, or the final state in the folder of a run."""
+    file = _file(path)
+    if Path(path).is_dir() and not file.exists():
+        raise FileError(path, f"the folder has no {STATE_NAME}, so it holds no finished run")
+    numbers = {tag: array("d") for tag in ("A", "B", "C", "Position", "Velocity")}
+    root: dict[str, str] = {}
+
+    def element(tag: str, attributes: dict[str, str]) -> None:
+        if tag in numbers:
+            numbers[tag].extend([float(attributes[axis]) for axis in "xyz"])
+        elif tag == "State":
+            root.update(attributes)
+
+    with blame(file, Format.STATE), open(file, "rb") as stream:
+        parser = expat.ParserCreate()
+        parser.StartElementHandler = element
+        parser.ParseFile(stream)
+        a, b, c, positions, velocities = (np.reshape(n, (-1, 3)) for n in numbers.values())
+        if not len(positions):
+            raise ValueError("it holds no positions")
+        return State(
+            atom_vectors(positions, "positions"),
+            atom_vectors(velocities, "velocities", len(positions)) if len(velocities) else None,
+            np.array([a[0], b[0], c[0]]),
+            float(root["time"]),
+            int(root.get("stepCount", 0)),
+        )
+
+
+def _file(path: PathLike) -> Path:
+    return Path(path, STATE_NAME) if Path(path).is_dir() else Path(path)
+
+
+def _rows(tag: str, values: Floats) -> str:
+    return f'\t\t<{tag} x="%r" y="%r" z="%r"/>\n' * len(values) % tuple(values.ravel().tolist())

@@ -1,0 +1,119 @@
+"""XTC and DCD trajectories.
+
+Chemfiles encodes each frame, and we append the bytes: its own files cannot be flushed or cut back.
+"""
+
+import errno
+import shutil
+import struct
+import tempfile
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from ..system import Floats
+from ..topology import atom_indices
+from .cells import atom_vectors, upright_box
+from .reading import FileError, PathLike
+from .writing import GrowingFile, Mark
+
+_STEP_LIMIT = 2**31  # both formats hold steps as signed 32-bit integers
+_XTC_REACH = 1e6  # nm; XTC holds differences between positions as 32-bit counts of 0.001 nm
+_AKMA = 0.04888821  # ps in DCD's unit of time
+_DCD_HEADER = 116  # bytes, with no title
+_DCD_COUNTS = 8  # offset of the frame count, first step, steps between frames and last step
+_DCD_TIMESTEP = 44
+
+
+class TrajectoryWriter(GrowingFile):
+    """Writes XTC or DCD, by the suffix of `path`. Each frame reaches the file at once.
+
+    `atoms` counts the whole system, and `selection` holds the increasing indices of those to keep.
+    `interval` is the number of steps between frames, from which readers of DCD work out times.
+    """
+
+    def __init__(
+        self,
+        path: PathLike,
+        atoms: int,
+        *,
+        interval: int,
+        selection: ArrayLike | None = None,
+        resume: Mark | None = None,
+    ) -> None:
+        import chemfiles  # type: ignore[import-untyped]
+
+        self._format = Path(path).suffix[1:].upper()
+        if self._format not in ("XTC", "DCD"):
+            raise FileError(path, "the name of a trajectory must end in .xtc or .dcd")
+        if atoms < 1 or not 1 <= interval < _STEP_LIMIT:
+            raise FileError(path, "a trajectory needs atoms, and 1 to 2^31 steps between frames")
+        self._atoms, self._interval = atoms, interval
+        self._kept = np.arange(atoms) if selection is None else atom_indices(selection, atoms)
+        self._frame = chemfiles.Frame()
+        self._frame.resize(len(self._kept))
+        # Four Fortran records, each between two lengths: the cell, then x, y and z.
+        self._dcd_frame = 48 + 12 * len(self._kept) + 4 * 8
+        super().__init__(path, resume, header=_DCD_HEADER if self._format == "DCD" else 0)
+        if self._format == "DCD" and self._size:
+            self._stream.seek(_DCD_COUNTS + 4)
+            self._write_dcd_counts(*struct.unpack("<2i", self._stream.read(8)))
+
+    def write(self, step: int, time: float, positions: ArrayLike, box: ArrayLike) -> None:
+        """Add a frame. `positions` are those of all atoms, in nm, and `time` is in ps."""
+        step = int(step)
+        kept = atom_vectors(positions, "positions", self._atoms)[self._kept]
+        if self._format == "XTC" and abs(kept).max() >= _XTC_REACH:
+            raise FileError(self.path, f"XTC cannot hold positions beyond {_XTC_REACH:g} nm")
+        data = self._encode(step % _STEP_LIMIT, float(time), kept, upright_box(box))
+        if self._format == "XTC":
+            self._append(data)
+            return
+        self._append(data[_DCD_HEADER:] if self._size else data)
+        # Once steps no longer fit, the header counts in frames, which keeps the times right.
+        unit = 1 if step < _STEP_LIMIT else self._interval
+        first = max(step - (self._dcd_frames() - 1) * self._interval, 0)
+        self._write_dcd_counts(first // unit % _STEP_LIMIT, self._interval // unit)
+        self._stream.seek(_DCD_TIMESTEP)
+        self._stream.write(struct.pack("<f", time / max(step, 1) * unit / _AKMA))
+
+    def _encode(self, step: int, time: float, positions: Floats, box: Floats) -> bytes:
+        """A whole file with this one frame."""
+        import chemfiles
+
+        # Chemfiles works in angstroms, with the box vectors as columns.
+        self._frame.positions[:] = 10 * positions
+        self._frame.cell = chemfiles.UnitCell(10 * box.T)
+        self._frame.step = step
+        self._frame["time"] = time
+        with tempfile.TemporaryDirectory() as folder:
+            # Chemfiles writes through a memory map, so a full disk would kill the process.
+            if shutil.disk_usage(folder).free < 2 * self._dcd_frame + 2**20:
+                raise OSError(errno.ENOSPC, "no room to encode a frame", tempfile.gettempdir())
+            scratch = Path(folder, "frame")
+            try:
+                with chemfiles.Trajectory(str(scratch), "w", self._format) as trajectory:
+                    trajectory.write(self._frame)
+            except chemfiles.ChemfilesError as error:  # which is no Exception
+                raise OSError(errno.EIO, f"cannot encode a frame: {error}", folder) from None
+            data = scratch.read_bytes()
+        if len(data) != self._full_length(data):  # Chemfiles does not report a failure to close
+            raise OSError(errno.EIO, "cannot encode a frame", tempfile.gettempdir())
+        return data
+
+    def _full_length(self, data: bytes) -> int:
+        if self._format == "DCD":
+            return _DCD_HEADER + self._dcd_frame
+        if len(self._kept) <= 9:  # stored as plain floats
+            return 56 + 12 * len(self._kept)
+        return 92 + (int.from_bytes(data[88:92], "big") + 3) // 4 * 4
+
+    def _dcd_frames(self) -> int:
+        return (self._size - _DCD_HEADER) // self._dcd_frame
+
+    def _write_dcd_counts(self, first: int, interval: int) -> None:
+        frames = self._dcd_frames()
+        last = (first + (frames - 1) * interval) % _STEP_LIMIT
+        self._stream.seek(_DCD_COUNTS)
+        self._stream.write(struct.pack("<4i", frames, first, interval, last))

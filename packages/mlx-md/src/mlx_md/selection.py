@@ -1,0 +1,194 @@
+"""Choosing atoms by text, such as "protein and not hydrogen". docs/files.md lists the words.
+
+The words are those that VMD and MDAnalysis share. Each is one array operation.
+"""
+
+import difflib
+import re
+from collections.abc import Callable, Iterable
+from fnmatch import fnmatchcase
+
+import numpy as np
+from numpy.typing import NDArray
+
+from .topology import ELEMENTS, Indices, Names, Topology
+
+Mask = NDArray[np.bool_]
+
+WATER = (
+    *("HOH", "H2O", "DOD", "WAT", "SOL", "SPC", "SPCE", "OPC", "OPC3"),
+    *("TIP", "TIP3", "TIP4", "TIP5", "TP3", "TP4", "TP5", "T3P", "T4P", "T4E", "T5P"),
+)
+_CAPS = ("ACE", "NME", "NMA", "NH2", "NHE")
+_BACKBONE = ("N", "CA", "C", "O")
+# Bonded to the backbone, and so in no side chain.
+_ON_BACKBONE = (
+    *("H", "HN", "H1", "H2", "H3", "HT1", "HT2", "HT3", "HA", "HA1", "HA2", "HA3", "HXT"),
+    *("OXT", "OT1", "OT2", "OC1", "OC2", "O1", "O2"),
+)
+_SUGAR = ("C1'", "C2'", "C3'", "C4'", "O4'")
+_MAX_DEPTH = 100
+
+_TOKEN = re.compile(r"""[()]|"[^"]*"|'[^']*'|[^\s()]+""")
+_RANGE = re.compile(r"(-?\d{1,18})(?:(?: to |[-:])(-?\d{1,18}))?")
+
+
+def select(topology: Topology | None, text: str) -> Indices:
+    """The increasing indices of the atoms that `text` describes.
+
+    A word or name that is unknown is refused, and so is a selection of no atom.
+    """
+    try:
+        if topology is None:
+            raise ValueError("the system has no atom names")
+        mask = _Parser(topology, text).whole()
+        if not mask.any():
+            raise ValueError("it matches no atom")
+    except ValueError as error:
+        raise ValueError(f"the selection {text!r} is refused: {error}") from None
+    return np.flatnonzero(mask).astype(np.int32)
+
+
+def _having(topology: Topology, names: Iterable[str]) -> Mask:
+    """For each residue, whether it has an atom of every name."""
+    found = np.ones(len(topology.residue_names), bool)
+    for name in names:
+        residues = topology.atom_residues[topology.atom_names == name]
+        found &= np.bincount(residues, minlength=len(found)) > 0
+    return found
+
+
+def _amino_acids(topology: Topology) -> Mask:
+    # Known by their atoms, as every force field has its own names for modified and end residues.
+    return _having(topology, ("N", "CA", "C"))[topology.atom_residues]
+
+
+def _protein(topology: Topology) -> Mask:
+    return _amino_acids(topology) | np.isin(topology.residue_names, _CAPS)[topology.atom_residues]
+
+
+def _ion(topology: Topology) -> Mask:
+    alone: Mask = np.bincount(topology.atom_residues)[topology.atom_residues] == 1
+    return alone & ~np.isin(topology.atomic_numbers, (0, 2, 10, 18, 36, 54))
+
+
+_CLASSES: dict[str, Callable[[Topology], Mask]] = {
+    "all": lambda t: np.ones(t.atoms, bool),
+    "protein": _protein,
+    "backbone": lambda t: _amino_acids(t) & np.isin(t.atom_names, _BACKBONE),
+    "sidechain": lambda t: _amino_acids(t) & ~np.isin(t.atom_names, _BACKBONE + _ON_BACKBONE),
+    "nucleic": lambda t: _having(t, _SUGAR)[t.atom_residues],
+    "water": lambda t: np.isin(t.residue_names, WATER)[t.atom_residues],
+    "ion": _ion,
+    "hydrogen": lambda t: t.atomic_numbers == 1,
+    "heavy": lambda t: t.atomic_numbers > 1,
+}
+_FIELDS = ("name", "resname", "chain", "element", "resid", "index")
+_SYNONYMS = {"ions": "ion", "waters": "water", "noh": "heavy", "resseq": "resid", "segid": "chain"}
+_OPERATORS = ("and", "or", "not", "(", ")")
+
+
+class _Parser:
+    """Recursive descent, in which `not` binds tightest, then `and`, then `or`."""
+
+    def __init__(self, topology: Topology, text: str) -> None:
+        self.topology = topology
+        self.tokens: list[str] = _TOKEN.findall(text)[::-1]
+
+    def whole(self) -> Mask:
+        mask = self.either(0)
+        if self.tokens:
+            raise ValueError(f"expected 'and' or 'or' before {self.tokens[-1]!r}")
+        return mask
+
+    def take(self, word: str) -> bool:
+        found = bool(self.tokens) and self.tokens[-1].lower() == word
+        if found:
+            self.tokens.pop()
+        return found
+
+    def either(self, depth: int) -> Mask:
+        mask = self.both(depth)
+        while self.take("or"):
+            mask = mask | self.both(depth)
+        return mask
+
+    def both(self, depth: int) -> Mask:
+        mask = self.term(depth)
+        while self.take("and"):
+            mask = mask & self.term(depth)
+        return mask
+
+    def term(self, depth: int) -> Mask:
+        if depth > _MAX_DEPTH:
+            raise ValueError(f"it is nested more than {_MAX_DEPTH} deep")
+        if self.take("not"):
+            return ~self.term(depth + 1)
+        if self.take("("):
+            mask = self.either(depth + 1)
+            if not self.take(")"):
+                raise ValueError("a parenthesis is not closed")
+            return mask
+        if not self.tokens:
+            raise ValueError("it ends where a word is expected")
+        given = self.tokens.pop()
+        word = _SYNONYMS.get(given.lower(), given.lower())
+        if word in _CLASSES:
+            return _CLASSES[word](self.topology)
+        if word not in _FIELDS:
+            raise ValueError(f"unknown word {given!r}; {_hint(given, [*_CLASSES, *_FIELDS])}")
+        values = []
+        while self.tokens and self.tokens[-1].lower() not in _OPERATORS:
+            value = self.tokens.pop()
+            values.append(value[1:-1] if value[0] == value[-1] and value[0] in "\"'" else value)
+        if not values:
+            raise ValueError(f"{given!r} needs a value")
+        return self.field(word, values)
+
+    def field(self, word: str, values: list[str]) -> Mask:
+        t = self.topology
+        if word == "name":
+            return _named(t.atom_names, values, "atom name")
+        if word == "resname":
+            return _named(t.residue_names, values, "residue name")[t.atom_residues]
+        if word == "chain":
+            return _named(t.chain_ids, values, "chain")[t.residue_chains][t.atom_residues]
+        if word == "element":
+            symbols = np.array(ELEMENTS)[t.atomic_numbers]
+            return _named(symbols, [value.capitalize() for value in values], "element")
+        if word == "index":
+            return _numbered(np.arange(t.atoms), values, word)
+        return _numbered(t.residue_ids.astype(np.int64), values, word)[t.atom_residues]
+
+
+def _named(names: Names, patterns: list[str], what: str) -> Mask:
+    present: list[str] = np.unique(names).tolist()
+    chosen = []
+    for pattern in patterns:
+        matches = [name for name in present if name == pattern or fnmatchcase(name, pattern)]
+        if not matches:
+            hint = "use 'water'" if pattern in WATER else _hint(pattern, present)
+            raise ValueError(f"the system has no {what} {pattern!r}; {hint}")
+        chosen += matches
+    return np.isin(names, chosen)
+
+
+def _numbered(numbers: NDArray[np.int64], values: list[str], what: str) -> Mask:
+    mask = np.zeros(len(numbers), bool)
+    for item in re.findall(r"[^ ,]+(?: to [^ ,]+)?", " ".join(values).lower()):
+        if not (match := _RANGE.fullmatch(item)):
+            raise ValueError(f"{what} takes numbers and ranges such as 5 to 20, not {item!r}")
+        inside = (numbers >= int(match[1])) & (numbers <= int(match[2] or match[1]))
+        if not inside.any():
+            span = f"{numbers.min()} to {numbers.max()}"
+            raise ValueError(f"the system has no {what} {item}; they run from {span}")
+        mask |= inside
+    return mask
+
+
+def _hint(word: str, known: list[str]) -> str:
+    by_case = {name.lower(): name for name in known if name}
+    if close := difflib.get_close_matches(word.lower(), by_case, n=1, cutoff=0.7):
+        return f"did you mean {by_case[close[0]]!r}?"
+    names = list(by_case.values())
+    return "there are " + (", ".join(names[:30]) or "none") + (", ..." if len(names) > 30 else "")
