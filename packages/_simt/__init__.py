@@ -8,7 +8,7 @@ except ImportError as error:
         "for your hardware: [cpu], [cuda12] or [cuda13]."
     ) from error
 
-from .device import backend, to_device, to_host
+from .device import backend, staged, to_device, to_host
 from .kernel import Kernel, lanes
 from .route import KernelsUnavailable, Route, disagreement
 from .source import BuildError
@@ -21,6 +21,7 @@ __all__ = [
     "backend",
     "disagreement",
     "lanes",
+    "staged",
     "to_device",
     "to_host",
 ]

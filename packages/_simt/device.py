@@ -31,13 +31,13 @@ def to_device(values: ArrayLike, dtype: type[np.float32 | np.int32] = np.float32
     small = data.size <= STAGING_WORDS
     if not small:
         mx.clear_cache()
-    # While `staged` is referenced, the product cannot take over its buffer.
-    staged = mx.array(np.resize(data, STAGING_WORDS) if small else data.ravel())
-    array = (staged[: data.size] * 1).reshape(data.shape)
+    # While `source` is referenced, the product cannot take over its buffer.
+    source = mx.array(np.resize(data, STAGING_WORDS) if small else data.ravel())
+    array = (source[: data.size] * 1).reshape(data.shape)
     mx.eval(array)
     if not small:
         mx.synchronize()
-        del staged
+        del source
         mx.clear_cache()
     return array
 
@@ -47,11 +47,19 @@ def to_host(array: mx.array) -> NDArray[Any]:
     if backend() != "cuda" or array.size == 0:
         return np.array(array)
     if array.size <= STAGING_WORDS:
-        staged = mx.pad(array.reshape(-1) * 1, (0, STAGING_WORDS - array.size))
-        return np.array(staged)[: array.size].reshape(array.shape)
-    staged = array * 1
-    values = np.array(staged)
+        return np.array(staged(array))[: array.size].reshape(array.shape)
+    copy = array * 1
+    values = np.array(copy)
     mx.synchronize()
-    del staged
+    del copy
     mx.clear_cache()
     return values
+
+
+def staged(array: mx.array) -> mx.array:
+    """A flat, lazy copy of up to 64 values, repeated to the size that the host may read."""
+    flat = array.reshape(-1)
+    copies = STAGING_WORDS // flat.size
+    if copies == 1:
+        return flat * 1
+    return mx.contiguous(mx.broadcast_to(flat, (copies, flat.size))).reshape(-1)

@@ -24,6 +24,7 @@ FN uint to_uint(int x) { return uint(x); }
 FN float not_a_number() { return as_float(0x7fc00000); }
 // NaN gives `low`, so an index made from the result is always in range.
 template <class T, class U> FN T clamp(T x, U low, U high) { return min(max(x, T(low)), T(high)); }
+FN int lowest_set_bit(int bits) { return popcount(to_int(~uint(bits) & (uint(bits) - 1u))); }
 FN int floor_divide(int a, int n) { return (a < 0 ? a - n + 1 : a) / n; }
 
 template <class T> FN Vec3<T> operator+(Vec3<T> a, Vec3<T> b) { return {a.x + b.x, a.y + b.y, a.z + b.z}; }

@@ -36,6 +36,7 @@ FN int lane_prefix_sum(int x, int lane) {
 FN float load(const DEVICE float* p, int lane) { return p[lane]; }
 FN int load(const DEVICE int* p, int lane) { return p[lane]; }
 FN float load_scratch(const SHARED float* p, int lane) { return p[lane]; }
+FN int load_scratch(const SHARED int* p, int lane) { return p[lane]; }
 template <class P, class T> FN void store(P p, int lane, T x) { p[lane] = x; }
 template <class P, class T> FN void store(P p, int lane, T x, bool m) { if (m) p[lane] = x; }
 template <class P, class T> FN void append(P p, int lane, T x, bool m, int bits) {

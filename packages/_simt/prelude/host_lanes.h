@@ -33,7 +33,12 @@ struct vbool { __mmask16 v; };
   FN vbool operator op(vfloat a, vfloat b) { return {_mm512_cmp_ps_mask(a.v, b.v, real)}; }         \
   FN vbool operator op(vint a, vint b) { return {_mm512_cmp##whole##_epi32_mask((__m512i)a.v, (__m512i)b.v)}; }
 FN vfloat where(vbool m, vfloat a, vfloat b) { return (nfloat)_mm512_mask_blend_ps(m.v, b.v, a.v); }
-FN int ballot(vbool m) { return m.v; }
+// Asked to widen a mask, g++ 12 may spill its 16 bits and load 32.
+FN int ballot(vbool m) {
+  int bits;
+  asm("kmovw %1, %0" : "=r"(bits) : "k"(m.v));
+  return bits;
+}
 FN vbool bit_of_lane(int bits, vint) { return {__mmask16(bits)}; }
 #else
 struct vbool { nint v; };

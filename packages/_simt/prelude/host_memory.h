@@ -5,6 +5,7 @@ typedef float quad __attribute__((vector_size(16), aligned(4)));
 FN vfloat load(const float* p, vint) { nfloat r; __builtin_memcpy(&r, p, sizeof r); return r; }
 FN vint load(const int* p, vint lane) { return as_int(load((const float*)p, lane)); }
 FN vfloat load_scratch(const float* p, vint lane) { return load(p, lane); }
+FN vint load_scratch(const int* p, vint lane) { return load(p, lane); }
 FN void store(float* p, vint, vfloat x) { __builtin_memcpy(p, &x.v, sizeof x.v); }
 FN void store(int* p, vint lane, vint x) { store((float*)p, lane, as_float(x)); }
 FN void store(float* p, vint, vfloat x, vbool m) {
@@ -40,6 +41,9 @@ FN vfloat compressed(vfloat x, int bits) {
 }
 #endif
 FN void append_loosely(float* p, vint lane, vfloat x, vbool, int bits) { store(p, lane, compressed(x, bits)); }
+FN void append_loosely(int* p, vint lane, vint x, vbool, int bits) {
+  store((float*)p, lane, compressed(as_float(x), bits));
+}
 FN void append(float* p, vint lane, vfloat x, vbool, int bits) {
   store(p, lane, compressed(x, bits), lane < popcount(bits));
 }

@@ -1,0 +1,203 @@
+"""Builds schedules on the device, with fixed shapes and without asking the host."""
+
+import copy
+import functools
+import math
+
+import mlx.core as mx
+import numpy as np
+from numpy.typing import ArrayLike
+
+from . import _simt
+from ._columns import BLOCK, plan_columns, widths
+from ._exclusions import Exclusions
+from ._schedule import (
+    HEADER_WORDS,
+    KERNELS,
+    LEFT_WORDS,
+    SLOT_BITS,
+    BlockList,
+    Schedule,
+    position_arguments,
+)
+
+MAX_CAPACITY = 2**31 - 64
+# A block's exclusions must fit in the 32 kB of scratch that Metal has.
+MAX_EXCLUSIONS = 480
+MODE_CACHE_BYTES = 64 << 20
+# Room above what a schedule needs, for the density to fluctuate.
+HEADROOM = 1.15
+
+_BIN = _simt.Kernel(KERNELS / "bin_atoms.h")
+_SCAN = _simt.Kernel(KERNELS / "scan_columns.h")
+_PLACE = _simt.Kernel(KERNELS / "place_atoms.h")
+
+
+class ScheduleBuilder:
+    """The plan for schedules of `atoms` atoms, in boxes close to the (3, 3) `box`. Immutable.
+
+    `density`, in atoms per volume, matters only for speed, and only if much of the box is empty.
+    """
+
+    def __init__(
+        self,
+        atoms: int,
+        box: ArrayLike,
+        cutoff: float,
+        skin: float,
+        exclusions: Exclusions | None = None,
+        density: float | None = None,
+    ) -> None:
+        cell = np.array(box, np.float64)
+        self.atoms, self.cutoff, self.skin = atoms, float(cutoff), float(skin)
+        self.exclusions = exclusions or Exclusions(atoms)
+        self._validate(cell)
+        reach = self.cutoff + self.skin
+        density = density or max(atoms, 1) / abs(np.linalg.det(cell))
+        self._columns = plan = plan_columns(atoms, cell, reach, density)
+        na, nb, nc = plan.counts
+        # The last 32 let a group read past the end of any run of slots.
+        self.slots = -(-(atoms + (BLOCK - 1) * na * nb) // 32) * 32 + 32
+        if self.slots > 1 << SLOT_BITS:
+            raise ValueError(f"{atoms} atoms need more than a schedule's {1 << SLOT_BITS} slots")
+        made_for = np.concatenate([plan.stencil.ravel(), cell.ravel(), [plan.reach]])
+        self._stencil = _simt.to_device(np.pad(made_for, (0, 4 * 32)))
+        self._offsets, self._partners = self.exclusions.on_device
+
+        candidates = np.ptp(plan.stencil[:, 2:], axis=1) * atoms / (na * nb) + BLOCK
+        visits = int(1.25 * (candidates / _simt.lanes() + 1).sum())
+        self._cached = max(min(visits, MODE_CACHE_BYTES // (4 * self.slots // BLOCK)), 1)
+        sphere = 4 / 3 * math.pi * (reach + 0.42 * (BLOCK / density) ** (1 / 3)) ** 3
+        each = min(density * sphere / 2, 14 * atoms) + 4 * BLOCK
+        self.capacity = _coarse(HEADROOM * each * (atoms / BLOCK + na * nb / 2))
+
+    def covers(self, box: ArrayLike) -> bool:
+        """Whether this plan still suits `box`. If not, make a new one."""
+        return self._columns.covers(np.array(box, np.float64), self.cutoff + self.skin)
+
+    def with_room_for(self, needed: int) -> "ScheduleBuilder":
+        """The same plan, with a capacity that holds `needed` words and some more."""
+        if not 0 <= needed <= MAX_CAPACITY:
+            raise ValueError(f"a schedule of these atoms needs over {MAX_CAPACITY:,} entries")
+        grown = copy.copy(self)
+        grown.capacity = max(self.capacity, _coarse(HEADROOM * needed))
+        return grown
+
+    def build(
+        self,
+        positions: mx.array,
+        weights: mx.array,
+        box: mx.array,
+        corrections: mx.array | None = None,
+    ) -> tuple[Schedule, mx.array]:
+        """A schedule, and its `pack` of these positions and (atoms,) weights. Lazy.
+
+        If `schedule.needed` turns out above `capacity`, pair kernels give NaN.
+        """
+        if len(positions) != self.atoms or weights.shape != (self.atoms,):
+            raise ValueError(
+                f"expected {self.atoms} positions and weights, not {len(positions)} and {weights.shape}"
+            )
+        na, nb, nc = self._columns.counts
+        grid = {"na": na, "nb": nb, "nc": nc, "columns": na * nb, "box": box}
+        given = position_arguments(positions, corrections) | grid
+        (tally,) = _BIN(self.atoms, **given, tally=(na * nb * nc + 2 * self.atoms,))
+        starts, sizes = _SCAN(
+            na * nb, **grid, tally=tally, starts=(na * nb, nc + 1), sizes=(2, na * nb)
+        )
+        ends = mx.cumsum(sizes, axis=1)
+        by_slot = (self.slots, 4)
+        atoms, places, rows, reference = _PLACE(
+            self.slots,
+            **given,
+            weights=weights,
+            tally=tally,
+            starts=starts,
+            ends=ends,
+            count=self.atoms,
+            atoms=(self.slots,),
+            places=by_slot,
+            rows=by_slot,
+            reference=by_slot,
+        )
+
+        count = self.slots // BLOCK
+        search = grid | {
+            "rows": rows,
+            "reference": reference,
+            "places": places,
+            "atoms": atoms,
+            "offsets": self._offsets,
+            "partners": self._partners,
+            "starts": starts,
+            "ends": ends,
+            "stencil": self._stencil,
+            "stencil_rows": len(self._columns.stencil),
+            "cached": self._cached,
+            "reach": self.cutoff + self.skin,
+        }
+        count_entries, write_entries = _search_kernels(self.exclusions.most)
+        words, masked, modes = count_entries(
+            count, **search, sizes=(count,), masked=(count,), modes=(count, self._cached)
+        )
+        blocks, entries, header = write_entries(
+            count,
+            **search,
+            through=mx.cumsum(words),
+            masked=masked,
+            modes=modes,
+            count=count,
+            capacity=self.capacity,
+            cutoff=self.cutoff,
+            blocks=(count, 4),
+            entries=(self.capacity + 32,),
+            header=(HEADER_WORDS,),
+        )
+        outer = BlockList(blocks, entries, reference)
+        return Schedule(atoms, places, header, outer, outer), rows
+
+    def _validate(self, box: np.ndarray) -> None:
+        if box.shape != (3, 3) or not np.isfinite(box).all() or np.linalg.matrix_rank(box) < 3:
+            raise ValueError(
+                f"box must be three finite, independent row vectors, not {box.tolist()}"
+            )
+        if not (0 < self.cutoff < math.inf and 0 <= self.skin < math.inf):
+            raise ValueError(
+                f"cutoff {self.cutoff} must be positive, and skin {self.skin} not negative"
+            )
+        if self.cutoff + self.skin > 0.95 * widths(box).min():
+            raise ValueError(
+                f"a schedule needs cutoff + skin ({self.cutoff + self.skin:g}) to be under 0.95 of "
+                f"the box's least width ({widths(box).min():g})"
+            )
+        if self.exclusions.atoms != self.atoms:
+            raise ValueError(f"exclusions are for {self.exclusions.atoms} atoms, not {self.atoms}")
+        if self.exclusions.most > MAX_EXCLUSIONS:
+            raise ValueError(
+                f"an atom has {self.exclusions.most} exclusions; a schedule takes {MAX_EXCLUSIONS}"
+            )
+
+
+def _coarse(words: float) -> int:
+    """Rounded up to four significant bits, so that shapes, and compiled graphs, rarely change."""
+    step = 1 << max(int(words).bit_length() - 4, 8)
+    return min(math.ceil(words / step) * step, MAX_CAPACITY)
+
+
+def _search_kernels(most_exclusions: int) -> list[_simt.Kernel]:
+    return _search_variant(40 if most_exclusions <= 40 else MAX_EXCLUSIONS)
+
+
+@functools.cache
+def _search_variant(exclusions: int) -> list[_simt.Kernel]:
+    words = BLOCK * exclusions + 32
+    scratch = LEFT_WORDS + 2 * words
+    return [
+        _simt.Kernel(
+            KERNELS / name,
+            defines={"EXCLUDED_WORDS": words},
+            scratch=scratch,
+            members=min(4, 8192 // scratch),
+        )
+        for name in ("count_entries.h", "write_entries.h")
+    ]

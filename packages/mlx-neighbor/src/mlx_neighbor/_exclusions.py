@@ -1,0 +1,49 @@
+"""Pairs of atoms that never meet, prepared once for every later search."""
+
+import functools
+
+import mlx.core as mx
+import numpy as np
+from numpy.typing import ArrayLike
+
+from . import _simt
+
+
+class Exclusions:
+    """An immutable snapshot of `pairs`, (n, 2) atom indices in any order, repeats allowed.
+
+    An exclusion removes the nearest periodic image of its pair.
+    """
+
+    def __init__(self, atoms: int, pairs: ArrayLike | None = None) -> None:
+        given = np.array(pairs if pairs is not None else [])
+        if given.size == 0:
+            given = np.zeros((0, 2), np.int64)
+        if given.ndim != 2 or given.shape[1] != 2 or given.dtype.kind not in "iu":
+            raise ValueError(
+                f"exclusions must be integers of shape (n, 2), not {given.dtype} {given.shape}"
+            )
+        outside = (given < 0) | (given >= atoms)
+        if outside.any():
+            row, column = np.argwhere(outside)[0]
+            raise ValueError(
+                f"exclusions[{row}] names atom {given[row, column]}, but there are {atoms} atoms"
+            )
+        i, j = given[given[:, 0] != given[:, 1]].astype(np.int64).T
+        codes = np.sort(np.concatenate([i * atoms + j, j * atoms + i]))
+        owners, partners = np.divmod(codes[np.diff(codes, prepend=-1) > 0], max(atoms, 1))
+        counts = np.bincount(owners, minlength=atoms)
+        self.atoms = atoms
+        self.most = int(counts.max(initial=0))
+        self.pairs = np.column_stack([owners, partners])[owners < partners]
+        self.pairs.flags.writeable = False
+        self._offsets = np.concatenate([[0, 0], np.cumsum(counts)])
+        self._partners = partners
+
+    @functools.cached_property
+    def on_device(self) -> tuple[mx.array, mx.array]:
+        """Offsets and partners: atom a excludes `partners[offsets[a + 1] : offsets[a + 2]]`."""
+        return (
+            _simt.to_device(np.pad(self._offsets, (0, 8), "edge"), np.int32),
+            _simt.to_device(np.pad(self._partners, (0, 8)), np.int32),
+        )

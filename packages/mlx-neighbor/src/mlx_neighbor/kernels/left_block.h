@@ -1,0 +1,34 @@
+// A block's atoms in scratch, relative to its first, and the test of right atoms against them.
+#define LEFT_WORDS (4 * BLOCK)
+
+// Each row of `left` becomes -2 a and |a|^2, so that a squared distance takes three operations.
+FN vec3 load_left(const DEVICE float* rows, int block, vint lane, Scratch left) {
+  const vec3 origin = xyz(load_row(rows, BLOCK * block));
+  UNROLL for (int first = 0; first < BLOCK; first += LANES) {
+    const vint i = (first + lane) & (BLOCK - 1);
+    const vbool own = first + lane < BLOCK;
+    const vvec3 a = xyz(gather_rows(rows, BLOCK * block + i)) - in_all_lanes(origin);
+    scatter(left, 4 * i, a.x * -2.f, own), scatter(left + 1, 4 * i, a.y * -2.f, own);
+    scatter(left + 2, 4 * i, a.z * -2.f, own), scatter(left + 3, 4 * i, dot(a, a), own);
+  }
+  group_barrier();
+  return origin;
+}
+
+// Whether b, relative to the origin, is within `reach` of a left atom. Rounding errs towards yes.
+FN vbool near_left(const SHARED float* left, vvec3 b, float reach) {
+  vfloat least[2];
+  UNROLL for (int i = 0; i < BLOCK; i++) {
+    const vfloat d = b.x * left[4 * i] + (b.y * left[4 * i + 1] + (b.z * left[4 * i + 2] + left[4 * i + 3]));
+    least[i & 1] = i < 2 ? d : min(d, least[i & 1]);
+  }
+  return min(least[0], least[1]) + dot(b, b) * (1.f - 2e-6f) < reach * reach * (1.f + 2e-6f);
+}
+
+// The position of each entry's atom, in its image and relative to the origin, and the row's w.
+FN vrow gather_right(const DEVICE float* rows, vint entry, Matrix box, vec3 origin) {
+  const vrow r = gather_rows(rows, entry & SLOT_MASK);
+  vvec3 b = xyz(r);
+  if (any((entry >> SLOT_BITS) != NO_IMAGE)) b = shifted(b, entry_image(entry), box);
+  return with_w(b - in_all_lanes(origin), r.w);
+}

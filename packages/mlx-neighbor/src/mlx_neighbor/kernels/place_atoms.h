@@ -1,0 +1,38 @@
+// Gives every atom its slot, and fills the other slots with padding. The first items own an atom
+// each. A later one owns up to one of the BLOCK - 1 pads that may end a column, and the slot of its
+// own number if that lies past the last column. `ends` is the running sum of scan_columns' sizes.
+#include "schedule.h"
+#include "wrap.h"
+
+FN void pad(int slot, int place, DEVICE int* atoms, DEVICE float* places, DEVICE float* rows,
+            DEVICE float* reference) {
+  atoms[slot] = -1;
+  store_row(places, place, row{to_float(slot), 0.f, 0.f, 0.f});
+  store_row(rows, slot, row{FAR_AWAY, FAR_AWAY, FAR_AWAY, 0.f});
+  store_row(reference, slot, row{0.f, 0.f, 0.f, -1.f});
+}
+
+KERNEL place_atoms(Item item, IN(float) positions, IN(float) corrections, IN(float) weights, IN(float) box,
+                   IN(int) tally, IN(int) starts, IN(int) ends, OUT(int) atoms, OUT(float) places,
+                   OUT(float) rows, OUT(float) reference, int count, int width, int corrected, int columns,
+                   int nc) {
+  const DEVICE int* padded_ends = ends + columns;
+  if (item < count) {
+    const int cell = tally[columns * nc + 2 * item], column = cell / nc;
+    const int rank = tally[columns * nc + 2 * item + 1];
+    const int slot = (column ? padded_ends[column - 1] : 0) + starts[cell + column] + rank;
+    const Wrapped w = wrap(positions, corrections, width, corrected, item, load_matrix(box));
+    const vec3 position = w.position * (is_inside(w.fraction) ? 1.f : not_a_number());
+    atoms[slot] = item;
+    store_row(places, item, row{to_float(slot), w.image.x, w.image.y, w.image.z});
+    store_row(rows, slot, with_w(position, weights[item]));
+    store_row(reference, slot, with_w(w.fraction, to_float(column)));
+    return;
+  }
+  if (item >= padded_ends[columns - 1]) pad(item, item, atoms, places, rows, reference);
+  const int column = (item - count) / (BLOCK - 1), k = (item - count) % (BLOCK - 1);
+  if (column < columns && k < (-starts[column * (nc + 1) + nc] & (BLOCK - 1))) {
+    const int pads_through = padded_ends[column] - ends[column];
+    pad(padded_ends[column] - 1 - k, count + pads_through - 1 - k, atoms, places, rows, reference);
+  }
+}

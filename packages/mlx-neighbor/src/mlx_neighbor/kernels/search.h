@@ -1,0 +1,100 @@
+// Finds the right atoms of one block. A lane owns one candidate.
+//
+// A row of `stencil` is a column offset and the range of third fractions, relative to a left atom,
+// in which that column can hold a neighbor. It covers half of space, and starts with the own column.
+// The candidates in one column and image are consecutive slots.
+//
+// The search runs twice: to count and, after a prefix sum, to write. The first pass keeps one bit
+// for each candidate in `modes`, as far as a block's `cached` words go. Beyond, distances are redone.
+#include "schedule.h"
+#include "header.h"
+#include "left_block.h"
+#include "exclusions.h"
+
+struct Columns { int na, nb, nc, stencil_rows; };
+struct Found { int masked, plain; };
+// Candidates for each lane's row of the stencil: slots from `begin` to `end`, in one image.
+struct Ranges { vint begin, end, image; };
+
+FN Ranges candidate_ranges(vrow offset, int column, float low, float high, int image_c, const DEVICE int* starts,
+                           const DEVICE int* ends, Columns grid) {
+  const vint a = column / grid.nb + to_int(offset.x), b = column % grid.nb + to_int(offset.y);
+  const vint image_a = where(a < 0, vint(-1), where(a < grid.na, vint(0), vint(1)));
+  const vint image_b = where(b < 0, vint(-1), where(b < grid.nb, vint(0), vint(1)));
+  const vint own_a = a - image_a * grid.na, own_b = b - image_b * grid.nb;
+  const vbool exists = (own_a >= 0) & (own_a < grid.na) & (own_b >= 0) & (own_b < grid.nb);
+  const vint other = where(exists, own_a * grid.nb + own_b, vint(0));
+  const float bins = to_float(grid.nc);
+  const vint from = to_int(clamp((offset.z + (low - image_c)) * bins, 0.f, bins));
+  const vint to = to_int(clamp((offset.w + (high - image_c)) * bins + 1.f, 0.f, bins));
+  const vint base = where(other > 0, gather(ends, max(other - 1, vint(0))), vint(0));
+  return {base + gather(starts, other * (grid.nc + 1) + from),
+          where(exists, base + gather(starts, other * (grid.nc + 1) + to), vint(0)),
+          encoded_image(image_a, image_b, vint(image_c))};
+}
+
+// With WRITE, `words` is the block's part of the entries, of which the first `masked` are masks.
+// Without, it is the block's part of the mode cache, which WRITE reads from `modes`.
+template <bool WRITE>
+FN Found search(int block, vint lane, Scratch scratch, const DEVICE float* rows, const DEVICE float* reference,
+                const DEVICE float* places, const DEVICE int* atoms, const DEVICE int* offsets,
+                const DEVICE int* partners, const DEVICE int* starts, const DEVICE int* ends,
+                const DEVICE float* stencil, Columns grid, Matrix box, float reach, int cached,
+                const DEVICE int* modes, DEVICE int* words, int masked) {
+  Found found = {0, 0};
+  const int first = BLOCK * block, column = to_int(reference[4 * first + 3]);
+  if (column < 0) return found;
+  float low = 1.f, high = 0.f;
+  UNROLL for (int i = 0; i < BLOCK; i++) {
+    const row f = load_row(reference, first + i);
+    if (f.w >= 0.f) low = min(f.z, low), high = max(f.z, high);
+  }
+  const vec3 origin = load_left(rows, block, lane, scratch);
+  SHARED int* excluded = (SHARED int*)(scratch + LEFT_WORDS);
+  const int exclusions = list_exclusions(block, lane, atoms, offsets, partners, places, reference, excluded);
+
+  int visit = 0;
+  for (int row_0 = 0; row_0 < grid.stencil_rows; row_0 += LANES) {
+    const vrow offset = load_rows(stencil, row_0, lane);
+    for (int image_c = -1; image_c <= 1; image_c++) {
+      const vbool reached = (row_0 + lane < grid.stencil_rows) & (offset.z + low < image_c + 1.f) &
+                            (offset.w + high >= image_c + 0.f) & (row_0 + lane + image_c >= 0);
+      if (!any(reached)) continue;  // the own column has no image below
+      Ranges r = candidate_ranges(offset, column, low, high, image_c, starts, ends, grid);
+      if (image_c == 0) r.begin = where(row_0 + lane == 0, vint(first), r.begin);
+      for (int todo = ballot(reached & (r.begin < r.end)); todo; todo = to_int(uint(todo) & (uint(todo) - 1u))) {
+        const int k = lowest_set_bit(todo), end = from_lane(r.end, k), image = from_lane(r.image, k);
+        const vec3 n = {(image & 3) - 1.f, ((image >> 2) & 3) - 1.f, image_c + 0.f};
+        const vec3 seen_from = shifted(origin, -n, box);
+        for (int slot = from_lane(r.begin, k); slot < end; slot += LANES, visit++) {
+          int bits;
+          if (WRITE && visit < cached) {
+            bits = modes[visit];
+          } else {
+            const vvec3 b = xyz(load_rows(rows, slot, lane)) - in_all_lanes(seen_from);
+            bits = ballot(near_left(scratch, b, reach) & (slot + lane < end));
+            if (!WRITE && visit < cached) store(words + visit, lane, vint(bits), lane == 0);
+          }
+          if (bits == 0) continue;
+          const int entry = slot | (image << SLOT_BITS);
+          vint mask = exclusion_mask(entry, lane, excluded, exclusions);
+          if (entry == (first | (NO_IMAGE << SLOT_BITS)) || (LANES < BLOCK && image == NO_IMAGE)) {
+            const vint j = slot + lane - first;  // within the block, a pair belongs to its lower slot
+            UNROLL for (int i = 0; i < BLOCK; i++) mask |= where((j >= 0) & (j <= i), vint(1 << i), vint(0));
+          }
+          const vbool special = bit_of_lane(bits, lane) & (mask != 0);
+          const int special_bits = ballot(special), plain_bits = bits & ~special_bits;
+          if (WRITE) {
+            if (special_bits) {
+              append(words + found.masked, lane, mask, special, special_bits);
+              append(words + masked + found.masked, lane, entry + lane, special, special_bits);
+            }
+            append(words + 2 * masked + found.plain, lane, entry + lane, bit_of_lane(plain_bits, lane), plain_bits);
+          }
+          found.masked += popcount(special_bits), found.plain += popcount(plain_bits);
+        }
+      }
+    }
+  }
+  return found;
+}
