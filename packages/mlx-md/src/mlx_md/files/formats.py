@@ -38,7 +38,7 @@ _XML = r"\A\s*(?:<\?.*\?>\s*)?(?:<!--(?s:.*?)-->\s*)?<"
 # The first match wins. Formats that open with a free title come before those known by a first word.
 _PATTERNS = {
     Format.AMBER_RESTART: r"\A.*\n *\d+(?: +\S+){0,3} *\n(?:[ \d*-]{4}[.*][\d*]{7}| {9}NaN){3}",
-    Format.GRO: r"\A.*\n[ \t]*\d+[ \t]*\n[ \d-]{4}\d.{10}[ \d*]{4}[\d*][ \d*-]+[.*nN]",
+    Format.GRO: r"\A.*\n[ \t]*\d+[ \t]*\n[ \d-]{4}\d.{10}[ \d*-]{6,}[.*nN]",
     Format.PRMTOP: r"^%FLAG +POINTERS",
     Format.PSF: r"\A\s*PSF\b",
     Format.SYSTEM: _XML + r"System\b",

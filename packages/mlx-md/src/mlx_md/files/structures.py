@@ -22,7 +22,13 @@ def read_structure(path: Path, kind: Format) -> tuple[Any, Coordinates]:
     from openmm import app
 
     if kind is Format.PDB:
-        file = app.PDBFile(_first_model(path))
+        structure, atoms = _parse_pdb(path)
+        file = app.PDBFile(structure)
+        if lost := len(atoms) - file.topology.getNumAtoms():
+            raise ValueError(
+                f"{lost} atoms repeat a name within their residue; give each residue its own "
+                "number, and each of its atoms its own name"
+            )
     else:
         file = app.PDBxFile(io.StringIO(read_text(path)))
     box = file.topology.getPeriodicBoxVectors()
@@ -34,23 +40,27 @@ def read_structure(path: Path, kind: Format) -> tuple[Any, Coordinates]:
 
 def read_pdb_coordinates(path: Path) -> Coordinates:
     """For a topology from another file. Unlike PDBFile, this keeps atoms whose names repeat."""
-    from openmm.app.internal.pdbstructure import PdbStructure
-
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "WARNING: (duplicate atom|two consecutive residues)")
-        structure = PdbStructure(_first_model(path))
-    atoms = [
-        atom
-        for residue in structure.iter_residues()
-        for atom in residue.atoms
-        if atom.residue_name == residue.get_name()
-    ]
+    structure, atoms = _parse_pdb(path)
     box = structure.get_periodic_box_vectors()
     return Coordinates(
         np.array([atom.get_position()._value for atom in atoms]) / 10,
         box=box and in_md_units(box),
         atom_names=np.array([atom.name for atom in atoms]),
     )
+
+
+def _parse_pdb(path: Path) -> tuple[Any, list[Any]]:
+    from openmm.app.internal.pdbstructure import PdbStructure
+
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "WARNING: (duplicate atom|two consecutive residues)")
+        structure = PdbStructure(_first_model(path))
+    return structure, [
+        atom
+        for residue in structure.iter_residues()
+        for atom in residue.atoms
+        if atom.residue_name == residue.get_name()  # or else it is an alternate residue
+    ]
 
 
 def _first_model(path: Path) -> list[str]:
@@ -67,7 +77,7 @@ def _first_model(path: Path) -> list[str]:
         if first and names == first:
             break
         first = first or names
-        lines += [line for line in block.split("\n") if line.startswith((*_ATOM, "TER", "CRYST1"))]
+        lines += [line for line in block.split("\n") if line.startswith((*_ATOM, "TER"))]
     columns([line for line in lines if line.startswith(_ATOM)], 30, 8)
 
     kept, serials = [], set()
@@ -80,7 +90,7 @@ def _first_model(path: Path) -> list[str]:
             serials.add(serial)
         elif line.startswith("TER") and serials:
             kept.append("TER")
-    cells = [line for line in lines if line.startswith("CRYST1")]
+    cells = re.findall(r"(?m)^CRYST1.*", text)
     return [*cells[:1], *kept, *re.findall(r"(?m)^CONECT[ \w]{5}.*", text)]
 
 
