@@ -2,6 +2,9 @@
 
 from . import _simt  # noqa: F401  (first, as it explains a missing back end)
 from ._check import self_check
+from ._ewald import Ewald
+from ._pairs import PairSource
 from ._pme import PME
+from ._sum import Result
 
-__all__ = ["PME", "self_check"]
+__all__ = ["PME", "Ewald", "PairSource", "Result", "self_check"]

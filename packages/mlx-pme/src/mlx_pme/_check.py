@@ -1,6 +1,6 @@
 """The comparison that admits the kernels on a device."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 
 import mlx.core as mx
 import numpy as np
@@ -8,6 +8,7 @@ import numpy as np
 from ._kernels import MeshKernels
 from ._plain import Mesh
 from ._simt import Route, disagreement
+from ._terms import mesh_rows
 
 LIMIT = 5e-5
 
@@ -27,19 +28,10 @@ def self_check() -> Mapping[str, tuple[float, float]]:
         "convolve": (kernels.convolve(spread, box)[: potential.size], potential),
         "interpolate": (
             kernels.interpolate(rows, box, potential),
-            differentiated(mesh.energy, rows, box),
+            mesh_rows(mesh.energy, rows, box),
         ),
     }
     return {name: (disagreement(*pair), LIMIT) for name, pair in compared.items()}
-
-
-def differentiated(
-    energy: Callable[[mx.array, mx.array, mx.array], mx.array], rows: mx.array, box: mx.array
-) -> mx.array:
-    charges = rows[:, 3:]
-    positions = mx.where(charges != 0, rows[:, :3], 0)
-    slope, potential = mx.grad(energy, argnums=(0, 1))(positions, charges[:, 0], box)
-    return mx.concatenate([-slope, 0.5 * charges * potential[:, None]], axis=1)
 
 
 ROUTE = Route("mlx-pme", self_check)

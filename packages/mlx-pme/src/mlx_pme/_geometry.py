@@ -1,5 +1,7 @@
 """Products with a 3x3 matrix, without matmul, which some GPUs run at three digits."""
 
+import math
+
 import mlx.core as mx
 
 
@@ -11,7 +13,14 @@ def times(vectors: mx.array, matrix: mx.array) -> mx.array:
 
 def outer_sum(a: mx.array, b: mx.array) -> mx.array:
     """`a.T @ b`, for two (n, 3) arrays."""
-    return (a[:, :, None] * b[:, None, :]).sum(axis=0)
+    return long_sum(a[:, :, None] * b[:, None, :])
+
+
+def long_sum(values: mx.array) -> mx.array:
+    """The sum over the first axis, taken in two levels so that float32 keeps its digits."""
+    side = math.isqrt(len(values)) + 1
+    padding = mx.zeros((side * side - len(values), *values.shape[1:]))
+    return mx.concatenate([values, padding]).reshape(side, side, *values.shape[1:]).sum(1).sum(0)
 
 
 def reciprocal_cell(box: mx.array) -> tuple[mx.array, mx.array]:

@@ -25,8 +25,9 @@ class MeshKernels:
     def spread(self, rows: mx.array, box: mx.array) -> mx.array:
         return self._launch("spread", rows, box=box, mesh=(math.prod(self._shape) + SLACK,))
 
-    def convolve(self, density: mx.array, box: mx.array) -> mx.array:
-        if self._convolution is None:
+    def convolve(self, density: mx.array, box: mx.array, fused: bool = True) -> mx.array:
+        """The fused kernels are built for each grid, where MLX's FFT is ready at once."""
+        if self._convolution is None or not fused:
             return self.extended(self._mesh.convolve(self.folded(density), box))
         return self._convolution(density, box)
 

@@ -23,7 +23,7 @@ def spline_weights(t: T, order: int) -> list[T]:
     for degree in range(2, order):
         rising = [(t + (degree - 1 - k)) * w for k, w in enumerate(weights)]
         falling = [(k + 1 - t) * w for k, w in enumerate(weights)]
-        inner = [r + f for r, f in zip(rising, falling[1:], strict=False)]
+        inner: list[T] = [r + f for r, f in zip(rising, falling[1:], strict=False)]
         weights = [w / degree for w in (falling[0], *inner, rising[-1])]
     return weights
 
@@ -88,7 +88,9 @@ class Mesh:
         return mx.fft.irfftn(spectrum, s=self.grid, axes=(0, 1, 2))
 
     def energy(self, positions: mx.array, charges: mx.array, box: mx.array) -> mx.array:
-        density = self.spread(positions, charges, box)
+        return self.energy_of(self.spread(positions, charges, box), box)
+
+    def energy_of(self, density: mx.array, box: mx.array) -> mx.array:
         return 0.5 * (density * self.convolve(density, box)).sum(axis=2).sum(axis=1).sum()
 
 

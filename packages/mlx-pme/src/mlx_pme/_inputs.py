@@ -1,0 +1,124 @@
+"""Checks of what users pass, and its float64 form on the host."""
+
+import math
+import numbers
+from typing import Any
+
+import mlx.core as mx
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from ._simt import to_device, to_host
+
+Values = mx.array | ArrayLike
+Floats = NDArray[np.float64]
+Integers = NDArray[np.int64]
+
+# Coordinates further out than this many box lengths have lost their place in the box.
+MAX_IMAGES = 1e6
+# Below this, the float32 rounding of the positions alone can exceed the error asked for.
+MIN_TOLERANCE = 1e-6
+
+
+def positive(name: str, value: Any) -> float:
+    if not isinstance(value, numbers.Real) or not 0 < float(value) < math.inf:
+        raise ValueError(f"{name} must be a positive, finite number, not {value!r}")
+    return float(value)
+
+
+def tolerance(value: Any) -> float:
+    if positive("tolerance", value) < MIN_TOLERANCE:
+        raise ValueError(
+            f"float32 cannot deliver a tolerance of {value:g}; the least is {MIN_TOLERANCE:g}"
+        )
+    if value > 0.1:
+        raise ValueError(f"tolerance is a relative error of at most 0.1, not {value:g}")
+    return float(value)
+
+
+def on_host(name: str, values: Values) -> NDArray[Any]:
+    try:
+        array = to_host(values) if isinstance(values, mx.array) else np.asarray(values)
+    except ValueError as error:
+        raise ValueError(f"cannot read {name} as an array: {error}") from error
+    if array.dtype.kind not in "iuf":
+        raise ValueError(f"{name} must hold real numbers, not {array.dtype}")
+    return array
+
+
+def box(values: Values) -> Floats:
+    """The box as three row vectors."""
+    given = on_host("box", values).astype(np.float64)
+    if given.shape not in ((3,), (3, 3)):
+        raise ValueError(f"box must be three lengths or 3x3 row vectors, not shape {given.shape}")
+    if not np.isfinite(given).all():
+        raise ValueError(f"box must be finite, not {given.tolist()}")
+    if given.ndim == 1 and given.min() <= 0:
+        raise ValueError(f"box lengths must be positive, not {given.tolist()}")
+    cell = np.diag(given) if given.ndim == 1 else given
+    if not volume(cell) > 1e-6 * np.linalg.norm(cell, axis=1).prod():
+        raise ValueError(f"box is flat: the vectors {cell.tolist()} span no volume")
+    return cell
+
+
+def volume(cell: Floats) -> float:
+    return abs(float(np.linalg.det(cell)))
+
+
+def atoms(positions: Values, charges: Values, cell: Floats) -> tuple[Floats, Floats]:
+    x = on_host("positions", positions).astype(np.float64)
+    q = on_host("charges", charges).astype(np.float64)
+    _check_shapes(x.shape, q.shape)
+    if not np.abs(x).max(initial=0) <= _reach(cell):
+        atom = np.argmin((np.abs(x) <= _reach(cell)).all(axis=1))
+        raise ValueError(
+            f"positions: atom {atom} is at {x[atom].tolist()}, which is not finite or over "
+            f"{MAX_IMAGES:g} box lengths away"
+        )
+    if not np.isfinite(q).all():
+        atom = np.argmin(np.isfinite(q))
+        raise ValueError(f"charges: atom {atom} has the charge {q[atom]}")
+    return x, q
+
+
+def wrapped(positions: Floats, cell: Floats) -> tuple[Floats, Floats]:
+    """The positions moved into the box, and the lattice vectors taken off them."""
+    images = np.floor(positions @ np.linalg.inv(cell))
+    return positions - images @ cell, images
+
+
+def rows(positions: Values, charges: Values, cell: Floats) -> mx.array:
+    """Checked (n, 4) rows of position and charge. Sound float32 arrays stay on the device."""
+    if (
+        isinstance(positions, mx.array)
+        and isinstance(charges, mx.array)
+        and positions.dtype == charges.dtype == mx.float32
+    ):
+        _check_shapes(positions.shape, charges.shape)
+        joined = mx.concatenate([positions, charges[:, None]], axis=1)
+        if to_host((mx.abs(joined) <= _reach(cell)).all()):
+            return joined
+    x, q = atoms(positions, charges, cell)
+    return to_device(np.column_stack([wrapped(x, cell)[0], q]))
+
+
+def indices(name: str, values: Values, count: int) -> Integers:
+    """Numbers of atoms, of which there are `count`."""
+    array = on_host(name, values)
+    if array.size and array.dtype.kind == "f":
+        raise ValueError(f"{name} must hold integer atom indices, not {array.dtype}")
+    outside = array[(array < 0) | (array >= count)]
+    if outside.size:
+        raise ValueError(f"{name} names atom {outside[0]}, but there are {count} atoms")
+    return array.astype(np.int64)
+
+
+def _reach(cell: Floats) -> float:
+    return MAX_IMAGES * float(np.abs(cell).max())
+
+
+def _check_shapes(positions: tuple[int, ...], charges: tuple[int, ...]) -> None:
+    if len(positions) != 2 or positions[1] != 3:
+        raise ValueError(f"positions must have shape (n, 3), not {positions}")
+    if charges != positions[:1]:
+        raise ValueError(f"charges must have shape {positions[:1]}, one an atom, not {charges}")

@@ -1,0 +1,103 @@
+"""Nearest images and the search for pairs, in float64 on the host.
+
+Throughout, a pair's separation is positions[j] - positions[i] + shifts @ box.
+"""
+
+import itertools
+
+import numpy as np
+from scipy.spatial import KDTree
+
+from ._inputs import Floats, Integers, wrapped
+
+# The search keeps about 200 bytes a pair at its peak.
+MAX_PAIRS = 20_000_000
+# Atoms whose neighbours are counted, to know the size of the list before it is made.
+SAMPLE = 200
+
+_AROUND = np.array(list(itertools.product((0, -1, 1), repeat=3)))
+
+
+def reduction(cell: Floats) -> Integers:
+    """The integer matrix that turns `cell` into short vectors of the same lattice.
+
+    It is Minkowski's reduction: no vector can then be shortened by adding the others.
+    """
+    change = np.eye(3, dtype=np.int64)
+    while True:
+        before = change.copy()
+        for k in range(3):
+            others = np.delete(change, k, axis=0)
+            vectors = others @ cell
+            along = vectors @ (change[k] @ cell) / (vectors**2).sum(axis=1)
+            steps = np.vstack([_AROUND[:9, 1:], np.diag(np.rint(along).astype(np.int64))])
+            choices = change[k] - steps @ others
+            lengths = np.linalg.norm(choices @ cell, axis=1)
+            if lengths.min() < lengths[0] * (1 - 1e-9):
+                change[k] = choices[lengths.argmin()]
+        if (change == before).all():
+            return change
+
+
+def shortest_period(cell: Floats) -> float:
+    return float(np.linalg.norm(reduction(cell) @ cell, axis=1).min())
+
+
+def nearest_shifts(differences: Floats, cell: Floats) -> Integers:
+    """The shifts that make each of the `differences` shortest."""
+    change = reduction(cell)
+    short = change @ cell
+    shifts = -np.rint(differences @ np.linalg.inv(short)).astype(np.int64)
+    vectors = differences + shifts @ short
+    # Rounding is enough for a vector under half the shortest period.
+    far = np.flatnonzero((vectors**2).sum(axis=1) > (short**2).sum(axis=1).min() / 4)
+    steps = _AROUND @ short
+    shifts[far] += _AROUND[(2 * vectors[far] @ steps.T + (steps**2).sum(axis=1)).argmin(axis=1)]
+    return shifts @ change
+
+
+def half_space(reach: Integers) -> Integers:
+    """One of each two opposite integer vectors, with components up to `reach`."""
+    vectors: Integers = np.indices((2 * reach + 1).tolist()).reshape(3, -1).T - reach
+    return vectors[len(vectors) // 2 + 1 :]
+
+
+def search(positions: Floats, cell: Floats, cutoff: float) -> tuple[Integers, Integers, Integers]:
+    """Each pair within `cutoff` once, as i, j and shifts, over all images."""
+    change = reduction(cell)
+    short = change @ cell
+    inverse = np.linalg.inv(short)
+    home, images = wrapped(positions, short)
+    margin = cutoff * np.linalg.norm(inverse, axis=0)
+    count = len(home)
+    _admit(count * (2 * margin + 1).prod() / 2)
+
+    # Copies of the atoms surround half of the box, as far as the cutoff reaches.
+    shifts = half_space(np.ceil(margin).astype(np.int64))
+    fractions = home @ inverse
+    near = np.ones((len(shifts), count), bool)
+    for axis in range(3):
+        near &= np.abs(fractions[:, axis] + shifts[:, axis, None] - 0.5) <= 0.5 + margin[axis]
+    shift_of, atom_of = np.nonzero(near)
+    inside, outside = KDTree(home), KDTree(home[atom_of] + shifts[shift_of] @ short)
+
+    sample = home[np.random.default_rng(0).permutation(count)[:SAMPLE]]
+    own, other = (t.query_ball_point(sample, cutoff, return_length=True) for t in (inside, outside))
+    _admit(count * np.mean((own - 1) / 2 + other))
+
+    within = inside.query_pairs(cutoff, output_type="ndarray")
+    across = inside.sparse_distance_matrix(outside, cutoff, output_type="ndarray")
+    i = np.concatenate([within[:, 0], across["i"]])
+    j = np.concatenate([within[:, 1], atom_of[across["j"]]])
+    taken_off = images.astype(np.int64) @ change
+    found = taken_off[i] - taken_off[j]
+    found[len(within) :] += (shifts @ change)[shift_of[across["j"]]]
+    return i, j, found
+
+
+def _admit(pairs: float) -> None:
+    if pairs > MAX_PAIRS:
+        raise ValueError(
+            f"the built-in search is limited to {MAX_PAIRS:,} pairs, and this needs about "
+            f"{pairs:,.0f}: shorten the cutoff, or pass pairs from a neighbour list"
+        )

@@ -1,0 +1,95 @@
+"""The terms of the Ewald sum other than the reciprocal one, in plain MLX and without prefactor."""
+
+import math
+from collections.abc import Callable
+from typing import NamedTuple, TypeVar
+
+import mlx.core as mx
+import numpy as np
+
+from ._geometry import reciprocal_cell, times
+from ._inputs import Floats
+
+Energy = Callable[[mx.array, mx.array, mx.array], mx.array]  # of positions, charges and box
+T = TypeVar("T", mx.array, float)
+
+
+class Derivatives(NamedTuple):
+    forces: mx.array
+    potential: mx.array
+    virial: mx.array | None
+
+
+def derivatives(
+    energy: Energy, positions: mx.array, charges: mx.array, box: mx.array, virial: bool
+) -> Derivatives:
+    slope, potential = mx.grad(energy, argnums=(0, 1))(positions, charges, box)
+
+    def strained(deformation: mx.array) -> mx.array:
+        return energy(times(positions, deformation), charges, times(box, deformation))
+
+    return Derivatives(-slope, potential, -mx.grad(strained)(mx.eye(3)) if virial else None)
+
+
+def mesh_rows(energy: Energy, rows: mx.array, box: mx.array) -> mx.array:
+    """Each atom's force and share of `energy`, from rows of position and charge."""
+    charges = rows[:, 3]
+    positions = mx.where(rows[:, 3:] != 0, rows[:, :3], 0)
+    found = derivatives(energy, positions, charges, box, False)
+    return mx.concatenate([found.forces, (0.5 * charges * found.potential)[:, None]], axis=1)
+
+
+def screened(squares: mx.array, alpha: float) -> mx.array:
+    """erfc(alpha r) / r."""
+    r = mx.sqrt(squares)
+    return (1 - mx.erf(alpha * r)) / r
+
+
+def excluded(squares: mx.array, alpha: float) -> mx.array:
+    """-erf(alpha r) / r, which takes a pair back out of the reciprocal sum. Smooth at r = 0."""
+    s = alpha**2 * squares
+    close = s < 0.09  # the series is exact to float32 here, and the quotient's slope is not
+    x = mx.sqrt(mx.where(close, 1, s))
+    series = 1 - s * (1 / 3 - s * (1 / 10 - s * (1 / 42 - s * (1 / 216 - s / 1320))))
+    return -alpha * mx.where(close, 2 / math.sqrt(math.pi) * series, mx.erf(x) / x)
+
+
+def self_energy(sum_of_squares: T, alpha: float) -> T:
+    return -alpha / math.sqrt(math.pi) * sum_of_squares
+
+
+def background_energy(net_charge: T, volume: T, alpha: float) -> T:
+    """Of the uniform charge that makes the box neutral."""
+    return -math.pi / (2 * alpha**2) * net_charge * net_charge / volume
+
+
+def slab_energy(positions: mx.array, charges: mx.array, box: mx.array) -> mx.array:
+    """What removes the field of a slab's copies along the third box vector.
+
+    Yeh and Berkowitz, J. Chem. Phys. 111, 3155 (1999); for a net charge, Ballenegger, Arnold and
+    Cerda, J. Chem. Phys. 131, 094107 (2009).
+    """
+    reciprocal, volume = reciprocal_cell(box)
+    heights = (positions * reciprocal[2]).sum(axis=1)  # in units of the box's height
+    net, dipole = charges.sum(), (charges * heights).sum()
+    moments = dipole * dipole - net * (charges * heights * heights).sum() - net * net / 12
+    return 2 * math.pi * moments / (volume * (reciprocal[2] * reciprocal[2]).sum())
+
+
+def centred_slab(positions: Floats, cell: Floats, cutoff: float) -> Floats:
+    """The positions about their mean, if they form a slab with enough vacuum above it."""
+    area = np.cross(cell[0], cell[1])
+    normal = area / np.linalg.norm(area)
+    heights = positions @ normal
+    if not len(heights):
+        return positions
+    gap = abs(cell[2] @ normal) - np.ptp(heights)
+    # What the correction leaves falls as exp(-2 pi gap / width).
+    needed = max(cutoff, *np.linalg.norm(cell[:2], axis=1))
+    if gap < needed:
+        raise ValueError(
+            f"box: the slab from atom {heights.argmin()} to atom {heights.argmax()} leaves a gap "
+            f"of {gap:.4g} and needs {needed:.4g}; make it whole, or lengthen the third box vector"
+        )
+    centred: Floats = positions - positions.mean(axis=0)
+    return centred
