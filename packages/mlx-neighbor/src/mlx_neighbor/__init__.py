@@ -2,8 +2,12 @@
 
 from . import _simt  # noqa: F401  (first, as it explains a missing back end)
 from ._builder import ScheduleBuilder
+from ._check import route, self_check
 from ._exclusions import Exclusions
+from ._find import find_pairs
+from ._list import NeighborList
 from ._pair_kernel import PairKernel, PairSums
+from ._pairs import PaddedPairs, Pairs
 from ._schedule import SCHEDULE_FRAGMENT, SCHEDULE_VERSION, BlockList, Schedule
 
 __all__ = [
@@ -11,8 +15,14 @@ __all__ = [
     "SCHEDULE_VERSION",
     "BlockList",
     "Exclusions",
+    "NeighborList",
+    "PaddedPairs",
     "PairKernel",
     "PairSums",
+    "Pairs",
     "Schedule",
     "ScheduleBuilder",
+    "find_pairs",
+    "route",
+    "self_check",
 ]

@@ -1,0 +1,145 @@
+"""The Verlet lifecycle that all representations share."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import numpy as np
+
+from ._exclusions import Exclusions
+from ._find import check_method, search
+from ._grid import Method
+from ._lattice import times
+from ._pairs import PaddedPairs, Pairs, padded, room_for
+from ._structure import Structure, Values, check_lengths, exclusions_of, structure_of
+from ._transfer import download
+
+View = TypeVar("View")
+
+
+class NeighborList:
+    """Follows moving atoms, and searches again only when they have used up the `skin`.
+
+    The arguments are those of `find_pairs`; the skin defaults to a tenth of the cutoff. Each
+    representation is made when first asked for. `generation` counts the builds.
+    """
+
+    def __init__(
+        self,
+        cutoff: float,
+        skin: float | None = None,
+        exclusions: Values = None,
+        half: bool = False,
+        *,
+        periodic: Values = True,
+        batch: Values = None,
+        method: Method = "auto",
+    ) -> None:
+        skin = cutoff / 10 if skin is None else skin
+        check_lengths(cutoff, skin)
+        check_method(method)
+        self._cutoff, self._skin, self._half, self._method = (
+            float(cutoff),
+            float(skin),
+            half,
+            method,
+        )
+        self._periodic, self._batch = _snapshot(periodic), _snapshot(batch)
+        self._excluded = _snapshot(exclusions)
+        self._exclusions: Exclusions | None = None
+        self._generation = 0
+        self._structures: tuple[Structure, Structure] | None = None
+        # What lasts until the next build, and what only until the next update.
+        self._lasting: dict[str, Any] = {}
+        self._current: dict[str, Any] = {}
+        self._capacity = 0
+
+    @property
+    def cutoff(self) -> float:
+        return self._cutoff
+
+    @property
+    def skin(self) -> float:
+        return self._skin
+
+    @property
+    def generation(self) -> int:
+        return self._generation
+
+    def build(self, positions: Values, box: Values = None) -> "NeighborList":
+        """Start again from these positions, needed or not. Returns the list itself."""
+        self._restart(self._structure(positions, box))
+        return self
+
+    def update(self, positions: Values, box: Values = None) -> bool:
+        """Move to these positions and this box. Returns whether that took a new build."""
+        now = self._structure(positions, box)
+        if self._structures is None or not self._holds(self._structures[0], now):
+            self._restart(now)
+            return True
+        self._structures, self._current = (self._structures[0], now), {}
+        return False
+
+    @property
+    def pairs(self) -> Pairs:
+        """Exactly the pairs within the cutoff, at the latest positions."""
+        return _kept(self._current, "pairs", lambda: self._search(self._state()[1], self._cutoff))
+
+    @property
+    def padded(self) -> PaddedPairs:
+        """The pairs within cutoff + skin at the last build. The arrays only ever grow."""
+
+        def make() -> PaddedPairs:
+            built, reach = self._state()[0], self._cutoff + self._skin
+            pairs = self._search(built, reach)
+            self._capacity = room_for(max(len(pairs.i), 1), self._capacity) if built.atoms else 0
+            return padded(pairs, built.atoms, self._capacity, reach)
+
+        return _kept(self._lasting, "padded", make)
+
+    def _structure(self, positions: Values, box: Values) -> Structure:
+        return structure_of(positions, box, self._periodic, self._batch, self._cutoff)
+
+    def _state(self) -> tuple[Structure, Structure]:
+        """At the last build, and now."""
+        if self._structures is None:
+            raise ValueError("this list has no positions yet: call build or update first")
+        return self._structures
+
+    def _search(self, structure: Structure, reach: float) -> Pairs:
+        return search(structure, reach, self._half, self._exclusions, self._method)
+
+    def _restart(self, now: Structure) -> None:
+        if self._exclusions is None or self._exclusions.atoms != now.atoms:
+            self._exclusions = exclusions_of(self._excluded, now.atoms)
+        self._structures, self._lasting, self._current = (now, now), {}, {}
+        self._generation += 1
+
+    def _holds(self, built: Structure, now: Structure) -> bool:
+        """Whether no pair from beyond cutoff + skin can have come within the cutoff.
+
+        Motion is measured from where the change of box alone would have carried each atom.
+        """
+        lattice = built.lattice
+        if built.atoms != now.atoms or not np.array_equal(lattice.periodic, now.lattice.periodic):
+            return False
+        carried, stretch = built.positions, 1.0
+        if not np.array_equal(built.box, now.box):
+            deformation = lattice.inverse @ lattice.in_box(now.box)
+            carried = times(carried, deformation, built.system)
+            # Gershgorin's bound on the least singular value, which schedules also go by.
+            symmetric = (deformation + deformation.mT) / 2
+            stretch = (2 * symmetric.diagonal(0, 1, 2) - np.abs(symmetric).sum(axis=2)).min()
+        furthest = np.sqrt(((now.positions - carried) ** 2).sum(axis=0).max(initial=0))
+        return bool(stretch * (self._cutoff + self._skin) - 2 * furthest >= self._cutoff)
+
+
+def _kept(views: dict[str, Any], name: str, make: Callable[[], View]) -> View:
+    if name not in views:
+        views[name] = make()
+    view: View = views[name]
+    return view
+
+
+def _snapshot(values: Values) -> Values:
+    """A copy, as the caller may write to an array later."""
+    return values if values is None or isinstance(values, Exclusions) else download(values).copy()
