@@ -34,8 +34,11 @@ def replicate(
 
     old, atoms = system.nonbonded, system.atoms
     lj = old.lennard_jones
-    mixed = isinstance(lj, MixedLennardJones)
-    lj = tiled_fields(lj) if mixed else replace(lj, types=tiled(lj.types))
+    lj = (
+        tiled_fields(lj)
+        if isinstance(lj, MixedLennardJones)
+        else replace(lj, types=tiled(lj.types))
+    )
     # The average over pairs with i <= j is not quite proportional to the square of the count.
     before, after = (
         dispersion_coefficient(x, old.cutoff, old.switch) for x in (old.lennard_jones, lj)
@@ -45,7 +48,7 @@ def replicate(
         charges=tiled(old.charges),
         lennard_jones=lj,
         exclusions=tiled(old.exclusions, atoms),
-        grid=old.grid and tuple(int(n * count) for n, count in zip(old.grid, counts, strict=True)),
+        grid=old.grid and tuple(np.multiply(old.grid, counts).tolist()),
         dispersion=old.dispersion * (after / before if before else copies**2),
     )
     topology: Topology | None = system.topology

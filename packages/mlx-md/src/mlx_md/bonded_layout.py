@@ -65,14 +65,17 @@ def _torsions(periodic: terms.PeriodicTorsions, rb: terms.RyckaertBellemansTorsi
     row = np.empty(len(atoms), np.intp)
     row[order] = np.cumsum(starts) - 1
 
-    series = np.zeros((starts.sum(), n.max(initial=5 if len(rb) else 0) + 1, 2))
-    np.add.at(series, (row[: len(k)], 0, 0), k)
-    np.add.at(series, (row[: len(k)], n, 0), k * np.cos(phase))
-    np.add.at(series, (row[: len(k)], n, 1), k * np.sin(phase))
+    # The columns are the constant, then the factors of cos(n phi) and sin(n phi) in turn.
+    rows, harmonics = starts.sum(), n.max(initial=5 if len(rb) else 0)
+    series = np.zeros((1 + 2 * harmonics, rows))
+    own = row[: len(k)]
+    np.add.at(series[0], own, k)
+    np.add.at(series.ravel(), np.maximum(2 * n - 1, 0) * rows + own, k * np.cos(phase))
+    np.add.at(series.ravel(), 2 * n * rows + own, k * np.sin(phase) * (n > 0))
     if len(rb):
-        np.add.at(series[:, :6, 0], row[len(k) :], rb.coefficients @ COSINE_POWERS)
-    columns = [column for harmonic in series.transpose(1, 2, 0)[1:] for column in harmonic]
-    return _packed(atoms[order[starts]], series[:, 0, 0], *columns)
+        for m, factors in enumerate((rb.coefficients @ COSINE_POWERS).T):
+            np.add.at(series[max(2 * m - 1, 0)], row[len(k) :], factors)
+    return _packed(atoms[order[starts]], *series)
 
 
 def _pairs(
@@ -102,7 +105,7 @@ def _pairs(
             ]
         ]
     )
-    simple = np.flatnonzero(~columns[1:].any(axis=0)[: len(keys)])
+    simple = np.flatnonzero(~columns[1:, : len(keys)].any(axis=0))
     sides = simple[_triangles(atoms[simple])]
     rest = np.ones(len(atoms), bool)
     rest[sides] = False

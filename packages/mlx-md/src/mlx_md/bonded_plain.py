@@ -57,7 +57,8 @@ def _energy(table: terms.Table, alpha: float) -> Energy:
             angle, k, period = upload(table.angle, table.k, 2 * math.pi * table.wraps)
             return lambda d: k * mx.square(_wrapped(_dihedral(d) - angle, period))
         case terms.Cmaps():
-            patches, first, size = map(mx.array, cmap_patches(table))
+            grids, *places = cmap_patches(table)
+            (patches,), (first, size) = upload(grids), (mx.array(p) for p in places)
             return lambda d: _cmap(patches, first, size, _dihedral(d[:, :3]), _dihedral(d[:, 4:]))
         case terms.Pairs():
             strength, c12, c6 = upload(COULOMB * table.charge_product, table.c12, table.c6)

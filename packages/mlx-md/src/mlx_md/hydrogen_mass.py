@@ -8,6 +8,8 @@ from numpy.typing import NDArray
 from .arrays import Indices, pair_keys, pairs_of
 from .system import System
 
+Flags = NDArray[np.bool_]
+
 # Repartitioned hydrogens weigh up to 4.032 amu. A methyl carbon has then come down to 2.94, so
 # mass alone cannot tell them apart.
 HEAVIEST_HYDROGEN = 4.1
@@ -18,22 +20,25 @@ LONGEST_BOND = 0.15
 def repartition_hydrogen_mass(system: System, mass: float) -> System:
     """Give each hydrogen `mass` in amu, at the expense of the heavy atom that it is bonded to.
 
-    Rigid water and frozen atoms keep their masses. Elements and bonds come from the topology. Where
-    it has no elements, a hydrogen is a light atom with exactly one short bond or constraint.
+    Rigid water and frozen atoms keep their masses. Elements come from the topology. Where it has
+    none, a hydrogen is a light atom with exactly one short bond or constraint.
     """
     if not 0 < mass < np.inf:
         raise ValueError(f"the hydrogen mass must be positive, not {mass}")
-    topology = system.topology
+    bonds, topology = _short_bonds(system), system.topology
     if topology is not None and topology.atomic_numbers.any():
-        bonds = pairs_of(np.unique(pair_keys(topology.bonds)))
-        hydrogen, heavy = topology.atomic_numbers == 1, topology.atomic_numbers > 1
+        elements = topology.atomic_numbers
+        hydrogen, heavy, oxygen = elements == 1, elements > 1, elements == 8
+        # The topology alone is not enough: GROMACS bonds given as constraints are not in it.
+        bonds = np.concatenate([topology.bonds, bonds])
     else:
-        bonds, hydrogen = _guess_hydrogens(system)
-        heavy = ~hydrogen
-    free = (system.masses > 0) & ~_rigid_water(system, hydrogen)
-    bonds = np.concatenate([bonds, bonds[:, ::-1]])
+        single = np.bincount(bonds.ravel(), minlength=system.atoms) == 1
+        hydrogen = single & (system.masses > 0) & (system.masses < HEAVIEST_HYDROGEN)
+        heavy = oxygen = ~hydrogen & (system.masses > 0)
+    free = (system.masses > 0) & ~_rigid_water(system, hydrogen, oxygen)
+    bonds = np.where(hydrogen[bonds[:, :1]], bonds, bonds[:, ::-1])
     light, donor = bonds[hydrogen[bonds[:, 0]] & heavy[bonds[:, 1]] & free[bonds].all(axis=1)].T
-    # A bridging hydrogen takes from its first partner only.
+    # A hydrogen takes from the partner of its first bond only.
     light, first = np.unique(light, return_index=True)
     donor = donor[first]
 
@@ -47,23 +52,20 @@ def repartition_hydrogen_mass(system: System, mass: float) -> System:
     return replace(system, masses=masses)
 
 
-def _rigid_water(system: System, hydrogen: NDArray[np.bool_]) -> NDArray[np.bool_]:
-    """The atoms of molecules that have two hydrogens, one other mass and three constraints."""
+def _rigid_water(system: System, hydrogen: Flags, oxygen: Flags) -> Flags:
+    """The atoms of molecules of two hydrogens, an oxygen, no other mass and three constraints."""
     molecule = system.molecules
     constrained = pairs_of(np.unique(pair_keys(system.constraint_pairs)))[:, 0]
     counts = [
         np.bincount(molecule[chosen], minlength=system.atoms)
-        for chosen in (hydrogen, system.masses > 0, constrained)
+        for chosen in (hydrogen, oxygen, system.masses > 0, constrained)
     ]
-    water: NDArray[np.bool_] = (np.transpose(counts) == [2, 3, 3]).all(axis=1)[molecule]
+    water: Flags = (np.transpose(counts) == [2, 1, 3, 3]).all(axis=1)[molecule]
     return water
 
 
-def _guess_hydrogens(system: System) -> tuple[Indices, NDArray[np.bool_]]:
-    """The bond of each hydrogen, and which atoms those are, from the force field alone."""
+def _short_bonds(system: System) -> Indices:
+    """The force field's bonds and constraints, less Urey-Bradley terms and angle constraints."""
     pairs = np.concatenate([system.bonds.atoms, system.constraint_pairs])
     lengths = np.concatenate([system.bonds.length, system.constraint_lengths])
-    # Urey-Bradley terms and angle constraints are longer than any bond to hydrogen.
-    bonds = pairs_of(np.unique(pair_keys(pairs[lengths < LONGEST_BOND])))
-    single = np.bincount(bonds.ravel(), minlength=system.atoms) == 1
-    return bonds, single & (system.masses > 0) & (system.masses < HEAVIEST_HYDROGEN)
+    return pairs_of(np.unique(pair_keys(pairs[lengths < LONGEST_BOND])))

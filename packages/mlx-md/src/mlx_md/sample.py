@@ -14,7 +14,7 @@ WATERS = 3
 def sample_system() -> tuple[System, mx.array, mx.array]:
     """A distorted helix, waters and four virtual sites, with positions and corrections.
 
-    Each kind of term gives forces of about 100 kJ/mol/nm, so that none hides a fault in another.
+    Each kind of term gives forces of about the same size, so that none hides a fault in another.
     """
     random = np.random.default_rng(0)
     atoms = CHAIN + 3 * WATERS + 4
@@ -33,6 +33,7 @@ def sample_system() -> tuple[System, mx.array, mx.array]:
     sides = CHAIN + 3 * np.arange(WATERS)[:, None, None] + [[0, 1], [0, 2], [1, 2]]
     exclusions = np.r_[runs(2), runs(3)[:, ::2], runs(4)[:, ::3], sides.reshape(-1, 2), [[0, 30]]]
     four, five = runs(4), runs(5)
+    angle, k = values(4, 6, 1)
     system = System(
         masses=np.r_[np.ones(atoms - 4), np.zeros(4)],
         box=10 * np.eye(3),
@@ -50,11 +51,11 @@ def sample_system() -> tuple[System, mx.array, mx.array]:
         angles=terms.Angles(runs(3), *values(3, 3, 20)),
         torsions=terms.PeriodicTorsions(four, four[:, 0] % 6 + 1, *values(4, 6, 3)),
         rb_torsions=terms.RyckaertBellemansTorsions(four, random.normal(size=(len(four), 6))),
-        impropers=terms.Impropers(four[:, [1, 0, 2, 3]], *values(4, 6, 1), four[:, 0] % 2),
+        impropers=terms.Impropers(four[:, [1, 0, 2, 3]], angle, k, four[:, 0] % 2),
         cmaps=terms.Cmaps(
             np.c_[five[:, :4], five[:, :0:-1][:, [0, 2, 1, 3]]],
             five[:, 0] % 2,
-            (random.normal(size=(6, 6)), random.normal(size=(9, 9))),
+            (random.normal(0, 5, (6, 6)), random.normal(0, 5, (9, 9))),
         ),
         pairs_14=terms.Pairs(four[:, ::3], *values(4, 0.1, 1e-6, 1e-3)),
         offset_sites=terms.OffsetSites(

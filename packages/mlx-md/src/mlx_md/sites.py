@@ -119,7 +119,8 @@ class FusedSites:
 
 class PlainSites:
     def __init__(self, layout: Layout, atoms: int) -> None:
-        self._sites, self._parents, self._weights, self._shapes = map(mx.array, layout)
+        self._sites, self._parents = mx.array(layout.sites), mx.array(layout.parents)
+        self._weights, self._shapes = map(_simt.to_device, (layout.weights, layout.shapes))
 
     def place(self, positions: mx.array, corrections: mx.array) -> tuple[mx.array, mx.array]:
         x, fine = positions[:, :3], corrections[:, :3]
@@ -175,6 +176,8 @@ def _lay_out(system: System) -> Layout:
     shapes[:split, 2] = offset.weights[:, 2]
     weights[split:, : frame.weights.shape[2], :3] = frame.weights.transpose(0, 2, 1)
     shapes[split:, :3], shapes[split:, 3] = frame.position, 1
+    # A site on the x axis has no use for v, whose direction may be undefined.
+    weights[~shapes[:, 1:3].any(axis=1), :, 2] = 0
     # The first parent takes what the others leave, so that no force is lost.
     weights[:, 0] = [1, 0, 0, 0] - weights[:, 1:].sum(axis=1)
     return Layout(atoms[:, 0], atoms[:, 1:], weights, shapes)

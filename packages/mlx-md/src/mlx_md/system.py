@@ -5,8 +5,10 @@ Units are nm, ps, amu, e, kJ/mol and radians.
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field, fields
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
@@ -170,12 +172,13 @@ class System:
     def _check_sites(self) -> None:
         uses = np.bincount(self.site_atoms, minlength=self.atoms)
         parents = [table.atoms[:, 1:].ravel() for table in (self.offset_sites, self.frame_sites)]
-        for fault, suspects in {
+        faults: dict[str, NDArray[Any]] = {
             "is defined twice": np.flatnonzero(uses > 1),
             "has a mass": np.flatnonzero(self.masses),
             "is constrained": self.constraint_pairs.ravel(),
             "is the parent of a virtual site": np.concatenate(parents),
-        }.items():
+        }
+        for fault, suspects in faults.items():
             for site in suspects[uses[suspects] > 0][:1]:
                 raise ValueError(f"the virtual site {site} {fault}")
 

@@ -16,12 +16,12 @@ MAX_PERIODICITY = 24
 
 
 def _empty() -> Any:
-    return field(default_factory=list)
+    return []
 
 
 @dataclass(frozen=True)
 class Table:
-    atoms: Indices = _empty()  # (rows, atoms of one term)
+    atoms: Indices = field(default_factory=_empty)  # (rows, atoms of one term)
 
     def __len__(self) -> int:
         return len(self.atoms)
@@ -36,8 +36,8 @@ class Table:
 class Bonds(Table):
     """k (r - length)^2 / 2. Urey-Bradley terms are among them."""
 
-    length: Floats = _empty()
-    k: Floats = _empty()
+    length: Floats = field(default_factory=_empty)
+    k: Floats = field(default_factory=_empty)
 
     def __post_init__(self) -> None:
         self._check(2, "length", "k")
@@ -47,8 +47,8 @@ class Bonds(Table):
 class Angles(Table):
     """k (theta - angle)^2 / 2, where theta is at the second atom."""
 
-    angle: Floats = _empty()
-    k: Floats = _empty()
+    angle: Floats = field(default_factory=_empty)
+    k: Floats = field(default_factory=_empty)
 
     def __post_init__(self) -> None:
         self._check(3, "angle", "k")
@@ -58,9 +58,9 @@ class Angles(Table):
 class PeriodicTorsions(Table):
     """k (1 + cos(periodicity phi - phase))."""
 
-    periodicity: Indices = _empty()
-    phase: Floats = _empty()
-    k: Floats = _empty()
+    periodicity: Indices = field(default_factory=_empty)
+    phase: Floats = field(default_factory=_empty)
+    k: Floats = field(default_factory=_empty)
 
     def __post_init__(self) -> None:
         self._check(4, "phase", "k")
@@ -71,7 +71,7 @@ class PeriodicTorsions(Table):
 class RyckaertBellemansTorsions(Table):
     """The sum over n of coefficients[n] cos(phi - pi)^n."""
 
-    coefficients: Floats = _empty()  # (rows, 6)
+    coefficients: Floats = field(default_factory=_empty)  # (rows, 6)
 
     def __post_init__(self) -> None:
         self._check(4)
@@ -82,9 +82,11 @@ class RyckaertBellemansTorsions(Table):
 class Impropers(Table):
     """k (phi - angle)^2, with no factor of a half."""
 
-    angle: Floats = _empty()
-    k: Floats = _empty()
-    wraps: Indices = _empty()  # 1 where the difference is taken the short way round, or else 0
+    angle: Floats = field(default_factory=_empty)
+    k: Floats = field(default_factory=_empty)
+    wraps: Indices = field(
+        default_factory=_empty
+    )  # 1 where the difference is taken the short way round, or else 0
 
     def __post_init__(self) -> None:
         self._check(4, "angle", "k")
@@ -95,7 +97,7 @@ class Impropers(Table):
 class Cmaps(Table):
     """A periodic bicubic spline in two dihedrals, of the first four atoms and of the last four."""
 
-    map: Indices = _empty()  # which of `energies` each row uses
+    map: Indices = field(default_factory=_empty)  # which of `energies` each row uses
     energies: tuple[Floats, ...] = ()  # (n, n) each; [i, j] is at the angles 2 pi (i, j) / n
 
     def __post_init__(self) -> None:
@@ -113,9 +115,9 @@ class Cmaps(Table):
 class Pairs(Table):
     """COULOMB charge_product / r + c12 / r^12 - c6 / r^6, with no cutoff: the 1-4 interactions."""
 
-    charge_product: Floats = _empty()
-    c12: Floats = _empty()
-    c6: Floats = _empty()
+    charge_product: Floats = field(default_factory=_empty)
+    c12: Floats = field(default_factory=_empty)
+    c6: Floats = field(default_factory=_empty)
 
     def __post_init__(self) -> None:
         self._check(2, "charge_product", "c12", "c6")
@@ -128,7 +130,7 @@ class Exclusions(Table):
     A System does not store these: they follow from its charges and exclusions.
     """
 
-    charge_product: Floats = _empty()
+    charge_product: Floats = field(default_factory=_empty)
 
     def __post_init__(self) -> None:
         self._check(2, "charge_product")
@@ -141,7 +143,7 @@ class OffsetSites(Table):
     `atoms` has the site, then a, b and c. An average of two atoms names one of them twice.
     """
 
-    weights: Floats = _empty()  # (rows, 3)
+    weights: Floats = field(default_factory=_empty)  # (rows, 3)
 
     def __post_init__(self) -> None:
         self._check(4)
@@ -156,8 +158,8 @@ class FrameSites(Table):
     the x axis and a vector in the xy plane. Rows with fewer parents repeat one, at zero weight.
     """
 
-    weights: Floats = _empty()  # (rows, 3, parents); they sum to 1, 0 and 0
-    position: Floats = _empty()  # (rows, 3)
+    weights: Floats = field(default_factory=_empty)  # (rows, 3, parents); they sum to 1, 0 and 0
+    position: Floats = field(default_factory=_empty)  # (rows, 3)
 
     def __post_init__(self) -> None:
         self._check(None if len(self) else 4)

@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from ..terms import (
+    MAX_PERIODICITY,
     Angles,
     Bonds,
     Cmaps,
@@ -67,6 +68,8 @@ def read_bonded(force: Any) -> Table | None:
             return Angles(values[:, :3], *values[:, 3:].T)
         case "PeriodicTorsionForce":
             values = read(7)
+            if values[:, 4].max() > MAX_PERIODICITY:
+                raise refusal(force, f"with a periodicity above {MAX_PERIODICITY}")
             return PeriodicTorsions(values[:, :4], *values[:, 4:].T)
         case "RBTorsionForce":
             values = read(10)

@@ -125,7 +125,10 @@ def _lookup(custom: Any, name: str, types: Floats) -> Floats:
             if not np.isin(types, np.arange(min(width, height))).all():
                 raise refusal(custom, f"with a type that is not in the table {name}")
             used = types.astype(int)
-            return np.reshape(np.array(values), (height, width))[np.ix_(used, used)]
+            table: Floats = np.reshape(np.array(values), (height, width))[np.ix_(used, used)]
+            if not np.allclose(table, table.T, rtol=1e-9, atol=0):
+                raise refusal(custom, f"with the table {name} not symmetric")
+            return table
     raise refusal(custom, f"without a Discrete2DFunction named {name}")
 
 
@@ -146,14 +149,15 @@ def _combined(parts: list[LennardJones]) -> LennardJones:
         return parts[0]
     tables = [_tabulated(part) for part in parts]
     own_types, types = _distinct(*(table.types for table in tables))
-    c12, c6 = sum(
-        np.stack([table.c12, table.c6])[:, own[:, None], own]
-        for table, own in zip(tables, own_types, strict=True)
-    )  # fmt: skip
+    c12, c6 = np.zeros((2, types.max() + 1, types.max() + 1))
+    for table, own in zip(tables, own_types, strict=True):
+        c12 += table.c12[np.ix_(own, own)]
+        c6 += table.c6[np.ix_(own, own)]
     _, kept, merged = np.unique(
         np.hstack([c12, c6]), axis=0, return_index=True, return_inverse=True
     )
-    types, c12, c6 = merged.ravel()[types], c12[np.ix_(kept, kept)], c6[np.ix_(kept, kept)]
+    types = merged.ravel().astype(np.int32)[types]
+    c12, c6 = c12[np.ix_(kept, kept)], c6[np.ix_(kept, kept)]
 
     well = (c12.diagonal() > 0) & (c6.diagonal() > 0)
     sigma6 = np.divide(c12.diagonal(), c6.diagonal(), out=np.zeros(len(well)), where=well)

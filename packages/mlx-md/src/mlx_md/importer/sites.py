@@ -31,9 +31,17 @@ def read_sites(system: Any) -> tuple[OffsetSites, FrameSites]:
             weights = [site.getOriginWeights(), site.getXWeights(), site.getYWeights()]
             frames.append(([atom, *parents], weights, plain(site.getLocalPosition())))
         else:
-            raise UnsupportedError(label)
+            # OpenMM's wrapper hands over other kinds as the base class, without their name.
+            raise UnsupportedError(
+                f"{label} unless it is an average, out-of-plane or local-coordinates site, "
+                "which rules out SymmetrySite"
+            )
     width = max((len(atoms) for atoms, _, _ in frames), default=0)
     for row, (atoms, weights, position) in enumerate(frames):
         padding = (0, width - len(atoms))
         frames[row] = np.pad(atoms, padding, "edge"), np.pad(weights, [(0, 0), padding]), position
-    return OffsetSites(*zip(*offsets, strict=True)), FrameSites(*zip(*frames, strict=True))
+    return OffsetSites(*_columns(offsets)), FrameSites(*_columns(frames))
+
+
+def _columns(rows: list[tuple[Any, ...]]) -> list[Any]:
+    return [np.array(column) for column in zip(*rows, strict=True)]

@@ -40,7 +40,7 @@ FN Two<vec3> pulled_back(Frame frame, row shape, vec3 force) {
   // turns as v leaves the plane, less the part of v along u.
   const vec3 normal = cross(frame.u, frame.v), torque = cross(arm_of(frame, shape), force);
   const float over_u = over_length(frame.u), over_normal = over_length(normal);
-  const vec3 z = normal * over_normal;
-  const float roll = dot(torque, frame.u) * over_normal;
+  const vec3 z = normal * over_normal, y = cross(z, frame.u) * over_u;
+  const float roll = (shape.y * dot(z, force) - shape.z * dot(y, force)) * over_normal / over_u;
   return {(cross(torque, frame.u) - z * (roll * dot(frame.u, frame.v))) * (over_u * over_u), z * roll};
 }
