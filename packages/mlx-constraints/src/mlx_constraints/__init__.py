@@ -1,12 +1,17 @@
 """Distance constraints for MLX: SETTLE, SHAKE and RATTLE on Metal, CUDA or the CPU."""
 
-from pathlib import Path as _Path
-
-from ._constraints import Constraints
+from . import _simt  # noqa: F401  First, as it explains an MLX without a back end.
+from ._check import self_check
+from ._constraints import ConstraintError, Constraints
+from ._kernels import FRAGMENT, FRAGMENT_VERSION
 from ._partition import Clusters, Partition
 
-FRAGMENT = (_Path(__file__).parent / "kernels" / "fragment.h").read_text()
-FRAGMENT_VERSION = 1
-
-__version__ = "0.1.0"
-__all__ = ["FRAGMENT", "FRAGMENT_VERSION", "Clusters", "Constraints", "Partition"]
+__all__ = [
+    "FRAGMENT",
+    "FRAGMENT_VERSION",
+    "Clusters",
+    "ConstraintError",
+    "Constraints",
+    "Partition",
+    "self_check",
+]

@@ -1,15 +1,175 @@
-"""The public object."""
+"""The public object: one graph, partitioned once, and its projections."""
 
-from typing import Any
+from typing import Literal
 
-from ._graph import checked_graph
-from ._partition import clusters, partition
+import mlx.core as mx
+import numpy as np
+
+from . import _simt
+from ._check import ROUTE
+from ._graph import Floats, named
+from ._inputs import Array, check_lazy, checked_box, checked_graph, checked_vectors, on_host
+from ._kernels import KernelSolver
+from ._partition import Clusters, Partition, clusters, partition
+from ._plain import PlainSolver
+
+# Rounding a bond to float32 already costs a fifth of this.
+MIN_TOLERANCE = 1e-6
+
+
+class ConstraintError(ValueError):
+    """A projection failed. `atoms` has an atom that failed, then those constrained to it."""
+
+    def __init__(self, message: str, atoms: tuple[int, ...] = ()) -> None:
+        super().__init__(message)
+        self.atoms = atoms
 
 
 class Constraints:
-    def __init__(self, pairs: Any, lengths: Any, masses: Any, tolerance: float = 1e-5) -> None:
+    """Holds each of `pairs` (K, 2) at its distance in `lengths` (K,), to a relative `tolerance`.
+
+    `masses` (N,) has every atom, constrained or not, and 0 for one that corrections must not move.
+    """
+
+    def __init__(
+        self, pairs: Array, lengths: Array, masses: Array, tolerance: float = 1e-5
+    ) -> None:
+        if not MIN_TOLERANCE <= tolerance < 1:
+            raise ValueError(
+                f"tolerance must be below 1, and at least {MIN_TOLERANCE:g} for float32 to meet "
+                f"it, not {tolerance:g}"
+            )
+        self._tolerance = float(tolerance)
         self._graph = checked_graph(pairs, lengths, masses)
-        self.tolerance = float(tolerance)
-        self.count = len(self._graph.pairs)
-        self.partition = partition(self._graph)
-        self.clusters = clusters(self._graph, self.partition)
+        self._partition = partition(self._graph)
+        self._clusters = clusters(self._graph, self._partition)
+        self._solvers: dict[str, KernelSolver | PlainSolver] = {}
+        self._solver()  # now, as checks and uploads cannot run under mx.compile
+
+    @property
+    def tolerance(self) -> float:
+        return self._tolerance
+
+    @property
+    def count(self) -> int:
+        """The distinct constraints, without those between two immovable atoms."""
+        return len(self._graph.pairs)
+
+    @property
+    def partition(self) -> Partition:
+        return self._partition
+
+    @property
+    def clusters(self) -> Clusters:
+        return self._clusters
+
+    @property
+    def route(self) -> Literal["kernels", "plain"]:
+        """What serves the default device."""
+        return "kernels" if isinstance(self._solver(), KernelSolver) else "plain"
+
+    def project_positions(
+        self, reference: Array, proposed: Array, box: Array | None = None
+    ) -> mx.array:
+        """`proposed` (N, 3), moved along the bonds of `reference` until it meets the constraints."""
+        start, end = self._vectors("reference", reference), self._vectors("proposed", proposed)
+        cell = self._box(box)
+        change = self._change(start, self._relative(end - start, cell), cell, velocities=False)
+        return _simt.to_device(end + change)
+
+    def project_velocities(
+        self, positions: Array, velocities: Array, box: Array | None = None
+    ) -> mx.array:
+        """`velocities` (N, 3), without relative motion along any constraint."""
+        x, v = self._vectors("positions", positions), self._vectors("velocities", velocities)
+        change = self._change(x, self._relative(v, None), self._box(box), velocities=True)
+        return _simt.to_device(v + change)
+
+    def solve(
+        self,
+        reference: mx.array,
+        correction: mx.array,
+        displacement: mx.array,
+        box: mx.array | None = None,
+    ) -> tuple[mx.array, mx.array]:
+        """The lazy form: the constrained displacement from `reference + correction`, and a status.
+
+        Arrays are float32, (N, 3) or (N, 4), and a fourth column is passed through. The maximum
+        of the status is 0 on success, and otherwise 1 + an atom that failed.
+        """
+        self._check(box, reference=reference, correction=correction, displacement=displacement)
+        return self._solver()(reference, correction, displacement, box, self._tolerance, False)
+
+    def solve_velocities(
+        self,
+        positions: mx.array,
+        correction: mx.array,
+        velocities: mx.array,
+        box: mx.array | None = None,
+    ) -> tuple[mx.array, mx.array]:
+        """As `solve`, for the velocities at `positions + correction`."""
+        self._check(box, positions=positions, correction=correction, velocities=velocities)
+        return self._solver()(positions, correction, velocities, box, self._tolerance, True)
+
+    def permuted(self, order: Array) -> "Constraints":
+        """The same constraints for the atoms `positions[order]`."""
+        pairs, lengths, masses = self._graph
+        old = on_host("order", order)
+        if (old.size and old.dtype.kind not in "iu") or not np.array_equal(
+            np.sort(old, axis=0), np.arange(len(masses))
+        ):
+            raise ValueError(f"order must list each of the {len(masses)} atoms once, as integers")
+        old = old.astype(np.int64)
+        return Constraints(np.argsort(old)[pairs], lengths, masses[old], self._tolerance)
+
+    def _solver(self) -> KernelSolver | PlainSolver:
+        target = _simt.backend()
+        if target not in self._solvers:
+            self._solvers[target] = (
+                KernelSolver(self._graph, self._partition, self._clusters)
+                if ROUTE.use_kernels()
+                else PlainSolver(self._graph, self._partition)
+            )
+        return self._solvers[target]
+
+    def _check(self, box: mx.array | None, **arrays: mx.array) -> None:
+        atoms = len(self._graph.masses)
+        for name, array in arrays.items():
+            check_lazy(name, array, (atoms, 3), (atoms, 4))
+        if box is not None:
+            check_lazy("box", box, (3, 3))
+
+    def _vectors(self, name: str, array: Array) -> Floats:
+        return checked_vectors(name, array, len(self._graph.masses))
+
+    def _box(self, box: Array | None) -> Floats | None:
+        return None if box is None else checked_box(box, self._graph.lengths.max(initial=0))
+
+    def _relative(self, vectors: Floats, box: Floats | None) -> Floats:
+        """From one atom of each component, so that rounding to float32 loses the least."""
+        components = self._partition.components
+        leaders = np.full(len(components), len(components))
+        np.minimum.at(leaders, components, np.arange(len(components)))
+        near: Floats = vectors - vectors[leaders[components]]
+        return near if box is None else near - np.rint(near @ np.linalg.inv(box)) @ box
+
+    def _change(self, x: Floats, vectors: Floats, box: Floats | None, velocities: bool) -> Floats:
+        x, given = self._relative(x, box), vectors.astype(np.float32)
+        reference, correction = _simt.to_device(x), _simt.to_device(x - x.astype(np.float32))
+        cell = None if box is None else _simt.to_device(box)
+        result, status = self._solver()(
+            reference, correction, _simt.to_device(given), cell, self._tolerance, velocities
+        )
+        if failed := int(_simt.to_host(status).max()):
+            raise self._failure(failed - 1, velocities)
+        change: Floats = _simt.to_host(result) - vectors
+        return change
+
+    def _failure(self, atom: int, velocities: bool) -> ConstraintError:
+        pairs = self._graph.pairs
+        atoms = np.append(atom, np.setdiff1d(pairs[(pairs == atom).any(axis=1)], atom))
+        cause = "bonds are degenerate, such as collinear or of zero length"
+        if not velocities:
+            cause = f"atoms moved too far, the lengths cannot all hold, or the reference {cause}"
+        message = f"the constraints of {named(atoms)} cannot be met: the {cause}"
+        return ConstraintError(message, tuple(atoms.tolist()))

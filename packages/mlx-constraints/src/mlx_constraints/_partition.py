@@ -39,7 +39,7 @@ def partition(graph: Graph) -> Partition:
     count, labels = connected_components(links, directed=False)
     sizes, edges = np.bincount(labels, minlength=count), np.bincount(labels[i], minlength=count)
     has_centre = np.zeros(count, bool)
-    has_centre[labels[_degrees(graph) == edges[labels]]] = True
+    has_centre[labels[graph.degrees == edges[labels]]] = True
     kinds = np.where(has_centre & (sizes <= LARGEST_STAR), sizes, COUPLED)
     kinds[(sizes == 3) & (edges == 3)] = TRIANGLE
     return Partition(labels.astype(np.int32), kinds[labels].astype(np.int32))
@@ -52,7 +52,7 @@ def clusters(graph: Graph, parts: Partition) -> Clusters:
     labels = np.where(coupled, count + np.arange(count), parts.components)
 
     # A cluster starts with its centre, or else with its heaviest atom.
-    order = np.lexsort((graph.inverse_masses, -_degrees(graph), labels))
+    order = np.lexsort((graph.inverse_masses, -graph.degrees, labels))
     starts, slot = runs(labels[order])
     leaders = order[starts]
     ranked = np.lexsort((leaders, kinds[leaders]))
@@ -89,7 +89,3 @@ def runs(labels: NDArray[np.integer]) -> tuple[Indices, Indices]:
     """Where each run of equal labels starts, and each element's place in its run."""
     starts = np.flatnonzero(np.diff(labels, prepend=-1))
     return starts, np.arange(len(labels)) - np.repeat(starts, np.diff(starts, append=len(labels)))
-
-
-def _degrees(graph: Graph) -> Indices:
-    return np.bincount(graph.pairs.ravel(), minlength=len(graph.masses))

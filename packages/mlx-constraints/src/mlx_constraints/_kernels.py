@@ -1,0 +1,99 @@
+"""The kernel route: the tables on the device, and the one launch that a projection takes."""
+
+import functools
+import itertools
+from pathlib import Path
+from typing import Any
+
+import mlx.core as mx
+import numpy as np
+from numpy.typing import NDArray
+
+from . import _simt
+from ._graph import Graph
+from ._partition import COUPLED, SPAN, Clusters, Partition
+from ._plan import plan
+
+FOLDER = Path(__file__).parent / "kernels"
+FRAGMENT = (FOLDER / "fragment.h").read_text()
+# Covers the functions of the fragment and the layout of `Clusters`.
+FRAGMENT_VERSION = 1
+# A bin's right-hand side is in scratch if it fits. This is just under Metal's 32 KB.
+SCRATCH = 8000
+# A large component runs on one team, so teams are large. On Metal the limit on a threadgroup
+# falls as a kernel uses more registers.
+MEMBERS = {"cuda": 32, "metal": 8, "host": 32}
+# A shorter array would cost the launcher an operation.
+MIN_ELEMENTS = 8
+
+
+@functools.cache
+def _kernel(members: int) -> _simt.Kernel:
+    defines = {"SCRATCH": SCRATCH}
+    return _simt.Kernel(FOLDER / "project.h", defines=defines, scratch=SCRATCH, members=members)
+
+
+class KernelSolver:
+    def __init__(self, graph: Graph, parts: Partition, clusters: Clusters) -> None:
+        coupled, atom_count = plan(graph, parts), len(graph.masses)
+        # The lone clusters include the coupled atoms, whose rows are a bin's to write.
+        atoms = np.where(parts.kinds[clusters.atoms] == COUPLED, -1, clusters.atoms)
+        tables = {"kinds": clusters.kinds, "atoms": atoms, "parameters": clusters.parameters}
+        tables |= coupled._asdict()
+
+        edges, incomplete = len(coupled.edges), bool(coupled.bins[:, -1].any())
+        sizes = [4 * edges, edges + len(coupled.entries), SPAN * coupled.sweep_lines, edges]
+        sizes += [4 * edges * incomplete, 4 * atom_count * incomplete]
+        # Each working array is aligned for rows, and has room for a span to run past its end.
+        *offsets, total = itertools.accumulate((size // SPAN + 5) * SPAN for size in sizes)
+        names = ["values_at", "ratios_at", "spill_at", "gradients_at", "trial_at"]
+
+        members, count = MEMBERS[_simt.backend()], len(clusters.kinds)
+        # Few clusters are spread over more of the device than whole teams would reach.
+        chunk = SPAN * (members if count > 1 << 15 else 8)
+        bin_count = len(coupled.bins) - 1
+        self._kernel = _kernel(members)
+        self._teams = max(bin_count - (-count // chunk), MIN_ELEMENTS)
+        self._arguments = {
+            **{name: _uploaded(table) for name, table in tables.items()},
+            **dict(zip(names, offsets, strict=True)),
+            "result": (atom_count, 4),
+            "status": (self._teams,),
+            "work": (total,),
+            "clusters": count,
+            "chunk": chunk,
+            "bin_count": bin_count,
+            "edge_count": edges,
+        }
+
+    def __call__(
+        self,
+        reference: mx.array,
+        correction: mx.array,
+        vectors: mx.array,
+        box: mx.array | None,
+        tolerance: float,
+        velocities: bool,
+    ) -> tuple[mx.array, mx.array]:
+        reference = _rows(reference)
+        result, status, _ = self._kernel(
+            self._teams,
+            reference=reference,
+            correction=_rows(correction),
+            vectors=_rows(vectors),
+            box=reference if box is None else box,
+            periodic=box is not None,
+            velocities=velocities,
+            tolerance=tolerance,
+            **self._arguments,
+        )
+        return (result if vectors.shape[1] == 4 else result[:, :3]), status
+
+
+def _rows(array: mx.array) -> mx.array:
+    return array if array.shape[1] == 4 else mx.concatenate([array, array[:, :1]], axis=1)
+
+
+def _uploaded(table: NDArray[Any]) -> mx.array:
+    """With a span of zero rows after it, for the lanes that run past the end."""
+    return _simt.to_device(np.pad(table.ravel(), (0, 4 * SPAN)), table.dtype.type)

@@ -1,0 +1,148 @@
+// Solves the linear equations of a bin, which is one team's share of the coupled components.
+//
+// The unknowns are impulses along the reference bonds, scaled so that the matrix has a unit
+// diagonal. It is factored as L D L^T, in stages that _elimination.py plans. The vector y enters
+// with the change wanted in each bond, and leaves with each impulse times its pivot.
+
+// A smaller pivot is rounding: its constraint follows from the others, and gets no impulse.
+#define MIN_PIVOT 4e-6f
+// A GPU waits for every load, so it asks for this many terms at once. Most sums have no more.
+#define BATCH (ON_HOST ? 1 : 4)
+// Conjugate gradients stop at this ratio of squared residuals. The outer iteration gains no more.
+#define GRADIENT_GAIN 1e-4f
+#define MAX_GRADIENT_STEPS 200
+
+// A row of the table `bins`. Each range ends where that of the next row begins.
+enum { FIRST_EDGE, FIRST_ENTRY, FIRST_SWEEP, FIRST_FACTOR, FIRST_PUSH, INCOMPLETE, BIN_WORDS };
+
+struct Bin {
+  const DEVICE int* starts;
+  int begin, end;  // its edges. y[0] belongs to the first
+  // The plan, as in _plan.py.
+  const DEVICE float* edges;
+  const DEVICE float* entries;
+  const DEVICE int* stages;
+  const DEVICE int* blocks;
+  const DEVICE int* targets;
+  const DEVICE int* terms;
+  // Working arrays, for all bins.
+  DEVICE float* bonds;      // (K, 4): the reference bond and its scale
+  DEVICE float* values;     // K pivots, then the entries below the diagonal
+  DEVICE float* ratios;     // for each term of the sweeps, its entry over its pivot
+  DEVICE float* gradients;  // (K, 4): residual, direction, its image, solution
+  DEVICE float* trial;      // (N, 4): how the direction moves each atom
+};
+
+FN vfloat over_pivot(vfloat x, vfloat pivot) { return where(pivot > MIN_PIVOT, x / pivot, vfloat(0.f)); }
+
+// Each stage does x[target] -= sum of x[source] * entry / pivot. That is elimination if x is the
+// matrix, and substitution if x is y. The first sweep keeps the ratios for those that follow.
+enum { FACTOR, FIRST_SWEEPS, LATER_SWEEPS };
+template <int JOB, class P> FN void run_stages(const LOCAL Worker& w, const LOCAL Bin& bin, P x) {
+  const int range = JOB == FACTOR ? FIRST_FACTOR : FIRST_SWEEP, base = JOB == FACTOR ? 0 : bin.begin;
+  const int last = bin.starts[range + BIN_WORDS];
+  for (int stage = bin.starts[range]; stage < last; stage++) {
+    const int rows_end = bin.stages[stage + 1];
+    EACH_SPAN(at, w, bin.stages[stage], rows_end) {
+      const vint target = load(bin.targets + at, w.lane), place = max(target - base, vint(0));
+      const int end = bin.blocks[at / 32 + 1];
+      vfloat sum = gather(x, place);
+      for (int first = bin.blocks[at / 32]; first < end; first += BATCH) {
+        vint source[BATCH];
+        vfloat ratio[BATCH];
+        UNROLL for (int k = 0; k < BATCH; k++) {
+          const int line = min(first + k, end - 1);
+          const DEVICE int* term = bin.terms + 96 * line + at % 32;
+          source[k] = load(term, w.lane);
+          if (JOB == LATER_SWEEPS) ratio[k] = load(bin.ratios + 32 * line + at % 32, w.lane);
+          else ratio[k] = over_pivot(gather(bin.values, load(term + 32, w.lane)), gather(bin.values, load(term + 64, w.lane)));
+        }
+        UNROLL for (int k = 0; k < BATCH; k++) {
+          const vfloat part = ratio[k] * gather(x, max(source[k] - base, vint(0)));
+          sum -= where(first + k < end ? source[k] >= 0 : w.lane < 0, part, vfloat(0.f));
+        }
+        UNROLL for (int k = 0; k < BATCH; k++)
+          if (JOB == FIRST_SWEEPS && first + k < end) store(bin.ratios + 32 * (first + k) + at % 32, w.lane, ratio[k]);
+      }
+      scatter(x, place, sum, target >= 0);
+    }
+    memory_barrier();
+  }
+}
+
+// Each atom collects the impulses of its bonds. `to` gets their effect, with `from` added if asked.
+template <class P>
+FN void push(const LOCAL Worker& w, const LOCAL Bin& bin, P y, const DEVICE float* from, bool add_from, DEVICE float* to) {
+  const int stage = bin.starts[FIRST_PUSH], rows_end = bin.stages[stage + 1];
+  EACH_SPAN(at, w, bin.stages[stage], rows_end) {
+    const vint atom = load(bin.targets + at, w.lane);
+    const vrow old = gather_rows(from, max(atom, vint(0)));
+    const int end = bin.blocks[at / 32 + 1];
+    vvec3 sum = {0.f, 0.f, 0.f};
+    for (int first = bin.blocks[at / 32]; first < end; first += BATCH) {
+      UNROLL for (int k = 0; k < BATCH; k++) {
+        const DEVICE int* term = bin.terms + 96 * min(first + k, end - 1) + at % 32;
+        const vint source = load(term, w.lane), edge = max(source, vint(bin.begin));
+        const vrow bond = gather_rows(bin.bonds, edge);
+        const vfloat impulse = bond.w * over_pivot(gather(y, edge - bin.begin), gather(bin.values, edge));
+        const vvec3 moved = sum + xyz(bond) * (impulse * as_float(load(term + 32, w.lane)));
+        sum = where(first + k < end ? source >= 0 : w.lane < 0, moved, sum);
+      }
+    }
+    scatter_rows(to, atom, with_w(add_from ? xyz(old) + sum : sum, old.w), atom >= 0);
+  }
+  memory_barrier();
+}
+
+FN vvec3 across(const DEVICE float* vectors, vrow edge) {
+  return xyz(gather_rows(vectors, to_int(edge.y))) - xyz(gather_rows(vectors, to_int(edge.x)));
+}
+
+// Conjugate gradients (Hestenes and Stiefel, J. Res. NBS 49, 409, 1952), for a network too dense
+// to factor in full. The incomplete factor is the preconditioner.
+template <class P> FN void conjugate_gradients(const LOCAL Worker& w, const LOCAL Bin& bin, P y, bool fresh) {
+  const vfloat zero = 0.f;
+  EACH_SPAN(at, w, bin.begin, bin.end)
+    scatter_rows(bin.gradients, at + w.lane, vrow{load(y + (at - bin.begin), w.lane), zero, zero, zero}, at + w.lane < bin.end);
+  memory_barrier();
+  float start = 0.f, previous = 1.f;
+  for (int step = 0; step < MAX_GRADIENT_STEPS; step++) {
+    if (fresh && step == 0) run_stages<FIRST_SWEEPS>(w, bin, y);
+    else run_stages<LATER_SWEEPS>(w, bin, y);
+    vfloat sum = 0.f;
+    EACH_SPAN(at, w, bin.begin, bin.end) {
+      const vfloat z = over_pivot(load(y + (at - bin.begin), w.lane), load(bin.values + at, w.lane));
+      sum += where(at + w.lane < bin.end, z * load_rows(bin.gradients, at, w.lane).x, zero);
+    }
+    const float norm = team_sum(w, sum);
+    if (step == 0) start = norm;
+    if (!(norm > GRADIENT_GAIN * start)) break;
+    EACH_SPAN(at, w, bin.begin, bin.end) {
+      const vfloat direction = load(y + (at - bin.begin), w.lane) + norm / previous * load_rows(bin.gradients, at, w.lane).y;
+      store(y + (at - bin.begin), w.lane, direction, at + w.lane < bin.end);
+    }
+    memory_barrier();
+    push(w, bin, y, bin.trial, false, bin.trial);
+    sum = 0.f;
+    EACH_SPAN(at, w, bin.begin, bin.end) {
+      const vrow bond = load_rows(bin.bonds, at, w.lane);
+      vrow g = load_rows(bin.gradients, at, w.lane);
+      g.y = load(y + (at - bin.begin), w.lane);
+      g.z = bond.w * dot(xyz(bond), across(bin.trial, load_rows(bin.edges, at, w.lane)));
+      sum += where(at + w.lane < bin.end, g.z * over_pivot(g.y, load(bin.values + at, w.lane)), zero);
+      scatter_rows(bin.gradients, at + w.lane, g, at + w.lane < bin.end);
+    }
+    const float stride = norm / team_sum(w, sum);
+    EACH_SPAN(at, w, bin.begin, bin.end) {
+      vrow g = load_rows(bin.gradients, at, w.lane);
+      g.x -= stride * g.z, g.w += stride * g.y;
+      scatter_rows(bin.gradients, at + w.lane, g, at + w.lane < bin.end);
+      store(y + (at - bin.begin), w.lane, g.x, at + w.lane < bin.end);
+    }
+    memory_barrier();
+    previous = norm;
+  }
+  EACH_SPAN(at, w, bin.begin, bin.end)
+    store(y + (at - bin.begin), w.lane, load_rows(bin.gradients, at, w.lane).w, at + w.lane < bin.end);
+  memory_barrier();
+}

@@ -1,0 +1,58 @@
+// One projection, of displacements or of velocities, in one launch. Each of the first teams owns
+// a bin of coupled components, and each of the others `chunk` clusters, one to a lane.
+// Every atom has one owner, which writes its row of the result. Each team writes one status.
+#include "fragment.h"
+#include "team.h"
+#include "problem.h"
+#include "coupled.h"
+
+// Returns zero, or 1 + the first atom of a cluster that failed.
+template <int KIND>
+FN vfloat solve_clusters(const LOCAL Problem& p, const DEVICE int* atoms, const DEVICE float* parameters, int clusters, int first, vint lane) {
+  const int n = Cluster<KIND>::ATOMS;
+  const vbool real = load(atoms + first, lane) >= 0;
+  vint atom[n];
+  vvec3 r[n], x[n];
+  vfloat fourth[n];
+  UNROLL for (int k = 0; k < n; k++) {
+    atom[k] = max(load(atoms + k * clusters + first, lane), vint(0));
+    const vrow given = gather_rows(p.vectors, atom[k]);
+    x[k] = xyz(given), fourth[k] = given.w;
+    r[k] = k == 0 ? vvec3{0.f, 0.f, 0.f} : separation(p, atom[0], atom[k]);
+  }
+  const Cluster<KIND> c = load_cluster<KIND>(parameters, clusters, first, lane);
+  vbool met;
+  if (p.velocities) met = constrain_velocities(c, r, x, real, p.tolerance);
+  else met = constrain_displacements(c, r, x, real, p.tolerance);
+  UNROLL for (int k = 0; k < n; k++) scatter_rows(p.result, atom[k], with_w(x[k], fourth[k]), real);
+  return where(met, vfloat(0.f), to_float(atom[0] + 1));
+}
+
+KERNEL project(Team team, int member, vint lane, Scratch scratch,
+               IN(float) reference, IN(float) correction, IN(float) box, IN(float) vectors,
+               IN(int) kinds, IN(int) atoms, IN(float) parameters,
+               IN(int) bins, IN(float) edges, IN(float) entries, IN(int) stages, IN(int) blocks, IN(int) targets, IN(int) terms,
+               OUT(float) result, OUT(int) status, OUT(float) work,
+               int periodic, int velocities, float tolerance, int clusters, int chunk, int bin_count, int edge_count,
+               int values_at, int ratios_at, int spill_at, int gradients_at, int trial_at) {
+  const Worker w = {member, lane, scratch};
+  const Problem p = {reference, correction, box, vectors, result, periodic != 0, velocities != 0, tolerance};
+  vfloat failed = 0.f;
+  if (team < bin_count) {
+    share(work), share(result);
+    const DEVICE int* starts = bins + BIN_WORDS * team;
+    const Bin bin = {starts, starts[FIRST_EDGE], starts[FIRST_EDGE + BIN_WORDS], edges, entries, stages, blocks, targets, terms,
+                     work, work + values_at, work + ratios_at, work + gradients_at, work + trial_at};
+    if (ON_HOST || PARTIALS + bin.end - bin.begin + LANES > SCRATCH) failed = solve_bin(w, p, bin, edge_count, work + spill_at + bin.begin);
+    else failed = solve_bin(w, p, bin, edge_count, scratch + PARTIALS);
+  } else {
+    const int begin = (team - bin_count) * chunk;
+    EACH_SPAN(first, w, begin, min(begin + chunk, clusters)) {
+#define SOLVE(KIND) \
+  if (kinds[first] == KIND) failed = max(failed, solve_clusters<KIND>(p, atoms, parameters, clusters, first, lane));
+      SOLVE(0) SOLVE(1) SOLVE(2) SOLVE(3) SOLVE(4) SOLVE(5)
+    }
+  }
+  const int worst = to_int(team_max(w, failed));
+  if (member == 0) store(status + team, lane, vint(worst), lane == 0);
+}
