@@ -2,9 +2,10 @@
 
 import importlib
 
-import gpu_sources
 import pytest
 from hypothesis import settings
+
+import gpu_sources
 
 PACKAGES = ["mlx_constraints", "mlx_md", "mlx_neighbor", "mlx_pme"]
 

@@ -33,6 +33,8 @@ FN int lane_prefix_sum(int x, int lane) {
   return x;
 }
 
+FN void atomic_max(DEVICE int* p, int lane, int x) { if (lane == 0) atomic_max(p, x); }
+
 FN float load(const DEVICE float* p, int lane) { return p[lane]; }
 FN int load(const DEVICE int* p, int lane) { return p[lane]; }
 FN float load_scratch(const SHARED float* p, int lane) { return p[lane]; }

@@ -2,6 +2,8 @@
 // Rows move 16 bytes a lane and are transposed, which beats the gather instructions.
 typedef float quad __attribute__((vector_size(16), aligned(4)));
 
+FN void atomic_max(int* p, vint, int x) { atomic_max(p, x); }
+
 FN vfloat load(const float* p, vint) { nfloat r; __builtin_memcpy(&r, p, sizeof r); return r; }
 FN vint load(const int* p, vint lane) { return as_int(load((const float*)p, lane)); }
 FN vfloat load_scratch(const float* p, vint lane) { return load(p, lane); }

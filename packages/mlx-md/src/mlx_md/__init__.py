@@ -1,1 +1,50 @@
 """Molecular dynamics on MLX from AMBER, CHARMM, GROMACS and OpenMM files."""
+
+from . import _simt  # noqa: F401  (first, as it explains a missing back end)
+from .barostat import MonteCarloBarostat
+from .custom import CustomForce
+from .errors import SimulationError
+from .files import read_input
+from .importer import UnsupportedError, from_openmm
+from .integrators import Integrator, Langevin, VelocityRescale, Verlet
+from .parts import (
+    constrain_positions,
+    constrain_velocities,
+    drift,
+    kick,
+    rescale_velocities,
+    thermalize,
+)
+from .protocols import ConstraintSolver, Libraries, LongRange, NeighborSearch
+from .restraints import Restraints
+from .simulation import Reporter, Simulation
+from .state import State
+from .system import System
+
+__all__ = [
+    "ConstraintSolver",
+    "CustomForce",
+    "Integrator",
+    "Langevin",
+    "Libraries",
+    "LongRange",
+    "MonteCarloBarostat",
+    "NeighborSearch",
+    "Reporter",
+    "Restraints",
+    "Simulation",
+    "SimulationError",
+    "State",
+    "System",
+    "UnsupportedError",
+    "VelocityRescale",
+    "Verlet",
+    "constrain_positions",
+    "constrain_velocities",
+    "drift",
+    "from_openmm",
+    "kick",
+    "read_input",
+    "rescale_velocities",
+    "thermalize",
+]

@@ -1,0 +1,1 @@
+"""The machinery behind a Simulation. Nothing here is public."""

@@ -1,0 +1,37 @@
+"""Says what went wrong in a step that no list can mend."""
+
+import numpy as np
+
+from .. import _simt
+from ..errors import SimulationError
+from ..state import Checks
+from .frame import Frame
+
+CAUSES = (
+    "The usual causes are overlapping atoms (minimize first) and too long a time step "
+    "(4 fs needs a hydrogen mass of 1.5 or more)."
+)
+
+
+def instability(before: Frame, after: Frame, checks: Checks, step: int) -> SimulationError:
+    velocities = _simt.to_host(after.velocities).astype(np.float64)
+    speeds = np.linalg.norm(velocities[:, :3], axis=1)
+    lost = ~np.isfinite(speeds)
+    unmet = velocities[:, 3] != 0
+    for fault in checks.faults:
+        statuses = _simt.to_host(fault)
+        unmet[statuses[statuses > 0] - 1] = True
+
+    if lost.sum() > len(lost) / 2:
+        # One bad position has spoilt every force, so look at the step before.
+        earlier = np.linalg.norm(_simt.to_host(before.velocities)[:, :3], axis=1)
+        what, atoms = "velocities are no longer finite; the fastest were", np.argsort(-earlier)[:3]
+    elif unmet.any():
+        what, atoms = "a constraint could not be met, at", np.flatnonzero(unmet)
+    elif lost.any():
+        what, atoms = "the force is not finite on", np.flatnonzero(lost)
+    else:
+        what, atoms = f"speeds have reached {speeds.max():.3g} nm/ps, at", np.argsort(-speeds)[:2]
+    named = ", ".join(map(str, atoms[:8])) + (" and more" if len(atoms) > 8 else "")
+    message = f"step {step + 1} failed: {what} atoms {named} (counted from 0). {CAUSES}"
+    return SimulationError(message, step, atoms.tolist())

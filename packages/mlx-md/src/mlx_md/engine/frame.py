@@ -1,0 +1,134 @@
+"""The arrays that a step reads and replaces, and their float64 meaning on the host."""
+
+from typing import NamedTuple
+
+import mlx.core as mx
+import numpy as np
+
+from .. import _simt
+from ..arrays import Floats, Indices
+from ..system import BOLTZMANN, COULOMB, System
+
+
+class Frame(NamedTuple):
+    """Atoms are in the system's order, and molecules are whole and near the box."""
+
+    positions: mx.array  # (atoms, 4): w is the charge, times the root of Coulomb's constant
+    corrections: mx.array  # (atoms, 4): what float32 lost of each position
+    velocities: mx.array  # (atoms, 4): w is 1 once a constraint has failed
+    clock: (
+        mx.array
+    )  # (8,) int32: the step and the seed in two words each, and the ramp's steps left
+    box: mx.array  # (3, 3)
+    rows: mx.array  # (slots, 4): the positions as the pair list orders and wraps them
+    forces: dict[str, mx.array]  # those already known at these positions, by group
+
+
+class Settings(NamedTuple):
+    """What may change in mid-run. The step reads it from an array, so nothing is compiled again."""
+
+    timestep: float
+    friction: float = 0.0
+    temperature: float = 0.0  # at the end of the ramp
+    ramp_rate: float = 0.0  # how much higher it is for each step left of the ramp
+    restraint: float = 0.0
+    pressure: float = 0.0
+
+    def on_device(self) -> mx.array:
+        thermal = self._replace(
+            temperature=BOLTZMANN * self.temperature, ramp_rate=BOLTZMANN * self.ramp_rate
+        )
+        return _simt.to_device([*thermal, 0, 0])
+
+
+def clock(step: int, seed: int, ramp_steps: int) -> mx.array:
+    words = np.array([step, seed, ramp_steps, 0], "<u8").view("<i4")
+    return _simt.to_device(words, np.int32)
+
+
+def scaled_charges(system: System) -> Floats:
+    return system.nonbonded.charges * COULOMB**0.5
+
+
+def new_frame(
+    system: System, positions: Floats, velocities: Floats, box: Floats, clock: mx.array
+) -> Frame:
+    """Its rows are not yet set."""
+    high = positions.astype(np.float32).astype(np.float64)
+    rows = rows_of(high, scaled_charges(system))
+    return Frame(
+        rows, rows_of(positions - high), rows_of(velocities), clock, _simt.to_device(box), rows, {}
+    )
+
+
+def rows_of(values: Floats, w: Floats | float = 0.0) -> mx.array:
+    return _simt.to_device(np.column_stack([values, np.broadcast_to(w, len(values))]))
+
+
+def vectors_of(rows: mx.array) -> Floats:
+    return _simt.to_host(rows)[:, :3].astype(np.float64)
+
+
+def moved(frame: Frame, displacement: mx.array) -> Frame:
+    """Add (atoms, 4), with w zero, to the positions without loss (Knuth's two-sum). Rows go stale."""
+    total = frame.positions + displacement
+    taken = total - frame.positions
+    lost = (frame.positions - (total - taken)) + (displacement - taken)
+    return frame._replace(positions=total, corrections=frame.corrections + lost, forces={})
+
+
+def times(vectors: mx.array, matrix: mx.array) -> mx.array:
+    """`vectors[:, :3] @ matrix`, which as a matmul would keep only three digits on some GPUs."""
+    return vectors[:, 0:1] * matrix[0] + vectors[:, 1:2] * matrix[1] + vectors[:, 2:3] * matrix[2]
+
+
+def inverse(box: mx.array) -> mx.array:
+    cofactors = mx.linalg.cross(mx.roll(box, -1, 0), mx.roll(box, -2, 0))
+    return cofactors.T / (cofactors[0] * box[0]).sum()
+
+
+def least_width(box: Floats) -> float:
+    return float(1 / np.linalg.norm(np.linalg.inv(box), axis=0).max())
+
+
+class Molecules:
+    """Each molecule is wrapped, and scaled by the barostat, by one atom near its middle."""
+
+    def __init__(self, system: System, positions: Floats) -> None:
+        self._of = of = system.molecules
+        self.count = int(of.max()) + 1
+        distances = np.square(positions - self.means(positions)).sum(axis=1)
+        by_molecule = np.lexsort((distances, of))
+        self.anchors: Indices = by_molecule[np.searchsorted(of[by_molecule], of)].astype(np.int32)
+        self.anchors_on_device = _simt.to_device(self.anchors, np.int32)
+
+    def means(self, values: Floats, weights: Floats | None = None) -> Floats:
+        """For each atom, the mean of (atoms, 3) `values` over its molecule."""
+        weights = np.ones(len(values)) if weights is None else weights
+        sums = np.column_stack([np.bincount(self._of, weights * column) for column in values.T])
+        means: Floats = (sums / np.bincount(self._of, weights)[:, None])[self._of]
+        return means
+
+    def images(self, positions: Floats, box: Floats) -> Floats:
+        """For each atom, the periodic image that its molecule is in."""
+        images: Floats = np.floor(positions[self.anchors] @ np.linalg.inv(box))
+        return images
+
+    def wrapped(self, frame: Frame, images: mx.array) -> tuple[Frame, mx.array]:
+        """Bring back molecules that have left the box, and count that in the (atoms, 3) `images`."""
+        fractions = times(frame.positions[self.anchors_on_device], inverse(frame.box))
+        crossings = mx.clip(mx.floor(fractions), -2, 2)  # so that each product is exact
+        vectors = mx.pad(frame.box, [(0, 0), (0, 1)])
+        for axis in range(3):
+            frame = moved(frame, -crossings[:, axis : axis + 1] * vectors[axis])
+        return frame, images + crossings.astype(mx.int32)
+
+
+def summed(shares: mx.array) -> Floats:
+    """Each column's sum, finished in float64. A GPU's pairwise sums first cut it to a small read."""
+    if _simt.backend() != "host":
+        rows, columns = shares.shape
+        runs = 64 // columns
+        shares = mx.pad(shares.T, [(0, 0), (0, -rows % runs)]).reshape(columns, runs, -1).sum(2).T
+    total: Floats = _simt.to_host(shares).sum(axis=0, dtype=np.float64)
+    return total

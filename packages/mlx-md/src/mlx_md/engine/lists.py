@@ -1,0 +1,84 @@
+"""Makes the pair lists, and keeps their search plan in step with the box, skin and list size."""
+
+import functools
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import mlx.core as mx
+
+from mlx_neighbor import Exclusions, NeighborList
+
+from .. import _simt
+from ..arrays import Floats
+from ..protocols import Libraries, NeighborSearch
+from .forces import ForceField, Lists
+from .frame import Frame, least_width
+from .pairs import Listed
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+
+def compiled(function: Function, lazy: bool) -> Function:
+    """Compiled on a GPU. Host kernels and the plain route's list are eager."""
+    return mx.compile(function) if lazy and _simt.backend() != "host" else function  # type: ignore[return-value]
+
+
+class ListMaker:
+    def __init__(self, field: ForceField, exclusions: Exclusions, libraries: Libraries) -> None:
+        self._field, self._exclusions, self._libraries = field, exclusions, libraries
+        self._cutoff = field.system.nonbonded.cutoff
+        self._search: NeighborSearch | None = None
+        self._skin = -1.0
+        self._custom: dict[str, NeighborList] = {}
+        self._prune = compiled(lambda schedule, rows, skin: schedule.pruned(rows, skin), True)
+
+    def widest_skin(self, box: Floats) -> float:
+        """What a schedule allows in this box, in steps coarse enough to stay put as it changes."""
+        return min(int(10 * (0.93 * least_width(box) / self._cutoff - 1)) / 10, 1) * self._cutoff
+
+    def suffices(self, box: Floats, needed: int) -> bool:
+        search = self._search
+        return search is None or (search.covers(box) and 0 <= needed <= search.capacity)
+
+    def prepare(self, box: Floats, skin: float, needed: int = 0) -> None:
+        """Get ready for lists in `box` with this skin, of about `needed` words."""
+        if skin != self._skin:
+            # The outer list's wear then vouches for these too, even in a box that has changed.
+            self._custom = {
+                name: NeighborList(force.cutoff, skin=1.2 * skin + 0.1 * force.cutoff)
+                for name, force in self._field.custom.items()
+                if force.cutoff is not None
+            }
+        if self._field.kernels:
+            search, atoms = self._search, self._exclusions.atoms
+            if search is None or skin != self._skin or not search.covers(box):
+                search = self._libraries.neighbors(atoms, box, self._cutoff, skin, self._exclusions)
+            if not 0 <= needed <= search.capacity / 1.04:
+                search = search.with_room_for(needed)
+            if search is not self._search:
+                self._search = search
+                self._build = compiled(functools.partial(self._schedule, search), True)
+        self._skin = skin
+
+    def build(self, frame: Frame) -> tuple[Frame, Lists]:
+        """Lazy, unless a custom force has a list of its own."""
+        if not self._field.kernels:
+            rows = self._field.pairs.pack(None, frame, self._field.charges)
+            return frame._replace(rows=rows, forces={}), Lists(None, self._custom)
+        for neighbors in self._custom.values():
+            neighbors.build(frame.positions[:, :3], frame.box)
+        custom = {name: neighbors.padded for name, neighbors in self._custom.items()}
+        listed, rows = self._build(frame.positions, frame.corrections, frame.box)
+        return frame._replace(rows=rows, forces={}), Lists(listed, custom)
+
+    def prune(self, frame: Frame, lists: Lists, skin: float) -> Lists:
+        if lists.pairs is None:
+            return lists
+        schedule = self._prune(lists.pairs.schedule, frame.rows, skin)
+        return lists._replace(pairs=lists.pairs._replace(schedule=schedule))
+
+    def _schedule(
+        self, search: NeighborSearch, positions: mx.array, corrections: mx.array, box: mx.array
+    ) -> tuple[Listed, mx.array]:
+        schedule, rows = search.build(positions, self._field.charges, box, corrections)
+        return self._field.pairs.listed(schedule), rows

@@ -1,0 +1,90 @@
+"""The pair, update, noise, restraint and status kernels against plain MLX, on a small box of water."""
+
+from collections.abc import Mapping
+
+import mlx.core as mx
+import numpy as np
+
+from mlx_neighbor import Exclusions
+
+from .. import _simt
+from ..integrators import langevin_middle
+from ..protocols import Libraries
+from ..restraints import RestraintForce, Restraints
+from ..state import Machinery, State
+from ..system import MixedLennardJones, Nonbonded, System
+from .forces import ForceField, Inputs
+from .frame import Molecules, Settings, clock, new_frame, summed
+from .lists import ListMaker
+from .status import Status
+from .update import Updater
+
+CUTOFF = 0.9  # the default, so that most runs reuse the pair kernels built here
+
+
+def compare() -> Mapping[str, tuple[float, float]]:
+    fused, plain = _results(kernels=True), _results(kernels=False)
+    return {name: (_simt.disagreement(fused[name], plain[name]), 1e-4) for name in fused}
+
+
+def _results(kernels: bool) -> dict[str, np.ndarray]:
+    system, positions = _waters()
+    random, libraries, atoms = np.random.default_rng(1), Libraries(), system.atoms
+    molecules = Molecules(system, positions)
+    targets = positions + random.normal(0, 0.05, positions.shape)
+    restraints = RestraintForce(Restraints([0, 4]), system, molecules, targets, system.box, kernels)
+    field = ForceField(system, system.box, libraries, restraints, (), kernels)
+    maker = ListMaker(field, Exclusions(atoms, system.nonbonded.exclusions), libraries)
+    maker.prepare(system.box, 0.1, 100 * atoms)
+    velocities = random.normal(0, 0.5, positions.shape)
+    frame = new_frame(system, positions, velocities, system.box, clock(2**32 - 1, 2**40 + 7, 0))
+    frame, lists = maker.build(frame)
+    inputs = Inputs(lists, Settings(0.002, 50, 300, restraint=1000).on_device(), {})
+    direct = field.evaluate("direct", frame, inputs, energy=True)
+
+    updater = Updater(system, libraries.constraints(system), kernels)
+    masses = _simt.to_device(system.masses[:, None])
+    state = State(Machinery(field, updater, masses, 2 * atoms, kernels), frame, inputs)
+    # The mesh and the bonded terms have checks of their own.
+    state._frame = frame._replace(forces={"mesh": 0 * frame.rows, "bonded": 0 * frame.positions})
+    end = langevin_middle(state)._settled(tick=True)
+    report = Status(end, lists, [], [], speed_limit=100).read()
+    assert direct.energies is not None
+    arrays = {
+        "pair forces": state.forces("direct"),
+        "restraint forces": state.forces("restraints"),
+        "noise": state.noise(),
+        "update of velocities": end.velocities,
+        "update of positions": (
+            end.positions - frame.positions + end.corrections - frame.corrections
+        ),
+        "update of the clock": (end.clock[:2] + 1).astype(mx.float32),
+    }
+    return {name: _simt.to_host(array) for name, array in arrays.items()} | {
+        "pair energies": summed(direct.energies),
+        "status": np.array([report.sound, *report.box.ravel()]),
+    }
+
+
+def _waters() -> tuple[System, np.ndarray]:
+    """125 rigid waters, far enough apart that no force drowns the others, and no pair near the cutoff."""
+    lattice = np.stack(np.meshgrid(*[np.arange(5)] * 3), -1).reshape(-1, 1, 3)
+    shape = np.array([[0, 0, 0], [0.09572, 0, 0], [-0.023999, 0.092663, 0]])
+    box = np.array([[2.1, 0, 0], [0.1, 2.2, 0], [-0.2, 0.3, 2.3]])
+    positions = (lattice / 5 @ box + shape).reshape(-1, 3)
+    pairs = (3 * np.arange(125)[:, None, None] + [[0, 1], [0, 2], [1, 2]]).reshape(-1, 2)
+    system = System(
+        masses=np.tile([16.0, 1, 1], 125),
+        box=box,
+        nonbonded=Nonbonded(
+            charges=np.tile([-0.834, 0.417, 0.417], 125),
+            lennard_jones=MixedLennardJones(np.tile([0.35, 0.1, 0.1], 125), np.full(375, 0.5)),
+            exclusions=pairs,
+            cutoff=CUTOFF,
+        ),
+        constraint_pairs=pairs,
+        constraint_lengths=np.linalg.norm(positions[pairs[:, 0]] - positions[pairs[:, 1]], axis=1),
+        molecules=np.repeat(np.arange(125, dtype=np.int32), 3),
+        remove_center_of_mass_motion=False,
+    )
+    return system, positions

@@ -1,0 +1,45 @@
+"""Checks and prepares what a user starts a simulation from."""
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from ..arrays import Floats
+from ..files import make_whole
+from ..protocols import ConstraintSolver
+from ..sites import place_sites
+from ..system import System
+from .frame import least_width
+
+
+def checked_vectors(name: str, values: ArrayLike, atoms: int) -> Floats:
+    array = np.array(values, np.float64)
+    if array.shape != (atoms, 3):
+        raise ValueError(f"{name} must have shape {(atoms, 3)}, not {array.shape}")
+    for atom in np.flatnonzero(~(np.abs(array) < 1e8).all(axis=1))[:1]:
+        raise ValueError(f"{name} must be finite and under 1e8, but atom {atom} has {array[atom]}")
+    return array
+
+
+def checked_box(box: ArrayLike, system: System) -> Floats:
+    cell = np.array(box, np.float64)
+    cell = np.diag(cell) if cell.shape == (3,) else cell
+    if cell.shape != (3, 3) or not np.isfinite(cell).all() or np.linalg.matrix_rank(cell) < 3:
+        raise ValueError(f"the box must be three lengths or three row vectors, not {cell.tolist()}")
+    cutoff = system.nonbonded.cutoff
+    if least_width(cell) < 2 * cutoff:
+        raise ValueError(
+            f"the box is {least_width(cell):.3f} nm wide, under twice the cutoff of {cutoff:g} nm"
+        )
+    return cell
+
+
+def whole_positions(positions: ArrayLike, system: System, box: Floats) -> Floats:
+    """With no molecule split by the box, and the virtual sites placed."""
+    links = [system.constraint_pairs, system.bonds.atoms, system.angles.atoms[:, :2]]
+    links.append(system.angles.atoms[:, 1:])
+    whole = make_whole(checked_vectors("positions", positions, system.atoms), box, np.vstack(links))
+    return place_sites(system, whole) if len(system.site_atoms) else whole
+
+
+def degrees_of_freedom(system: System, constraints: ConstraintSolver, recentered: bool) -> int:
+    return max(3 * int((system.masses > 0).sum()) - constraints.count - 3 * recentered, 0)

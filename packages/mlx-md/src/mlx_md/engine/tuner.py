@@ -1,0 +1,113 @@
+"""Chooses the skins, and how long each list is used, from how far atoms have been seen to move.
+
+A wrong choice costs time and never a pair: every force evaluation checks its lists. The choice
+depends on no clock, so a run on the CPU repeats bit for bit.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from ..arrays import Floats
+
+LONGEST_LIFE = 100  # steps
+# Outer skins, in cutoffs. A new one needs a new search plan, so they are few.
+SKINS = np.array([0.04, 0.08, 0.14, 0.2, 0.27, 0.34, 0.42, 0.5, 0.6, 0.7])
+FIRST_SKIN = 0.34
+# A list is planned to last while the mean displacement of the fastest atom, plus so many standard
+# deviations, fits in half its skin. About one outer list in 200, and one inner in 1,000, then expires.
+OUTER_DEVIATIONS, INNER_DEVIATIONS = 3.7, 5.0
+# Right atoms reach this much further than a pair does, in cutoffs, as a block is no point.
+BLOCK_RADIUS = 0.2
+
+
+class Costs(NamedTuple):
+    """In the time that the pair kernel takes to test one entry and drop it."""
+
+    prune: float  # for each outer entry
+    build: float
+    prune_launch: float  # whatever the size
+    build_launch: float
+
+
+COSTS = {
+    "host": Costs(prune=1.0, build=4.0, prune_launch=5e4, build_launch=5e5),
+    "gpu": Costs(prune=1.2, build=8.0, prune_launch=1.5e6, build_launch=2.5e7),
+}
+
+
+class Plan(NamedTuple):
+    outer_skin: float
+    outer_life: int
+    inner_skin: float = 0.0
+    inner_life: int = 0  # zero: forces use the outer list
+
+
+class Tuner:
+    def __init__(self, cutoff: float, costs: Costs) -> None:
+        self._cutoff, self._costs = cutoff, costs
+        self._moments = np.zeros((3, LONGEST_LIFE))  # by age: weight, sum, and sum of squares
+        self.least_skin = 0.0  # raised when a single step has outrun a fresh list
+
+    def observe(self, age: int, displacement: float) -> None:
+        """The fastest atom had moved this far when a list had served `age` steps."""
+        if age < LONGEST_LIFE and displacement < self._cutoff:
+            self._moments[:, age] += 1, displacement, displacement**2
+
+    def forget(self) -> None:
+        """Let newer observations count for more, as the temperature may be changing."""
+        self._moments *= np.minimum(1, 16 / np.maximum(self._moments[0], 1))
+
+    def first_plan(self, widest: float) -> Plan:
+        return Plan(min(FIRST_SKIN * self._cutoff, widest), 4)
+
+    def plan(self, current: Plan, entries: int, widest: float) -> Plan:
+        """`entries` is the size of an outer list of the `current` plan. No skin is over `widest`."""
+        if not self._moments[0].any():
+            skin = min(max(current.outer_skin, self.least_skin), widest)
+            return current._replace(outer_skin=skin)
+        unit = entries / self._size(np.array(current.outer_skin))
+        skins = np.unique(np.clip(SKINS * self._cutoff, min(self.least_skin, widest), widest))
+        outer_life = np.maximum(
+            np.searchsorted(2 * self._reach(OUTER_DEVIATIONS), skins, "right"), 1
+        )
+        outer, costs = unit * self._size(skins), self._costs
+        building = (costs.build * outer + costs.build_launch) / outer_life
+
+        # One row for each life of the inner list, and one column for each outer skin.
+        lives = np.arange(1, LONGEST_LIFE // 4)[:, None]
+        step = self._cutoff / 50
+        inner_skins = np.ceil(2 * self._reach(INNER_DEVIATIONS)[lives - 1] / step + 0.1) * step
+        prunes = np.ceil(outer_life / lives) / outer_life
+        pruned = unit * self._size(inner_skins) + prunes * (
+            costs.prune * outer + costs.prune_launch
+        )
+        total = (
+            np.vstack([outer, np.where(inner_skins < self.least_skin, np.inf, pruned)]) + building
+        )
+        total[:, skins == current.outer_skin] *= 0.95
+        life, k = np.unravel_index(total.argmin(), total.shape)
+        inner_skin = float(inner_skins[life - 1, 0]) if life else 0.0
+        return Plan(float(skins[k]), int(outer_life[k]), inner_skin, int(life))
+
+    def growth(self, before: Plan, after: Plan) -> float:
+        """How much longer an outer list is expected to be."""
+        old, new = self._size(np.array([before.outer_skin, after.outer_skin]))
+        return float(new / old)
+
+    def _size(self, skins: Floats) -> Floats:
+        return (1 + BLOCK_RADIUS + skins / self._cutoff) ** 3
+
+    def _reach(self, deviations: float) -> Floats:
+        """By age, a displacement that is rarely exceeded."""
+        weight, total, squares = self._moments
+        seen = np.flatnonzero(weight)
+        mean = total[seen] / weight[seen]
+        variance = np.maximum(squares[seen] - mean * total[seen], 0)
+        # Few observations say little of the spread, which for a liquid is about 6% of the mean.
+        spread = np.sqrt((variance + 8 * (0.06 * mean) ** 2) / (weight[seen] + 8))
+        known = np.maximum.accumulate(mean + deviations * spread)
+        ages, last = np.arange(LONGEST_LIFE), max(seen[-1], 1)
+        beyond = np.where(ages > 2 * last + 1, np.inf, known[-1] * (ages / last) ** 0.8)
+        reach: Floats = np.where(ages <= seen[-1], np.interp(ages, seen, known), beyond)
+        return reach

@@ -1,0 +1,119 @@
+"""Integrators: a time step, a thermostat's settings, and a function made of public parts."""
+
+import math
+from collections import Counter
+from collections.abc import Callable
+
+from .parts import (
+    constrain_positions,
+    constrain_velocities,
+    drift,
+    kick,
+    rescale_velocities,
+    thermalize,
+)
+from .state import State
+
+Step = Callable[[State], State]
+
+# Ten times the longest stable step of an all-atom model: anything longer was meant in fs.
+LONGEST_TIMESTEP = 0.1
+
+
+class Integrator:
+    """`step` is a function from state to state, or a splitting such as "V R O R V".
+
+    The time step is in ps, the temperature in K and the friction in 1/ps. Only the parts that
+    thermostat need the last two. A simulation copies them, and has its own setters.
+    """
+
+    def __init__(
+        self,
+        step: Step | str,
+        timestep: float,
+        temperature: float | None = None,
+        friction: float = 1.0,
+    ) -> None:
+        self.step = splitting(step) if isinstance(step, str) else step
+        self.timestep = checked_timestep(timestep)
+        self.temperature = None if temperature is None else not_negative("temperature", temperature)
+        self.friction = not_negative("friction", friction)
+
+
+class Langevin(Integrator):
+    """The middle scheme of Zhang et al., J. Phys. Chem. A 123, 6056 (2019), as in OpenMM.
+
+    Its velocities lag the positions by half a step, where they have the right temperature.
+    """
+
+    def __init__(self, timestep: float, temperature: float, friction: float = 1.0) -> None:
+        super().__init__(langevin_middle, timestep, temperature, friction)
+
+
+class Verlet(Integrator):
+    """Velocity Verlet, at constant energy."""
+
+    def __init__(self, timestep: float) -> None:
+        super().__init__(velocity_verlet, timestep)
+
+
+class VelocityRescale(Integrator):
+    """Leapfrog with stochastic velocity rescaling, which relaxes in `coupling_time` ps."""
+
+    def __init__(self, timestep: float, temperature: float, coupling_time: float = 1.0) -> None:
+        if not coupling_time > 0:
+            raise ValueError(f"the coupling time must be positive, not {coupling_time}")
+        super().__init__(rescaled_leapfrog, timestep, temperature, 1 / coupling_time)
+
+
+def langevin_middle(state: State) -> State:
+    state = constrain_velocities(kick(state))
+    state = drift(state, 0.5)
+    state = thermalize(state)
+    state = drift(state, 0.5)
+    return constrain_positions(state)
+
+
+def velocity_verlet(state: State) -> State:
+    state = constrain_positions(drift(kick(state, 0.5)))
+    return constrain_velocities(kick(state, 0.5))
+
+
+def rescaled_leapfrog(state: State) -> State:
+    state = drift(constrain_velocities(kick(state)), 0.5)
+    state = rescale_velocities(constrain_velocities(state))
+    return constrain_positions(drift(state, 0.5))
+
+
+def splitting(text: str) -> Step:
+    """V kicks, R drifts and O thermalizes; the letters of a kind share the time step equally.
+
+    Constraints follow every letter (Leimkuhler and Matthews, Proc. R. Soc. A 472, 20160138, 2016).
+    """
+    parts: dict[str, Callable[[State, float], State]] = {"V": kick, "R": drift, "O": thermalize}
+    letters = "".join(text.split())
+    counts = Counter(letters)
+    if not {"V", "R"} <= counts.keys() <= parts.keys():
+        raise ValueError(f"a splitting has V and R, perhaps O, and nothing else: not '{text}'")
+
+    def step(state: State) -> State:
+        for letter in letters:
+            state = constrain_velocities(parts[letter](state, 1 / counts[letter]))
+        return state
+
+    return step
+
+
+def checked_timestep(timestep: float) -> float:
+    if not 0 < timestep <= LONGEST_TIMESTEP:
+        raise ValueError(
+            f"the time step is in ps, above 0 and at most {LONGEST_TIMESTEP}, not {timestep}: "
+            "2 fs is 0.002"
+        )
+    return float(timestep)
+
+
+def not_negative(name: str, value: float) -> float:
+    if not 0 <= value < math.inf:
+        raise ValueError(f"the {name} must be finite and not negative, not {value}")
+    return float(value)

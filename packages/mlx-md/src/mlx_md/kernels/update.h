@@ -1,0 +1,109 @@
+// A run of an integrator's parts, from one force evaluation to the next. One lane owns one cluster of
+// constrained atoms, and keeps it in registers throughout. Spans past the clusters pad `rows`.
+//
+// "program" is a line for each part, written with the macros below, and "inputs" and ARGUMENTS name
+// the arrays that it reads. A position is positions.xyz + corrections.xyz, and positions.w is the
+// charge. velocities.w turns from 0 to 1 for good when a constraint fails.
+//
+// MOVES: write the positions. PACKS: also write them in the schedule's order. OPEN: write the drift
+// that is not yet constrained to `rows` instead, for a solver outside. TICKS: the step ends here.
+#include "constraints"
+#include "schedule"
+#include "noise.h"
+
+#define EACH_ATOM UNROLL for (int k = 0; k < N; k++)
+#define BY_ATOM(array) xyz(gather_rows(array, atom[k]))
+#define BY_SLOT(array) xyz(gather_rows(array, to_int(place[k].x)))
+
+#define KICK(fraction, force) EACH_ATOM v[k] = v[k] + (force) * (cluster.inverse_mass[k] * (fraction * timestep));
+#define DRIFT(fraction) EACH_ATOM d[k] = d[k] + v[k] * (fraction * timestep);
+#define THERMALIZE(fraction, purpose) {                                                                     \
+  const float kept = exp(-friction * (fraction * timestep)), variance = kt * (1.f - kept) * (1.f + kept);   \
+  EACH_ATOM v[k] = v[k] * kept + gaussian(clock, purpose, atom[k]) * sqrt(cluster.inverse_mass[k] * variance); }
+#define CONSTRAIN_VELOCITIES() met = met & constrain_velocities(cluster, r, v, real, tolerance);
+// `rate` is one over the steps drifted, or zero to leave the velocities alone.
+#define CONSTRAIN_POSITIONS(rate) {                                          \
+  vvec3 solved[N];                                                           \
+  EACH_ATOM solved[k] = d[k];                                                \
+  met = met & constrain_displacements(cluster, r, solved, real, tolerance);  \
+  MOVE(rate, d[k], solved[k]) }
+#define MOVE(rate, drifted, solved) {                                        \
+  EACH_ATOM {                                                                \
+    const vvec3 step = solved;                                               \
+    v[k] = v[k] + (step - drifted) * (rate / timestep);                      \
+    const vvec3 small = low[k] + step, sum = x[k] + small;                   \
+    low[k] = small - (sum - x[k]), x[k] = sum, d[k] = zero;                  \
+  }                                                                          \
+  FROM_FIRST_ATOM() }
+#define FROM_FIRST_ATOM() EACH_ATOM r[k] = (x[k] - x[0]) + (low[k] - low[0]);
+
+template <int KIND> FN void update_span(
+#include "inputs"
+    Span first, vint lane, const DEVICE float* positions, const DEVICE float* corrections,
+    const DEVICE float* velocities, const DEVICE int* clock, const DEVICE float* settings, const DEVICE float* box,
+    const DEVICE float* places, const DEVICE int* atoms, const DEVICE float* parameters,
+    DEVICE float* new_positions, DEVICE float* new_corrections, DEVICE float* new_velocities, DEVICE float* rows,
+    int clusters, float tolerance) {
+  const int N = Cluster<KIND>::ATOMS;
+  const float timestep = settings[0], friction = settings[1], kt = settings[2] + settings[3] * to_float(clock[4]);
+  const Cluster<KIND> cluster = load_cluster<KIND>(parameters, clusters, first, lane);
+  const vbool real = load(atoms + first, lane) >= 0;
+  const vvec3 zero = {0.f, 0.f, 0.f};
+
+  vint atom[N];
+  vvec3 x[N], low[N], v[N], r[N], d[N];
+  vrow place[N];
+  vfloat charge[N];
+  vbool met = real;
+  EACH_ATOM {
+    atom[k] = max(load(atoms + k * clusters + first, lane), vint(0));
+    const vrow position = gather_rows(positions, atom[k]), velocity = gather_rows(velocities, atom[k]);
+    x[k] = xyz(position), charge[k] = position.w, low[k] = BY_ATOM(corrections), v[k] = xyz(velocity), d[k] = zero;
+    place[k] = gather_rows(places, atom[k]);
+    met = met & (velocity.w == 0.f);
+  }
+  FROM_FIRST_ATOM()
+
+#include "program"
+
+  EACH_ATOM {
+    scatter_rows(new_velocities, atom[k], with_w(v[k], where(met, vfloat(0.f), vfloat(1.f))), real);
+    if (MOVES) {
+      scatter_rows(new_positions, atom[k], with_w(x[k], charge[k]), real);
+      scatter_rows(new_corrections, atom[k], with_w(low[k], 0.f), real);
+    }
+    if (PACKS) {
+      const vvec3 packed = packed_position(x[k], low[k], place[k], load_matrix(box));
+      scatter_rows(rows, to_int(place[k].x), with_w(packed, charge[k]), real);
+    }
+    if (OPEN) scatter_rows(rows, atom[k], with_w(d[k], 0.f), real);
+  }
+}
+
+#define UPDATE(KIND)                                                                                          \
+  if (KIND <= LARGEST && KIND >= SMALLEST && kind == KIND)                                                    \
+    update_span<(KIND <= LARGEST && KIND >= SMALLEST ? KIND : 1)>(ARGUMENTS first, lane, positions,           \
+        corrections, velocities, clock, settings, box, places, atoms, parameters, new_positions,              \
+        new_corrections, new_velocities, rows, clusters, tolerance);
+
+KERNEL update(Span first, vint lane,
+#include "inputs"
+              IN(float) positions, IN(float) corrections, IN(float) velocities, IN(int) clock, IN(float) settings,
+              IN(float) box, IN(float) places, IN(int) kinds, IN(int) atoms, IN(float) parameters,
+              OUT(float) new_positions, OUT(float) new_corrections, OUT(float) new_velocities, OUT(float) rows,
+              OUT(int) new_clock, int clusters, int count, int slots, float tolerance) {
+  if (first >= clusters) {
+    const vint pad = count + (first - clusters) + lane;
+    const vint slot = to_int(gather(places, 4 * min(pad, vint(slots - 1))));
+    scatter_rows(rows, slot, vrow{FAR_AWAY, FAR_AWAY, FAR_AWAY, 0.f}, pad < slots);
+    return;
+  }
+  const int kind = kinds[first];
+  UPDATE(0) UPDATE(1) UPDATE(2) UPDATE(3) UPDATE(4) UPDATE(5)
+
+  if (TICKS && first == 0) {  // every lane writes the same
+    const uint step = uint(clock[0]) + 1u;
+    for (int k = 2; k < 8; k++) new_clock[k] = k == 4 ? max(clock[4] - 1, 0) : clock[k];
+    new_clock[0] = to_int(step), new_clock[1] = clock[1] + (step == 0u ? 1 : 0);
+  }
+}
