@@ -57,7 +57,7 @@ class Ewald(EwaldSum):
     ) -> Self:
         """Parameters for a relative RMS force error of `tolerance`, as for `PME`."""
         cell = _inputs.box(box)
-        decay = -math.log(_inputs.tolerance(tolerance) / 2)
+        decay = -math.log(_inputs.tolerance(tolerance) / 4)
         alpha = math.sqrt(decay) / _inputs.positive("cutoff", cutoff)
         lengths = np.linalg.norm(cell, axis=1)
         # In a skewed cell, the limits must grow by this to take in a whole sphere of wave vectors.

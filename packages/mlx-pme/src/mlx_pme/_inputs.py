@@ -16,7 +16,7 @@ Integers = NDArray[np.int64]
 
 # Coordinates further out than this many box lengths have lost their place in the box.
 MAX_IMAGES = 1e6
-# Below this, the float32 rounding of the positions alone can exceed the error asked for.
+# About the relative force error that float32 rounding alone leaves.
 MIN_TOLERANCE = 1e-6
 
 

@@ -20,6 +20,9 @@ from ._terms import Derivatives
 ORDERS = (4, 5, 6)
 # The kernels index the padded mesh in 32 bits, and a few copies of it must fit in memory.
 MAX_POINTS = 1 << 28
+# A mesh this small costs next to nothing, so `from_tolerance` refines one that is smaller. That
+# serves systems of a few ions, whose forces are weak beside the mesh's error.
+SMALL_SIDE = 40
 
 
 class PME(EwaldSum):
@@ -63,12 +66,13 @@ class PME(EwaldSum):
     ) -> Self:
         """Parameters for an RMS force error of `tolerance` times the RMS force, in a liquid.
 
-        In a rectangular box the mesh is that of `like_openmm`. Nearly all of that rule's error is
-        in the direct sum, so a larger alpha meets the tolerance at no cost.
+        In a rectangular box the mesh is that of `like_openmm`, unless that is small. Nearly all of
+        that rule's error is in the direct sum, so a larger alpha meets the tolerance at no cost.
         """
         lengths = np.linalg.norm(_inputs.box(box), axis=1)
-        grid = _grid(lengths, cutoff, tolerance)
-        alpha = math.sqrt(-math.log(0.8 * tolerance)) / cutoff
+        sizes = _sizes(lengths, cutoff, tolerance)
+        grid = _rounded(sizes * np.clip(SMALL_SIDE / np.cbrt(sizes.prod()), 1, 1.5))
+        alpha = math.sqrt(-math.log(0.4 * tolerance)) / cutoff
         # The spacing goes as the fifth root of the tolerance, and the error of order 5 only as
         # the fourth power of the spacing.
         order = 5 if tolerance >= 1e-4 else 6
@@ -85,7 +89,7 @@ class PME(EwaldSum):
         """
         # The diagonal of the box, when it is turned to OpenMM's triangular form.
         lengths = np.abs(np.diag(np.linalg.qr(_inputs.box(box).T, mode="r")))
-        grid = _grid(lengths, cutoff, tolerance)
+        grid = _rounded(_sizes(lengths, cutoff, tolerance))
         return cls(_openmm_alpha(cutoff, tolerance), grid, cutoff, 5, prefactor)
 
     @property
@@ -142,8 +146,13 @@ def _openmm_alpha(cutoff: float, tolerance: float) -> float:
     return math.sqrt(decay) / _inputs.positive("cutoff", cutoff)
 
 
-def _grid(lengths: Floats, cutoff: float, tolerance: float) -> list[int]:
-    sizes = np.maximum(2 * _openmm_alpha(cutoff, tolerance) * lengths / (3 * tolerance**0.2), 6)
+def _sizes(lengths: Floats, cutoff: float, tolerance: float) -> Floats:
+    sizes: Floats = 2 * _openmm_alpha(cutoff, tolerance) * lengths / (3 * tolerance**0.2)
+    return sizes
+
+
+def _rounded(sizes: Floats) -> list[int]:
+    sizes = np.maximum(sizes, max(ORDERS))
     _admit(sizes)
     return [_smooth(math.ceil(size)) for size in sizes]
 

@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from typing import Any, NoReturn
 
 import mlx.core as mx
 import numpy as np
@@ -90,7 +91,7 @@ class EwaldSum(ABC):
         rows = _inputs.rows(positions, charges, cell)
         part = self._reciprocal(rows, to_device(cell), virial, fused=True)
         energy = _energy_of(part, rows[:, 3])
-        return Result(mx.array(energy), *part, {"reciprocal": energy})
+        return _result(part, {"reciprocal": energy}, (positions, charges, box))
 
     def compute(
         self,
@@ -139,7 +140,7 @@ class EwaldSum(ABC):
         )
         for part in parts.values():
             total = _added(total, part)
-        return Result(mx.array(sum(terms.values())), *total, terms)
+        return _result(total, terms, (positions, charges, box))
 
     def energy(
         self,
@@ -219,6 +220,22 @@ class EwaldSum(ABC):
         own = _terms.self_energy(float((charges * charges).sum()), self.alpha)
         background = _terms.background_energy(float(charges.sum()), volume, self.alpha)
         return {"self": self.prefactor * own, "background": self.prefactor * background}
+
+
+def _result(found: Derivatives, terms: dict[str, float], arguments: tuple[Values, ...]) -> Result:
+    """Ties the arrays to the arguments, so that `mx.grad` raises where it would have found zero."""
+    arrays = [mx.array(sum(terms.values())), *(a for a in found if a is not None)]
+    tied: Any = mx.custom_function(lambda *given: given[: len(arrays)])
+    tied.vjp(_refuse)
+    tied.jvp(_refuse)
+    energy, forces, potential, *virial = tied(
+        *arrays, *(a for a in arguments if isinstance(a, mx.array))
+    )
+    return Result(energy, forces, potential, virial[0] if virial else None, terms)
+
+
+def _refuse(*_: object) -> NoReturn:
+    raise ValueError("a Result cannot be differentiated; use energy or reciprocal_energy")
 
 
 def _energy_of(part: Derivatives, charges: mx.array) -> float:

@@ -1,0 +1,93 @@
+"""Bad input is refused, with its cause."""
+
+import mlx.core as mx
+import numpy as np
+import pytest
+
+from mlx_pme import PME, Ewald
+from pme_reference import TRICLINIC, ions
+
+X, Q = ions(8)
+GOOD = {"positions": X, "charges": Q, "box": TRICLINIC}
+
+
+def changed(array, index, value):
+    array = array.copy()
+    array[index] = value
+    return array
+
+
+@pytest.mark.parametrize("call", ["compute", "reciprocal", "energy"])
+@pytest.mark.parametrize("convert", [np.asarray, mx.array], ids=["numpy", "mlx"])
+@pytest.mark.parametrize(
+    ("name", "value", "message"),
+    [
+        ("positions", X[:, :2], r"positions must have shape \(n, 3\)"),
+        ("positions", changed(X, (5, 1), np.nan), "positions: atom 5"),
+        ("positions", changed(X, (3, 0), -np.inf), "positions: atom 3"),
+        ("positions", changed(X, (7, 2), 1e30), "positions: atom 7"),
+        ("charges", Q[:7], r"charges must have shape \(8,\)"),
+        ("charges", changed(Q, 2, np.nan), "charges: atom 2"),
+        ("charges", Q.astype(np.complex64), "charges must hold real numbers"),
+        ("box", np.ones(2), "box must be three lengths"),
+        ("box", np.array([2, 0, 2]), "box lengths must be positive"),
+        ("box", changed(TRICLINIC, 2, TRICLINIC[0] + TRICLINIC[1]), "box is flat"),
+        ("box", changed(TRICLINIC, (0, 0), np.nan), "box must be finite"),
+    ],
+)
+def test_bad_arrays(call, convert, name, value, message):
+    arguments = {key: convert(array) for key, array in (GOOD | {name: value}).items()}
+    with pytest.raises(ValueError, match=message):
+        getattr(PME(3.0, (8, 8, 8), 0.9), call)(**arguments)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ({"exclusions": [(0, -1)]}, "exclusions names atom -1"),
+        ({"exclusions": [(0, 8)]}, "exclusions names atom 8"),
+        ({"exclusions": [(4, 4)]}, "atom 4 with itself"),
+        ({"exclusions": [(0.5, 1)]}, "exclusions must hold integer"),
+        ({"exclusions": [0, 1, 2]}, r"exclusions must have shape \(m, 2\)"),
+        ({"pairs": ([0], [-1])}, "pairs names atom -1"),
+        ({"pairs": [(8, 0)]}, "pairs names atom 8"),
+        ({"pairs": ([0, 1], [2])}, "i and j must both"),
+        ({"pairs": ([0], [1], [[0.5, 0, 0]])}, "whole numbers"),
+        ({"pairs": ([0], [1], [0, 0, 0])}, "shifts must have shape"),
+        ({"positions": changed(X, 6, X[2] + TRICLINIC[1])}, "atoms (2 and 6|6 and 2) coincide"),
+    ],
+)
+def test_bad_pairs(arguments, message):
+    with pytest.raises(ValueError, match=message):
+        PME(3.0, (8, 8, 8), 0.9).compute(**GOOD | arguments)
+
+
+@pytest.mark.parametrize(
+    ("make", "message"),
+    [
+        (lambda: PME(0, (8, 8, 8), 0.9), "alpha must be a positive"),
+        (lambda: PME(3, (8, 8, 8), np.nan), "cutoff must be a positive"),
+        (lambda: PME(3, (8, 8), 0.9), "grid must be three integers"),
+        (lambda: PME(3, (8, 8, 4), 0.9), "at least 5"),
+        (lambda: PME(3, (8, 8, 8.5), 0.9), "grid must be three integers"),
+        (lambda: PME(3, (8, 8, 8), 0.9, order=3), "order must be one of"),
+        (lambda: PME.from_tolerance([2, 2, 2], 0.9, 1e-7), "float32 cannot deliver"),
+        (lambda: PME.from_tolerance([2, 2, 2], 0.9, 0.5), "at most 0.1"),
+        (lambda: PME.from_tolerance([2, 2, 2], -1), "cutoff must be a positive"),
+        (lambda: PME.from_tolerance([1e4] * 3, 0.9), "over the limit"),
+        (lambda: Ewald(3, 0, 0.9), "kmax must be"),
+        (lambda: Ewald.from_tolerance([1e4] * 3, 0.9), "wave vectors; use PME"),
+        (lambda: Ewald(3, 30, 0.9).reciprocal(*ions(2000), TRICLINIC), "terms; use PME"),
+        (lambda: PME(3, (8, 8, 8), 1e4).compute(**GOOD), "limited to 20,000,000 pairs"),
+        (lambda: PME(3, (8, 8, 8), 0.9, slab=True).compute(**GOOD), "slab from atom"),
+    ],
+)
+def test_bad_settings(make, message):
+    with pytest.raises(ValueError, match=message):
+        make()
+
+
+def test_a_droplet_in_a_large_box_is_refused_by_its_pairs_not_its_mean_density():
+    x, q = ions(8000, 0.5 * np.eye(3))
+    with pytest.raises(ValueError, match="limited to 20,000,000 pairs"):
+        PME(3, (8, 8, 8), 0.9).compute(x + 20, q, [50, 50, 50])
