@@ -5,6 +5,7 @@ from .barostat import MonteCarloBarostat
 from .custom import CustomForce
 from .errors import SimulationError
 from .files import read_input
+from .hydrogen_mass import repartition_hydrogen_mass
 from .importer import UnsupportedError, from_openmm
 from .integrators import Integrator, Langevin, VelocityRescale, Verlet
 from .parts import (
@@ -45,6 +46,7 @@ __all__ = [
     "from_openmm",
     "kick",
     "read_input",
+    "repartition_hydrogen_mass",
     "rescale_velocities",
     "thermalize",
 ]

@@ -42,8 +42,8 @@ class RestraintForce:
         chosen = np.zeros(system.atoms)
         chosen[_indices(restraints.atoms, system)] = 1
         centers = reference[molecules.anchors]
-        self._centers = rows_of(centers @ np.linalg.inv(box) % 1)
-        self._offsets = rows_of(reference - centers, chosen)
+        self.centers = rows_of(centers @ np.linalg.inv(box) % 1)
+        self.offsets = rows_of(reference - centers, chosen)
         self._kernels = kernels
 
     def compute(self, frame: Frame, settings: mx.array) -> mx.array:
@@ -52,13 +52,13 @@ class RestraintForce:
             return _KERNEL(
                 len(frame.positions),
                 **frame._asdict() | {"forces": frame.positions.shape},
-                centers=self._centers,
-                offsets=self._offsets,
+                centers=self.centers,
+                offsets=self.offsets,
                 settings=settings,
             )[0]
-        d = (frame.positions - self._offsets)[:, :3] - times(self._centers, frame.box)
+        d = (frame.positions - self.offsets)[:, :3] - times(self.centers, frame.box)
         d = d - times(mx.round(times(d, inverse(frame.box))), frame.box) + frame.corrections[:, :3]
-        k = settings[4] * self._offsets[:, 3:]
+        k = settings[4] * self.offsets[:, 3:]
         return k * mx.concatenate([-d, (d * d).sum(axis=1, keepdims=True) / 2], axis=1)
 
 

@@ -1,8 +1,11 @@
 """A system in motion."""
 
+import functools
 import operator
+import os
 import secrets
 from collections.abc import Iterable, Mapping
+from pathlib import Path
 from typing import Any, Protocol
 
 import mlx.core as mx
@@ -11,7 +14,7 @@ from numpy.typing import ArrayLike
 
 from mlx_neighbor import Exclusions
 
-from . import _simt, check
+from . import _simt, check, checkpoint
 from .arrays import Floats
 from .barostat import MonteCarloBarostat, first_tally
 from .custom import CustomForce
@@ -79,6 +82,7 @@ class Simulation:
     ) -> None:
         self.system, self.reporters = system, list(reporters)
         self.seed = secrets.randbits(31) if seed is None else _count("seed", seed)
+        self._seed_given = seed is not None
         step = _count("step", step)
         cell = checked_box(system.box if box is None else box, system)
         start = whole_positions(positions, system, cell)
@@ -160,6 +164,19 @@ class Simulation:
             raise SimulationError(message, self.step, stuck)
         self._change_frame(end.frame)
         self.velocities = self._tangent(self.velocities)
+
+    def save_checkpoint(
+        self, path: str | os.PathLike[str], extra: dict[str, Any] | None = None
+    ) -> None:
+        """Write all state, and JSON `extra`. A file already there becomes `path`.previous."""
+        checkpoint.save(self, Path(path), extra or {})
+
+    def load_checkpoint(self, path: str | os.PathLike[str]) -> dict[str, Any]:
+        """Go on from a checkpoint of the same system, time step and barostat. Returns its `extra`.
+
+        If this simulation was given a seed, it keeps it, so another seed branches the run.
+        """
+        return checkpoint.load(self, Path(path), self._seed_given)
 
     # Where it stands
 
@@ -358,10 +375,15 @@ class Simulation:
     def _total_mass(self) -> float:
         return float(self.system.masses.sum())
 
+    @functools.cached_property
+    def _fingerprint(self) -> str:
+        return checkpoint.fingerprint(self.system)
+
     def _cursor_at(self, positions: Floats, velocities: Floats, box: Floats, step: int) -> Cursor:
         images = self._molecules.images(positions, box)
         stored = box.astype(np.float32).astype(np.float64)
-        self._rounding = images @ (box - stored)  # so that far images come back as they were given
+        # With this, a molecule in a far image comes back where it was given.
+        self._rounding = (images @ (box - stored)).astype(np.float32)
         self._constrained = False
         ticks = clock(step, self.seed, self._ramp_steps(step))
         frame = new_frame(self.system, positions - images @ box, velocities, stored, ticks)

@@ -55,8 +55,9 @@ class ForceField:
         kernels: bool,
     ) -> None:
         self.system, self.restraints, self.kernels = system, restraints, kernels
-        self._libraries, self._planned_edges = libraries, np.linalg.norm(box, axis=1)
-        self.long_range = long_range = libraries.long_range(system, box)
+        self._libraries = libraries
+        self.plan_mesh(box)
+        long_range = self.long_range
         self.custom = {force.name: force for force in custom}
         if len(self.custom) < len(custom) or self.custom.keys() & set(RESERVED):
             raise ValueError(f"each custom force needs a name of its own, and none of {RESERVED}")
@@ -76,13 +77,15 @@ class ForceField:
     def groups(self) -> tuple[str, ...]:
         return (*BY_SLOT, "bonded", *["restraints"] * bool(self.restraints), *self.custom)
 
+    def plan_mesh(self, box: Floats) -> None:
+        self.long_range, self.planned_box = self._libraries.long_range(self.system, box), box
+
     def follow(self, box: Floats) -> bool:
         """Plan the mesh again if `box` has outgrown it, or shrunk far. Returns whether it did."""
-        edges = np.linalg.norm(box, axis=1)
-        change = edges / self._planned_edges
+        change = np.linalg.norm(box, axis=1) / np.linalg.norm(self.planned_box, axis=1)
         if change.max() < 1.05 and change.prod() > 0.75:
             return False
-        self.long_range, self._planned_edges = self._libraries.long_range(self.system, box), edges
+        self.plan_mesh(box)
         return True
 
     def with_sites(self, frame: Frame) -> Frame:

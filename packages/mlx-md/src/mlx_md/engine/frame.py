@@ -24,6 +24,18 @@ class Frame(NamedTuple):
     forces: dict[str, mx.array]  # those already known at these positions, by group
 
 
+class Snapshot(NamedTuple):
+    """The part of a frame from which a list can be made again."""
+
+    positions: mx.array
+    corrections: mx.array
+    box: mx.array
+
+
+def snapshot_of(frame: Frame) -> Snapshot:
+    return Snapshot(frame.positions, frame.corrections, frame.box)
+
+
 class Settings(NamedTuple):
     """What may change in mid-run. The step reads it from an array, so nothing is compiled again."""
 
@@ -99,8 +111,10 @@ class Molecules:
         self.count = int(of.max()) + 1
         distances = np.square(positions - self.means(positions)).sum(axis=1)
         by_molecule = np.lexsort((distances, of))
-        self.anchors: Indices = by_molecule[np.searchsorted(of[by_molecule], of)].astype(np.int32)
-        self.anchors_on_device = _simt.to_device(self.anchors, np.int32)
+        self.set_anchors(by_molecule[np.searchsorted(of[by_molecule], of)].astype(np.int32))
+
+    def set_anchors(self, anchors: Indices) -> None:
+        self.anchors, self.anchors_on_device = anchors, _simt.to_device(anchors, np.int32)
 
     def means(self, values: Floats, weights: Floats | None = None) -> Floats:
         """For each atom, the mean of (atoms, 3) `values` over its molecule."""

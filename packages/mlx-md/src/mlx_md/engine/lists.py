@@ -12,7 +12,7 @@ from .. import _simt
 from ..arrays import Floats
 from ..protocols import Libraries, NeighborSearch
 from .forces import ForceField, Lists
-from .frame import Frame, least_width
+from .frame import Frame, Snapshot, least_width
 from .pairs import Listed
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -28,7 +28,7 @@ class ListMaker:
         self._field, self._exclusions, self._libraries = field, exclusions, libraries
         self._cutoff = field.system.nonbonded.cutoff
         self._search: NeighborSearch | None = None
-        self._skin = -1.0
+        self.planned = field.planned_box, -1.0, 0  # the box, skin and room of the search
         self._custom: dict[str, NeighborList] = {}
         self._prune = compiled(lambda schedule, rows, skin: schedule.pruned(rows, skin), True)
 
@@ -42,23 +42,25 @@ class ListMaker:
 
     def prepare(self, box: Floats, skin: float, needed: int = 0) -> None:
         """Get ready for lists in `box` with this skin, of about `needed` words."""
-        if skin != self._skin:
-            # The outer list's wear then vouches for these too, even in a box that has changed.
-            self._custom = {
-                name: NeighborList(force.cutoff, skin=1.2 * skin + 0.1 * force.cutoff)
-                for name, force in self._field.custom.items()
-                if force.cutoff is not None
-            }
+        search = self._search
+        if skin != self.planned[1] or not (search is None or search.covers(box)):
+            self.plan_search(box, skin, needed)
+        elif search is not None and not 0 <= needed <= search.capacity / 1.04:
+            self.plan_search(self.planned[0], skin, needed)
+
+    def plan_search(self, box: Floats, skin: float, room: int) -> None:
+        self.planned = box, skin, room
+        # The outer list's wear then vouches for these too, even in a box that has changed.
+        self._custom = {
+            name: NeighborList(force.cutoff, skin=1.2 * skin + 0.1 * force.cutoff)
+            for name, force in self._field.custom.items()
+            if force.cutoff is not None
+        }
         if self._field.kernels:
-            search, atoms = self._search, self._exclusions.atoms
-            if search is None or skin != self._skin or not search.covers(box):
-                search = self._libraries.neighbors(atoms, box, self._cutoff, skin, self._exclusions)
-            if not 0 <= needed <= search.capacity / 1.04:
-                search = search.with_room_for(needed)
-            if search is not self._search:
-                self._search = search
-                self._build = compiled(functools.partial(self._schedule, search), True)
-        self._skin = skin
+            atoms = self._exclusions.atoms
+            search = self._libraries.neighbors(atoms, box, self._cutoff, skin, self._exclusions)
+            self._search = search.with_room_for(room)
+            self._build = compiled(functools.partial(self._schedule, self._search), True)
 
     def build(self, frame: Frame) -> tuple[Frame, Lists]:
         """Lazy, unless a custom force has a list of its own."""
@@ -76,6 +78,21 @@ class ListMaker:
             return lists
         schedule = self._prune(lists.pairs.schedule, frame.rows, skin)
         return lists._replace(pairs=lists.pairs._replace(schedule=schedule))
+
+    def remake(
+        self, frame: Frame, built: Snapshot, pruned: Snapshot | None, skin: float
+    ) -> tuple[Frame, Lists]:
+        """The lists that were built and pruned at those earlier points, as they stand at `frame`."""
+
+        def brought_to(frame: Frame, lists: Lists) -> tuple[Frame, Lists]:
+            pairs = self._field.pairs
+            lists = lists._replace(pairs=pairs.in_box(lists.pairs, frame.box))
+            return frame._replace(rows=pairs.pack(lists.pairs, frame, self._field.charges)), lists
+
+        lists = self.build(frame._replace(**built._asdict()))[1]
+        if pruned is not None:
+            lists = self.prune(*brought_to(frame._replace(**pruned._asdict()), lists), skin)
+        return brought_to(frame, lists)
 
     def _schedule(
         self, search: NeighborSearch, positions: mx.array, corrections: mx.array, box: mx.array

@@ -20,7 +20,7 @@ from ..integrators import Step
 from ..state import Checks, Machinery, State
 from .diagnosis import instability
 from .forces import Inputs, Lists
-from .frame import Frame, Molecules, least_width
+from .frame import Frame, Molecules, Snapshot, least_width, snapshot_of
 from .lists import ListMaker, compiled
 from .status import Report, Status
 from .tuner import COSTS, Tuner
@@ -44,6 +44,8 @@ class Cursor(NamedTuple):
     lists: Lists | None = None
     outer_age: int = 0
     inner_age: int = 0
+    built: Snapshot | None = None
+    pruned: Snapshot | None = None
 
 
 class Attempt(NamedTuple):
@@ -69,13 +71,13 @@ class Loop:
         self.recenter = False
         self.counts: Counter[str] = Counter()  # of kept lists, and of host waits by reason
         self._machinery, self._molecules, self._integrate = machinery, molecules, step
-        self._cutoff, self._seed = cutoff, seed
+        self._cutoff, self.seed = cutoff, seed
         on_host = _simt.backend() == "host"
         atoms = len(machinery.masses)
         lazy = machinery.kernels and not on_host
         self.batch = int(np.clip(BATCH_WORK // atoms, 2, LONGEST_BATCH)) if lazy else 1
         self.batches_ahead = int(lazy)
-        self._tuner = Tuner(cutoff, COSTS["host" if on_host else "gpu"])
+        self.tuner = Tuner(cutoff, COSTS["host" if on_host else "gpu"])
         self.restart(cursor)
         self.recompile()
 
@@ -83,11 +85,11 @@ class Loop:
         """Go on from other positions, or in another box."""
         self.cursor = cursor._replace(lists=None)
         self.box = _simt.to_host(cursor.frame.box).astype(np.float64)
-        self.plan = self._tuner.first_plan(self.maker.widest_skin(self.box))
+        self.plan = self.tuner.first_plan(self.maker.widest_skin(self.box))
         self.maker.prepare(self.box, self.plan.outer_skin)
         if self._machinery.forces.follow(self.box):
             self.recompile()
-        self._started, self._review_at, self._needed = cursor.step, cursor.step + 8, 0
+        self.started, self.review_at, self.needed = cursor.step, cursor.step + 8, 0
 
     def recompile(self) -> None:
         """Call this when the force field has changed other than through its inputs."""
@@ -100,10 +102,10 @@ class Loop:
         target, speed_limit = self.cursor.step + steps, self._cutoff / timestep
         queue: deque[tuple[list[Attempt], Status]] = deque()
         while self.cursor.step < target:
-            if self.cursor.step == self._review_at:
+            if self.cursor.step == self.review_at:
                 self._review()
             head = queue[-1][0][-1].end if queue else self.cursor
-            room = min(target, self._review_at) - head.step
+            room = min(target, self.review_at) - head.step
             if room and len(queue) <= self.batches_ahead:
                 attempts = []
                 for _ in range(min(self.batch, room)):
@@ -118,20 +120,24 @@ class Loop:
                     queue.clear()
 
     def _attempt(self, cursor: Cursor, inputs: Callable[[Lists], Inputs]) -> Attempt:
-        step, frame, images, tally, lists, outer_age, inner_age = cursor
+        step, frame, images, tally, lists, outer_age, inner_age, built, pruned = cursor
         plan = self.plan
         if lists is None or outer_age >= plan.outer_life:
             (frame, lists), outer_age, inner_age = self.maker.build(frame), 0, plan.inner_life
+            built, pruned = snapshot_of(frame), None
         if plan.inner_life and inner_age >= plan.inner_life:
             lists, inner_age = self.maker.prune(frame, lists, plan.inner_skin), 0
+            pruned = snapshot_of(frame)
         if self.recenter and step % RECENTER_EVERY == 0:
             frame = frame._replace(velocities=_recentered(frame.velocities, self._machinery.masses))
         wears = []
         if self.barostat and (step + 1) % self.barostat.every == 0:
-            proposed = proposal(self.barostat, self._seed, step)
+            proposed = proposal(self.barostat, self.seed, step)
             frame, lists, tally, wears = self._trial(frame, inputs(lists), tally, proposed)
         frame, checks = self._step(frame, inputs(lists))
-        end = Cursor(step + 1, frame, images, tally, lists, outer_age + 1, inner_age + 1)
+        end = Cursor(
+            step + 1, frame, images, tally, lists, outer_age + 1, inner_age + 1, built, pruned
+        )
         return Attempt(end, Checks(wears + checks.wears, checks.faults))
 
     def _traced_step(self, frame: Frame, inputs: Inputs) -> tuple[Frame, Checks]:
@@ -180,7 +186,7 @@ class Loop:
                 self._observe(end, *next(wears))
             self.counts["rebuilds"] += end.outer_age == 1
             self.counts["prunes"] += bool(self.plan.inner_life) and end.inner_age == 1
-        self.cursor, self.box, self._needed = attempts[-1].end, report.box, report.needed
+        self.cursor, self.box, self.needed = attempts[-1].end, report.box, report.needed
         if least_width(self.box) < 2 * self._cutoff:
             raise SimulationError(
                 f"at step {self.cursor.step} the box has shrunk to a width of "
@@ -190,9 +196,9 @@ class Loop:
             )
 
     def _observe(self, end: Cursor, outer: float, inner: float) -> None:
-        self._tuner.observe(end.outer_age - 1, outer * self.plan.outer_skin / 2)
+        self.tuner.observe(end.outer_age - 1, outer * self.plan.outer_skin / 2)
         if self.plan.inner_life:
-            self._tuner.observe(end.inner_age - 1, inner * self.plan.inner_skin / 2)
+            self.tuner.observe(end.inner_age - 1, inner * self.plan.inner_skin / 2)
 
     def _mend(self, attempt: Attempt, report: Report) -> None:
         """Change what made this one step fail, so that it can be tried again."""
@@ -201,7 +207,7 @@ class Loop:
         if not len(worn):
             raise instability(self.cursor.frame, end.frame, attempt.checks, self.cursor.step)
         self.counts["replays"] += 1
-        self._needed = report.needed
+        self.needed = report.needed
         if self.maker.suffices(self.box, report.needed):
             outer, inner = worn[0]
             self._observe(end, outer, inner)
@@ -213,24 +219,24 @@ class Loop:
                     raise instability(
                         self.cursor.frame, end.frame, attempt.checks, self.cursor.step
                     )
-                self._tuner.least_skin = max(1.5 * skin, self._tuner.least_skin)
+                self.tuner.least_skin = max(1.5 * skin, self.tuner.least_skin)
         self._replan()
 
     def _review(self) -> None:
-        self._review_at += min(self._review_at - self._started, REVIEW_EVERY)
+        self.review_at += min(self.review_at - self.started, REVIEW_EVERY)
         frame, images = self._molecules.wrapped(self.cursor.frame, self.cursor.images)
         self.cursor = self.cursor._replace(frame=frame, images=images)
-        self._tuner.least_skin *= 0.8
+        self.tuner.least_skin *= 0.8
         self._replan()
-        self._tuner.forget()
+        self.tuner.forget()
         if self._machinery.forces.follow(self.box):
             self.recompile()
 
     def _replan(self) -> None:
         before, widest = self.plan, self.maker.widest_skin(self.box)
-        self.plan = self._tuner.plan(before, self._needed, widest)
-        self._needed = int(self._needed * self._tuner.growth(before, self.plan))
-        self.maker.prepare(self.box, self.plan.outer_skin, self._needed)
+        self.plan = self.tuner.plan(before, self.needed, widest)
+        self.needed = int(self.needed * self.tuner.growth(before, self.plan))
+        self.maker.prepare(self.box, self.plan.outer_skin, self.needed)
         self.cursor = self.cursor._replace(lists=None)
 
 

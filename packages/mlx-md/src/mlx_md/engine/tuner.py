@@ -46,24 +46,24 @@ class Plan(NamedTuple):
 class Tuner:
     def __init__(self, cutoff: float, costs: Costs) -> None:
         self._cutoff, self._costs = cutoff, costs
-        self._moments = np.zeros((3, LONGEST_LIFE))  # by age: weight, sum, and sum of squares
+        self.moments = np.zeros((3, LONGEST_LIFE))  # by age: weight, sum, and sum of squares
         self.least_skin = 0.0  # raised when a single step has outrun a fresh list
 
     def observe(self, age: int, displacement: float) -> None:
         """The fastest atom had moved this far when a list had served `age` steps."""
         if age < LONGEST_LIFE and displacement < self._cutoff:
-            self._moments[:, age] += 1, displacement, displacement**2
+            self.moments[:, age] += 1, displacement, displacement**2
 
     def forget(self) -> None:
         """Let newer observations count for more, as the temperature may be changing."""
-        self._moments *= np.minimum(1, 16 / np.maximum(self._moments[0], 1))
+        self.moments *= np.minimum(1, 16 / np.maximum(self.moments[0], 1))
 
     def first_plan(self, widest: float) -> Plan:
         return Plan(min(FIRST_SKIN * self._cutoff, widest), 4)
 
     def plan(self, current: Plan, entries: int, widest: float) -> Plan:
         """`entries` is the size of an outer list of the `current` plan. No skin is over `widest`."""
-        if not self._moments[0].any():
+        if not self.moments[0].any():
             skin = min(max(current.outer_skin, self.least_skin), widest)
             return current._replace(outer_skin=skin)
         unit = entries / self._size(np.array(current.outer_skin))
@@ -100,7 +100,7 @@ class Tuner:
 
     def _reach(self, deviations: float) -> Floats:
         """By age, a displacement that is rarely exceeded."""
-        weight, total, squares = self._moments
+        weight, total, squares = self.moments
         seen = np.flatnonzero(weight)
         mean = total[seen] / weight[seen]
         variance = np.maximum(squares[seen] - mean * total[seen], 0)
