@@ -40,9 +40,9 @@ def test_dialect_arithmetic(kernel):
         for (int k = 0; k < 8; k++) store(out + k * n + first, lane, results[k]);""",
     )
     x = normal(2048) * 2
-    (out,) = probe(x.size, x=mx.array(x), out=(8, x.size), n=x.size, scale=3.0)
+    (out,) = probe(x.size, x=mx.array(x), out=(8, x.size), n=x.size, scale=0.3)
     positive = np.abs(x) + np.float32(0.1)
-    expected = [positive**-0.5, positive**0.5, np.floor(x), np.rint(x), x * x + 3]
+    expected = [positive**-0.5, positive**0.5, np.floor(x), np.rint(x), x * x + 0.3]
     expected += [np.where((x > 0) & (x <= 1), x, -1), np.full(x.size, -2)]
     expected += [(x.astype(int) + np.arange(x.size) + 8) // 2]
     np.testing.assert_allclose(out, expected, rtol=4e-7)

@@ -19,13 +19,15 @@ OPTIONS = ["--std=c++17", "--ftz=true"]
 def translation_unit(source: Source) -> str:
     parameters = [f"const {p.type}* __restrict__ {p.name}" for p in source.inputs]
     parameters += [f"{p.type}* __restrict__ {p.name}" for p in source.outputs]
-    parameters += ["int simt_count", *(f"{p.type} {p.name}" for p in source.scalars)]
+    parameters += ["int simt_count", *(f"int {p.name}" for p in source.scalars)]
+    arguments = {p.name: p.name for p in source.parameters}
+    arguments |= {p.name: f"__int_as_float({p.name})" for p in source.scalars if p.type == "float"}
     return (
         f"{source.with_prelude('cuda.h')}\n"
         f'extern "C" __global__ void __launch_bounds__({32 * source.members}) '
         f"{source.name}({', '.join(parameters)}) {{\n"
         "  const unsigned simt_thread = blockIdx.x * blockDim.x + threadIdx.x;\n"
-        f"{gpu.body(source, '__shared__', '', {p.name: p.name for p in source.parameters})}}}\n"
+        f"{gpu.body(source, '__shared__', '', arguments)}}}\n"
     )
 
 
@@ -56,7 +58,7 @@ class Launcher:
             inputs=inputs,
             output_shapes=shapes,
             output_dtypes=dtypes,
-            scalars=[count, *scalars],
+            scalars=gpu.scalar_words(count, scalars),
             grid=grid,
             threadgroup=threadgroup,
             init_value=gpu.init_value(self._source),

@@ -1,5 +1,6 @@
 """How work is laid out on a GPU, for CUDA and Metal alike."""
 
+import struct
 from collections.abc import Mapping
 
 from .source import Source
@@ -10,6 +11,12 @@ def threads(source: Source, count: int) -> tuple[tuple[int, int, int], tuple[int
     size = 32 * source.members
     needed = count * {"Item": 1, "Span": 1, "Group": 32, "Team": size}[source.style]
     return (max(-(-needed // size), 1) * size, 1, 1), (size, 1, 1)
+
+
+def scalar_words(count: int, scalars: list[int | float]) -> list[int]:
+    """The bits of each, as Metal takes them in one array and MLX refuses most floats on CUDA."""
+    layout = "".join("f" if isinstance(value, float) else "i" for value in scalars)
+    return [count, *struct.unpack(f"{len(scalars)}i", struct.pack(layout, *scalars))]
 
 
 def init_value(source: Source) -> float | None:

@@ -1,10 +1,8 @@
 """Kernels on Metal, through `mx.fast.metal_kernel`."""
 
-import struct
 from typing import Any
 
 import mlx.core as mx
-import numpy as np
 
 from . import gpu
 from .source import Source
@@ -22,7 +20,6 @@ class Launcher:
         ]
         names = (p.name for p in source.inputs + source.outputs + source.scalars)
         arguments = dict(zip(names, inputs + outputs + scalars, strict=True))
-        self._format = "i" + "".join(p.type[0] for p in source.scalars)
         self._kernel: Any = mx.fast.metal_kernel(
             name=source.name,
             input_names=[*inputs, "simt_scalars"],
@@ -44,9 +41,8 @@ class Launcher:
         scalars: list[int | float],
     ) -> list[mx.array]:
         grid, threadgroup = gpu.threads(self._source, count)
-        words = np.frombuffer(struct.pack(self._format, count, *scalars), np.int32)
         outputs: list[mx.array] = self._kernel(
-            inputs=[*inputs, mx.array(words)],
+            inputs=[*inputs, mx.array(gpu.scalar_words(count, scalars), mx.int32)],
             output_shapes=shapes,
             output_dtypes=dtypes,
             grid=grid,
