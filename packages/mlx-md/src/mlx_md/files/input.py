@@ -17,8 +17,9 @@ from ..topology import Names, Topology
 from . import amber, charmm, gromacs, structures
 from .cells import atom_vectors, box_vectors, make_whole, standard_form
 from .formats import Format, identify
+from .limits import check_file_size, check_size
 from .parameterised import Settings
-from .prepared import Input, read_prepared
+from .prepared import SYSTEM_NAME, Input, read_prepared
 from .reading import Coordinates, FileError, PathLike, blame
 from .state import read_state
 
@@ -52,16 +53,22 @@ def read_input(
     angles in degrees, or row vectors; it wins over the coordinates' box, which wins over the
     topology's. None stands for what a System XML or prepared system says, and otherwise for a
     cutoff of 0.9 nm, no switch, a tolerance of 5e-4, unchanged masses and "hbonds". Water is rigid
-    even with constraints of "none".
+    even with constraints of "none". The folder of a finished run stands for its system, its final
+    state, or both.
 
     Raises ValueError, naming the file and the cause, also for an option that cannot apply.
     """
     path = Path(topology)
+    if path.is_dir():
+        if not (path / SYSTEM_NAME).exists():
+            raise FileError(path, f"the folder has no {SYSTEM_NAME}, so it holds no run")
+        path, coordinates = path / SYSTEM_NAME, coordinates or path
     parameter_files, forcefields, folders = _paths(params), _paths(forcefield), _paths(include_dirs)
     settings = Settings(cutoff, switch, ewald_tolerance, constraints)
     given_box = None if box is None else box_vectors(box)
     kind = identify(path)
     _check_options(path, kind, coordinates, parameter_files, forcefields, folders, settings)
+    check_file_size(path, kind)
 
     source = path if coordinates is None else Path(coordinates)
     frame = None if coordinates is None else _read_coordinates(source)
@@ -111,6 +118,16 @@ def read_input(
         positions = place_sites(system, _whole(system, frame.positions, saved_box, path) @ rotation)
     velocities = None if frame.velocities is None else frame.velocities @ rotation
     return Input(system, positions, velocities, openmm_system)
+
+
+def read_positions(path: PathLike, system: System) -> tuple[Floats, Floats]:
+    """Other positions for `system`, with whole molecules, and their box or else the system's."""
+    frame, name = _read_coordinates(Path(path)), Path("the system")
+    saved_box = system.box if frame.box is None else frame.box
+    cell, rotation = standard_form(saved_box)
+    with blame(path):
+        _check_match(system, frame, name)
+        return _whole(system, frame.positions, saved_box, name) @ rotation, cell
 
 
 def _paths(given: Paths) -> list[Path]:
@@ -164,8 +181,11 @@ def _read_coordinates(path: Path) -> Coordinates:
     kind = identify(path)
     if kind not in readers:
         raise FileError(path, f"this is {kind}, not a coordinate file")
+    check_file_size(path, kind)
     with blame(path, kind):
-        return _checked(readers[kind](path))
+        frame = _checked(readers[kind](path))
+    check_size(len(frame.positions), path)
+    return frame
 
 
 def _checked(frame: Coordinates) -> Coordinates:
@@ -197,6 +217,9 @@ def _system_box(openmm_system: Any, source: Path) -> Floats:
 
 def _names_beside(source: Path, atoms: int) -> Any:
     """A System has no names, but its coordinates may, and so may the run that they come from."""
+    if (source / SYSTEM_NAME).exists():
+        names = read_prepared(source / SYSTEM_NAME).system.topology
+        return names if names is not None and names.atoms == atoms else None
     file = source / "topology.pdb" if source.is_dir() else source
     if not file.exists() or (kind := identify(file)) not in _STRUCTURES:
         return None

@@ -68,7 +68,8 @@ def read_state(path: PathLike) -> State:
     """Read a State XML file, or the final state in the folder of a run."""
     file = _file(path)
     if Path(path).is_dir() and not file.exists():
-        raise FileError(path, f"the folder has no {STATE_NAME}, so it holds no finished run")
+        cause = f"the folder has no {STATE_NAME}, so it holds no finished run"
+        raise FileError(path, f"{cause}; 'mlx-md resume' finishes one that was stopped")
     numbers = {tag: array("d") for tag in ("A", "B", "C", "Position", "Velocity")}
     root: dict[str, str] = {}
 

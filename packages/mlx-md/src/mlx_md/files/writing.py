@@ -29,6 +29,8 @@ def whole_file(path: PathLike, *, replace: bool = False) -> Iterator[BinaryIO]:
             # Claims the name against other writers. A hard link would too, but not on exFAT or SMB.
             _create(path, shown=path).close()
         os.replace(draft, path)
+    except OSError as error:
+        raise OSError(error.errno, error.strerror, str(path)) from error
     finally:
         if os.path.lexists(draft):
             draft.unlink()
@@ -59,12 +61,13 @@ class GrowingFile:
         self._size = self._checksum = 0
         if resume is None:
             _create(self.path, shown=self.path).close()
-        elif not self.path.is_file():
-            raise ValueError(f"{path}: cannot be continued, as it is missing")
+        else:
+            check_mark(self.path, Mark(*resume), header)
+            self._size, self._checksum = resume
         # Unbuffered, so that a failed write leaves nothing behind to be written later.
         self._stream = open(self.path, "r+b", buffering=0)  # noqa: SIM115
         if resume is not None:
-            self._cut_back(Mark(*resume))
+            self._stream.truncate(self._size)
 
     def mark(self) -> Mark:
         """Force what was written onto the disk, and return the point to resume from."""
@@ -89,21 +92,23 @@ class GrowingFile:
         except OSError as error:
             self._stream.truncate(self._size)
             raise OSError(error.errno, error.strerror, str(self.path)) from error
-        self._count(record)
+        self._checksum = zlib.crc32(record[max(self._header - self._size, 0) :], self._checksum)
+        self._size += len(record)
 
-    def _count(self, data: bytes) -> None:
-        self._checksum = zlib.crc32(data[max(self._header - self._size, 0) :], self._checksum)
-        self._size += len(data)
 
-    def _cut_back(self, mark: Mark) -> None:
-        while block := self._stream.read(min(_BLOCK, mark.size - self._size)):
-            self._count(block)
-        if (self._size, self._checksum) != mark:
-            self.close()
+def check_mark(path: Path, mark: Mark, header: int = 0) -> None:
+    """Refuse a file that does not start with what it held at `mark`."""
+    if not path.is_file():
+        raise ValueError(f"{path}: cannot be continued, as it is missing")
+    checksum = 0
+    with open(path, "rb") as stream:
+        stream.read(min(header, mark.size))
+        while block := stream.read(min(_BLOCK, mark.size - stream.tell())):
+            checksum = zlib.crc32(block, checksum)
+        if (stream.tell(), checksum) != mark:
             raise ValueError(
-                f"{self.path}: cannot be continued, as it was shortened, changed or replaced"
+                f"{path}: cannot be continued, as it was shortened, changed or replaced"
             )
-        self._stream.truncate(mark.size)
 
 
 def _create(path: Path, shown: Path) -> BinaryIO:

@@ -1,0 +1,51 @@
+"""Two things that Typer lacks: options shared between commands, and options that take a list."""
+
+import dataclasses
+import functools
+import inspect
+import re
+from collections.abc import Callable, Sequence
+from typing import Any
+
+# What a further value of each looks like.
+_LISTS = {
+    "--params": r"[^-].*",
+    "--forcefield": r"[^-].*",
+    "--include": r"[^-].*",
+    "--box-nm": r"-?[\d.]+(?:[eE][+-]?\d+)?",
+}
+
+
+def spread_lists(arguments: Sequence[str]) -> list[str]:
+    """Turn `--params a b` into `--params a --params b`."""
+    spread: list[str] = []
+    option = ""
+    for word in arguments:
+        if option not in _LISTS or not re.fullmatch(_LISTS[option], word):
+            option = word.partition("=")[0]
+        elif spread[-1] != option:
+            spread.append(option)
+        spread.append(word)
+    return spread
+
+
+def grouped(command: Callable[..., None]) -> Callable[..., None]:
+    """Show Typer the fields of each dataclass parameter, and hand `command` the dataclass."""
+    own = inspect.signature(command).parameters
+    groups: dict[str, Any] = {
+        name: p.annotation for name, p in own.items() if dataclasses.is_dataclass(p.annotation)
+    }
+    fields = {name: inspect.signature(group).parameters for name, group in groups.items()}
+
+    @functools.wraps(command)
+    def call(**values: Any) -> None:
+        for name, group in groups.items():
+            values[name] = group(**{field: values.pop(field) for field in fields[name]})
+        command(**values)
+
+    flat = [p for name in own for p in fields.get(name, {name: own[name]}).values()]
+    call.__signature__ = inspect.Signature(  # type: ignore[attr-defined]
+        [p.replace(kind=p.KEYWORD_ONLY) for p in flat]
+    )
+    call.__annotations__ = {p.name: p.annotation for p in flat}
+    return call

@@ -1,0 +1,82 @@
+"""The energy command."""
+
+import json
+import math
+from pathlib import Path
+from typing import Annotated, Any
+
+import numpy as np
+import typer
+
+from ..files.reading import FileError
+from ..files.writing import whole_file
+from ..integrators import Verlet
+from ..runs.header import as_text, describe_forces
+from ..simulation import Simulation
+from .comparison import compare_with_openmm
+from .input_options import Device, InputOptions, check_new_file, use_device
+
+
+def energy(
+    source: InputOptions,
+    as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
+    forces: Annotated[
+        Path | None, typer.Option(metavar="FILE.npy", help="Save the forces, in kJ/mol/nm.")
+    ] = None,
+    compare: Annotated[
+        bool, typer.Option("--compare", help="Show OpenMM's Reference platform beside it.")
+    ] = False,
+    device: Device = "auto",
+) -> None:
+    """Print the potential energy, term by term."""
+    use_device(device)
+    if forces:
+        check_new_file(forces)
+    start = source.read()
+    if compare and start.openmm_system is None:
+        raise FileError(
+            source.topology,
+            "--compare needs the original topology, as OpenMM cannot read a prepared system; a "
+            "run's folder can follow it as the coordinates",
+        )
+    simulation = Simulation(start.system, Verlet(0.001), start.positions, seed=0)
+    terms, pme = simulation.energy_terms(), simulation.long_range
+    if not math.isfinite(total := sum(terms.values())):
+        atoms = np.flatnonzero(~np.isfinite(simulation.forces()).all(axis=1))[:8].tolist()
+        raise ValueError(f"the energy is not finite: atoms {atoms} (counted from 0) overlap")
+    result: dict[str, Any] = {
+        "total": total,
+        "terms": terms,
+        "atoms": start.system.atoms,
+        "device": simulation.device,
+        "route": simulation.route,
+        "pme": {"alpha": float(pme.alpha), "grid": [int(size) for size in pme.grid]},
+    }
+    if compare:
+        result["comparison"] = compare_with_openmm(start, simulation)
+    if forces:
+        with whole_file(forces) as stream:
+            np.save(stream, simulation.forces())
+    if as_json:
+        print(json.dumps(result, indent=2))
+        return
+    print(as_text(describe_forces(simulation)), end="\n\n")
+    if compare:
+        _print_comparison(result["comparison"])
+        return
+    print(f"{'':24}{'kJ/mol':>16}")
+    for name, value in (terms | {"total": total}).items():
+        print(f"{name:24}{value:16.3f}")
+
+
+def _print_comparison(comparison: dict[str, Any]) -> None:
+    print(f"{'kJ/mol':40}{'mlx-md':>14}{'OpenMM':>14}{'difference':>12}")
+    for name, row in (comparison["terms"] | {"total": comparison["total"]}).items():
+        ours, theirs = row["mlx_md"], row["openmm"]
+        print(f"{name:40}{ours:14.3f}{theirs:14.3f}{ours - theirs:12.3f}")
+    lines = {
+        "energy error": "{relative_energy_error:.1e} of the summed magnitudes of the terms",
+        "force error": "{relative_rms_force_error:.1e} relative RMS",
+        "worst atom": "{worst_atom} (counted from 0), off by {worst_force_error:.3g} kJ/mol/nm",
+    }
+    print("\n" + as_text(lines).format(**comparison))

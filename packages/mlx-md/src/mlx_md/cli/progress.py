@@ -1,0 +1,67 @@
+"""How far a run has got: a bar on a terminal, and otherwise plain lines."""
+
+import sys
+from collections import deque
+from datetime import timedelta
+from time import monotonic
+from typing import Self
+
+from ..runs import Run
+from ..runs.outputs import ns_per_day
+
+SPEED_WINDOW = 30.0  # seconds
+FIRST_LINE, RAREST_LINES = 2.0, 300.0  # seconds; the wait between lines doubles up to the second
+
+
+def say(text: str) -> None:
+    print(text, flush=True)
+
+
+class Progress:
+    """Call it with the run after each slice."""
+
+    def __init__(self) -> None:
+        self._samples: deque[tuple[float, int]] = deque()
+        self._wait, self._line_at = FIRST_LINE, monotonic() + FIRST_LINE
+        self._bar = None
+        if sys.stdout.isatty():
+            from rich import progress
+
+            self._bar = progress.Progress(
+                progress.BarColumn(bar_width=12), "{task.description}", refresh_per_second=2
+            )
+            self._task = self._bar.add_task("starting", total=None)
+
+    def __enter__(self) -> Self:
+        if self._bar:
+            self._bar.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if self._bar:
+            self._bar.stop()
+
+    def __call__(self, run: Run) -> None:
+        now, total = monotonic(), run.settings.steps
+        done = total - run.steps_left
+        # The first sample follows the first step, which compiles the kernels.
+        self._samples.append((now, done))
+        while len(self._samples) > 2 and now - self._samples[1][0] > SPEED_WINDOW:
+            self._samples.popleft()
+        if self._bar:
+            self._bar.update(self._task, total=total, completed=done, description=self._text(run))
+        elif not run.steps_left or (now >= self._line_at and len(self._samples) > 1):
+            say(self._text(run))
+            self._wait = min(2 * self._wait, RAREST_LINES)
+            self._line_at = now + self._wait
+
+    def _text(self, run: Run) -> str:
+        (start, first), (now, done) = self._samples[0], self._samples[-1]
+        parts = [f"{100 * done // run.settings.steps:3}%", f"step {run.simulation.step:,}"]
+        if row := run.outputs.last_row:
+            parts.append(f"{row['temperature_k']:.1f} K")
+        if done > first:
+            pace = (now - start) / (done - first)
+            left = timedelta(seconds=round(min(pace * run.steps_left, 1e13)))
+            parts += [f"{ns_per_day(run.settings.timestep, pace):,.1f} ns/day", f"{left} left"]
+        return "  ".join(parts)

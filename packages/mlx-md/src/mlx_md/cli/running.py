@@ -1,0 +1,96 @@
+"""The commands that run dynamics."""
+
+import itertools
+import os
+import shlex
+from dataclasses import replace
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from ..errors import SimulationError
+from ..runs import Run, RunFolder, Stop, drive
+from ..runs.reference import read_reference
+from .input_options import Device, InputOptions, use_device
+from .progress import Progress, say
+from .run_options import Length, RunOptions
+
+
+def run(
+    source: InputOptions,
+    out: Annotated[Path, typer.Option(metavar="DIR", help="A new folder for the run.")],
+    length: Length,
+    options: RunOptions,
+    device: Device = "auto",
+) -> None:
+    """Minimize or run dynamics, in a new folder."""
+    settings = options.settings(length)
+    use_device(device)
+    RunFolder(out).check_unused()
+    start = source.read()
+    earlier = source.coordinates or source.topology
+    earlier_run = RunFolder(earlier if earlier.is_dir() else earlier.parent)
+    if earlier in (earlier_run.path, earlier_run.state) and earlier_run.settings.exists():
+        settings = replace(settings, stage=earlier_run.read_settings().stage + 1)
+    if options.new_velocities or options.heat_from is not None:
+        start = replace(start, velocities=None)
+    reference = None
+    if options.restraint_reference:
+        reference = read_reference(options.restraint_reference, start)
+    start = replace(start, openmm_system=None)  # which is large, and has served
+    _complete(Run.create(out, start, settings, reference, say))
+
+
+def resume(
+    folder: Annotated[Path, typer.Argument(metavar="DIR", help="The folder of a run.")],
+    length: Length,
+    device: Device = "auto",
+) -> None:
+    """Go on from a run's last checkpoint, to its original length or to a new one."""
+    use_device(device)
+    files = RunFolder(folder)
+    settings = files.read_settings()
+    steps = length.in_steps(settings.timestep)
+    if files.state.exists() and steps in (None, settings.steps):
+        say(f"{folder} has finished its {settings.steps:,} steps. A greater --steps extends it.")
+        return
+    _complete(Run.open(folder, steps, say))
+
+
+def demo(
+    out: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="A new folder.", show_default="mlx-md-demo")
+    ] = None,
+    device: Device = "auto",
+) -> None:
+    """Simulate a small protein in water, with no input and no download."""
+    openmm = find_spec("openmm")
+    if openmm is None or openmm.origin is None:
+        raise ValueError("the demo's protein comes with OpenMM: pip install openmm")
+    pdb = Path(openmm.origin).parent / "app" / "data" / "test.pdb"
+    names = (f"mlx-md-demo-{n}" if n > 1 else "mlx-md-demo" for n in itertools.count(1))
+    out = out or next(Path(name) for name in names if not os.path.lexists(name))
+    say("The villin headpiece in water. The first run on a machine also compiles the kernels.\n")
+    forcefield = [Path("amber99sb.xml"), Path("tip3p.xml")]
+    source = InputOptions(pdb, forcefield=forcefield, hydrogen_mass=1.5)
+    run(source, out, Length(steps=500), RunOptions(timestep_fs=4.0, friction=5.0), device)
+    say(f"To draw its energy and temperature: mlx-md plot {shlex.quote(str(out))}")
+
+
+def _complete(run: Run) -> None:
+    folder = run.folder.path
+    command = f"mlx-md resume {shlex.quote(str(folder))}"
+    try:
+        with run, Stop() as stop, Progress() as progress:
+            drive(run, stop, progress)
+    except (SimulationError, OSError) as error:
+        note = f"The checkpoint of step {run.checkpoint_step:,} is kept in {folder}."
+        error.add_note(f"{note} To go on: {command}" if isinstance(error, OSError) else note)
+        raise
+    if stop.signal and run.steps_left:
+        say(f"Stopped by {stop.signal.name}, with a checkpoint at step {run.checkpoint_step:,}.")
+        say(f"To go on: {command}")
+        raise typer.Exit(128 + stop.signal)
+    say(f"Finished. The results are in {folder}.")

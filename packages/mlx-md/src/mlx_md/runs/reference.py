@@ -1,0 +1,31 @@
+"""Restraint references that come from another stage or file."""
+
+import numpy as np
+
+from ..files import Input, read_state
+from ..files.input import read_positions
+from ..files.prepared import read_prepared
+from ..files.reading import FileError, PathLike
+from ..system import Floats
+from .folder import RunFolder
+
+
+def read_reference(source: PathLike, start: Input) -> Floats:
+    """Positions from a coordinate file, or those that a run was restrained to or started from.
+
+    Each molecule keeps its shape, and its place relative to the box, which is now that of `start`.
+    """
+    system, folder = start.system, RunFolder(source)
+    if folder.reference.exists():
+        state = read_state(folder.reference)
+        positions, box = state.positions, state.box
+    elif folder.system.exists():
+        earlier = read_prepared(folder.system)
+        positions, box = earlier.positions, earlier.system.box
+    else:
+        positions, box = read_positions(source, system)
+    if len(positions) != system.atoms:
+        raise FileError(source, f"it has {len(positions)} atoms, but the system has {system.atoms}")
+    sums = np.column_stack([np.bincount(system.molecules, column) for column in positions.T])
+    centers = (sums / np.bincount(system.molecules)[:, None])[system.molecules]
+    return positions + centers @ (np.linalg.solve(box, system.box) - np.eye(3))
