@@ -4,11 +4,13 @@ from . import _simt  # noqa: F401  (first, as it explains a missing back end)
 from ._builder import ScheduleBuilder
 from ._check import route, self_check
 from ._exclusions import Exclusions
-from ._find import find_pairs
+from ._find import find_nearest, find_pairs
 from ._list import NeighborList
 from ._pair_kernel import PairKernel, PairSums
 from ._pairs import PaddedPairs, Pairs
 from ._schedule import SCHEDULE_FRAGMENT, SCHEDULE_VERSION, BlockList, Schedule
+from ._scheduled import PairResult, Scheduled
+from ._tiles import Tiles
 
 __all__ = [
     "SCHEDULE_FRAGMENT",
@@ -18,10 +20,14 @@ __all__ = [
     "NeighborList",
     "PaddedPairs",
     "PairKernel",
+    "PairResult",
     "PairSums",
     "Pairs",
     "Schedule",
     "ScheduleBuilder",
+    "Scheduled",
+    "Tiles",
+    "find_nearest",
     "find_pairs",
     "route",
     "self_check",

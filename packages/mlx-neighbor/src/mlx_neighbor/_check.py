@@ -3,7 +3,6 @@
 from collections.abc import Callable, Mapping
 from typing import Literal
 
-import mlx.core as mx
 import numpy as np
 
 from . import _simt
@@ -105,7 +104,7 @@ def _compare_schedule() -> Comparison:
         np.add.at(forces, i, (-4 * strength * gap)[:, None] * d)
         terms = np.stack([strength * gap * gap, 4 * strength * gap * (1 - gap)])
         found = download(schedule.to_atoms(sums.forces, ATOMS))[:, :3]
-        totals = download(mx.array(sums.energies)).sum(axis=0, dtype=np.float64)[::3]
+        totals = download(sums.energies).sum(axis=0, dtype=np.float64)[::3]
         off = np.abs(totals - terms.sum(axis=1)) / np.abs(terms).sum(axis=1)
         results[f"forces of a {name} schedule"] = (_simt.disagreement(found, forces), 1e-4)
         results[f"energy of a {name} schedule"] = (float(off.max()), 1e-5)

@@ -1,5 +1,6 @@
 """Searches that keep no state."""
 
+from numbers import Integral
 from typing import get_args
 
 import mlx.core as mx
@@ -7,7 +8,7 @@ import mlx.core as mx
 from ._check import SEARCH
 from ._exclusions import Exclusions
 from ._grid import Method, bin_atoms, list_runs
-from ._pairs import Pairs
+from ._pairs import PaddedPairs, Pairs, no_pairs
 from ._search import kernel_search, plain_search
 from ._structure import (
     Structure,
@@ -35,7 +36,8 @@ def find_pairs(
     `box` is three lengths or three row vectors, or None for open space. `periodic` is one flag or
     one for each box vector. A `half` list has each pair from one end only. `exclusions` are (n, 2)
     atoms whose nearest image is left out. `batch` gives the system of each atom, and then `box`
-    may be (systems, 3, 3) and `periodic` (systems, 3). `method` changes only the speed.
+    may be (systems, 3, 3) and `periodic` (systems, 3).
+    The `method` `cells` sorts atoms into cells; `dense` tests all pairs, and suits small systems.
     """
     check_lengths(cutoff)
     check_method(method)
@@ -43,6 +45,38 @@ def find_pairs(
     return search(
         structure, float(cutoff), half, exclusions_of(exclusions, structure.atoms), method
     )
+
+
+def find_nearest(
+    positions: Values,
+    k: int,
+    cutoff: float,
+    box: Values = None,
+    periodic: Values = True,
+    exclusions: Values = None,
+    *,
+    batch: Values = None,
+) -> PaddedPairs:
+    """Each atom's `k` nearest neighbors within `cutoff`, nearest first, in (atoms, k) arrays.
+
+    The mask is false where an atom has fewer. Which of equally near ones are taken is unspecified.
+    """
+    if not isinstance(k, Integral) or k < 1:
+        raise ValueError(f"k must be a positive integer, not {k!r}")
+    pairs = find_pairs(positions, cutoff, box, periodic, False, exclusions, batch=batch)
+    atoms, rank = len(positions), mx.arange(int(k))
+    i = mx.broadcast_to(mx.arange(atoms)[:, None], (atoms, len(rank)))
+    far = mx.array(2 * cutoff, mx.float32)
+    if len(pairs.i) == 0:
+        return PaddedPairs(i, i, mx.zeros((*i.shape, 3), mx.int32), i < 0, far)
+    # The bits of a float that is not negative sort as the float does.
+    bits = pairs.distances(positions, box, batch).astype(mx.float32).view(mx.int32)
+    order = mx.argsort(mx.stop_gradient(pairs.i.astype(mx.int64) * 2**31 + bits))
+    counts = mx.zeros(atoms, mx.int32).at[pairs.i].add(1)
+    mask = rank < counts[:, None]
+    chosen = order[mx.where(mask, mx.cumsum(counts, inclusive=False)[:, None] + rank, 0)]
+    j = mx.where(mask, pairs.j[chosen], i)
+    return PaddedPairs(i, j, pairs.shifts[chosen] * mask[..., None], mask, far)
 
 
 def check_method(method: str) -> None:
@@ -54,7 +88,7 @@ def search(
     structure: Structure, reach: float, half: bool, exclusions: Exclusions | None, method: Method
 ) -> Pairs:
     if structure.atoms == 0:
-        return Pairs(mx.zeros(0, mx.int32), mx.zeros(0, mx.int32), mx.zeros((0, 3), mx.int32))
+        return no_pairs()
     bins = bin_atoms(structure, reach, method)
     runs = list_runs(structure, bins, reach)
     tests = kernel_search if SEARCH.use_kernels() else plain_search

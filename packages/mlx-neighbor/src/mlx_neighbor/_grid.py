@@ -8,19 +8,26 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from ._lattice import Floats, Ints, times
+from ._lattice import Floats, Ints, Lattice, times
 from ._structure import Structure
 
 Method = Literal["auto", "dense", "cells"]
 
 # Distance tests in one search: about what the longest list takes.
 MAX_TESTS = 2e10
-# Images of a box within reach of it.
-MAX_IMAGES = 2_000_000
-# Up to this many atoms a system, sorting takes longer than the tests that it saves.
+# Runs beyond each cell's 27, which a cutoff longer than the box adds.
+MAX_IMAGES = 1e7
+# `auto` leaves a molecule unsorted up to this many atoms. With periodic images to test, that never
+# pays. `tools/benchmark_neighbor.py --methods` measures both.
 DENSE_ATOMS = 256
-# Unsorted atoms share one corner, so their rounding grows with the system. In cutoffs:
+# Unsorted atoms share one corner, so their rounding grows with the molecule's width, in cutoffs.
 DENSE_EXTENT = 8
+# Where there are many cells, they are widened to about this many atoms, which fill the lanes.
+MANY_CELLS = 256
+CELL_ATOMS = 20
+# Each is by up to four times, and rounding grows with a cell's width.
+MAX_WIDENINGS = 2
+WIDEST_CELL = 16
 
 
 class Bins(NamedTuple):
@@ -31,7 +38,7 @@ class Bins(NamedTuple):
     images: Floats  # (3, slots): the multiples of the caller's box that wrapped each atom
     starts: Ints  # (cells + 1,): the first slot of each occupied cell
     keys: Ints  # (cells,): ascending
-    index: Ints  # (3, cells): where each is along the three axes
+    places: Ints  # (3, cells): where each is along the three axes
     system: Ints  # (cells,)
     counts: Ints  # (systems, 3): cells along each axis, empty ones included
     edges: Floats  # (systems, 3, 3): of one cell
@@ -50,37 +57,59 @@ def bin_atoms(structure: Structure, reach: float, method: Method = "cells") -> B
     """Cells that are at least `reach` wide, unless the box is narrower. `dense` makes just one."""
     lattice, system = structure.lattice, structure.system
     fractions, images, extents = wrapped_fractions(structure)
-    counts = np.floor(extents * lattice.widths / (reach * (1 + 1e-6)))
-    if method == "auto" and counts.max(initial=0) <= DENSE_EXTENT:
-        method = "dense" if np.bincount(system).max(initial=0) <= DENSE_ATOMS else "cells"
-    most = 1 if method == "dense" else int((2**62 / len(counts)) ** (1 / 3))
-    counts = counts.clip(1, most).astype(np.int64)
-    sizes = np.maximum(extents, reach * ~lattice.periodic) / counts
+    fitting = extents * lattice.widths / (reach * (1 + 1e-6))
+    # Keys are 64-bit integers.
+    most = int((2**62 / len(fitting)) ** (1 / 3))
+    if fitting.max() > WIDEST_CELL * most:
+        raise ValueError(
+            f"box or positions span {fitting.max():.1e} cutoffs, and the limit is "
+            f"{WIDEST_CELL * most:.1e}. For open space, pass periodic=False"
+        )
+    if method == "dense":
+        fitting[:] = 1
+    elif method == "auto":
+        few = np.bincount(system, minlength=len(fitting)) <= DENSE_ATOMS
+        fitting[few & ~lattice.periodic.any(axis=1) & (fitting.max(axis=1) < DENSE_EXTENT)] = 1
+    extents = np.maximum(extents, reach * ~lattice.periodic)
 
-    scaled = fractions / per_atom(sizes, system)
-    along = per_atom(counts, system)
-    index = np.minimum(scaled.astype(np.int64), along - 1)
-    edges = lattice.cell * sizes[:, :, None]
-    local = times(scaled - index, edges, system)
-    keys = (index[0] * along[1] + index[1]) * along[2] + index[2]
-    if len(counts) > 1:
-        keys += _first_keys(counts)[system]
-    # NumPy sorts short integers in linear time.
-    order = np.argsort(keys.astype(np.min_scalar_type(keys.max(initial=0))), kind="stable")
-    keys = keys[order]
-    starts = np.flatnonzero(np.diff(keys, prepend=-1))
-    first = order[starts]
+    for widenings in range(MAX_WIDENINGS + 1):
+        counts = fitting.clip(1, most).astype(np.int64)
+        scaled = fractions * _per_atom(counts / extents, system)
+        along = _per_atom(counts, system)
+        index = np.minimum(scaled.astype(np.int64), along - 1)
+        keys = (index[0] * along[1] + index[1]) * along[2] + index[2]
+        if len(counts) > 1:
+            keys += _first_keys(counts)[system]
+        # NumPy sorts short integers in linear time.
+        order = np.argsort(keys.astype(np.min_scalar_type(keys.max(initial=0))), kind="stable")
+        keys = keys[order]
+        starts = np.flatnonzero(np.diff(keys, prepend=-1, append=-1))
+        if widenings == MAX_WIDENINGS or len(starts) < MANY_CELLS:
+            break
+        # Judged by the cells that atoms are in, so a droplet in a void keeps its small cells.
+        mates = cell_mates(np.diff(starts)) / len(keys)
+        if mates > CELL_ATOMS / 2:
+            break
+        fitting = fitting * ((mates + 0.3) / CELL_ATOMS) ** (1 / 3)
+
+    edges = lattice.cell * (extents / counts)[:, :, None]
+    first = order[starts[:-1]]
     return Bins(
         order,
-        local.take(order, axis=1),
+        times(scaled - index, edges, system).take(order, axis=1),
         times(images, lattice.steps, system).take(order, axis=1),
-        np.append(starts, len(order)),
-        keys[starts],
+        starts,
+        keys[starts[:-1]],
         index[:, first],
         system[first],
         counts,
         edges,
     )
+
+
+def cell_mates(sizes: Ints) -> float:
+    """For cells of these sizes, how many others share a cell with each atom, summed."""
+    return float(sizes @ (sizes - 1))
 
 
 def wrapped_fractions(structure: Structure) -> tuple[Floats, Floats, Floats]:
@@ -104,23 +133,27 @@ def wrapped_fractions(structure: Structure) -> tuple[Floats, Floats, Floats]:
     return fractions, images, extents
 
 
+def spans_of(lattice: Lattice, reach: float) -> Floats:
+    """(systems, 3): how many boxes `reach` goes into along each axis."""
+    return np.asarray(np.ceil(reach / lattice.widths) * lattice.periodic)
+
+
 def list_runs(structure: Structure, bins: Bins, reach: float) -> Runs:
-    lattice = structure.lattice
-    spans = np.where(bins.counts > 1, 1, np.ceil(reach / lattice.widths) * lattice.periodic)
-    images = (2 * spans + 1).prod(axis=1).max()
+    spans = np.where(bins.counts > 1, 1, spans_of(structure.lattice, reach))[bins.system]
+    images = np.maximum((2 * spans + 1).prod(axis=1) - 27, 0).sum()
     if images > MAX_IMAGES:
         raise ValueError(
-            f"a cutoff of {reach:g} reaches {images:.1e} images of the box, and the limit is "
-            f"{MAX_IMAGES:.0e}. Are both in the same unit?"
+            f"a cutoff of {reach:g} reaches {images:.1e} images of the box's cells, and the limit "
+            f"is {MAX_IMAGES:.0e}. Are cutoff and box in the same unit?"
         )
-    if np.abs(bins.images).max(initial=0) >= 2**29:
+    if max(bins.images.max(), -bins.images.min()) >= 2**29:
         atom = bins.atoms[np.abs(bins.images).max(axis=0).argmax()]
         raise ValueError(f"positions: atom {atom} is too many boxes away for 32-bit shifts")
     of_cell, parts, listed = np.empty((len(bins.keys), 2), np.int64), [], 0
-    kinds = spans[bins.system] @ [MAX_IMAGES, 1, 0] * 1j + spans[bins.system, 2]
-    for kind in np.unique(kinds):
-        cells = np.flatnonzero(kinds == kind)
-        span = spans[bins.system[cells[0]]].astype(np.int64)
+    stencils = np.ravel_multi_index(spans.T.astype(np.int64), spans.max(axis=0).astype(int) + 1)
+    for stencil in np.unique(stencils):
+        cells = np.flatnonzero(stencils == stencil)
+        span = spans[cells[0]].astype(np.int64)
         sizes, *part = _runs_within(span, cells, structure, bins)
         ends = listed + np.cumsum(sizes)
         of_cell[cells, 0], of_cell[cells, 1], listed = ends - sizes, ends, ends[-1]
@@ -141,7 +174,7 @@ def candidates(runs: Runs) -> Ints:
     return np.asarray(through[runs.of_cell[:, 1]] - through[runs.of_cell[:, 0]])
 
 
-def per_atom(values: np.ndarray, system: Ints) -> np.ndarray:
+def _per_atom(values: np.ndarray, system: Ints) -> np.ndarray:
     """(systems, 3) values in a shape that broadcasts against (3, atoms)."""
     return values.T if len(values) == 1 else values.T.take(system, axis=1)
 
@@ -160,7 +193,7 @@ def _runs_within(
     keys, exists, images = np.zeros((len(cells), 1), np.int64), np.ones((len(cells), 1), bool), []
     for axis in range(3):
         along = counts[:, axis, None]
-        moved = bins.index[axis, cells, None] + np.arange(-span[axis], span[axis] + 1)
+        moved = bins.places[axis, cells, None] + np.arange(-span[axis], span[axis] + 1)
         image, index = np.divmod(moved, along)
         inside = periodic[:, axis, None] | (image == 0)
         keys = ((keys * along)[:, :, None] + index[:, None]).reshape(len(cells), -1)

@@ -35,7 +35,7 @@ class Lattice(NamedTuple):
 
 
 def lattice_of(box: Floats, periodic: Flags) -> Lattice:
-    """For (systems, 3, 3) boxes and (systems, 3) flags. The result is shared: do not write to it."""
+    """For (systems, 3, 3) boxes and (systems, 3) flags. The result is shared, so read only."""
     return _lattice(box.tobytes(), periodic.tobytes())
 
 
@@ -76,16 +76,15 @@ def _lattice(box_bytes: bytes, periodic_bytes: bytes) -> Lattice:
     if flat.any():
         which = int(flat.argmax())
         name = f"box[{which}]" if len(box) > 1 else "box"
-        raise ValueError(
-            f"{name} is zero or flat along its periodic axes: {box[which][periodic[which]].tolist()}"
-        )
+        rows = box[which][periodic[which]].tolist()
+        raise ValueError(f"{name} is zero or flat along its periodic axes: {rows}")
     steps = _reduction(box) * periodic[:, :, None]
     cell = steps @ box
     # The last singular vectors span what the periodic rows do not.
     system, axis = np.nonzero(~periodic)
     cell[system, axis] = directions[system, 3 - np.cumsum(~periodic, axis=1)[system, axis]]
     cell[~periodic.any(axis=1)] = np.eye(3)
-    inverse = np.linalg.inv(cell)
+    inverse = np.linalg.inv(cell).astype(np.float64)
     widths = 1 / np.linalg.norm(inverse, axis=1)
     return Lattice(cell, inverse, steps.astype(np.int64), periodic, widths)
 

@@ -5,12 +5,17 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from ._builder import ScheduleBuilder
+from ._check import SCHEDULE
 from ._exclusions import Exclusions
 from ._find import check_method, search
 from ._grid import Method
 from ._lattice import times
+from ._pair_kernel import PairKernel
 from ._pairs import PaddedPairs, Pairs, padded, room_for
+from ._scheduled import PairResult, PlacedSchedule, Scheduled, evaluate
 from ._structure import Structure, Values, check_lengths, exclusions_of, structure_of
+from ._tiles import Tiles, tiles_of
 from ._transfer import download
 
 View = TypeVar("View")
@@ -51,7 +56,8 @@ class NeighborList:
         # What lasts until the next build, and what only until the next update.
         self._lasting: dict[str, Any] = {}
         self._current: dict[str, Any] = {}
-        self._capacity = 0
+        self._capacity = self._tile_capacity = 0
+        self._builder: ScheduleBuilder | None = None
 
     @property
     def cutoff(self) -> float:
@@ -95,6 +101,49 @@ class NeighborList:
             return padded(pairs, built.atoms, self._capacity, reach)
 
         return _kept(self._lasting, "padded", make)
+
+    @property
+    def tiles(self) -> Tiles:
+        """The pairs of `padded` in masked 4x4 tiles. In a half list, i may be above j."""
+
+        def make() -> Tiles:
+            settings = self._half, self._exclusions, self._method, self._tile_capacity
+            tiles = tiles_of(self._state()[0], self._cutoff + self._skin, *settings)
+            self._tile_capacity = len(tiles.left)
+            return tiles
+
+        return _kept(self._lasting, "tiles", make)
+
+    @property
+    def schedule(self) -> Scheduled:
+        """The 32-atom schedule, which has each pair once, and the latest positions in its box."""
+        built, now = self._state()
+        if not SCHEDULE.use_kernels():
+            raise RuntimeError("a schedule needs kernels, which do not work here: use padded")
+
+        def make() -> PlacedSchedule:
+            placed = PlacedSchedule(
+                built, self._cutoff, self._skin, self._exclusions, self._builder
+            )
+            self._builder = placed.builder
+            return placed
+
+        placed = _kept(self._lasting, "schedule", make)
+        return _kept(self._current, "schedule", lambda: placed.at(now))
+
+    def evaluate(
+        self,
+        kernel: PairKernel,
+        weights: Values = None,
+        parameters: Values = None,
+        table: Values = None,
+    ) -> PairResult:
+        """Sums a pair function over the schedule, at the latest positions.
+
+        The function sees (atoms,) `weights` as `w`, one by default, (atoms, 2) `parameters` as
+        `a` and `b`, zero by default, and `table` flattened.
+        """
+        return evaluate(self.schedule, kernel, weights, parameters, table)
 
     def _structure(self, positions: Values, box: Values) -> Structure:
         return structure_of(positions, box, self._periodic, self._batch, self._cutoff)

@@ -48,6 +48,10 @@ class PaddedPairs(NamedTuple):
         return lengths(self.vectors(positions, box, batch))
 
 
+def no_pairs() -> Pairs:
+    return Pairs(mx.zeros(0, mx.int32), mx.zeros(0, mx.int32), mx.zeros((0, 3), mx.int32))
+
+
 def room_for(needed: int, capacity: int) -> int:
     """`capacity` if that is enough. Otherwise a size with some to spare, from a coarse series."""
     if needed <= capacity:

@@ -1,14 +1,12 @@
 """The distance tests of a search, as a kernel and in plain MLX. Both give pairs sorted by i."""
 
-import itertools
-
 import mlx.core as mx
 import numpy as np
 
 from . import _simt
 from ._grid import Bins, Runs, candidates
 from ._lattice import Ints
-from ._pairs import Pairs
+from ._pairs import Pairs, no_pairs
 from ._schedule import KERNELS
 from ._structure import Excluded
 from ._transfer import SLACK, download, upload
@@ -19,6 +17,7 @@ MAX_PAIRS = 700_000_000
 CHUNK = 1 << 19
 
 _CELL_PAIRS = _simt.Kernel(KERNELS / "cell_pairs.h", grain=64)
+_INPUTS = [p.name for p in _CELL_PAIRS.source.inputs if p.name != "through"]
 
 
 def kernel_search(
@@ -28,9 +27,12 @@ def kernel_search(
     local, labels = np.zeros((3, atoms + SLACK), np.float32), np.zeros((5, atoms + SLACK), np.int32)
     local[:, :atoms], labels[:3, :atoms], labels[3, :atoms] = bins.local, bins.images, bins.atoms
     labels[4, :atoms] = _cells(bins)
-    names = "local labels of_cell slots run_shifts offsets excluded_starts excluded".split()
     arrays = upload(local, labels, *runs, *(excluded or ()))
-    given = dict(itertools.zip_longest(names, arrays, fillvalue=arrays[1])) | {
+    unread = arrays[1]
+    if excluded is None:
+        arrays += [unread, unread]
+    given: dict[str, object] = dict(zip(_INPUTS, arrays, strict=True))
+    given |= {
         "counts": (atoms,),
         "stride": atoms + SLACK,
         "halved": half,
@@ -38,19 +40,21 @@ def kernel_search(
         "reach": reach,
     }
     counts, *_ = _CELL_PAIRS(
-        atoms, **given, through=arrays[1], first=(8,), second=(8,), shifts=(8,), writing=False
+        atoms, **given, through=unread, first=(8,), second=(8,), shifts=(8,), total=0
     )
     total = _checked(int(_simt.to_host(counts.astype(mx.int64).sum())))
+    if total == 0:
+        return no_pairs()
     _, i, j, shifts = _CELL_PAIRS(
         atoms,
         **given,
         through=mx.cumsum(counts),
         first=(total,),
         second=(total,),
-        shifts=(total, 3),
-        writing=True,
+        shifts=(3, total),
+        total=total,
     )
-    return Pairs(i, j, shifts)
+    return Pairs(i, j, shifts.T)
 
 
 def plain_search(

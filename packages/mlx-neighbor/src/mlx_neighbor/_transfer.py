@@ -38,6 +38,7 @@ def download(values: Any) -> NDArray[Any]:
     """Anything array-like in NumPy. It may share memory with `values`."""
     if not isinstance(values, mx.array):
         return np.asarray(values)
+    mx.eval(values)  # under mx.compile this raises a clear error
     if values.dtype == mx.bfloat16:
         values = values.astype(mx.float32)
     if _simt.backend() != "cuda" or values.dtype == mx.float64:

@@ -1,11 +1,11 @@
 // Lists the pairs of one atom. One group owns the atom in one slot, and a lane one candidate.
 //
 // `local` is x, y and z from the corner of the atom's cell. `labels` is its image along each box
-// vector, its number and its cell. Both have a row of `stride` for each of these. A cell has a range of runs,
-// and a run is a range of slots, with a shift and the offset from one cell's corner to the other's.
+// vector, its number and its cell. Both have a row of `stride` for each of these. A cell has a range
+// of runs, and a run is a range of slots, with a shift and the offset from corner to corner.
 //
-// The kernel runs twice: to count and, given the running sum `through`, to write. As it is the same
-// machine code, both passes round alike. So do both directions of a pair.
+// The kernel runs twice: to count and, given the `total` and the running sum `through`, to write.
+// `shifts` is (3, total). Both passes round alike, and so do both directions of a pair.
 
 // Whether an atom meets its own image at this shift. A half list takes one of two opposite images.
 FN bool meets_itself(int a, int b, int c, bool halved) {
@@ -16,7 +16,8 @@ FN bool meets_itself(int a, int b, int c, bool halved) {
 KERNEL cell_pairs(Group slot, vint lane, Scratch unused, IN(float) local, IN(int) labels, IN(int) of_cell,
                   IN(int) slots, IN(int) run_shifts, IN(float) offsets, IN(int) excluded_starts, IN(int) excluded,
                   IN(int) through, OUT(int) counts, OUT(int) first, OUT(int) second, OUT(int) shifts, int stride,
-                  int halved, int excluding, int writing, float reach) {
+                  int halved, int excluding, int total, float reach) {
+  const bool writing = total > 0;
   const DEVICE int* atoms = labels + 3 * stride;
   const int i = atoms[slot], cell = labels[4 * stride + slot];
   const vec3 own = {local[slot], local[stride + slot], local[2 * stride + slot]};
@@ -34,7 +35,8 @@ KERNEL cell_pairs(Group slot, vint lane, Scratch unused, IN(float) local, IN(int
       const vvec3 d = {(load(local + at, lane) - own.x) + offset.x, (load(local + stride + at, lane) - own.y) + offset.y,
                        (load(local + 2 * stride + at, lane) - own.z) + offset.z};
       const vint j = load(atoms + at, lane);
-      vbool keep = (dot(d, d) < reach * reach) & (at + lane < end) & (j >= least) & (j != skipped);
+      const vfloat r2 = fma(d.x, d.x, fma(d.y, d.y, d.z * d.z));
+      vbool keep = (r2 < reach * reach) & (at + lane < end) & (j >= least) & (j != skipped);
       int bits = ballot(keep);
       if (writing || excluding) {
         if (bits == 0) continue;
@@ -50,9 +52,9 @@ KERNEL cell_pairs(Group slot, vint lane, Scratch unused, IN(float) local, IN(int
           const int next = start + found;
           store(first + next, lane, vint(i), lane < popcount(bits));
           append(second + next, lane, j, keep, bits);
-          const vint place = 3 * (lane_prefix_sum(where(keep, vint(1), vint(0)), lane) - 1);
-          DEVICE int* row = shifts + 3 * next;
-          scatter(row, place, a, keep), scatter(row + 1, place, b, keep), scatter(row + 2, place, c, keep);
+          append(shifts + next, lane, a, keep, bits);
+          append(shifts + total + next, lane, b, keep, bits);
+          append(shifts + 2 * total + next, lane, c, keep, bits);
         }
       }
       found += popcount(bits);

@@ -1,0 +1,126 @@
+"""Pairs as masked 4x4 tiles, between groups of four nearby atoms."""
+
+from typing import NamedTuple
+
+import mlx.core as mx
+import numpy as np
+
+from . import _simt
+from ._exclusions import Exclusions
+from ._find import search
+from ._grid import Method, bin_atoms, spans_of
+from ._lattice import Floats, Ints, lattice_of, times
+from ._pairs import lengths, masked, room_for, separations
+from ._structure import Structure, Values
+from ._transfer import upload
+
+GROUP = 4
+
+
+class Tiles(NamedTuple):
+    """Tile t pairs atom a of group `left[t]` with atom b of group `right[t]` if `mask[t, a, b]`.
+
+    Shapes are fixed, and what is masked behaves like the padding of `PaddedPairs`.
+    """
+
+    atoms: mx.array  # (groups, 4) int32; a group of fewer is filled up with atom 0
+    images: mx.array  # (groups, 4, 3) int32: the shift that brings each atom to its group
+    left: mx.array  # (tiles,) int32
+    right: mx.array  # (tiles,) int32
+    shifts: mx.array  # (tiles, 3) int32: of the right group
+    mask: mx.array  # (tiles, 4, 4) bool
+    far: mx.array  # float32 scalar
+
+    @property
+    def i(self) -> mx.array:
+        """(tiles, 4, 1)"""
+        return self.atoms[self.left][:, :, None]
+
+    @property
+    def j(self) -> mx.array:
+        """(tiles, 1, 4)"""
+        return self.atoms[self.right][:, None, :]
+
+    @property
+    def pair_shifts(self) -> mx.array:
+        """(tiles, 4, 4, 3): the shifts that go with `i` and `j`."""
+        moved = self.images[self.right] + self.shifts[:, None]
+        return moved[:, None] - self.images[self.left][:, :, None]
+
+    def vectors(self, positions: Values, box: Values, batch: Values = None) -> mx.array:
+        """The (tiles, 4, 4, 3) separations. A (systems, 3, 3) box needs `batch`."""
+        vectors = separations(self.i, self.j, self.pair_shifts, positions, box, batch)
+        return masked(vectors, self.mask, self.far)
+
+    def distances(self, positions: Values, box: Values, batch: Values = None) -> mx.array:
+        return lengths(self.vectors(positions, box, batch))
+
+
+def tiles_of(
+    structure: Structure,
+    reach: float,
+    half: bool,
+    exclusions: Exclusions | None,
+    method: Method,
+    capacity: int,
+) -> Tiles:
+    """At least `capacity` tiles, whose masks hold exactly the pairs within `reach`."""
+    lattice = structure.lattice
+    bins = bin_atoms(structure, reach)
+    sizes = np.diff(bins.starts)
+    within = _compact_order(bins.local, sizes)
+    order, images = bins.atoms[within], bins.images[:, within]
+    system = structure.system[order]
+    spare = -sizes % GROUP
+    slots = np.arange(len(order)) + np.repeat(np.cumsum(spare) - spare, sizes)
+    groups = (len(order) + int(spare.sum())) // GROUP
+    members = np.zeros((groups * GROUP, 4))
+    members[slots] = np.column_stack([order, images.T])
+
+    # Renumbered, wrapped and in the reduced cell, a half list runs from lower groups to higher,
+    # and shifts are short enough to be part of a sort key.
+    wrapped = structure.positions[:, order] + times(images, structure.box, system)
+    tidy = Structure(wrapped, lattice.cell, system, lattice_of(lattice.cell, lattice.periodic))
+    if exclusions is not None:
+        exclusions = Exclusions(len(order), np.argsort(order)[exclusions.pairs])
+    pairs = search(tidy, reach, half, exclusions, method)
+    slot_of, system_of, steps, table = upload(slots, system, lattice.steps, members.astype(int))
+    a, b = slot_of[pairs.i], slot_of[pairs.j]
+    keys = (a // GROUP).astype(mx.int64) * groups + b // GROUP
+    # Rounding may leave a wrapped atom just outside, which adds an image either way.
+    for axis, span in enumerate(spans_of(lattice, reach).max(axis=0).astype(int).tolist()):
+        keys = keys * (2 * span + 5) + pairs.shifts[:, axis]
+
+    count = len(keys)
+    by_key = mx.argsort(keys) if count else mx.zeros(0, mx.uint32)
+    fresh = (keys[by_key] != mx.roll(keys[by_key], 1)) | (mx.arange(count) == 0)
+    needed = int(_simt.to_host(fresh.sum()))
+    capacity = room_for(max(needed, 1), capacity) if groups else 0
+    left = right = mx.arange(capacity) % max(groups, 1)
+    shifts, mask = mx.zeros((capacity, 3), mx.int32), mx.zeros((capacity, GROUP, GROUP), mx.bool_)
+    if count:
+        tile = mx.cumsum(fresh.astype(mx.int32)) - 1
+        mask[tile, a[by_key] % GROUP, b[by_key] % GROUP] = True
+        sample = mx.zeros(needed, mx.uint32).at[tile].maximum(by_key)
+        left, right = (mx.concatenate([s[sample] // GROUP, left[needed:]]) for s in (a, b))
+        own_steps = steps[system_of[pairs.i[sample]]]
+        shifts[:needed] = (pairs.shifts[sample][:, :, None] * own_steps).sum(axis=1)
+    table = table.reshape(groups, GROUP, 4)
+    far = mx.array(2 * reach, mx.float32)
+    return Tiles(table[..., 0], table[..., 1:], left, right, shifts, mask, far)
+
+
+def _compact_order(points: Floats, sizes: Ints) -> Ints:
+    """An order of the (3, n) points within cells of these `sizes`, in which each four are close.
+
+    Sort-tile-recursive packing: Leutenegger, Lopez and Edgington, ICDE 1997.
+    """
+    cell = np.repeat(np.arange(len(sizes)), sizes)
+    start = (np.cumsum(sizes) - sizes)[cell]
+    rank, groups = np.arange(len(cell)) - start, -(-sizes[cell] // GROUP)
+    cuts = np.rint(np.cbrt(groups)).astype(np.int64)
+    column = -(-groups // cuts**2) * GROUP
+    order = np.lexsort((points[0], cell))
+    for axis, atoms in (1, column * cuts), (2, column):
+        order = order[np.lexsort((points[axis, order], start + rank // atoms))]
+    return order
