@@ -1,5 +1,6 @@
 """The kernel against the plain-MLX route, on a case that reaches each of its solvers."""
 
+import functools
 import itertools
 from collections.abc import Mapping
 
@@ -18,8 +19,12 @@ LIMIT = 1e-3
 
 def self_check() -> Mapping[str, tuple[float, float]]:
     """For each solver on the default device: its difference from plain MLX, and the limit."""
+    return {**_compare(complete=False), **_compare(complete=True)}
+
+
+def _compare(complete: bool) -> dict[str, tuple[float, float]]:
     rng = np.random.default_rng(0)
-    graph, positions, groups = _case()
+    graph, positions, groups = _case(complete)
     parts = partition(graph)
     solvers = KernelSolver(graph, parts, clusters(graph, parts)), PlainSolver(graph, parts)
     box = np.array([[3, 0, 0], [1, 3, 0], [-1, 1, 3]])
@@ -32,13 +37,13 @@ def self_check() -> Mapping[str, tuple[float, float]]:
     for stage, velocities in ("positions", False), ("velocities", True):
         results = [s(reference, correction, vectors, cell, 1e-6, velocities) for s in solvers]
         ours, plain = (_simt.to_host(result) - given for result, _ in results)
-        failures += np.count_nonzero(_simt.to_host(results[0][1]))
+        failures += int(_simt.to_host(results[0][1]).any())
         for name, atoms in groups.items():
             comparison[f"{name} {stage}"] = _simt.disagreement(ours[atoms], plain[atoms]), LIMIT
-    return comparison | {"constraint status": (float(failures), 0.0)}
+    return comparison | {f"{'cluster' if complete else 'coupled'} status": (float(failures), 0.0)}
 
 
-def _case() -> tuple[Graph, Floats, dict[str, slice]]:
+def _case(complete: bool) -> tuple[Graph, Floats, dict[str, slice]]:
     corners = 0.06 * np.array([[0, 0, 0], [1, 1, 1], [1, -1, -1], [-1, 1, -1], [-1, -1, 1]])
     star = [(0, 1), (0, 2), (0, 3), (0, 4)]
     turns = np.arange(40)
@@ -47,9 +52,10 @@ def _case() -> tuple[Graph, Floats, dict[str, slice]]:
     )
     # So many bonds at one atom are more than the factorisation takes on.
     spokes = np.vstack([[0, 0, 0], 0.1 * ring[:28]])
-    molecules = {
-        "SETTLE": [(corners[:3], list(itertools.combinations(range(3), 2)))],
-        "SHAKE": [(corners[:size], star[: size - 1]) for size in range(1, 6)],
+    water = [(corners[:3], list(itertools.combinations(range(3), 2)))]
+    stars = [(corners[:size], star[: size - 1]) for size in range(1, 6)]
+    coupled = {
+        "clusters beside coupled": water + stars,
         "factored": [(0.6 * ring, [(k, (k + 1) % 40) for k in range(40)])],
         "iterated": [(spokes, [(0, k) for k in range(1, 29)])],
     }
@@ -57,7 +63,7 @@ def _case() -> tuple[Graph, Floats, dict[str, slice]]:
     pairs: list[tuple[int, int]] = []
     masses: list[float] = []
     groups = {}
-    for name, members in molecules.items():
+    for name, members in ({"SETTLE": water, "SHAKE": stars} if complete else coupled).items():
         start = len(masses)
         for shape, bonds in members:
             pairs += [(len(masses) + i, len(masses) + j) for i, j in bonds]
@@ -68,4 +74,5 @@ def _case() -> tuple[Graph, Floats, dict[str, slice]]:
     return checked_graph(pairs, np.linalg.norm(x[j] - x[i], axis=1), masses), x, groups
 
 
-ROUTE = _simt.Route("mlx-constraints", self_check)
+# By `Clusters.complete`. Most systems never build the larger kernel, or depend on it.
+ROUTES = {c: _simt.Route("mlx-constraints", functools.partial(_compare, c)) for c in (False, True)}

@@ -6,7 +6,7 @@ import mlx.core as mx
 import numpy as np
 
 from . import _simt
-from ._check import ROUTE
+from ._check import ROUTES
 from ._graph import Floats, named
 from ._inputs import Array, check_lazy, checked_box, checked_graph, checked_vectors, on_host
 from ._kernels import KernelSolver
@@ -71,7 +71,7 @@ class Constraints:
     def project_positions(
         self, reference: Array, proposed: Array, box: Array | None = None
     ) -> mx.array:
-        """`proposed` (N, 3), moved along the bonds of `reference` until it meets the constraints."""
+        """`proposed` (N, 3), moved along the bonds of `reference` to meet the constraints."""
         start, end = self._vectors("reference", reference), self._vectors("proposed", proposed)
         cell = self._box(box)
         change = self._change(start, self._relative(end - start, cell), cell, velocities=False)
@@ -114,9 +114,9 @@ class Constraints:
     def permuted(self, order: Array) -> "Constraints":
         """The same constraints for the atoms `positions[order]`."""
         pairs, lengths, masses = self._graph
-        old = on_host("order", order)
+        old = np.atleast_1d(on_host("order", order))
         if (old.size and old.dtype.kind not in "iu") or not np.array_equal(
-            np.sort(old, axis=0), np.arange(len(masses))
+            np.sort(old), np.arange(len(masses))
         ):
             raise ValueError(f"order must list each of the {len(masses)} atoms once, as integers")
         old = old.astype(np.int64)
@@ -127,7 +127,7 @@ class Constraints:
         if target not in self._solvers:
             self._solvers[target] = (
                 KernelSolver(self._graph, self._partition, self._clusters)
-                if ROUTE.use_kernels()
+                if ROUTES[self._clusters.complete].use_kernels()
                 else PlainSolver(self._graph, self._partition)
             )
         return self._solvers[target]
@@ -162,7 +162,7 @@ class Constraints:
         )
         if failed := int(_simt.to_host(status).max()):
             raise self._failure(failed - 1, velocities)
-        change: Floats = _simt.to_host(result) - vectors
+        change: Floats = _simt.to_host(result).astype(np.float64) - given
         return change
 
     def _failure(self, atom: int, velocities: bool) -> ConstraintError:

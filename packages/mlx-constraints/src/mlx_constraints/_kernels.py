@@ -23,14 +23,16 @@ SCRATCH = 8000
 # A large component runs on one team, so teams are large. On Metal the limit on a threadgroup
 # falls as a kernel uses more registers.
 MEMBERS = {"cuda": 32, "metal": 8, "host": 32}
+CLUSTER_MEMBERS = 8
 # A shorter array would cost the launcher an operation.
 MIN_ELEMENTS = 8
 
 
 @functools.cache
-def _kernel(members: int) -> _simt.Kernel:
-    defines = {"SCRATCH": SCRATCH}
-    return _simt.Kernel(FOLDER / "project.h", defines=defines, scratch=SCRATCH, members=members)
+def _kernel(with_bins: bool, members: int) -> _simt.Kernel:
+    scratch = SCRATCH if with_bins else SPAN
+    defines = {"WITH_BINS": with_bins, "SCRATCH": scratch}
+    return _simt.Kernel(FOLDER / "project.h", defines=defines, scratch=scratch, members=members)
 
 
 class KernelSolver:
@@ -48,11 +50,12 @@ class KernelSolver:
         *offsets, total = itertools.accumulate((size // SPAN + 5) * SPAN for size in sizes)
         names = ["values_at", "ratios_at", "spill_at", "gradients_at", "trial_at"]
 
-        members, count = MEMBERS[_simt.backend()], len(clusters.kinds)
-        # Few clusters are spread over more of the device than whole teams would reach.
-        chunk = SPAN * (members if count > 1 << 15 else 8)
+        members = CLUSTER_MEMBERS if clusters.complete else MEMBERS[_simt.backend()]
+        count = len(clusters.kinds)
+        # A few clusters are spread over more of the device than full teams would reach.
+        chunk = SPAN * (members if count > 1 << 15 else CLUSTER_MEMBERS)
         bin_count = len(coupled.bins) - 1
-        self._kernel = _kernel(members)
+        self._kernel = _kernel(not clusters.complete, members)
         self._teams = max(bin_count - (-count // chunk), MIN_ELEMENTS)
         self._arguments = {
             **{name: _uploaded(table) for name, table in tables.items()},

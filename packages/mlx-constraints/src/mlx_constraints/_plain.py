@@ -16,6 +16,8 @@ from ._partition import Partition
 POSITION_PASSES, VELOCITY_PASSES = 12, 3
 # A component needs no more steps than it has edges, and a protein about this many.
 MAX_STEPS = 20
+# Added to the diagonal, or redundant constraints would turn rounding into huge opposed impulses.
+DAMPING = 1e-4
 
 
 class PlainSolver:
@@ -50,7 +52,7 @@ class PlainSolver:
             e = self._across(x)
             if velocities:
                 return -_dot(bonds, e)
-            lacking = (lengths**2 - _dot(bonds, bonds)) - _dot(e, 2 * bonds + e)
+            lacking = (mx.square(lengths) - _dot(bonds, bonds)) - _dot(e, 2 * bonds + e)
             return lacking * norms / (lengths + mx.sqrt(_dot(bonds + e, bonds + e)))
 
         if velocities:
@@ -85,11 +87,12 @@ class PlainSolver:
         rounding = 1e-9 * norm
         for _ in range(self._steps):
             image = _dot(bonds, self._across(self._pushed(bonds * direction)))
+            image = image + DAMPING * diagonal * direction
             curvature = self._total(direction * image)
             going = (norm > rounding) & (curvature > 0)
             stride = mx.where(going, norm / curvature, 0)
             impulses, residual = impulses + stride * direction, residual - stride * image
-            previous, norm = norm, self._total(residual**2 / diagonal)
+            previous, norm = norm, self._total(mx.square(residual) / diagonal)
             direction = residual / diagonal + mx.where(going, norm / previous, 0) * direction
         return impulses
 

@@ -17,6 +17,9 @@ from ._partition import COUPLED, SPAN, Partition, runs
 
 # Small components are packed until each thread of the largest team has an edge.
 BIN_EDGES = 1024
+# A component with more edges than internal degrees of freedom has a singular matrix. Its diagonal
+# is raised by this much, which spreads the impulses over all its edges.
+DAMPING = 3e-4
 SWEEP, FACTOR, PUSH = range(3)
 STEPS = 2 * MAX_LEVELS
 
@@ -43,7 +46,7 @@ def plan(graph: Graph, parts: Partition) -> Plan:
     pairs, lengths, _ = graph.subset(coupled)
     count, weights = len(pairs), graph.inverse_masses
     starts, place = runs(parts.components[pairs[:, 0]])
-    components = np.cumsum(place == 0) - 1
+    components, sizes = np.cumsum(place == 0) - 1, np.diff(starts, append=count)
 
     edge_of_end, signs = np.repeat(np.arange(count), 2), np.tile([-1.0, 1.0], count)
     incidence = csr_array((signs, (edge_of_end, pairs.ravel())), shape=(count, len(weights)))
@@ -52,12 +55,13 @@ def plan(graph: Graph, parts: Partition) -> Plan:
     levels, pivots, others = order
 
     incomplete = np.bincount(components, levels == MAX_LEVELS) > 0
-    alone = incomplete | (np.diff(starts, append=count) >= BIN_EDGES)
+    alone = incomplete | (sizes >= BIN_EDGES)
     opens = (np.diff(starts // BIN_EDGES, prepend=-1) > 0) | alone | np.roll(alone, 1)
     bin_of, bin_count = (np.cumsum(opens) - 1)[components], np.count_nonzero(opens)
 
     def stage(job: int, edges: Indices, step: Indices | int) -> Indices:
-        return (job * bin_count + bin_of[edges]) * STEPS + step
+        key: Indices = (job * bin_count + bin_of[edges]) * STEPS + step
+        return key
 
     # The matrix is one array, with the pivot of edge k at k and then the entries.
     entry = count + np.arange(len(pivots))
@@ -79,17 +83,19 @@ def plan(graph: Graph, parts: Partition) -> Plan:
     for job in (SWEEP, FACTOR, PUSH):
         bins.append(np.searchsorted(keys, (job * bin_count + np.arange(bin_count + 1)) * STEPS))
     bins.append(np.append(incomplete[opens], 0))
+    freedom = 3 * np.bincount(parts.components)[parts.components[pairs[:, 0]]] - 6
+    diagonal = weights[pairs].sum(axis=1) * (1 + DAMPING * (sizes[components] > freedom))
     shared = couplings[pivots, others] if len(pivots) else pivots
     return Plan(
         np.column_stack(bins).astype(np.int32),
-        np.column_stack([pairs, lengths**2, weights[pairs].sum(axis=1)]).astype(np.float32),
+        np.column_stack([pairs, lengths**2, diagonal]).astype(np.float32),
         np.column_stack([pivots, others, shared, 0 * shared]).astype(np.float32),
         *tables,
     )
 
 
 def _updates(order: Elimination) -> tuple[Indices, Indices, Indices]:
-    """Each two entries of a column update the matrix where their rows meet: there, and which two."""
+    """Two entries of a column update the matrix where their rows meet: there, and which two."""
     levels, pivots, others = order
     count, partners = len(levels), runs(pivots)[1] + 1
     first = np.repeat(np.arange(len(pivots)), partners)

@@ -68,7 +68,7 @@ FN vfloat blame(const LOCAL Worker& w, const LOCAL Problem& p, const LOCAL Bin& 
 // Returns zero, or in some lanes 1 + an atom that failed.
 template <class P> FN vfloat solve_bin(const LOCAL Worker& w, const LOCAL Problem& p, const LOCAL Bin& bin, int edge_count, P y) {
   const float speed = sqrt(assemble(w, p, bin, edge_count));
-  run_stages<FACTOR>(w, bin, bin.values);
+  factor(w, bin);
   for (int pass = 0;; pass++) {
     const DEVICE float* vectors = pass == 0 ? p.vectors : p.result;
     vfloat largest = 0.f;

@@ -11,6 +11,8 @@
 // Conjugate gradients stop at this ratio of squared residuals. The outer iteration gains no more.
 #define GRADIENT_GAIN 1e-4f
 #define MAX_GRADIENT_STEPS 200
+// Added to the diagonal there, or redundant constraints would draw huge opposed impulses.
+#define DAMPING 1e-4f
 
 // A row of the table `bins`. Each range ends where that of the next row begins.
 enum { FIRST_EDGE, FIRST_ENTRY, FIRST_SWEEP, FIRST_FACTOR, FIRST_PUSH, INCOMPLETE, BIN_WORDS };
@@ -27,7 +29,7 @@ struct Bin {
   const DEVICE int* terms;
   // Working arrays, for all bins.
   DEVICE float* bonds;      // (K, 4): the reference bond and its scale
-  DEVICE float* values;     // K pivots, then the entries below the diagonal
+  DEVICE float* values;     // K pivots, inverted once final, then the entries below the diagonal
   DEVICE float* ratios;     // for each term of the sweeps, its entry over its pivot
   DEVICE float* gradients;  // (K, 4): residual, direction, its image, solution
   DEVICE float* trial;      // (N, 4): how the direction moves each atom
@@ -49,25 +51,33 @@ template <int JOB, class P> FN void run_stages(const LOCAL Worker& w, const LOCA
       vfloat sum = gather(x, place);
       for (int first = bin.blocks[at / 32]; first < end; first += BATCH) {
         vint source[BATCH];
-        vfloat ratio[BATCH];
+        vfloat ratio[BATCH], pivot[BATCH], part[BATCH];
         UNROLL for (int k = 0; k < BATCH; k++) {
           const int line = min(first + k, end - 1);
           const DEVICE int* term = bin.terms + 96 * line + at % 32;
           source[k] = load(term, w.lane);
           if (JOB == LATER_SWEEPS) ratio[k] = load(bin.ratios + 32 * line + at % 32, w.lane);
-          else ratio[k] = over_pivot(gather(bin.values, load(term + 32, w.lane)), gather(bin.values, load(term + 64, w.lane)));
+          else ratio[k] = gather(bin.values, load(term + 32, w.lane)), pivot[k] = gather(bin.values, load(term + 64, w.lane));
+          part[k] = gather(x, max(source[k] - base, vint(0)));
         }
         UNROLL for (int k = 0; k < BATCH; k++) {
-          const vfloat part = ratio[k] * gather(x, max(source[k] - base, vint(0)));
-          sum -= where(first + k < end ? source[k] >= 0 : w.lane < 0, part, vfloat(0.f));
+          if (first + k >= end) continue;
+          if (JOB == FACTOR) ratio[k] = over_pivot(ratio[k], pivot[k]);
+          if (JOB == FIRST_SWEEPS) ratio[k] *= pivot[k], store(bin.ratios + 32 * (first + k) + at % 32, w.lane, ratio[k]);
+          sum -= where(source[k] >= 0, ratio[k] * part[k], vfloat(0.f));
         }
-        UNROLL for (int k = 0; k < BATCH; k++)
-          if (JOB == FIRST_SWEEPS && first + k < end) store(bin.ratios + 32 * (first + k) + at % 32, w.lane, ratio[k]);
       }
       scatter(x, place, sum, target >= 0);
     }
     memory_barrier();
   }
+}
+
+FN void factor(const LOCAL Worker& w, const LOCAL Bin& bin) {
+  run_stages<FACTOR>(w, bin, bin.values);
+  EACH_SPAN(at, w, bin.begin, bin.end)
+    store(bin.values + at, w.lane, over_pivot(vfloat(1.f), load(bin.values + at, w.lane)), at + w.lane < bin.end);
+  memory_barrier();
 }
 
 // Each atom collects the impulses of its bonds. `to` gets their effect, with `from` added if asked.
@@ -84,12 +94,13 @@ FN void push(const LOCAL Worker& w, const LOCAL Bin& bin, P y, const DEVICE floa
         const DEVICE int* term = bin.terms + 96 * min(first + k, end - 1) + at % 32;
         const vint source = load(term, w.lane), edge = max(source, vint(bin.begin));
         const vrow bond = gather_rows(bin.bonds, edge);
-        const vfloat impulse = bond.w * over_pivot(gather(y, edge - bin.begin), gather(bin.values, edge));
+        const vfloat impulse = bond.w * gather(y, edge - bin.begin) * gather(bin.values, edge);
         const vvec3 moved = sum + xyz(bond) * (impulse * as_float(load(term + 32, w.lane)));
         sum = where(first + k < end ? source >= 0 : w.lane < 0, moved, sum);
       }
     }
-    scatter_rows(to, atom, with_w(add_from ? xyz(old) + sum : sum, old.w), atom >= 0);
+    if (add_from) sum = xyz(old) + sum;
+    scatter_rows(to, atom, with_w(sum, old.w), atom >= 0);
   }
   memory_barrier();
 }
@@ -111,7 +122,7 @@ template <class P> FN void conjugate_gradients(const LOCAL Worker& w, const LOCA
     else run_stages<LATER_SWEEPS>(w, bin, y);
     vfloat sum = 0.f;
     EACH_SPAN(at, w, bin.begin, bin.end) {
-      const vfloat z = over_pivot(load(y + (at - bin.begin), w.lane), load(bin.values + at, w.lane));
+      const vfloat z = load(y + (at - bin.begin), w.lane) * load(bin.values + at, w.lane);
       sum += where(at + w.lane < bin.end, z * load_rows(bin.gradients, at, w.lane).x, zero);
     }
     const float norm = team_sum(w, sum);
@@ -128,8 +139,9 @@ template <class P> FN void conjugate_gradients(const LOCAL Worker& w, const LOCA
       const vrow bond = load_rows(bin.bonds, at, w.lane);
       vrow g = load_rows(bin.gradients, at, w.lane);
       g.y = load(y + (at - bin.begin), w.lane);
-      g.z = bond.w * dot(xyz(bond), across(bin.trial, load_rows(bin.edges, at, w.lane)));
-      sum += where(at + w.lane < bin.end, g.z * over_pivot(g.y, load(bin.values + at, w.lane)), zero);
+      const vfloat impulse = g.y * load(bin.values + at, w.lane);
+      g.z = bond.w * dot(xyz(bond), across(bin.trial, load_rows(bin.edges, at, w.lane))) + DAMPING * impulse;
+      sum += where(at + w.lane < bin.end, g.z * impulse, zero);
       scatter_rows(bin.gradients, at + w.lane, g, at + w.lane < bin.end);
     }
     const float stride = norm / team_sum(w, sum);

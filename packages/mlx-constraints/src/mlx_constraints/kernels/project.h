@@ -4,28 +4,44 @@
 #include "fragment.h"
 #include "team.h"
 #include "problem.h"
+#if WITH_BINS
 #include "coupled.h"
+#endif
+
+// A GPU needs these loops unrolled to keep a cluster in registers. A CPU would only compile longer.
+#if ON_HOST
+#define EACH_ATOM(k, n) for (int k = 0; k < n; k++)
+#else
+#define EACH_ATOM(k, n) UNROLL for (int k = 0; k < 5; k++) if (k < n)
+#endif
+
+template <int KIND>
+FN vbool constrain(const LOCAL Problem& p, Cluster<KIND> c, const LOCAL vvec3* r, LOCAL vvec3* x, vbool real) {
+  if (p.velocities) return constrain_velocities(c, r, x, real, p.tolerance);
+  return constrain_displacements(c, r, x, real, p.tolerance);
+}
 
 // Returns zero, or 1 + the first atom of a cluster that failed.
-template <int KIND>
-FN vfloat solve_clusters(const LOCAL Problem& p, const DEVICE int* atoms, const DEVICE float* parameters, int clusters, int first, vint lane) {
-  const int n = Cluster<KIND>::ATOMS;
-  const vbool real = load(atoms + first, lane) >= 0;
-  vint atom[n];
-  vvec3 r[n], x[n];
-  vfloat fourth[n];
-  UNROLL for (int k = 0; k < n; k++) {
+FN vfloat solve_clusters(const LOCAL Problem& p, int kind, const DEVICE int* atoms, const DEVICE float* parameters, int clusters, int first, vint lane) {
+  const int size = kind == 0 ? 3 : kind;
+  const vint leader = load(atoms + first, lane);
+  const vbool real = leader >= 0;
+  vint atom[5];
+  vvec3 r[5], x[5];
+  vfloat fourth[5];
+  EACH_ATOM(k, size) {
     atom[k] = max(load(atoms + k * clusters + first, lane), vint(0));
     const vrow given = gather_rows(p.vectors, atom[k]);
     x[k] = xyz(given), fourth[k] = given.w;
-    r[k] = k == 0 ? vvec3{0.f, 0.f, 0.f} : separation(p, atom[0], atom[k]);
+    if (k == 0) r[k] = vvec3{0.f, 0.f, 0.f};
+    else r[k] = separation(p, atom[0], atom[k]);
   }
-  const Cluster<KIND> c = load_cluster<KIND>(parameters, clusters, first, lane);
-  vbool met;
-  if (p.velocities) met = constrain_velocities(c, r, x, real, p.tolerance);
-  else met = constrain_displacements(c, r, x, real, p.tolerance);
-  UNROLL for (int k = 0; k < n; k++) scatter_rows(p.result, atom[k], with_w(x[k], fourth[k]), real);
-  return where(met, vfloat(0.f), to_float(atom[0] + 1));
+  vbool met = real;
+#define SOLVE(KIND) \
+  if (kind == KIND) met = constrain(p, load_cluster<KIND>(parameters, clusters, first, lane), r, x, real);
+  SOLVE(0) SOLVE(1) SOLVE(2) SOLVE(3) SOLVE(4) SOLVE(5)
+  EACH_ATOM(k, size) scatter_rows(p.result, atom[k], with_w(x[k], fourth[k]), real);
+  return where(met, vfloat(0.f), to_float(leader + 1));
 }
 
 KERNEL project(Team team, int member, vint lane, Scratch scratch,
@@ -39,19 +55,18 @@ KERNEL project(Team team, int member, vint lane, Scratch scratch,
   const Problem p = {reference, correction, box, vectors, result, periodic != 0, velocities != 0, tolerance};
   vfloat failed = 0.f;
   if (team < bin_count) {
+#if WITH_BINS
     share(work), share(result);
     const DEVICE int* starts = bins + BIN_WORDS * team;
     const Bin bin = {starts, starts[FIRST_EDGE], starts[FIRST_EDGE + BIN_WORDS], edges, entries, stages, blocks, targets, terms,
                      work, work + values_at, work + ratios_at, work + gradients_at, work + trial_at};
     if (ON_HOST || PARTIALS + bin.end - bin.begin + LANES > SCRATCH) failed = solve_bin(w, p, bin, edge_count, work + spill_at + bin.begin);
     else failed = solve_bin(w, p, bin, edge_count, scratch + PARTIALS);
+#endif
   } else {
     const int begin = (team - bin_count) * chunk;
-    EACH_SPAN(first, w, begin, min(begin + chunk, clusters)) {
-#define SOLVE(KIND) \
-  if (kinds[first] == KIND) failed = max(failed, solve_clusters<KIND>(p, atoms, parameters, clusters, first, lane));
-      SOLVE(0) SOLVE(1) SOLVE(2) SOLVE(3) SOLVE(4) SOLVE(5)
-    }
+    EACH_SPAN(first, w, begin, min(begin + chunk, clusters))
+      failed = max(failed, solve_clusters(p, kinds[first], atoms, parameters, clusters, first, lane));
   }
   const int worst = to_int(team_max(w, failed));
   if (member == 0) store(status + team, lane, vint(worst), lane == 0);

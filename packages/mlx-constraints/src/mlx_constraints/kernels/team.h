@@ -3,7 +3,7 @@
 #if ON_HOST
 FN void share(float*) {}
 FN void memory_barrier() {}
-#elif defined(__CUDACC__)
+#elif !defined(__METAL_VERSION__)
 // Outputs are restricted pointers, whose accesses a compiler may otherwise move across a barrier.
 FN void share(float* p) { asm volatile("" ::"l"(p) : "memory"); }
 FN void memory_barrier() { team_barrier(); }
