@@ -20,7 +20,8 @@ class Route:
     """Decides once for each back end whether a package's kernels are used.
 
     `compare` runs them and the plain-MLX route on a small case. While it runs, `use_kernels`
-    is true.
+    is true. It should run the plain route under `mx.stream(mx.cpu)`: on CUDA, MLX takes seconds
+    to compile each kind of gather and scatter.
     """
 
     def __init__(self, package: str, compare: Callable[[], Comparison]) -> None:
@@ -35,6 +36,7 @@ class Route:
                 problem = self._problem()
             finally:
                 del self._usable[target]
+                mx.clear_cache()  # of buffers that the host has touched; see device.py
             if problem:
                 message = (
                     f"{self._package} is using its slow plain-MLX route on {target}: {problem}"

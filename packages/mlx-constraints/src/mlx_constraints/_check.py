@@ -4,6 +4,7 @@ import functools
 import itertools
 from collections.abc import Mapping
 
+import mlx.core as mx
 import numpy as np
 
 from . import _simt
@@ -26,7 +27,7 @@ def _compare(complete: bool) -> dict[str, tuple[float, float]]:
     rng = np.random.default_rng(0)
     graph, positions, groups = _case(complete)
     parts = partition(graph)
-    solvers = KernelSolver(graph, parts, clusters(graph, parts)), PlainSolver(graph, parts)
+    kernel, twin = KernelSolver(graph, parts, clusters(graph, parts)), PlainSolver(graph, parts)
     box = np.array([[3, 0, 0], [1, 3, 0], [-1, 1, 3]])
     positions = positions + rng.integers(-1, 2, positions.shape) @ box
     given = rng.normal(0, 0.002, positions.shape)
@@ -35,7 +36,9 @@ def _compare(complete: bool) -> dict[str, tuple[float, float]]:
 
     comparison, failures = {}, 0
     for stage, velocities in ("positions", False), ("velocities", True):
-        results = [s(reference, correction, vectors, cell, 1e-6, velocities) for s in solvers]
+        results = [kernel(reference, correction, vectors, cell, 1e-6, velocities)]
+        with mx.stream(mx.cpu):
+            results.append(twin(reference, correction, vectors, cell, 1e-6, velocities))
         ours, plain = (_simt.to_host(result) - given for result, _ in results)
         failures += int(_simt.to_host(results[0][1]).any())
         for name, atoms in groups.items():

@@ -97,10 +97,9 @@ class FusedBonded:
 def self_check() -> Mapping[str, tuple[float, float]]:
     """The kernel against plain MLX, on a small case with every kind of term: (error, limit)."""
     system, positions, corrections = sample_system()
-    fused, plain = (
-        _simt.to_host(Bonded(system, 3.0, kernels).compute(positions, corrections))
-        for kernels in (True, False)
-    )
+    fused = _simt.to_host(Bonded(system, 3.0, kernels=True).compute(positions, corrections))
+    with mx.stream(mx.cpu):
+        plain = np.array(Bonded(system, 3.0, kernels=False).compute(positions, corrections))
     energy, expected = (result[:, 3].sum(dtype=np.float64) for result in (fused, plain))
     return {
         "bonded forces": (_simt.disagreement(fused[:, :3], plain[:, :3]), 2e-5),

@@ -189,10 +189,11 @@ def self_check() -> Mapping[str, tuple[float, float]]:
     forces = _simt.to_device(np.random.default_rng(0).normal(size=positions.shape))
     placed, spread = [], []
     for kernels in (True, False):
-        sites = Sites(system, kernels)
-        coarse, fine = map(_simt.to_host, sites.place(positions, corrections))
-        placed.append(coarse.astype(np.float64) + fine)
-        spread.append(_simt.to_host(sites.spread(positions, corrections, forces)))
+        with mx.stream(mx.default_device() if kernels else mx.cpu):
+            sites = Sites(system, kernels)
+            coarse, fine = map(_simt.to_host, sites.place(positions, corrections))
+            placed.append(coarse.astype(np.float64) + fine)
+            spread.append(_simt.to_host(sites.spread(positions, corrections, forces)))
     return {
         "virtual site positions": (_simt.disagreement(*placed), 1e-7),
         "virtual site forces": (_simt.disagreement(*spread), 1e-5),

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping
 from typing import Literal
 
+import mlx.core as mx
 import numpy as np
 
 from . import _simt
@@ -56,12 +57,14 @@ def _pairs(
     half: bool,
     exclusions: Exclusions,
 ) -> np.ndarray:
-    """Rows of i, j and shifts."""
+    """Sorted rows of i, j and shifts."""
     structure = structure_of(positions, box, True, None, reach)
     bins = bin_atoms(structure, reach)
     runs = list_runs(structure, bins, reach)
-    pairs = search(bins, runs, reach, half, excluded_images(structure, exclusions))
-    return np.column_stack([download(column) for column in pairs])
+    with mx.stream(mx.cpu if search is plain_search else mx.default_device()):
+        pairs = search(bins, runs, reach, half, excluded_images(structure, exclusions))
+        rows = np.column_stack([download(column) for column in pairs])
+    return np.asarray(rows[np.lexsort(rows.T)])
 
 
 def _compare_search() -> Comparison:

@@ -20,17 +20,21 @@ def self_check() -> Mapping[str, tuple[float, float]]:
     box = mx.array([[2.0, 0.0, 0.0], [0.4, 2.1, 0.0], [-0.5, 0.6, 2.2]])
     mesh = Mesh(alpha=3.0, grid=(18, 20, 21), order=5, prefactor=1.0)
     kernels = MeshKernels(mesh, split=True)  # five launches, so that every kernel runs
-    density = mesh.spread(rows[:, :3], rows[:, 3], box)
-    potential = kernels.extended(mesh.convolve(density, box))
+    with mx.stream(mx.cpu):
+        density = mesh.spread(rows[:, :3], rows[:, 3], box)
+        potential = kernels.extended(mesh.convolve(density, box))
+        forces = mesh_rows(mesh.energy, rows, box)
     spread = kernels.spread(rows, box)
-    compared = {
-        "spread": (kernels.folded(spread), density),
-        "convolve": (kernels.convolve(spread, box)[: potential.size], potential),
-        "interpolate": (
-            kernels.interpolate(rows, box, potential),
-            mesh_rows(mesh.energy, rows, box),
-        ),
-    }
+    convolved, interpolated = (
+        kernels.convolve(spread, box),
+        kernels.interpolate(rows, box, potential),
+    )
+    with mx.stream(mx.cpu):
+        compared = {
+            "spread": (kernels.folded(spread), density),
+            "convolve": (convolved[: potential.size], potential),
+            "interpolate": (interpolated, forces),
+        }
     return {name: (disagreement(*pair), LIMIT) for name, pair in compared.items()}
 
 

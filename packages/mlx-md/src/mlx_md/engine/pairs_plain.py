@@ -33,11 +33,13 @@ class PlainPairs:
         return values[: self._atoms]
 
     def evaluate(self, listed: None, frame: Frame, energy: bool) -> PairSums:
-        rows = frame.rows
-        self._list.update(rows[: self._atoms, :3], frame.box)
-        pairs = self._list.pairs
-        i, j = pairs.i, pairs.j
-        d = rows[j, :3] - rows[i, :3] + times(pairs.shifts.astype(mx.float32), frame.box)
+        self._list.update(frame.rows[: self._atoms, :3], frame.box)
+        return self.sums(frame.rows, frame.box, *self._list.pairs)
+
+    def sums(
+        self, rows: mx.array, box: mx.array, i: mx.array, j: mx.array, shifts: mx.array
+    ) -> PairSums:
+        d = rows[j, :3] - rows[i, :3] + times(shifts.astype(mx.float32), box)
         r = mx.sqrt((d * d).sum(axis=1))
 
         def energies(r: mx.array) -> mx.array:

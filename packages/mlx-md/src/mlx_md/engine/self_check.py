@@ -13,7 +13,7 @@ from ..protocols import Libraries
 from ..restraints import RestraintForce, Restraints
 from ..state import Machinery, State
 from ..system import MixedLennardJones, Nonbonded, System
-from .forces import ForceField, Inputs
+from .forces import Evaluation, ForceField, Inputs
 from .frame import Molecules, Settings, clock, new_frame, summed
 from .lists import ListMaker
 from .status import Status
@@ -40,13 +40,19 @@ def _results(kernels: bool) -> dict[str, np.ndarray]:
     frame = new_frame(system, positions, velocities, system.box, clock(2**32 - 1, 2**40 + 7, 0))
     frame, lists = maker.build(frame)
     inputs = Inputs(lists, Settings(0.002, 50, 300, restraint=1000).on_device(), {})
-    direct = field.evaluate("direct", frame, inputs, energy=True)
+    if kernels:
+        direct = field.evaluate("direct", frame, inputs, energy=True)
+    else:
+        with mx.stream(mx.cpu):
+            sums = field.pairs.sums(frame.rows, frame.box, *_pairs(system, positions))
+            direct = Evaluation(sums.forces, sums.energies[:, :2])
 
     updater = Updater(system, libraries.constraints(system), kernels)
     masses = _simt.to_device(system.masses[:, None])
     state = State(Machinery(field, updater, masses, 2 * atoms, kernels), frame, inputs)
     # The mesh and the bonded terms have checks of their own.
-    state._frame = frame._replace(forces={"mesh": 0 * frame.rows, "bonded": 0 * frame.positions})
+    known = {"mesh": 0 * frame.rows, "bonded": 0 * frame.positions}
+    state._frame = frame._replace(forces=known if kernels else known | {"direct": direct.forces})
     end = langevin_middle(state)._settled(tick=True)
     report = Status(end, lists, [], [], speed_limit=100).read()
     assert direct.energies is not None
@@ -64,6 +70,14 @@ def _results(kernels: bool) -> dict[str, np.ndarray]:
         "pair energies": summed(direct.energies),
         "status": np.array([report.sound, *report.box.ravel()]),
     }
+
+
+def _pairs(system: System, positions: np.ndarray) -> list[mx.array]:
+    i, j = np.triu_indices(system.atoms, 1)
+    shifts = -np.rint((positions[j] - positions[i]) @ np.linalg.inv(system.box))
+    distances = np.linalg.norm(positions[j] - positions[i] + shifts @ system.box, axis=1)
+    near = (distances < CUTOFF) & (system.molecules[i] != system.molecules[j])
+    return [mx.array(column[near].astype(np.int32)) for column in (i, j, shifts)]
 
 
 def _waters() -> tuple[System, np.ndarray]:
