@@ -24,11 +24,13 @@ def self_check() -> Mapping[str, tuple[float, float]]:
         density = mesh.spread(rows[:, :3], rows[:, 3], box)
         potential = kernels.extended(mesh.convolve(density, box))
         forces = mesh_rows(mesh.energy, rows, box)
+    mx.eval(potential)
     spread = kernels.spread(rows, box)
     convolved, interpolated = (
         kernels.convolve(spread, box),
         kernels.interpolate(rows, box, potential),
     )
+    mx.eval(spread, convolved, interpolated)
     with mx.stream(mx.cpu):
         compared = {
             "spread": (kernels.folded(spread), density),

@@ -43,9 +43,11 @@ def _results(kernels: bool) -> dict[str, np.ndarray]:
     if kernels:
         direct = field.evaluate("direct", frame, inputs, energy=True)
     else:
+        mx.eval(frame.rows)
         with mx.stream(mx.cpu):
             sums = field.pairs.sums(frame.rows, frame.box, *_pairs(system, positions))
             direct = Evaluation(sums.forces, sums.energies[:, :2])
+            mx.eval(direct)
 
     updater = Updater(system, libraries.constraints(system), kernels)
     masses = _simt.to_device(system.masses[:, None])
