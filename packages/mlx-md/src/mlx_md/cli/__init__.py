@@ -7,7 +7,6 @@ from typing import Annotated
 
 import typer
 
-from ..errors import SimulationError
 from ..runs.header import version
 from .arguments import grouped, spread_lists
 from .energy import energy
@@ -42,7 +41,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
             app(spread_lists(sys.argv[1:] if arguments is None else arguments), prog_name="mlx-md")
         except SystemExit as end:
             return int(end.code or 0)
-        except (ValueError, OSError, MemoryError, SimulationError) as error:
+        # A failed step, a failed compiler and a full device are all RuntimeErrors.
+        except (ValueError, OSError, MemoryError, RuntimeError) as error:
             notes = getattr(error, "__notes__", [])
             print(f"error: {_message(error)}", *notes, sep="\n", file=sys.stderr)
             return 1

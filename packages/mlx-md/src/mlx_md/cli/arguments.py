@@ -7,6 +7,8 @@ import re
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import typer
+
 # What a further value of each looks like.
 _LISTS = {
     "--params": r"[^-].*",
@@ -16,15 +18,21 @@ _LISTS = {
 }
 
 
+def option(panel: str, metavar: str, text: str, default: str = "") -> Any:
+    """`default` is in words, as the value None often stands for it."""
+    text += f" Default: {default}." * bool(default)
+    return typer.Option(metavar=metavar, help=text, show_default=False, rich_help_panel=panel)
+
+
 def spread_lists(arguments: Sequence[str]) -> list[str]:
     """Turn `--params a b` into `--params a --params b`."""
     spread: list[str] = []
-    option = ""
+    name = ""
     for word in arguments:
-        if option not in _LISTS or not re.fullmatch(_LISTS[option], word):
-            option = word.partition("=")[0]
-        elif spread[-1] != option:
-            spread.append(option)
+        if name not in _LISTS or not re.fullmatch(_LISTS[name], word):
+            name = word.partition("=")[0]
+        elif spread[-1] != name:
+            spread.append(name)
         spread.append(word)
     return spread
 

@@ -46,6 +46,7 @@ def compare_with_openmm(start: Input, simulation: Simulation) -> dict[str, Any]:
         "relative_rms_force_error": float(np.linalg.norm(errors) / (np.linalg.norm(forces) or 1.0)),
         "worst_atom": int(errors.argmax()),
         "worst_force_error": float(errors.max()),
+        "worst_atom_force": float(np.linalg.norm(forces[errors.argmax()])),
     }
 
 

@@ -77,6 +77,7 @@ def _print_comparison(comparison: dict[str, Any]) -> None:
     lines = {
         "energy error": "{relative_energy_error:.1e} of the summed magnitudes of the terms",
         "force error": "{relative_rms_force_error:.1e} relative RMS",
-        "worst atom": "{worst_atom} (counted from 0), off by {worst_force_error:.3g} kJ/mol/nm",
+        "worst atom": "{worst_atom} (counted from 0), off by {worst_force_error:.3g} of "
+        "{worst_atom_force:.0f} kJ/mol/nm",
     }
     print("\n" + as_text(lines).format(**comparison))

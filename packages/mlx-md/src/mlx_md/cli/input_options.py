@@ -10,6 +10,7 @@ import typer
 
 from ..files import Input, read_input
 from ..files.reading import FileError
+from .arguments import option
 
 Device = Annotated[
     Literal["auto", "cpu", "gpu"], typer.Option(help="With auto, the GPU if there is one.")
@@ -34,10 +35,6 @@ def check_new_file(path: Path) -> None:
         raise FileError(path, f"cannot be written: there is no folder {path.parent}")
 
 
-def _option(metavar: str, text: str, default: str | bool = False) -> Any:
-    return typer.Option(metavar=metavar, help=text, show_default=default, rich_help_panel="Input")
-
-
 @dataclass(frozen=True)
 class InputOptions:
     topology: Annotated[
@@ -51,37 +48,47 @@ class InputOptions:
     coordinates: Annotated[
         Path | None,
         typer.Argument(
-            metavar="[COORDINATES]",
+            metavar="COORDINATES",
             help="PDB, mmCIF, GRO, AMBER or CHARMM coordinates or restart, OpenMM State XML, or "
             "the folder of a finished run.",
         ),
     ] = None
     params: Annotated[
-        list[Path] | None, _option("FILE...", "CHARMM parameter files, for a PSF.")
+        list[Path] | None, option("Input", "FILE...", "CHARMM parameter files, for a PSF.")
     ] = None
     forcefield: Annotated[
-        list[Path] | None, _option("XML...", "OpenMM force fields, for a PDB or mmCIF file.")
+        list[Path] | None,
+        option("Input", "XML...", "OpenMM force fields, for a PDB or mmCIF file."),
     ] = None
     include: Annotated[
-        list[Path] | None, _option("DIR...", "Where a GROMACS topology's includes are.")
+        list[Path] | None, option("Input", "DIR...", "Where a GROMACS topology's includes are.")
     ] = None
     box_nm: Annotated[
         list[float] | None,
-        _option("A B C", "Box lengths, then perhaps three angles; or three vectors.", "the files'"),
+        option(
+            "Input",
+            "A B C",
+            "Box lengths, then perhaps three angles; or three vectors.",
+            "the files'",
+        ),
     ] = None
-    cutoff_nm: Annotated[float | None, _option("R", "Cutoff of the pair terms.", "0.9")] = None
+    cutoff_nm: Annotated[float | None, option("Input", "R", "Cutoff of the pair terms.", "0.9")] = (
+        None
+    )
     switch_nm: Annotated[
-        float | None, _option("R", "Where Lennard-Jones starts to be switched off.", "none")
+        float | None, option("Input", "R", "Where Lennard-Jones starts to be switched off.", "none")
     ] = None
     ewald_tolerance: Annotated[
-        float | None, _option("E", "Relative force error that sets PME's parameters.", "5e-4")
+        float | None,
+        option("Input", "E", "Relative force error that sets PME's parameters.", "5e-4"),
     ] = None
     hydrogen_mass: Annotated[
-        float | None, _option("M", "Repartition to this mass; 1.5 allows 4 fs.", "unchanged")
+        float | None,
+        option("Input", "M", "Repartition to this mass; 1.5 allows 4 fs.", "unchanged"),
     ] = None
     constraints: Annotated[
         Literal["none", "hbonds", "allbonds"] | None,
-        _option("KIND", "none, hbonds or allbonds. Water is always rigid.", "hbonds"),
+        option("Input", "KIND", "none, hbonds or allbonds. Water is always rigid.", "hbonds"),
     ] = None
 
     def read(self) -> Input:

@@ -10,6 +10,7 @@ import typer
 
 from ..integrators import LONGEST_TIMESTEP
 from ..runs import RunSettings
+from .arguments import option
 
 _SHORTEST_TIMESTEP_FS = 0.01  # anything shorter was meant in ps
 _MOST_STEPS = 2**62
@@ -20,10 +21,6 @@ _NEEDS = {
     "restraint_k": "restrain",
     "restraint_reference": "restrain",
 }
-
-
-def _option(panel: str, metavar: str, text: str, default: str | bool = False) -> Any:
-    return typer.Option(metavar=metavar, help=text, show_default=default, rich_help_panel=panel)
 
 
 def _flag(panel: str, name: str, text: str) -> Any:
@@ -61,70 +58,71 @@ class RunOptions:
     ] = False
     integrator: Annotated[
         str,
-        _option(
-            "Dynamics", "NAME", "langevin, verlet, rescale, or a splitting such as VRORV.", True
+        option(
+            "Dynamics",
+            "NAME",
+            "langevin, verlet, rescale, or a splitting such as VRORV.",
+            "langevin",
         ),
     ] = "langevin"
-    timestep_fs: Annotated[float, _option("Dynamics", "DT", "Time step.", True)] = 2.0
+    timestep_fs: Annotated[float, option("Dynamics", "DT", "Time step.", "2")] = 2.0
     temperature: Annotated[
-        float, _option("Dynamics", "K", "Of the thermostat, and of new velocities.", True)
+        float, option("Dynamics", "K", "Of the thermostat, and of new velocities.", "300")
     ] = 300.0
     friction: Annotated[
-        float | None, _option("Dynamics", "G", "Coupling to the thermostat, in 1/ps.", "1")
+        float | None, option("Dynamics", "G", "Coupling to the thermostat, in 1/ps.", "1")
     ] = None
     heat_from: Annotated[
         float | None,
-        _option(
-            "Dynamics", "K", "Draw velocities at this, and ramp to --temperature over the run."
-        ),
+        option("Dynamics", "K", "Draw velocities at this, and ramp to --temperature over the run."),
     ] = None
     new_velocities: Annotated[
         bool, _flag("Dynamics", "--new-velocities", "Draw velocities even if the input has some.")
     ] = False
-    seed: Annotated[int | None, _option("Dynamics", "S", "Of all random numbers.", "drawn")] = None
+    seed: Annotated[int | None, option("Dynamics", "S", "Of all random numbers.", "drawn")] = None
     pressure: Annotated[
-        float | None, _option("Pressure", "BAR", "Use a Monte Carlo barostat.", "constant volume")
+        float | None, option("Pressure", "BAR", "Use a Monte Carlo barostat.", "constant volume")
     ] = None
     semi_isotropic: Annotated[
         bool, _flag("Pressure", "--semi-isotropic", "Scale z apart from x and y, for a membrane.")
     ] = False
     barostat_every: Annotated[
-        int | None, _option("Pressure", "N", "Steps between volume moves.", "25")
+        int | None, option("Pressure", "N", "Steps between volume moves.", "25")
     ] = None
     restrain: Annotated[
-        str | None, _option("Restraints", "SELECTION", "Such as 'protein and heavy'.")
+        str | None, option("Restraints", "SELECTION", "Such as 'protein and heavy'.")
     ] = None
     restraint_k: Annotated[
-        float | None, _option("Restraints", "K", "k of k d^2 / 2, in kJ/mol/nm^2.", "1000")
+        float | None, option("Restraints", "K", "k of k d^2 / 2, in kJ/mol/nm^2.", "1000")
     ] = None
     restraint_reference: Annotated[
         Path | None,
-        _option(
+        option(
             "Restraints",
             "PATH",
-            "Coordinates to restrain to, or a run whose reference to keep.",
+            "Coordinates to restrain to, or a restrained run whose reference to keep.",
             "where this run starts",
         ),
     ] = None
     report_every: Annotated[
-        int | None, _option("Output", "N", "Steps between rows of log.csv.", "up to 1000")
+        int | None, option("Output", "N", "Steps between rows of log.csv.", "up to 1000")
     ] = None
     log_pressure: Annotated[
         bool, _flag("Output", "--log-pressure", "Add the column pressure_bar, which is slow.")
     ] = False
     frame_every: Annotated[
-        int | None, _option("Output", "N", "Steps between frames; 0 for none.", "up to 5000")
+        int | None, option("Output", "N", "Steps between frames; 0 for none.", "up to 5000")
     ] = None
     trajectory_format: Annotated[
-        Literal["xtc", "dcd"], _option("Output", "FORMAT", "xtc or dcd.", True)
+        Literal["xtc", "dcd"], option("Output", "FORMAT", "xtc or dcd.", "xtc")
     ] = "xtc"
     save: Annotated[
-        str | None, _option("Output", "SELECTION", "Atoms of the trajectory.", "all")
+        str | None, option("Output", "SELECTION", "Atoms of the trajectory.", "all")
     ] = None
     checkpoint_every: Annotated[
-        int | None, _option("Output", "N", "Steps between checkpoints.", "each minute")
+        int | None, option("Output", "N", "Steps between checkpoints.", "each minute")
     ] = None
-    first_step: Annotated[int, _option("Output", "N", "Where steps are counted from.", True)] = 0
+    first_step: Annotated[int, option("Output", "N", "Where steps are counted from.", "0")] = 0
 
     def settings(self, length: Length) -> RunSettings:
         self._check()
@@ -135,8 +133,8 @@ class RunOptions:
         steps = steps or 0
         defaults = {
             "seed": secrets.randbits(31),
-            "report_every": _round_interval(steps // 20, RunSettings.report_every),
-            "frame_every": _round_interval(steps // 10, RunSettings.frame_every),
+            "report_every": _interval(steps, 20, RunSettings.report_every),
+            "frame_every": _interval(steps, 10, RunSettings.frame_every),
         }
         values = {field.name: getattr(self, field.name, None) for field in fields(RunSettings)}
         values |= {"steps": steps, "timestep": timestep, "integrator": self._integrator()}
@@ -197,8 +195,8 @@ def _flag_of(name: str) -> str:
     return "--" + name.replace("_", "-")
 
 
-def _round_interval(steps: int, longest: int) -> int:
-    """The largest of 1, 2, 5, 10, 20 and so on that exceeds neither."""
-    steps = min(max(steps, 1), longest)
-    unit: int = 10 ** int(math.log10(steps))
-    return max(n * unit for n in (1, 2, 5) if n * unit <= steps)
+def _interval(steps: int, records: int, longest: int) -> int:
+    """The longest of 1, 2, 5, 10, 20 ... `longest` steps that gives a run so many records."""
+    most = min(max(steps // records, 1), longest) if steps else longest
+    unit: int = 10 ** int(math.log10(most))
+    return max(n * unit for n in (1, 2, 5) if n * unit <= most)

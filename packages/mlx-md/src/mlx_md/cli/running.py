@@ -61,7 +61,7 @@ def resume(
 
 def demo(
     out: Annotated[
-        Path | None, typer.Option(metavar="DIR", help="A new folder.", show_default="mlx-md-demo")
+        Path | None, typer.Option(metavar="DIR", help="A new folder. Default: mlx-md-demo.")
     ] = None,
     device: Device = "auto",
 ) -> None:
@@ -85,9 +85,11 @@ def _complete(run: Run) -> None:
     try:
         with run, Stop() as stop, Progress() as progress:
             drive(run, stop, progress)
-    except (SimulationError, OSError) as error:
+    except (RuntimeError, OSError) as error:
         note = f"The checkpoint of step {run.checkpoint_step:,} is kept in {folder}."
-        error.add_note(f"{note} To go on: {command}" if isinstance(error, OSError) else note)
+        error.add_note(
+            note if isinstance(error, SimulationError) else f"{note} To go on: {command}"
+        )
         raise
     if stop.signal and run.steps_left:
         say(f"Stopped by {stop.signal.name}, with a checkpoint at step {run.checkpoint_step:,}.")

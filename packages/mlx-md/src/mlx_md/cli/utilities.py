@@ -26,7 +26,7 @@ def prepare(
 def plot(
     folder: Annotated[Path, typer.Argument(metavar="DIR", help="The folder of a run.")],
     out: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="A new PNG.", show_default="DIR/plot.png")
+        Path | None, typer.Option(metavar="FILE", help="A new PNG. Default: DIR/plot.png.")
     ] = None,
 ) -> None:
     """Draw a run's energy, temperature and density."""

@@ -51,7 +51,8 @@ def drive(run: Run, stop: Stop, show: Callable[[Run], None] = lambda run: None) 
             longest = max(1, min(int(SLICE_SECONDS / pace), 8 * longest))
         if run.checkpoint_due:
             run.checkpoint()
-        show(run)
+        if not stop.signal:  # which may have ended the reader of what is shown
+            show(run)
     if not run.steps_left:
         run.finish()
     elif run.checkpoint_step != simulation.step:

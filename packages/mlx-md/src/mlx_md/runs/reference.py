@@ -11,7 +11,7 @@ from .folder import RunFolder
 
 
 def read_reference(source: PathLike, start: Input) -> Floats:
-    """Positions from a coordinate file, or those that a run was restrained to or started from.
+    """Positions from coordinates, or from the folder of a restrained run those it was held to.
 
     Each molecule keeps its shape, and its place relative to the box, which is now that of `start`.
     """
@@ -19,7 +19,7 @@ def read_reference(source: PathLike, start: Input) -> Floats:
     if folder.reference.exists():
         state = read_state(folder.reference)
         positions, box = state.positions, state.box
-    elif folder.system.exists():
+    elif folder.settings.exists() and folder.read_settings().restrain:
         earlier = read_prepared(folder.system)
         positions, box = earlier.positions, earlier.system.box
     else:

@@ -120,11 +120,7 @@ class Run:
 
     def checkpoint(self) -> None:
         began = monotonic()
-        extra = {
-            "settings": asdict(self.settings),
-            "marks": self.outputs.marks(),
-            "written": self._written,
-        }
+        extra = {"settings": asdict(self.settings), "marks": self.outputs.marks()}
         self.simulation.save_checkpoint(self.folder.checkpoint, extra)
         self.checkpoint_step, now = self.simulation.step, monotonic()
         self._checkpoint_time = now + max(CHECKPOINT_SECONDS, CHECKPOINT_RATIO * (now - began))
@@ -198,7 +194,7 @@ class Run:
         if self._box_too_small:
             cause = f"the box is under twice the cutoff; start anew from {folder.stopped_state}"
             raise FileError(found[0], f"{cause}, with a shorter cutoff")
-        self.checkpoint_step, self._written = simulation.step, extra["written"]
+        self.checkpoint_step = self._written = simulation.step
         self.outputs = Outputs(folder, settings, simulation, extra["marks"])
         self._announce()
 
