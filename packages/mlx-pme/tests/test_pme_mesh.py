@@ -10,6 +10,7 @@ from pme_arrays import array, compiled, traced
 from pme_reference import TRICLINIC, ions, mesh_sum, rms_error, water, worst_error
 
 GRID = (25, 27, 32)
+COARSE = (8, 10, 6)  # one stage an axis, and the Nyquist frequencies count
 PADDING = [1e15, 1e15, 1e15, 0]
 
 
@@ -23,7 +24,7 @@ def assert_matches(found, pme, x, q, box, limit=3e-5):
 
 def test_the_kernels_pass_their_check():
     comparison = mlx_pme.self_check()
-    assert set(comparison) == {"spread", "convolve", "interpolate"}
+    assert set(comparison) >= {"spread", "convolve", "interpolate"}
     assert all(0 < error <= limit for error, limit in comparison.values())
     assert PME(3.0, GRID, 0.9).route == "kernels"
 
@@ -34,9 +35,9 @@ def test_the_kernels_pass_their_check():
         (GRID, 4),
         (GRID, 5),
         ((22, 16, 39), 6),  # radices 11, 16 and 13, and an odd number of lines to pair
-        ((31, 37, 41), 5),  # MLX's FFT, from here on
-        ((6, 6, 6), 6),
-        ((8, 10, 6), 5),  # so coarse that the Nyquist frequencies count
+        (COARSE, 5),
+        ((31, 37, 41), 5),  # MLX's FFT
+        ((6, 6, 6), 6),  # MLX's FFT, as the padding wraps twice
     ],
 )
 def test_mesh_matches_float64(grid, order):
@@ -44,7 +45,7 @@ def test_mesh_matches_float64(grid, order):
     x, q = ions(104)
     x += np.random.default_rng(0).integers(-1, 2, x.shape) @ TRICLINIC
     rows = array(np.c_[x, q])
-    found = compiled(pme.mesh)(rows, array(TRICLINIC))
+    found = pme.mesh(rows, array(TRICLINIC))
     assert_matches(found, pme, np.array(rows, float)[:, :3], q, TRICLINIC)
 
 
@@ -63,8 +64,8 @@ def test_the_fused_convolution_is_right_up_to_the_nyquist_frequencies():
 
 
 def test_every_smooth_size_up_to_512_is_fused():
-    sizes = {_pme._smooth(size) for size in range(16, 513)}
-    assert all(_convolution.covers((size, size, size)) for size in sizes)
+    sizes = {_pme._smooth(size) for size in range(6, 513)}
+    assert all(_convolution.covers((size, size, size), -(-size // 4) * 4 + 4) for size in sizes)
 
 
 @pytest.mark.parametrize("count", [1, 2, 31, 32, 33, 32_769])
@@ -104,8 +105,28 @@ def test_charges_on_faces_and_mesh_points_are_spread_whole(order):
     kernels = _kernels.MeshKernels(_plain.Mesh(3.0, (8, 12, 7), order, 1.0))
     density = np.array(kernels.folded(kernels.spread(array(np.c_[x, q]), array(box))))
     assert density.sum(dtype=float) == pytest.approx(q.sum(), rel=1e-6)
-    pme = PME(3.0, (8, 12, 7), 0.9, order)
+    pme = PME(3.0, (8, 17, 7), 0.9, order)
     assert_matches(pme.mesh(array(np.c_[x, q]), array(box)), pme, x, q, box)
+
+
+@pytest.mark.parametrize(("grid", "order"), [((20, 21, 40), 5), ((6, 7, 6), 5), ((9, 16, 35), 6)])
+def test_both_ways_of_spreading_agree_in_any_order_of_atoms(grid, order):
+    random = np.random.default_rng(0)
+    box = np.diag(grid) / 9
+    x, q = ions(999, box)
+    in_columns = np.lexsort((x[:, 2], x[:, 1] // 0.43, x[:, 0] // 0.43))
+    rows = np.c_[x + random.normal(0, 0.05, x.shape), q][in_columns]
+    rows[::13] = PADDING
+    mesh = _plain.Mesh(3.0, grid, order, 1.0)
+    real, box = array(rows[rows[:, 3] != 0]), array(box)
+    expected = np.array(mesh.spread(real[:, :3], real[:, 3], box))
+    kernels = _kernels.MeshKernels(mesh)
+    for bricks in (False, True):
+        for given in (rows, random.permutation(rows)):
+            found = kernels.folded(kernels.spread(array(given), box, bricks))
+            assert worst_error(found, expected) < 5e-5
+        wild = np.where(random.random(rows.shape) < 0.1, [np.nan, 1e30, -np.inf, 1], rows)
+        assert np.isnan(np.array(kernels.spread(array(wild), box, bricks))).any()
 
 
 def test_a_new_box_and_new_charges_take_effect_after_compilation():
@@ -118,7 +139,7 @@ def test_a_new_box_and_new_charges_take_effect_after_compilation():
 
 
 def test_a_thousand_repeats_among_other_work_agree():
-    small, other = PME(3.0, GRID, 0.9), PME(2.0, (8, 10, 6), 1.2, prefactor=7)
+    small, other = PME(3.0, GRID, 0.9), PME(2.0, COARSE, 1.2, prefactor=7)
     x, q = ions(64)
     rows, box = array(np.c_[x, q]), array(TRICLINIC)
     repeats, others = [], []
@@ -155,7 +176,7 @@ def test_plain_ewald_stands_in_for_the_mesh():
 
 def test_wrong_kernels_give_way_to_the_plain_route(monkeypatch):
     spread = _kernels.MeshKernels.spread
-    monkeypatch.setattr(_kernels.MeshKernels, "spread", lambda *given: spread(*given) * 1.001)
+    monkeypatch.setattr(_kernels.MeshKernels, "spread", lambda *a, **k: spread(*a, **k) * 1.001)
     monkeypatch.setattr(_pme, "ROUTE", _simt.Route("mlx-pme", _check.self_check))
     with pytest.warns(_simt.KernelsUnavailable, match="spread is off"):
         pme = PME(3.0, GRID, 0.9)

@@ -136,7 +136,7 @@ def test_the_virial_matches_finite_differences(method):
 
 def test_the_reciprocal_virial_is_that_of_the_mesh_energy():
     x, q = ions(27)
-    box, settings = TRICLINIC * 1.01, (3.0, (10, 12, 9))
+    box, settings = TRICLINIC * 1.01, (3.0, (8, 10, 6))
     result = PME(*settings, 0.9).reciprocal(x, q, box, virial=True)
     expected = reference.strain_virial(
         lambda x, b: reference.mesh_sum(x, q, b, *settings, 5).energy, x, box

@@ -7,7 +7,7 @@ import numpy as np
 
 from ._kernels import MeshKernels
 from ._plain import Mesh
-from ._simt import Route, disagreement
+from ._simt import Route, backend, disagreement
 from ._terms import mesh_rows
 
 LIMIT = 5e-5
@@ -16,7 +16,9 @@ LIMIT = 5e-5
 def self_check() -> Mapping[str, tuple[float, float]]:
     """Each kernel's largest relative difference from plain MLX on a small case, and its limit."""
     random = np.random.default_rng(0)
-    rows = mx.array(random.uniform([-1, -1, -1, -1], [3, 3, 3, 1], (40, 4)).astype(np.float32))
+    atoms = random.uniform(-1, [3, 3, 3, 1], (40, 4))
+    atoms[:24, :3] *= 0.15  # a cluster across the corner, whose stencils overlap
+    rows = mx.array(atoms.astype(np.float32))
     box = mx.array([[2.0, 0.0, 0.0], [0.4, 2.1, 0.0], [-0.5, 0.6, 2.2]])
     mesh = Mesh(alpha=3.0, grid=(18, 20, 21), order=5, prefactor=1.0)
     kernels = MeshKernels(mesh, split=True)  # five launches, so that every kernel runs
@@ -37,6 +39,8 @@ def self_check() -> Mapping[str, tuple[float, float]]:
             "convolve": (convolved[: potential.size], potential),
             "interpolate": (interpolated, forces),
         }
+    if backend() != "host":
+        compared["bricks"] = (kernels.folded(kernels.spread(rows, box, bricks=True)), density)
     return {name: (disagreement(*pair), LIMIT) for name, pair in compared.items()}
 
 

@@ -23,10 +23,12 @@ SCRATCH = 8192
 SLACK = 64
 # A larger butterfly does not fit the registers.
 MAX_RADIX = 16
-# A shorter line would wrap more than once in the mesh's padding, and a longer one leaves a tile
-# under four columns wide.
-MIN_SIZE, MAX_SIZE = 16, 600
-TUNE = {"plane": 16, "column": 8, "width": 32, "radix": 16}
+# A longer axis would leave a tile under four columns wide.
+MAX_SIZE = 600
+# Groups in a team. Twice as many were no quicker on an H200, and may be more than Metal launches.
+MEMBERS = 8
+# Columns in a GPU's tile along x or z: half a cache line, which leaves a small mesh enough teams.
+MAX_WIDTH = 16
 
 Radices = tuple[int, int, int]
 
@@ -35,15 +37,16 @@ Radices = tuple[int, int, int]
 def radices(size: int) -> Radices | None:
     """The fewest and then the most even factors of `size`, padded with ones."""
     for count in (1, 2, 3):
-        choices = itertools.combinations_with_replacement(range(2, TUNE["radix"] + 1), count)
+        choices = itertools.combinations_with_replacement(range(2, MAX_RADIX + 1), count)
         if found := [c for c in choices if math.prod(c) == size]:
             a, b, c = (*min(found, key=max), 1, 1)[:3]
             return a, b, c
     return None
 
 
-def covers(grid: Grid) -> bool:
-    return all(MIN_SIZE <= size <= MAX_SIZE and radices(size) for size in grid)
+def covers(grid: Grid, pitch: int) -> bool:
+    """The padding of a line must wrap only once, and each size must have radices."""
+    return pitch <= 2 * grid[2] and all(size <= MAX_SIZE and radices(size) for size in grid)
 
 
 class Convolution:
@@ -99,7 +102,7 @@ class Convolution:
         }
         self._plane_tables = to_device(tables)
         self._forward, self._backward = (
-            self._kernel(name, defines, tables, scratch, TUNE["plane"])
+            self._kernel(name, defines, tables, scratch)
             for name in ("planes_forward", "planes_backward")
         )
         return -(-pairs // width)
@@ -131,7 +134,7 @@ class Convolution:
         tables: NDArray[np.float64],
     ) -> Callable[..., list[mx.array]]:
         room = (SCRATCH - tables.size) // (2 * axis.size)
-        width = self._strip if self._strip > 1 else min(TUNE["width"], 1 << room.bit_length() - 1)
+        width = self._strip if self._strip > 1 else min(MAX_WIDTH, 1 << room.bit_length() - 1)
         defines: dict[str, int | str] = {
             "LENGTH": axis.size,
             "COLUMNS": columns,
@@ -139,7 +142,7 @@ class Convolution:
             "RADICES": axis.text,
         }
         scratch = tables.size + 2 * axis.size * width
-        kernel = self._kernel(name, defines, tables, scratch, TUNE["column"])
+        kernel = self._kernel(name, defines, tables, scratch)
         teams = self._points // (axis.size * columns) * -(-columns // width)
         return functools.partial(kernel, teams, tables=to_device(tables), spectrum=self._spectrum)
 
@@ -149,14 +152,13 @@ class Convolution:
         defines: Mapping[str, int | str],
         tables: NDArray[np.float64],
         scratch: int,
-        members: int,
     ) -> Kernel:
         return Kernel(
             FOLDER / f"{name}.h",
             defines={**defines, "SPECTRUM": self._points, "TABLES": tables.size},
             fragments={"roots": _roots()},
             scratch=scratch,
-            members=members,
+            members=MEMBERS,
             grain=4,
         )
 

@@ -7,7 +7,11 @@ import mlx.core as mx
 
 from ._convolution import FOLDER, SLACK, Convolution, covers
 from ._plain import Mesh
-from ._simt import Kernel, backend
+from ._simt import Kernel, backend, lanes
+
+# Sixteen atoms in spatial order fill about 4 x 4 x 8 mesh spacings. A brick holds their stencils,
+# with room for the atoms to have moved since they were sorted.
+BRICK_ATOMS, BRICK_SIDE, BRICK_LINE = 16, 11, 20
 
 
 class MeshKernels:
@@ -20,10 +24,16 @@ class MeshKernels:
         pitch = 4 * (-(-nz // 4) + _rows(mesh.order) - 1)
         self._shape = (nx, ny, pitch)
         self._sizes = {"nx": nx, "ny": ny, "nz": nz, "pitch": pitch}
-        self._convolution = Convolution(mesh, pitch, split) if covers(mesh.grid) else None
+        self._convolution = Convolution(mesh, pitch, split) if covers(mesh.grid, pitch) else None
 
-    def spread(self, rows: mx.array, box: mx.array) -> mx.array:
-        return self._launch("spread", rows, box=box, mesh=(math.prod(self._shape) + SLACK,))
+    def spread(self, rows: mx.array, box: mx.array, bricks: bool = False) -> mx.array:
+        """`bricks` save atomic additions, so they pay on a GPU, for atoms in spatial order."""
+        mesh = (math.prod(self._shape) + SLACK,)
+        if not bricks:
+            return self._launch("spread", rows, box=box, mesh=mesh)
+        kernel, atoms = _brick_kernel(self._mesh.order), rows.shape[0]
+        groups = -(-atoms // min(BRICK_ATOMS, lanes()))
+        return kernel(groups, rows=rows, box=box, mesh=mesh, atoms=atoms, **self._sizes)[0]
 
     def convolve(self, density: mx.array, box: mx.array, fused: bool = True) -> mx.array:
         """The fused kernels are built for each grid, where MLX's FFT is ready at once."""
@@ -56,8 +66,23 @@ def _rows(order: int) -> int:
     return 2 if order <= 5 else 4
 
 
+def _spline_defines(order: int) -> dict[str, float]:
+    return {"ORDER": order, "FACTORIAL": float(math.factorial(order - 1))}
+
+
 @functools.cache
 def _stencil_kernel(name: str, order: int) -> Kernel:
-    factorial = float(math.factorial(order - 1))
-    defines = {"ORDER": order, "ROWS": _rows(order), "FACTORIAL": factorial}
+    defines = _spline_defines(order) | {"ROWS": _rows(order)}
     return Kernel(FOLDER / f"{name}.h", defines=defines, grain=1024)
+
+
+@functools.cache
+def _brick_kernel(order: int) -> Kernel:
+    # With these strides, the lines that one atom adds to lie in different banks of the scratch.
+    y_stride = BRICK_LINE + 1
+    x_stride = BRICK_SIDE * y_stride + (order - BRICK_SIDE) * y_stride % 32
+    defines = _spline_defines(order) | {"MOST": BRICK_ATOMS, "SIDE": BRICK_SIDE, "LINE": BRICK_LINE}
+    defines |= {"X_STRIDE": x_stride, "Y_STRIDE": y_stride}
+    # The weights, the brick, and a vector for the zeros that run over.
+    scratch = 3 * order * BRICK_ATOMS + BRICK_SIDE * x_stride + 32
+    return Kernel(FOLDER / "spread_bricks.h", defines=defines, scratch=scratch, members=2)

@@ -111,7 +111,8 @@ class PME(EwaldSum):
         kernels = self._kernels()
         if kernels is None:
             return super().mesh(rows, box)
-        return kernels.interpolate(rows, box, kernels.convolve(kernels.spread(rows, box), box))
+        density = kernels.spread(rows, box, bricks=backend() != "host")
+        return kernels.interpolate(rows, box, kernels.convolve(density, box))
 
     def _reciprocal(self, rows: mx.array, box: mx.array, virial: bool, fused: bool) -> Derivatives:
         kernels = self._kernels()

@@ -4,6 +4,7 @@
 // leaves its rows in digit-reversed order and the inverse takes them so, which a convolution does
 // not mind. Neither divides by the length.
 #include "butterfly.h"
+#include "scratch.h"
 
 // A task is a strip of one row, or of one butterfly: a vector's worth of columns on the host, and one
 // column on a GPU. There every thread is a worker with rows of its own, so no width wastes lanes.
@@ -13,13 +14,11 @@ struct Worker { int index; vint lane; };
 #define WORKERS 1
 #define UNROLL_ROUNDS
 FN Worker worker(int, vint lane) { return {0, lane}; }
-FN vfloat gather_scratch(const SHARED float* p, vint index) { return gather(p, index); }
 #else
 #define STRIP 1
 #define WORKERS (MEMBERS * LANES)
 #define UNROLL_ROUNDS UNROLL
 FN Worker worker(int member, vint lane) { return {member * LANES + lane, 0}; }
-FN vfloat gather_scratch(const SHARED float* p, vint index) { return p[index]; }
 #endif
 
 #define STRIPS(width) (((width) + STRIP - 1) / STRIP)
