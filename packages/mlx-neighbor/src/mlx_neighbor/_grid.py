@@ -48,6 +48,7 @@ class Runs(NamedTuple):
     """Each run is the slots of one occupied cell, in one image, as seen from another cell."""
 
     of_cell: Ints  # (cells, 2): each cell's first run, and the end of its runs
+    cells: Ints  # (runs,): the cell that is seen
     slots: Ints  # (runs, 2): begin and end
     shifts: Ints  # (runs, 3): in the caller's box
     offsets: Floats  # (runs, 3): from corner to corner
@@ -186,8 +187,8 @@ def _first_keys(counts: Ints) -> Ints:
 
 def _runs_within(
     span: Ints, cells: Ints, structure: Structure, bins: Bins
-) -> tuple[Ints, Ints, Ints, Floats]:
-    """How many runs each of `cells` has, and their slots, shifts and offsets."""
+) -> tuple[Ints, Ints, Ints, Ints, Floats]:
+    """How many runs each of `cells` has, and their cells, slots, shifts and offsets."""
     system = bins.system[cells]
     counts, periodic = bins.counts[system], structure.lattice.periodic[system]
     keys, exists, images = np.zeros((len(cells), 1), np.int64), np.ones((len(cells), 1), bool), []
@@ -207,6 +208,7 @@ def _runs_within(
     whole = np.stack([image[cell, step] for image, step in zip(images, steps, strict=True)])
     return (
         exists.sum(axis=1),
+        other,
         np.column_stack([bins.starts[other], bins.starts[other + 1]]),
         times(whole, structure.lattice.steps, system[cell]).T.astype(np.int64),
         times(np.stack(steps) - span[:, None], bins.edges, system[cell]).T,

@@ -15,8 +15,12 @@ from ._transfer import SLACK, download, upload
 MAX_PAIRS = 700_000_000
 # Candidates that the plain route holds at a time.
 CHUNK = 1 << 19
+# Pairs that a group gathers before it writes them.
+STACK = 256
 
-_CELL_PAIRS = _simt.Kernel(KERNELS / "cell_pairs.h", grain=64)
+_CELL_PAIRS = _simt.Kernel(
+    KERNELS / "cell_pairs.h", defines={"STACK": STACK}, scratch=4 * STACK, grain=64
+)
 _INPUTS = [p.name for p in _CELL_PAIRS.source.inputs if p.name != "through"]
 
 
@@ -27,7 +31,12 @@ def kernel_search(
     local, labels = np.zeros((3, atoms + SLACK), np.float32), np.zeros((5, atoms + SLACK), np.int32)
     local[:, :atoms], labels[:3, :atoms], labels[3, :atoms] = bins.local, bins.images, bins.atoms
     labels[4, :atoms] = _cells(bins)
-    arrays = upload(local, labels, *runs, *(excluded or ()))
+    bounds = np.zeros((2, 3, len(runs.cells) + SLACK), np.float32)
+    for side, extreme in zip(bounds, (np.minimum, np.maximum), strict=True):
+        of_cells = extreme.reduceat(bins.local, bins.starts[:-1], axis=1)
+        side[:, :-SLACK] = of_cells.take(runs.cells, axis=1) + runs.offsets.T
+    tables = runs.of_cell, runs.slots, runs.shifts, runs.offsets
+    arrays = upload(local, labels, bounds, *tables, *(excluded or ()))
     unread = arrays[1]
     if excluded is None:
         arrays += [unread, unread]
@@ -35,6 +44,7 @@ def kernel_search(
     given |= {
         "counts": (atoms,),
         "stride": atoms + SLACK,
+        "run_stride": bounds.shape[2],
         "halved": half,
         "excluding": excluded is not None,
         "reach": reach,
