@@ -50,8 +50,8 @@ def test_mesh_matches_float64(grid, order):
 
 
 def test_a_mesh_of_three_stages_and_five_launches():
-    pme = PME(3.0, (294, 90, 100), 0.9)
-    box = TRICLINIC * [[12], [4], [4]]
+    pme = PME(3.0, (175, 90, 100), 0.9)
+    box = TRICLINIC * [[8], [4], [4]]
     x, q = ions(104)
     x -= 1  # around the corner
     assert_matches(compiled(pme.mesh)(array(np.c_[x, q]), array(box)), pme, x, q, box)
@@ -63,9 +63,21 @@ def test_the_fused_convolution_is_right_up_to_the_nyquist_frequencies():
     assert_matches(pme.mesh(array(np.c_[x, q]), array(TRICLINIC)), pme, x, q, TRICLINIC, 1e-4)
 
 
-def test_every_smooth_size_up_to_512_is_fused():
-    sizes = {_pme._smooth(size) for size in range(6, 513)}
-    assert all(_convolution.covers((size, size, size), -(-size // 4) * 4 + 4) for size in sizes)
+def test_every_smooth_size_up_to_512_is_fused_within_a_gpus_scratch(monkeypatch):
+    asked = []
+
+    def kernel(*arguments, **options):
+        asked.append(options["scratch"])
+        return _simt.Kernel(*arguments, **options)
+
+    monkeypatch.setattr(_convolution, "backend", lambda: "metal")
+    monkeypatch.setattr(_convolution, "to_device", lambda table: table)
+    monkeypatch.setattr(_convolution, "Kernel", kernel)
+    for size in {_pme._smooth(size) for size in range(6, 513)}:
+        asked.clear()
+        _kernels.MeshKernels(_plain.Mesh(3.0, (size, size, size), 5, 1.0))
+        assert len(asked) == (3 if size <= 84 else 4)
+        assert max(asked) * 4 <= 32 * 1024
 
 
 @pytest.mark.parametrize("count", [1, 2, 31, 32, 33, 32_769])

@@ -50,7 +50,10 @@ def covers(grid: Grid, pitch: int) -> bool:
 
 
 class Convolution:
-    """From charges to potential, on a flat (nx, ny, pitch) mesh that is followed by SLACK."""
+    """From charges to potential, on a flat (nx, ny, pitch) mesh that is followed by SLACK.
+
+    With `split` it takes five launches even where three would do.
+    """
 
     def __init__(self, mesh: Mesh, pitch: int, split: bool = False) -> None:
         nx, ny, nz = mesh.grid

@@ -37,6 +37,8 @@ def tolerance(value: Any) -> float:
 
 
 def on_host(name: str, values: Values) -> NDArray[Any]:
+    if isinstance(values, mx.array) and values.dtype == mx.bfloat16:  # NumPy has no such type
+        values = values.astype(mx.float32)
     try:
         array = to_host(values) if isinstance(values, mx.array) else np.asarray(values)
     except ValueError as error:

@@ -10,7 +10,7 @@ from scipy.spatial import KDTree
 
 from ._inputs import Floats, Integers, wrapped
 
-# The search keeps about 200 bytes a pair at its peak.
+# A sum over them takes about 150 bytes a pair at its peak.
 MAX_PAIRS = 20_000_000
 # Atoms whose neighbours are counted, to know the size of the list before it is made.
 SAMPLE = 200

@@ -3,29 +3,30 @@
 Essmann et al., J. Chem. Phys. 103, 8577 (1995).
 """
 
+import functools
+import itertools
 import math
 from dataclasses import dataclass
-from typing import TypeVar
 
 import mlx.core as mx
 import numpy as np
+from numpy.polynomial import Polynomial
 from numpy.typing import NDArray
 
 from ._geometry import reciprocal_cell, times
 
 Grid = tuple[int, int, int]
-T = TypeVar("T", mx.array, float)
 
 
-def spline_weights(t: T, order: int) -> list[T]:
-    """The weights of `order` points, for a charge that lies `t` of a spacing past the first."""
-    weights = [1 - t, t]
-    for degree in range(2, order):
-        rising = [(t + (degree - 1 - k)) * w for k, w in enumerate(weights)]
-        falling = [(k + 1 - t) * w for k, w in enumerate(weights)]
-        inner: list[T] = [r + f for r, f in zip(rising, falling[1:], strict=False)]
-        weights = [w / degree for w in (falling[0], *inner, rising[-1])]
-    return weights
+@functools.cache
+def spline_coefficients(order: int) -> NDArray[np.float64]:
+    """By power of t, the weights of `order` points for a charge `t` of a spacing past the first."""
+    t, zero = Polynomial([0, 1]), Polynomial([0])
+    weights = [Polynomial([1])]
+    for degree in range(1, order):
+        pairs = enumerate(itertools.pairwise([zero, *weights, zero]))
+        weights = [((t + degree - k) * a + (k + 1 - t) * b) / degree for k, (a, b) in pairs]
+    return np.stack([w.coef for w in weights], axis=1).astype(np.float64)
 
 
 def spline_moduli(size: int, order: int) -> NDArray[np.float64]:
@@ -33,7 +34,7 @@ def spline_moduli(size: int, order: int) -> NDArray[np.float64]:
 
     An odd order has none at the Nyquist frequency. As in OpenMM, the neighbours' stands in.
     """
-    moduli = np.abs(np.fft.fft(spline_weights(0.0, order), size)) ** 2
+    moduli = np.abs(np.fft.fft(spline_coefficients(order)[0], size)) ** 2
     return np.where(moduli < 1e-7, (np.roll(moduli, 1) + np.roll(moduli, -1)) / 2, moduli)
 
 
@@ -51,7 +52,9 @@ class Mesh:
         sizes = mx.array(self.grid)
         scaled = times(positions, reciprocal_cell(box)[0].T * sizes)
         cells = mx.stop_gradient(mx.floor(scaled))
-        weights = mx.stack(spline_weights(scaled - cells, self.order), axis=-1)
+        t = (scaled - cells)[:, :, None]
+        coefficients = mx.array(spline_coefficients(self.order)[::-1].astype(np.float32))
+        weights = functools.reduce(lambda total, c: total * t + c, coefficients)
         # The remainder is taken in integers, so that it is in range for NaN too.
         points = (cells.astype(mx.int32)[:, :, None] + mx.arange(self.order)) % sizes[:, None]
         (i, j, k), (u, v, w) = _on_own_axes(points), _on_own_axes(weights)
