@@ -12,6 +12,7 @@ import numpy as np
 
 from ..topology import Topology
 from .formats import Format
+from .limits import check_size
 from .parameterised import STAND_IN_BOX, Settings, names_for
 from .reading import Coordinates, FileError, blame, columns, read_text
 
@@ -62,6 +63,9 @@ def _parse(path: Path, include_dirs: Sequence[Path]) -> Any:
                     self._check(line.partition(";")[0].strip())
                     self._processLine(line, file)
             open_files.pop()
+            if not open_files:  # OpenMM goes on to build every molecule
+                sizes = {name: len(kind.atoms) for name, kind in self._moleculeTypes.items()}
+                check_size(sum(sizes.get(name, 0) * n for name, n in self._molecules), path)
 
         def _processAtomType(self, line: str) -> None:
             # OpenMM takes a fourth field of one character for the particle type, even a bare 0.

@@ -3,12 +3,13 @@
 import os
 import re
 import zipfile
+from contextlib import suppress
 from pathlib import Path
 
 import mlx.core as mx
 
 from .formats import Format
-from .reading import FileError, blame, read_text
+from .reading import FileError, read_text
 
 MOST_ATOMS = 10_000_000
 BYTES_PER_ATOM = 3000
@@ -51,15 +52,17 @@ def check_size(atoms: int, path: Path) -> None:
 
 def check_file_size(path: Path, kind: Format) -> None:
     """A file that cannot be counted this way passes, and its reader says what is wrong with it."""
-    with blame(path, kind):
-        check_size(_atoms(path, kind), path)
+    atoms = 0
+    with suppress(OSError, ValueError, NotImplementedError, zipfile.BadZipFile):
+        atoms = _atoms(path, kind)
+    check_size(atoms, path)
 
 
 def _atoms(path: Path, kind: Format) -> int:
     if kind in _COUNT_IN_HEAD:
         match = re.search(_COUNT_IN_HEAD[kind], read_text(path, _HEAD), re.MULTILINE)
         return int(match[1]) if match else 0
-    if kind is Format.PREPARED and zipfile.is_zipfile(path):
+    if kind is Format.PREPARED:
         with zipfile.ZipFile(path) as archive:
             sizes = {member.filename: member.file_size for member in archive.infolist()}
         return (sizes.get("positions.npy", 0) - 128) // 24  # a header, then three float64 each

@@ -10,6 +10,7 @@ from ..files import Input, read_state, write_pdb, write_prepared, write_state
 from ..files.limits import check_size
 from ..files.prepared import read_prepared
 from ..files.reading import FileError, PathLike
+from ..files.writing import whole_file
 from ..restraints import Restraints
 from ..selection import select
 from ..simulation import Simulation
@@ -65,6 +66,11 @@ class Run:
             folder.write_settings(settings)
             run = cls(folder, settings, start, say)
             run._begin()
+        except KeyboardInterrupt:
+            folder.unlock()
+            if folder.settings.exists():
+                say(f"Interrupted before step 1. 'mlx-md resume' starts {folder.path} again.")
+            raise
         except BaseException:
             folder.discard(settings)
             raise
@@ -209,8 +215,9 @@ class Run:
 
     def _announce(self) -> None:
         text = as_text(describe_run(self.simulation, self.settings, self._new_velocities)) + "\n"
-        with open(self.folder.header, "a", encoding="utf-8") as stream:
-            print(text, file=stream)
+        earlier = self.folder.header.read_bytes() if self.folder.header.exists() else b""
+        with whole_file(self.folder.header, replace=True) as stream:
+            stream.write(earlier + f"{text}\n".encode())
         self._say(text)
 
     def _write_state(self, path: PathLike) -> None:
