@@ -272,3 +272,13 @@ def test_benchmark_a_liquid(benchmark):
         return pairs
 
     assert len(benchmark(search).i) == pytest.approx(3200 * 100 * 4 / 3 * np.pi * 0.9**3, rel=0.01)
+
+
+@pytest.mark.parametrize("edge", [300, 1e4, 3e6])
+def test_the_rounding_band_holds_in_a_huge_sparse_box(edge):
+    rng, box = np.random.default_rng(0), CELLS["skewed"] * edge
+    first, directions = rng.random((5000, 3)) @ box, rng.normal(size=(5000, 3))
+    directions /= np.linalg.norm(directions, axis=1, keepdims=True)
+    second = first + directions * np.resize([1 - BAND, 1 + BAND], 5000)[:, None]
+    i, j, _ = map(np.array, find_pairs(np.concatenate([first, second]), 1.0, box, half=True))
+    assert np.array_equal(i[j - i == 5000], np.arange(0, 5000, 2))

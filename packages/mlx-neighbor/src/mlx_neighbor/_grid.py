@@ -7,8 +7,10 @@ float32 distances are equally exact in any box, and at any distance from the ori
 from typing import Literal, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
-from ._lattice import Floats, Ints, Lattice, times
+from . import _simt
+from ._lattice import Flags, Floats, Ints, Lattice, times
 from ._structure import Structure
 
 Method = Literal["auto", "dense", "cells"]
@@ -17,10 +19,12 @@ Method = Literal["auto", "dense", "cells"]
 MAX_TESTS = 2e10
 # Runs beyond each cell's 27, which a cutoff longer than the box adds.
 MAX_IMAGES = 1e7
-# `auto` leaves a molecule unsorted up to this many atoms. With periodic images to test, that never
-# pays. `tools/benchmark_neighbor.py --methods` measures both.
+# `auto` leaves a system unsorted up to this many atoms; `tools/benchmark_neighbor.py --methods`
+# measures both. A CPU gains only in open space. A GPU, given a small batch, gains in a box too.
 DENSE_ATOMS = 256
-# Unsorted atoms share one corner, so their rounding grows with the molecule's width, in cutoffs.
+GPU_DENSE_ATOMS = 1024
+GPU_DENSE_BATCH = 16_384
+# Unsorted atoms share one corner, so their rounding grows with the system's width, in cutoffs.
 DENSE_EXTENT = 8
 # Where there are many cells, they are widened to about this many atoms, which fill the lanes.
 MANY_CELLS = 256
@@ -35,7 +39,9 @@ class Bins(NamedTuple):
 
     atoms: Ints  # (slots,): ascending within a cell
     local: Floats  # (3, slots): from the corner of the cell
-    images: Floats  # (3, slots): the multiples of the caller's box that wrapped each atom
+    images: NDArray[
+        np.int32
+    ]  # (3, slots): the multiples of the caller's box that wrapped each atom
     starts: Ints  # (cells + 1,): the first slot of each occupied cell
     keys: Ints  # (cells,): ascending
     places: Ints  # (3, cells): where each is along the three axes
@@ -58,6 +64,7 @@ def bin_atoms(structure: Structure, reach: float, method: Method = "cells") -> B
     """Cells that are at least `reach` wide, unless the box is narrower. `dense` makes just one."""
     lattice, system = structure.lattice, structure.system
     fractions, images, extents = wrapped_fractions(structure)
+    shifts = _whole_boxes(images, structure)
     fitting = extents * lattice.widths / (reach * (1 + 1e-6))
     # Keys are 64-bit integers.
     most = int((2**62 / len(fitting)) ** (1 / 3))
@@ -66,25 +73,26 @@ def bin_atoms(structure: Structure, reach: float, method: Method = "cells") -> B
             f"box or positions span {fitting.max():.1e} cutoffs, and the limit is "
             f"{WIDEST_CELL * most:.1e}. For open space, pass periodic=False"
         )
-    if method == "dense":
-        fitting[:] = 1
-    elif method == "auto":
-        few = np.bincount(system, minlength=len(fitting)) <= DENSE_ATOMS
-        fitting[few & ~lattice.periodic.any(axis=1) & (fitting.max(axis=1) < DENSE_EXTENT)] = 1
+    if method != "cells":
+        fitting[(method == "dense") | _suits_dense(structure, fitting)] = 1
     extents = np.maximum(extents, reach * ~lattice.periodic)
 
+    # Fresh pages cost more than arithmetic, so large arrays are few, narrow and changed in place.
+    index = np.empty(fractions.shape, np.int32)
     for widenings in range(MAX_WIDENINGS + 1):
         counts = fitting.clip(1, most).astype(np.int64)
-        scaled = fractions * _per_atom(counts / extents, system)
-        along = _per_atom(counts, system)
-        index = np.minimum(scaled.astype(np.int64), along - 1)
+        scales, along = _per_atom(counts / extents, system), _per_atom(counts, system)
+        np.multiply(fractions, scales, out=index, casting="unsafe")
+        np.minimum(index, along.astype(np.int32) - 1, out=index)
         keys = (index[0] * along[1] + index[1]) * along[2] + index[2]
         if len(counts) > 1:
             keys += _first_keys(counts)[system]
         # NumPy sorts short integers in linear time.
         order = np.argsort(keys.astype(np.min_scalar_type(keys.max(initial=0))), kind="stable")
         keys = keys[order]
-        starts = np.flatnonzero(np.diff(keys, prepend=-1, append=-1))
+        starts = np.flatnonzero(
+            np.concatenate([[True], keys[1:] != keys[:-1], [True]])[: len(keys) + 1]
+        )
         if widenings == MAX_WIDENINGS or len(starts) < MANY_CELLS:
             break
         # Judged by the cells that atoms are in, so a droplet in a void keeps its small cells.
@@ -95,13 +103,16 @@ def bin_atoms(structure: Structure, reach: float, method: Method = "cells") -> B
 
     edges = lattice.cell * (extents / counts)[:, :, None]
     first = order[starts[:-1]]
+    fractions *= scales
+    fractions -= index
+    local = times(fractions, edges, system, out=images)
     return Bins(
         order,
-        times(scaled - index, edges, system).take(order, axis=1),
-        times(images, lattice.steps, system).take(order, axis=1),
+        local.take(order, axis=1, out=fractions, mode="clip"),
+        shifts.take(order, axis=1),
         starts,
         keys[starts[:-1]],
-        index[:, first],
+        index[:, first].astype(np.int64),
         system[first],
         counts,
         edges,
@@ -120,7 +131,8 @@ def wrapped_fractions(structure: Structure) -> tuple[Floats, Floats, Floats]:
     """
     lattice, system = structure.lattice, structure.system
     fractions = times(structure.positions, lattice.inverse, system)
-    images = -np.floor(fractions)
+    images = np.floor(fractions)
+    images *= -1
     extents = np.ones(lattice.periodic.shape)
     for axis in np.flatnonzero(~lattice.periodic.all(axis=0)):
         is_open = ~lattice.periodic[:, axis]
@@ -147,9 +159,6 @@ def list_runs(structure: Structure, bins: Bins, reach: float) -> Runs:
             f"a cutoff of {reach:g} reaches {images:.1e} images of the box's cells, and the limit "
             f"is {MAX_IMAGES:.0e}. Are cutoff and box in the same unit?"
         )
-    if max(bins.images.max(), -bins.images.min()) >= 2**29:
-        atom = bins.atoms[np.abs(bins.images).max(axis=0).argmax()]
-        raise ValueError(f"positions: atom {atom} is too many boxes away for 32-bit shifts")
     of_cell, parts, listed = np.empty((len(bins.keys), 2), np.int64), [], 0
     stencils = np.ravel_multi_index(spans.T.astype(np.int64), spans.max(axis=0).astype(int) + 1)
     for stencil in np.unique(stencils):
@@ -159,7 +168,8 @@ def list_runs(structure: Structure, bins: Bins, reach: float) -> Runs:
         ends = listed + np.cumsum(sizes)
         of_cell[cells, 0], of_cell[cells, 1], listed = ends - sizes, ends, ends[-1]
         parts.append(part)
-    runs = Runs(of_cell, *map(np.concatenate, zip(*parts, strict=True)))
+    columns = map(np.concatenate, zip(*parts, strict=True)) if len(parts) > 1 else parts[0]
+    runs = Runs(of_cell, *columns)
     tests = candidates(runs) @ np.diff(bins.starts).astype(np.float64)
     if tests > MAX_TESTS:
         raise ValueError(
@@ -173,6 +183,27 @@ def candidates(runs: Runs) -> Ints:
     """For each cell, how many atoms its runs hold."""
     through = np.append(0, np.cumsum(runs.slots[:, 1] - runs.slots[:, 0]))
     return np.asarray(through[runs.of_cell[:, 1]] - through[runs.of_cell[:, 0]])
+
+
+def _suits_dense(structure: Structure, widths: Floats) -> Flags:
+    """For each system, given its (systems, 3) `widths` in cutoffs."""
+    atoms = np.bincount(structure.system, minlength=len(widths))
+    if _simt.backend() != "host" and structure.atoms <= GPU_DENSE_BATCH:
+        few = atoms <= GPU_DENSE_ATOMS
+    else:
+        few = (atoms <= DENSE_ATOMS) & ~structure.lattice.periodic.any(axis=1)
+    return np.asarray(few & (widths.max(axis=1) < DENSE_EXTENT))
+
+
+def _whole_boxes(images: Floats, structure: Structure) -> NDArray[np.int32]:
+    """Multiples of the reduced cell as multiples of the caller's box."""
+    steps = structure.lattice.steps
+    if (steps * ~np.eye(3, dtype=bool)).any():
+        images = times(images, steps, structure.system)
+    if max(images.max(initial=0), -images.min(initial=0)) >= 2**29:
+        atom = np.abs(images).max(axis=0).argmax()
+        raise ValueError(f"positions: atom {atom} is too many boxes away for 32-bit shifts")
+    return images.astype(np.int32)
 
 
 def _per_atom(values: np.ndarray, system: Ints) -> np.ndarray:
@@ -203,13 +234,14 @@ def _runs_within(
     keys += _first_keys(bins.counts)[system, None]
     other = np.searchsorted(bins.keys, keys)
     exists &= bins.keys.take(other, mode="clip") == keys
-    cell, *steps = np.nonzero(exists.reshape(len(cells), *(2 * span + 1)))
-    other = other[exists]
-    whole = np.stack([image[cell, step] for image, step in zip(images, steps, strict=True)])
+    chosen = np.flatnonzero(exists)
+    other, (cell, row) = other.take(chosen), np.divmod(chosen, keys.shape[1])
+    steps = np.indices(tuple(2 * span + 1)).reshape(3, -1).take(row, axis=1)
+    whole = np.stack([a.take(cell * a.shape[1] + s) for a, s in zip(images, steps, strict=True)])
     return (
         exists.sum(axis=1),
         other,
         np.column_stack([bins.starts[other], bins.starts[other + 1]]),
         times(whole, structure.lattice.steps, system[cell]).T.astype(np.int64),
-        times(np.stack(steps) - span[:, None], bins.edges, system[cell]).T,
+        times(steps - span[:, None], bins.edges, system[cell]).T,
     )

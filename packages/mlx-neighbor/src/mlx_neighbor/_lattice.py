@@ -39,12 +39,17 @@ def lattice_of(box: Floats, periodic: Flags) -> Lattice:
     return _lattice(box.tobytes(), periodic.tobytes())
 
 
-def times(vectors: NDArray[np.number], matrices: NDArray[np.number], system: Ints) -> Floats:
+def times(
+    vectors: NDArray[np.number],
+    matrices: NDArray[np.number],
+    system: Ints,
+    out: Floats | None = None,
+) -> Floats:
     """Each column of the (3, n) `vectors`, as a row, times the matrix of its system."""
     if len(matrices) == 1:
-        product = np.einsum("kl,kn->ln", matrices[0], vectors)
+        product = np.einsum("kl,kn->ln", matrices[0].astype(np.float64), vectors, out=out)
     else:
-        product = np.einsum("nkl,kn->ln", matrices[system], vectors)
+        product = np.einsum("nkl,kn->ln", matrices[system], vectors, out=out)
     return np.asarray(product, np.float64)
 
 

@@ -88,7 +88,7 @@ def plain_search(
         a, b, run = a[near], b[near], run[near]
 
         i, j = bins.atoms[a], bins.atoms[b]
-        shifts = runs.shifts[run] + (bins.images[:, b] - bins.images[:, a]).T.astype(np.int64)
+        shifts = runs.shifts[run] + (bins.images[:, b] - bins.images[:, a]).T
         leading = np.sign(shifts) @ [4, 2, 1]
         keep = (i != j) | (leading > 0 if half else leading != 0)
         if excluded is not None:
