@@ -26,7 +26,7 @@ def translation_unit(source: Source) -> str:
         f"{source.with_prelude('cuda.h')}\n"
         f'extern "C" __global__ void __launch_bounds__({32 * source.members}) '
         f"{source.name}({', '.join(parameters)}) {{\n"
-        "  const unsigned simt_thread = blockIdx.x * blockDim.x + threadIdx.x;\n"
+        "  const unsigned simt_team = blockIdx.x, simt_thread = threadIdx.x;\n"
         f"{gpu.body(source, '__shared__', '', arguments)}}}\n"
     )
 

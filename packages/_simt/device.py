@@ -23,22 +23,31 @@ def backend() -> Backend:
     return _GPU if mx.default_device().type == mx.gpu else "host"
 
 
-def to_device(values: ArrayLike, dtype: type[np.float32 | np.int32] = np.float32) -> mx.array:
-    """Upload `values` as float32 or int32. Above 64 values this is for set-up, not for loops."""
+def to_device(
+    values: ArrayLike, dtype: type[np.float32 | np.int32] = np.float32, wait: bool = True
+) -> mx.array:
+    """Upload `values` as float32 or int32. Above 64 values this is for set-up, not for loops.
+
+    Without `wait`, a smaller array is left lazy, so that the host does not wait for the device.
+    """
     data = np.ascontiguousarray(values, dtype)
     if backend() != "cuda" or data.size == 0:
         return mx.array(data)
-    small = data.size <= STAGING_WORDS
-    if not small:
-        mx.clear_cache()
-    # While `source` is referenced, the product cannot take over its buffer.
-    source = mx.array(np.resize(data, STAGING_WORDS) if small else data.ravel())
-    array = (source[: data.size] * 1).reshape(data.shape)
+    if data.size <= STAGING_WORDS:
+        # A reversal is a copy, which cannot take over the buffer that it reads.
+        backwards = mx.array(np.resize(data, STAGING_WORDS)[::-1].copy())
+        array = mx.contiguous(backwards[::-1][: data.size]) if data.size > 1 else backwards[-1:] * 1
+        array = array.reshape(data.shape)
+        if wait:
+            mx.eval(array)
+        return array
+    mx.clear_cache()
+    source = mx.array(data)  # while this is referenced, the product cannot take over its buffer
+    array = source * 1
     mx.eval(array)
-    if not small:
-        mx.synchronize()
-        del source
-        mx.clear_cache()
+    mx.synchronize()
+    del source
+    mx.clear_cache()
     return array
 
 
@@ -57,7 +66,10 @@ def to_host(array: mx.array) -> NDArray[Any]:
 
 
 def staged(array: mx.array) -> mx.array:
-    """A flat, lazy copy of up to 64 values, repeated to the size that the host may read."""
+    """A flat, lazy copy of up to 64 values, repeated to the size that the host may read.
+
+    Keep `array` until the copy is evaluated, or that may take over its buffer.
+    """
     flat = array.reshape(-1)
     copies = STAGING_WORDS // flat.size
     if copies == 1:

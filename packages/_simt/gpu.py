@@ -24,17 +24,18 @@ def init_value(source: Source) -> float | None:
 
 
 def body(source: Source, shared: str, local: str, arguments: Mapping[str, str]) -> str:
-    """Statements that run the kernel, given `simt_thread` (in the grid) and `simt_count`.
+    """Statements that run the kernel, given `simt_count`, `simt_team` and `simt_thread` within it.
 
-    `shared` qualifies an array in threadgroup memory, and `local` a pointer to it.
+    `shared` qualifies an array in threadgroup memory, and `local` a pointer to it. With one member,
+    the compiler can see that a group's index is the same in all lanes, and makes much better code.
     """
-    size = 32 * source.members
-    member = f"(simt_thread / 32) % {source.members}"
+    member = "0" if source.members == 1 else "(simt_thread / 32)"
+    group = f"(simt_team * {source.members} + {member})"
     index = {
-        "Item": "simt_thread",
-        "Span": "simt_thread & ~31u",
-        "Group": "simt_thread / 32",
-        "Team": f"simt_thread / {size}",
+        "Item": f"32 * {source.members} * simt_team + simt_thread",
+        "Span": f"32 * {group}",
+        "Group": group,
+        "Team": "simt_team",
     }[source.style]
     each = source.scratch if source.style == "Group" else 0
     floats = max(source.members * each or source.scratch, 4)

@@ -26,7 +26,8 @@ class Launcher:
             output_names=outputs,
             header=source.with_prelude("metal.h"),
             source=(
-                "  const uint simt_thread = thread_position_in_grid.x;\n"
+                "  const uint simt_team = threadgroup_position_in_grid.x;\n"
+                "  const uint simt_thread = thread_position_in_threadgroup.x;\n"
                 "  const int simt_count = simt_scalars[0];\n"
                 f"{gpu.body(source, 'threadgroup', 'threadgroup', arguments)}"
             ),

@@ -26,7 +26,7 @@ def busy(integrator, seed=1):
 @pytest.mark.parametrize("step", [mlx_md.integrators.langevin_middle, "V R O R V"])
 def test_resuming_equals_an_unbroken_run(tmp_path, monkeypatch, step, two_level):
     if two_level:
-        monkeypatch.setitem(tuner.COSTS, "host", tuner.Costs(0.01, 100, 0, 0))
+        monkeypatch.setitem(tuner.COSTS, "host", tuner.Costs(0.01, 100, 0, 0, 0))
     integrator = mlx_md.Integrator(step, 0.002, 300)
     unbroken = busy(integrator)
     unbroken.run(200)

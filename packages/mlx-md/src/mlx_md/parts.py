@@ -49,6 +49,6 @@ def rescale_velocities(state: State, fraction: float = 1.0) -> State:
     noise = state.noise().reshape(-1)[:count]
     lost = -mx.expm1(-state.friction * fraction * state.timestep)
     share = lost * state.thermal_energy / twice_kinetic
-    along = mx.sqrt(1 - lost) + noise[0] * mx.sqrt(share)
+    along = mx.sqrt(1 - lost) + noise[0, ...] * mx.sqrt(share)
     factor = mx.sign(along) * mx.sqrt(along * along + share * (noise[1:] * noise[1:]).sum())
     return state.with_velocities(velocities * factor)

@@ -58,7 +58,7 @@ class RestraintForce:
             )[0]
         d = (frame.positions - self.offsets)[:, :3] - times(self.centers, frame.box)
         d = d - times(mx.round(times(d, inverse(frame.box))), frame.box) + frame.corrections[:, :3]
-        k = settings[4] * self.offsets[:, 3:]
+        k = settings[4, ...] * self.offsets[:, 3:]
         return k * mx.concatenate([-d, (d * d).sum(axis=1, keepdims=True) / 2], axis=1)
 
 

@@ -16,7 +16,7 @@ from mlx_neighbor import Exclusions
 
 from . import _simt, check, checkpoint
 from .arrays import Floats
-from .barostat import MonteCarloBarostat, first_tally
+from .barostat import MonteCarloBarostat
 from .custom import CustomForce
 from .engine.forces import ForceField, Inputs, Lists
 from .engine.frame import (
@@ -36,6 +36,7 @@ from .engine.minimizer import Minimizer
 from .engine.probe import Measurement, Probe
 from .engine.start import checked_box, checked_vectors, degrees_of_freedom, whole_positions
 from .engine.update import Updater
+from .engine.volume_move import first_tally
 from .errors import SimulationError
 from .integrators import Integrator, checked_timestep, not_negative
 from .protocols import Libraries

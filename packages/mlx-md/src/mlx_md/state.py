@@ -65,11 +65,11 @@ class State:
 
     @property
     def timestep(self) -> mx.array:
-        return self._inputs.settings[0]
+        return self._inputs.settings[0, ...]
 
     @property
     def friction(self) -> mx.array:
-        return self._inputs.settings[1]
+        return self._inputs.settings[1, ...]
 
     @property
     def thermal_energy(self) -> mx.array:

@@ -21,12 +21,12 @@ from ._schedule import (
     position_arguments,
 )
 
-MAX_CAPACITY = 2**31 - 64
+MAX_CAPACITY = 2**31 - 128
 # A block's exclusions must fit in the 32 kB of scratch that Metal has.
 MAX_EXCLUSIONS = 480
 MODE_CACHE_BYTES = 64 << 20
 # Room above what a schedule needs, for the density to fluctuate.
-HEADROOM = 1.15
+HEADROOM = 1.08
 
 _BIN = _simt.Kernel(KERNELS / "bin_atoms.h")
 _SCAN = _simt.Kernel(KERNELS / "scan_columns.h")
@@ -69,18 +69,18 @@ class ScheduleBuilder:
         self._cached = max(min(visits, MODE_CACHE_BYTES // (4 * self.slots // BLOCK)), 1)
         sphere = 4 / 3 * math.pi * (reach + 0.42 * (BLOCK / density) ** (1 / 3)) ** 3
         each = min(density * sphere / 2, 14 * atoms) + 4 * BLOCK
-        self.capacity = _coarse(HEADROOM * each * (atoms / BLOCK + na * nb / 2))
+        self.capacity = _coarse(1.15 * each * (atoms / BLOCK + na * nb / 2))
 
     def covers(self, box: ArrayLike) -> bool:
         """Whether this plan still suits `box`. If not, make a new one."""
         return self._columns.covers(np.array(box, np.float64), self.cutoff + self.skin)
 
     def with_room_for(self, needed: int) -> "ScheduleBuilder":
-        """The same plan, with a capacity that holds `needed` words and some more."""
+        """The same plan, with a capacity of `needed` words and some more. Zero changes nothing."""
         if not 0 <= needed <= MAX_CAPACITY:
             raise ValueError(f"a schedule of these atoms needs over {MAX_CAPACITY:,} entries")
         grown = copy.copy(self)
-        grown.capacity = max(self.capacity, _coarse(HEADROOM * needed))
+        grown.capacity = _coarse(HEADROOM * needed) if needed else self.capacity
         return grown
 
     def build(
@@ -150,7 +150,7 @@ class ScheduleBuilder:
             capacity=self.capacity,
             cutoff=self.cutoff,
             blocks=(count, 4),
-            entries=(self.capacity + 32,),
+            entries=(self.capacity + 64,),
             header=(HEADER_WORDS,),
         )
         outer = BlockList(blocks, entries, reference)
@@ -179,8 +179,8 @@ class ScheduleBuilder:
 
 
 def _coarse(words: float) -> int:
-    """Rounded up to four significant bits, so that shapes, and compiled graphs, rarely change."""
-    step = 1 << max(int(words).bit_length() - 4, 8)
+    """Rounded up to five significant bits, so that shapes, and compiled graphs, rarely change."""
+    step = 1 << max(int(words).bit_length() - 5, 8)
     return min(math.ceil(words / step) * step, MAX_CAPACITY)
 
 
@@ -197,7 +197,7 @@ def _search_variant(exclusions: int) -> list[_simt.Kernel]:
             KERNELS / name,
             defines={"EXCLUDED_WORDS": words},
             scratch=scratch,
-            members=min(4, 8192 // scratch),
+            members=1,
         )
         for name in ("count_entries.h", "write_entries.h")
     ]

@@ -73,6 +73,7 @@ class PairKernel:
                 KERNELS / "pair_forces.h",
                 defines={"COMPACT": self._compact, "ENERGY": energy, "STACK": stack},
                 fragments={"pair": self._source},
-                scratch=3 * LEFT_WORDS + 5 * stack,
+                scratch=LEFT_WORDS + 8 * BLOCK + 5 * stack,
+                members=1,
             )
         return self._kernels[energy]

@@ -14,11 +14,11 @@ KERNELS = Path(__file__).parent / "kernels"
 SCHEDULE_VERSION = 1
 SCHEDULE_FRAGMENT = (KERNELS / "schedule.h").read_text()
 HEADER_WORDS = 32
-LEFT_WORDS = 4 * BLOCK
+LEFT_WORDS = 4 * BLOCK + 12
 SLOT_BITS = 24
 
 _PACK = _simt.Kernel(KERNELS / "pack_rows.h")
-_PRUNE = _simt.Kernel(KERNELS / "prune_entries.h", scratch=LEFT_WORDS)
+_PRUNE = _simt.Kernel(KERNELS / "prune_entries.h", scratch=LEFT_WORDS, members=1)
 _CHANGE_BOX = _simt.Kernel(KERNELS / "change_box.h")
 
 
@@ -26,7 +26,7 @@ class BlockList(NamedTuple):
     """For each block of eight left atoms, the right atoms within one reach of any of them."""
 
     blocks: mx.array  # (blocks, 4) int32: start, masked entries, entries, running total of words
-    entries: mx.array  # (capacity + 32,) int32
+    entries: mx.array  # (capacity + 64,) int32
     reference: mx.array  # (slots, 4): fractional positions when it was made; w < 0 in padding
 
 

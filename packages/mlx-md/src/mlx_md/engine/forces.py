@@ -39,9 +39,8 @@ class Inputs(NamedTuple):
 
 class Evaluation(NamedTuple):
     forces: mx.array  # (atoms or slots, 4)
-    energies: mx.array | None = None  # columns of shares, which the caller sums
+    energies: mx.array | None = None  # shares to sum; see `evaluate`
     wear: mx.array | None = None
-    virial: mx.array | None = None
 
 
 class ForceField:
@@ -100,11 +99,12 @@ class ForceField:
         return frame._replace(rows=self.pairs.pack(lists.pairs, frame, self.charges))
 
     def evaluate(self, group: str, frame: Frame, inputs: Inputs, energy: bool) -> Evaluation:
+        """Energies are one column, but for "direct": Lennard-Jones, Coulomb, zero and virial."""
         if group == "direct":
             forces, wear, sums = self.pairs.evaluate(inputs.lists.pairs, frame, energy)
             if not energy:
                 return Evaluation(forces, wear=wear)
-            return Evaluation(forces, sums[:, :2], wear, sums[:, 3])
+            return Evaluation(forces, sums, wear)
         if group == "mesh":
             rows = self.long_range.mesh(frame.rows, frame.box)
         elif group == "bonded":

@@ -91,12 +91,16 @@ def moved(frame: Frame, displacement: mx.array) -> Frame:
 
 def times(vectors: mx.array, matrix: mx.array) -> mx.array:
     """`vectors[:, :3] @ matrix`, which as a matmul would keep only three digits on some GPUs."""
-    return vectors[:, 0:1] * matrix[0] + vectors[:, 1:2] * matrix[1] + vectors[:, 2:3] * matrix[2]
+    return (
+        vectors[:, 0:1] * matrix[0, ...]
+        + vectors[:, 1:2] * matrix[1, ...]
+        + vectors[:, 2:3] * matrix[2, ...]
+    )
 
 
 def inverse(box: mx.array) -> mx.array:
     cofactors = mx.linalg.cross(mx.roll(box, -1, 0), mx.roll(box, -2, 0))
-    return cofactors.T / (cofactors[0] * box[0]).sum()
+    return cofactors.T / (cofactors[0, ...] * box[0, ...]).sum()
 
 
 def least_width(box: Floats) -> float:
@@ -134,7 +138,7 @@ class Molecules:
         crossings = mx.clip(mx.floor(fractions), -2, 2)  # so that each product is exact
         vectors = mx.pad(frame.box, [(0, 0), (0, 1)])
         for axis in range(3):
-            frame = moved(frame, -crossings[:, axis : axis + 1] * vectors[axis])
+            frame = moved(frame, -crossings[:, axis : axis + 1] * vectors[axis, ...])
         return frame, images + crossings.astype(mx.int32)
 
 

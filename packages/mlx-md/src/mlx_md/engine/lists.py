@@ -45,7 +45,7 @@ class ListMaker:
         search = self._search
         if skin != self.planned[1] or not (search is None or search.covers(box)):
             self.plan_search(box, skin, needed)
-        elif search is not None and not 0 <= needed <= search.capacity / 1.04:
+        elif search is not None and needed and not 1.03 <= search.capacity / needed <= 1.3:
             self.plan_search(self.planned[0], skin, needed)
 
     def plan_search(self, box: Floats, skin: float, room: int) -> None:

@@ -14,7 +14,7 @@ import mlx.core as mx
 import numpy as np
 
 from .. import _simt
-from ..barostat import MonteCarloBarostat, proposal, try_volume_move
+from ..barostat import MonteCarloBarostat
 from ..errors import SimulationError
 from ..integrators import Step
 from ..state import Checks, Machinery, State
@@ -24,6 +24,7 @@ from .frame import Frame, Molecules, Snapshot, least_width, snapshot_of
 from .lists import ListMaker, compiled
 from .status import Report, Status
 from .tuner import COSTS, Tuner
+from .volume_move import propose, try_volume_move
 
 # The plan is reviewed, and molecules are wrapped, after 8 steps, then ever more rarely up to this.
 REVIEW_EVERY = 2000
@@ -31,7 +32,7 @@ REVIEW_EVERY = 2000
 # this rarely gives the same internal dynamics as removing it at every step.
 RECENTER_EVERY = 100
 # A batch on a GPU has about so many atoms times steps: enough to hide a read, and little memory.
-BATCH_WORK, LONGEST_BATCH = 400_000, 12
+BATCH_WORK, LONGEST_BATCH = 250_000, 12
 
 
 class Cursor(NamedTuple):
@@ -53,6 +54,7 @@ class Attempt(NamedTuple):
 
     end: Cursor
     checks: Checks
+    blocks: mx.array | None  # of its outer list, which tell the capacity that it needed
 
 
 class Loop:
@@ -77,7 +79,7 @@ class Loop:
         lazy = machinery.kernels and not on_host
         self.batch = int(np.clip(BATCH_WORK // atoms, 2, LONGEST_BATCH)) if lazy else 1
         self.batches_ahead = int(lazy)
-        self.tuner = Tuner(cutoff, COSTS["host" if on_host else "gpu"])
+        self.tuner = Tuner(atoms, cutoff, COSTS["host" if on_host else "gpu"])
         self.restart(cursor)
         self.recompile()
 
@@ -109,8 +111,12 @@ class Loop:
             if room and len(queue) <= self.batches_ahead:
                 attempts = []
                 for _ in range(min(self.batch, room)):
-                    attempts.append(self._attempt(head, inputs))
-                    head = attempts[-1].end
+                    attempt = self._attempt(head, inputs)
+                    # Only the newest lists are ever used again, so let go of the others.
+                    if earlier := attempts or (queue and queue[-1][0]):
+                        earlier[-1] = earlier[-1]._replace(end=head._replace(lists=None))
+                    attempts.append(attempt)
+                    head = attempt.end
                 status = self._status(attempts, speed_limit)
                 mx.async_eval(status.arrays, head.frame, head.images, head.tally)
                 queue.append((attempts, status))
@@ -132,13 +138,14 @@ class Loop:
             frame = frame._replace(velocities=_recentered(frame.velocities, self._machinery.masses))
         wears = []
         if self.barostat and (step + 1) % self.barostat.every == 0:
-            proposed = proposal(self.barostat, self.seed, step)
+            proposed = propose(self.barostat, self.seed, step)
             frame, lists, tally, wears = self._trial(frame, inputs(lists), tally, proposed)
         frame, checks = self._step(frame, inputs(lists))
         end = Cursor(
             step + 1, frame, images, tally, lists, outer_age + 1, inner_age + 1, built, pruned
         )
-        return Attempt(end, Checks(wears + checks.wears, checks.faults))
+        blocks = lists.pairs and lists.pairs.schedule.outer.blocks
+        return Attempt(end, Checks(wears + checks.wears, checks.faults), blocks)
 
     def _traced_step(self, frame: Frame, inputs: Inputs) -> tuple[Frame, Checks]:
         state = self._integrate(State(self._machinery, frame, inputs))
@@ -147,11 +154,9 @@ class Loop:
         return state._settled(tick=True), state._checks
 
     def _status(self, attempts: list[Attempt], speed_limit: float) -> Status:
-        end = attempts[-1].end
-        assert end.lists is not None
         wears = [wear for attempt in attempts for wear in attempt.checks.wears]
         faults = [fault for attempt in attempts for fault in attempt.checks.faults]
-        return Status(end.frame, end.lists, wears, faults, speed_limit)
+        return Status(attempts[-1].end.frame, attempts[-1].blocks, wears, faults, speed_limit)
 
     def _read(self, status: Status, reason: str) -> Report:
         self.counts[f"waits for {reason}"] += 1
@@ -181,7 +186,7 @@ class Loop:
 
     def _keep(self, attempts: list[Attempt], report: Report) -> None:
         wears = iter(report.wears.tolist())
-        for end, checks in attempts:
+        for end, checks, _ in attempts:
             for _ in checks.wears:
                 self._observe(end, *next(wears))
             self.counts["rebuilds"] += end.outer_age == 1

@@ -50,7 +50,7 @@ class Probe:
         groups = {g: field.evaluate(g, frame, inputs, energy=True) for g in field.groups}
         sums = {g: summed(e.energies).tolist() for g, e in groups.items() if e.energies is not None}
         volume = abs(float(np.linalg.det(box)))
-        lennard_jones, coulomb = sums.pop("direct")
+        lennard_jones, coulomb, *_ = sums.pop("direct")
         energies = {
             "lennard_jones": lennard_jones,
             "dispersion_correction": field.dispersion / volume,
@@ -81,12 +81,12 @@ class Probe:
 
         direct = at.groups["direct"]
         mesh = field.long_range.reciprocal(positions, scaled_charges(field.system), at.box, True)
-        assert direct.virial is not None
+        assert direct.energies is not None
         assert mesh.virial is not None
         forces = vectors_of(field.pairs.to_atoms(at.inputs.lists.pairs, direct.forces))
         forces += vectors_of(mesh.forces)
         volume = abs(np.linalg.det(at.box))
-        virial = summed(direct.virial[:, None])[0] + np.trace(_simt.to_host(mesh.virial))
+        virial = summed(direct.energies)[3] + np.trace(_simt.to_host(mesh.virial))
         virial += 3 * (field.dispersion + field.background) / volume
         virial -= (forces * (positions - centers)).sum()
 

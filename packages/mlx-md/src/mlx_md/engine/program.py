@@ -28,7 +28,11 @@ def run_plain(
 ) -> tuple[Frame, mx.array]:
     """Apply parts that hold no constraint and no array by slot. Also returns the open drift."""
     xyz = mx.array([1.0, 1, 1, 0])
-    timestep, friction, kt = settings[0], settings[1], thermal_energy(settings, frame.clock)
+    timestep, friction, kt = (
+        settings[0, ...],
+        settings[1, ...],
+        thermal_energy(settings, frame.clock),
+    )
     v, drifted = frame.velocities, mx.zeros_like(frame.velocities)
     for part in parts:
         time = part.fraction * timestep
@@ -50,7 +54,7 @@ def run_plain(
 
 
 def thermal_energy(settings: mx.array, clock: mx.array) -> mx.array:
-    return settings[2] + settings[3] * clock[4]
+    return settings[2, ...] + settings[3, ...] * clock[4, ...]
 
 
 def _ticked(clock: mx.array) -> mx.array:

@@ -15,13 +15,15 @@ ENERGY_ERROR = 3e-7
 
 
 def mesh_polynomials(alpha: float, cutoff: float) -> tuple[Floats, Floats]:
-    """Coefficients in t = 2 (r / cutoff)^2 - 1 of -(du/dr) / r and of u = erf(alpha r) / r."""
+    """Coefficients in t = r^2 - cutoff^2 / 2 of -(du/dr) / r and of u = erf(alpha r) / r."""
     t = np.cos(np.pi * (np.arange(400) + 0.5) / 400)
     t = t[t > -0.9999]  # below, the exact force cancels badly even in float64
     r = cutoff * np.sqrt((t + 1) / 2)
     energy = erf(alpha * r) / r
     force = (energy - 2 * alpha / math.sqrt(math.pi) * np.exp(-((alpha * r) ** 2))) / r**2
-    return _fit(t, force, r * cutoff**2, FORCE_ERROR), _fit(t, energy, r * 0 + cutoff, ENERGY_ERROR)
+    fits = _fit(t, force, r * cutoff**2, FORCE_ERROR), _fit(t, energy, r * 0 + cutoff, ENERGY_ERROR)
+    for_force, for_energy = (fit * (2 / cutoff**2) ** np.arange(len(fit)) for fit in fits)
+    return for_force, for_energy
 
 
 def _fit(t: Floats, values: Floats, weights: Floats, error: float) -> Floats:

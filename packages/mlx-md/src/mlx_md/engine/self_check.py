@@ -1,4 +1,4 @@
-"""The pair, update, noise, restraint and status kernels against plain MLX, on a small box of water."""
+"""The kernels of the engine against plain MLX, on a small box of water."""
 
 from collections.abc import Mapping
 
@@ -14,17 +14,22 @@ from ..restraints import RestraintForce, Restraints
 from ..state import Machinery, State
 from ..system import MixedLennardJones, Nonbonded, System
 from .forces import Evaluation, ForceField, Inputs
-from .frame import Molecules, Settings, clock, new_frame, summed
+from .frame import Frame, Molecules, Settings, clock, new_frame
 from .lists import ListMaker
 from .status import Status
 from .update import Updater
+from .volume_move import Side, decide_plain, decide_with_kernels, first_tally, scaled
 
 CUTOFF = 0.9  # the default, so that most runs reuse the pair kernels built here
 
 
 def compare() -> Mapping[str, tuple[float, float]]:
     fused, plain = _results(kernels=True), _results(kernels=False)
-    return {name: (_simt.disagreement(fused[name], plain[name]), 1e-4) for name in fused}
+    # The routes cut the energies into different shares, which nearly cancel in their sums.
+    ours, theirs = (results.pop("shares").astype(np.float64) for results in (fused, plain))
+    energies = np.abs(ours.sum(0) - theirs.sum(0)).max() / np.abs(theirs).sum(0).max()
+    errors = {name: _simt.disagreement(fused[name], plain[name]) for name in fused}
+    return {name: (float(e), 1e-4) for name, e in (errors | {"pair energies": energies}).items()}
 
 
 def _results(kernels: bool) -> dict[str, np.ndarray]:
@@ -46,7 +51,7 @@ def _results(kernels: bool) -> dict[str, np.ndarray]:
         mx.eval(frame.rows)
         with mx.stream(mx.cpu):
             sums = field.pairs.sums(frame.rows, frame.box, *_pairs(system, positions))
-            direct = Evaluation(sums.forces, sums.energies[:, :2])
+            direct = Evaluation(sums.forces, sums.energies)
             mx.eval(direct)
 
     updater = Updater(system, libraries.constraints(system), kernels)
@@ -56,9 +61,11 @@ def _results(kernels: bool) -> dict[str, np.ndarray]:
     known = {"mesh": 0 * frame.rows, "bonded": 0 * frame.positions}
     state._frame = frame._replace(forces=known if kernels else known | {"direct": direct.forces})
     end = langevin_middle(state)._settled(tick=True)
-    report = Status(end, lists, [], [], speed_limit=100).read()
+    report = Status(
+        end, lists.pairs and lists.pairs.schedule.outer.blocks, [], [], speed_limit=100
+    ).read()
     assert direct.energies is not None
-    arrays = {
+    arrays = _volume_move(frame, molecules, inputs.settings, kernels) | {
         "pair forces": state.forces("direct"),
         "restraint forces": state.forces("restraints"),
         "noise": state.noise(),
@@ -69,9 +76,31 @@ def _results(kernels: bool) -> dict[str, np.ndarray]:
         "update of the clock": (end.clock[:2] + 1).astype(mx.float32),
     }
     return {name: _simt.to_host(array) for name, array in arrays.items()} | {
-        "pair energies": summed(direct.energies),
+        "shares": _simt.to_host(direct.energies),
         "status": np.array([report.sound, *report.box.ravel()]),
     }
+
+
+def _volume_move(
+    frame: Frame, molecules: Molecules, settings: mx.array, kernels: bool
+) -> dict[str, mx.array]:
+    """One move that is just accepted, and the same just rejected, with made-up energies."""
+    tally, rows = first_tally(100), mx.ones((384, 4))
+    decide, results = decide_with_kernels if kernels else decide_plain, []
+    for log_uniform in -1.2, -0.8:
+        proposal = _simt.to_device([0.5, 0.5, 0, 0, 1, 0, 0.4, log_uniform])
+        old = frame._replace(rows=rows)
+        new = scaled(old, molecules, tally, proposal, kernels)._replace(rows=2 * rows)
+        sides = []
+        for at, share in (old, 1), (new, 1.007):
+            forces = {"direct": rows, "mesh": share * rows, "bonded": share * rows[:375]}
+            groups = {group: Evaluation(f, f[:, 3:]) for group, f in forces.items()}
+            direct = Evaluation(rows, mx.broadcast_to(mx.array([share, share, 0.0, 9]), (48, 4)))
+            sides.append(Side(at, groups | {"direct": direct}))
+        end, new_tally = decide(*sides, tally, proposal, settings, molecules.count, -300.0)
+        moves = end.positions - old.positions + end.corrections - old.corrections, end.box - old.box
+        results += [array.reshape(-1) for array in (*moves, end.rows / 100, new_tally / 100)]
+    return {"volume move": mx.concatenate(results)}
 
 
 def _pairs(system: System, positions: np.ndarray) -> list[mx.array]:

@@ -9,7 +9,6 @@ import numpy as np
 
 from .. import _simt
 from ..arrays import Floats
-from .forces import Lists
 from .frame import Frame
 
 EVALUATIONS = 16  # in one launch; Metal takes 31 buffers
@@ -35,17 +34,18 @@ class Status:
     def __init__(
         self,
         frame: Frame,
-        lists: Lists,
+        blocks: mx.array | None,
         wears: Sequence[mx.array],
         faults: Sequence[mx.array],
         speed_limit: float,
     ) -> None:
         self._evaluations = len(wears)
         groups = [wears[k : k + EVALUATIONS] for k in range(0, max(len(wears), 1), EVALUATIONS)]
-        words = [_words(frame, lists, group, speed_limit) for group in groups]
+        words = [_words(frame, blocks, group, speed_limit) for group in groups]
         if faults:
             worst = mx.concatenate([fault.reshape(-1) for fault in faults]).max()
             words[0] = words[0].at[EXTRAS].maximum(worst)
+        self._words = words
         self.arrays = [_simt.staged(w[:64]) for w in words]
 
     def read(self) -> Report:
@@ -56,10 +56,12 @@ class Status:
         return Report(wears.astype(np.float64), fault == 0, needed, box.astype(np.float64))
 
 
-def _words(frame: Frame, lists: Lists, wears: Sequence[mx.array], speed_limit: float) -> mx.array:
-    if lists.pairs is None:
+def _words(
+    frame: Frame, blocks: mx.array | None, wears: Sequence[mx.array], speed_limit: float
+) -> mx.array:
+    if blocks is None:
         return _plain_words(frame, speed_limit)
-    blocks, atoms = lists.pairs.schedule.outer.blocks, len(frame.velocities)
+    atoms = len(frame.velocities)
     stride = 32 * min(-(-atoms // 256), 512) if _simt.backend() != "host" else _simt.lanes()
     return _KERNEL(
         stride,

@@ -11,8 +11,9 @@ import numpy as np
 from ..arrays import Floats
 
 LONGEST_LIFE = 100  # steps
-# Outer skins, in cutoffs. A new one needs a new search plan, so they are few.
-SKINS = np.array([0.04, 0.08, 0.14, 0.2, 0.27, 0.34, 0.42, 0.5, 0.6, 0.7])
+# Outer skins, in cutoffs. A new one needs a new search plan, so they are few. Wider ones gain
+# little time for much memory.
+SKINS = np.array([0.04, 0.08, 0.14, 0.2, 0.27, 0.34, 0.42, 0.5, 0.6])
 FIRST_SKIN = 0.34
 # A list is planned to last while the mean displacement of the fastest atom, plus so many standard
 # deviations, fits in half its skin. About one outer list in 200, and one inner in 1,000, then expires.
@@ -26,13 +27,14 @@ class Costs(NamedTuple):
 
     prune: float  # for each outer entry
     build: float
+    sort: float  # for each atom, in a build
     prune_launch: float  # whatever the size
     build_launch: float
 
 
 COSTS = {
-    "host": Costs(prune=1.0, build=4.0, prune_launch=5e4, build_launch=5e5),
-    "gpu": Costs(prune=1.2, build=8.0, prune_launch=1.5e6, build_launch=2.5e7),
+    "host": Costs(prune=1.0, build=4.0, sort=200, prune_launch=5e4, build_launch=5e5),
+    "gpu": Costs(prune=1.1, build=4.0, sort=250, prune_launch=1.5e6, build_launch=1.5e7),
 }
 
 
@@ -44,8 +46,8 @@ class Plan(NamedTuple):
 
 
 class Tuner:
-    def __init__(self, cutoff: float, costs: Costs) -> None:
-        self._cutoff, self._costs = cutoff, costs
+    def __init__(self, atoms: int, cutoff: float, costs: Costs) -> None:
+        self._atoms, self._cutoff, self._costs = atoms, cutoff, costs
         self.moments = np.zeros((3, LONGEST_LIFE))  # by age: weight, sum, and sum of squares
         self.least_skin = 0.0  # raised when a single step has outrun a fresh list
 
@@ -72,7 +74,9 @@ class Tuner:
             np.searchsorted(2 * self._reach(OUTER_DEVIATIONS), skins, "right"), 1
         )
         outer, costs = unit * self._size(skins), self._costs
-        building = (costs.build * outer + costs.build_launch) / outer_life
+        building = (
+            costs.build * outer + costs.sort * self._atoms + costs.build_launch
+        ) / outer_life
 
         # One row for each life of the inner list, and one column for each outer skin.
         lives = np.arange(1, LONGEST_LIFE // 4)[:, None]
@@ -108,6 +112,8 @@ class Tuner:
         spread = np.sqrt((variance + 8 * (0.06 * mean) ** 2) / (weight[seen] + 8))
         known = np.maximum.accumulate(mean + deviations * spread)
         ages, last = np.arange(LONGEST_LIFE), max(seen[-1], 1)
-        beyond = np.where(ages > 2 * last + 1, np.inf, known[-1] * (ages / last) ** 0.8)
+        # The fastest atom flies freely for only a few steps, and then it diffuses.
+        growth = (ages / last) ** (0.8 if last < 4 else 0.5)
+        beyond = np.where(ages > 2 * last + 1, np.inf, known[-1] * growth)
         reach: Floats = np.where(ages <= seen[-1], np.interp(ages, seen, known), beyond)
         return reach

@@ -21,7 +21,7 @@ FN vfloat pair(vfloat r2, Left i, Right j, const DEVICE float* table, LOCAL vflo
   virial = virial * share + energy[0] * r * bump * bump * (30.f / (PAIR_CUTOFF - SWITCH));
   energy[0] *= share;
 #endif
-  const vfloat t = r2 * (2.f / (PAIR_CUTOFF * PAIR_CUTOFF)) - 1.f, charges = i.w * j.w;
+  const vfloat t = r2 - PAIR_CUTOFF * PAIR_CUTOFF / 2, charges = i.w * j.w;
   energy[1] = charges * (inverse - MESH_ENERGY);
   return (virial + charges * inverse) * inverse2 - charges * MESH_FORCE;
 }

@@ -8,7 +8,7 @@ KERNEL count_entries(Group block, vint lane, Scratch scratch, IN(float) rows, IN
                      float reach) {
   const Matrix cell = load_matrix(box);
   const Found found = search<false>(block, lane, scratch, rows, reference, places, atoms, offsets, partners, starts,
-                                    ends + na * nb, stencil, Columns{na, nb, nc, stencil_rows}, cell,
+                                    ends + na * nb, stencil, Columns{na, nb, nc, stencil_rows}, box,
                                     reach + 2 * rounding(cell), cached, atoms, modes + block * cached, 0);
   store(sizes + block, lane, vint(2 * found.masked + found.plain), lane == 0);
   store(masked + block, lane, vint(found.masked), lane == 0);

@@ -1,8 +1,9 @@
 // A block's atoms in scratch, relative to its first, and the test of right atoms against them.
-#define LEFT_WORDS (4 * BLOCK)
+#define LEFT_BOX (4 * BLOCK)  // kept here, the box takes no registers
+#define LEFT_WORDS (LEFT_BOX + 12)
 
 // Each row of `left` becomes -2 a and |a|^2, so that a squared distance takes three operations.
-FN vec3 load_left(const DEVICE float* rows, int block, vint lane, Scratch left) {
+FN vec3 load_left(const DEVICE float* rows, int block, const DEVICE float* box, vint lane, Scratch left) {
   const vec3 origin = xyz(load_row(rows, BLOCK * block));
   UNROLL for (int first = 0; first < BLOCK; first += LANES) {
     const vint i = (first + lane) & (BLOCK - 1);
@@ -11,6 +12,8 @@ FN vec3 load_left(const DEVICE float* rows, int block, vint lane, Scratch left) 
     scatter(left, 4 * i, a.x * -2.f, own), scatter(left + 1, 4 * i, a.y * -2.f, own);
     scatter(left + 2, 4 * i, a.z * -2.f, own), scatter(left + 3, 4 * i, dot(a, a), own);
   }
+  UNROLL for (int k = 0; k < 9; k += LANES)
+    store(left + LEFT_BOX + k, lane, gather(box, min(k + lane, vint(8))), k + lane < 9);
   group_barrier();
   return origin;
 }
@@ -26,9 +29,12 @@ FN vbool near_left(const SHARED float* left, vvec3 b, float reach) {
 }
 
 // The position of each entry's atom, in its image and relative to the origin, and the row's w.
-FN vrow gather_right(const DEVICE float* rows, vint entry, Matrix box, vec3 origin) {
+FN vrow gather_right(const DEVICE float* rows, vint entry, const SHARED float* left, vec3 origin) {
   const vrow r = gather_rows(rows, entry & SLOT_MASK);
   vvec3 b = xyz(r);
-  if (any((entry >> SLOT_BITS) != NO_IMAGE)) b = shifted(b, entry_image(entry), box);
+  if (any((entry >> SLOT_BITS) != NO_IMAGE)) {
+    const SHARED float* m = left + LEFT_BOX;
+    b = shifted(b, entry_image(entry), Matrix{{m[0], m[1], m[2]}, {m[3], m[4], m[5]}, {m[6], m[7], m[8]}});
+  }
   return with_w(b - in_all_lanes(origin), r.w);
 }

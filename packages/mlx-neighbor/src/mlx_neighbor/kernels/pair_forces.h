@@ -24,7 +24,34 @@ FN float wear(const DEVICE float* rows, const DEVICE float* reference, int block
     most = max(where(f.w < 0.f, vfloat(0.f), min(dot(d, d), vfloat(FAR_AWAY))), most);
   }
   UNROLL for (int bit = 1; bit < BLOCK && bit < LANES; bit *= 2) most = max(swap_lanes(most, bit), most);
-  return limit > 0.f ? sqrt(from_lane(most, 0)) / limit : FAR_AWAY;
+  const float squared = from_lane(most, 0), inverse = rsqrt(max(squared * limit * limit, 1e-36f));
+  return limit > 0.f ? min(squared * inverse, FAR_AWAY) : FAR_AWAY;
+}
+
+struct Sums { vfloat x[BLOCK], y[BLOCK], z[BLOCK], totals[4]; };
+
+// One right atom in each lane against the left atoms. Returns the force on it.
+// Above its slot, `word` has a bit for each left atom that it does not meet; few words have any.
+template <bool MASKED>
+FN vvec3 meet_left(const SHARED float* left, vrow b, Two<vfloat> p, vint word, float cutoff,
+                   const DEVICE float* table, LOCAL Sums& sums) {
+  vvec3 on_right = {0.f, 0.f, 0.f};
+  UNROLL for (int i = 0; i < BLOCK; i++) {
+    const SHARED float* a = left + 8 * i;
+    const vvec3 d = {b.x - a[0], b.y - a[1], b.z - a[2]};
+    const vfloat r2 = dot(d, d);
+    vbool meets = r2 < cutoff * cutoff;
+    if (MASKED) meets = meets & ((word & to_int(1u << (SLOT_BITS + i))) == 0);
+    vfloat energy[3] = {0.f, 0.f, 0.f};
+    const vfloat f = where(meets, pair(r2, Left{a[3], a[4], a[5]}, Right{b.w, p.x, p.y}, table, energy), vfloat(0.f));
+    on_right = on_right + d * f;
+    sums.x[i] -= f * d.x, sums.y[i] -= f * d.y, sums.z[i] -= f * d.z;
+    if (ENERGY) {
+      UNROLL for (int k = 0; k < 3; k++) sums.totals[k] += where(meets, energy[k], vfloat(0.f));
+      sums.totals[3] += f * r2;
+    }
+  }
+  return on_right;
 }
 
 KERNEL pair_forces(Group block, vint lane, Scratch scratch, IN(float) rows, IN(float) parameters, IN(float) table,
@@ -40,9 +67,9 @@ KERNEL pair_forces(Group block, vint lane, Scratch scratch, IN(float) rows, IN(f
   const float inner_wear = wear(rows, inner_reference, block, lane, box, header[INNER + LIMIT]);
   const float start = max(outer_wear, inner_wear) <= 1.f ? 0.f : not_a_number();
 
-  Scratch near = scratch, left = scratch + LEFT_WORDS, stack = left + 2 * LEFT_WORDS;
+  Scratch near = scratch, left = scratch + LEFT_WORDS, stack = left + 8 * BLOCK;
   SHARED int* stacked_words = (SHARED int*)(stack + 4 * STACK);
-  const vec3 origin = load_left(rows, block, lane, near);
+  const vec3 origin = load_left(rows, block, header, lane, near);
   UNROLL for (int i = 0; i < BLOCK; i += LANES) {
     const vint at = (i + lane) & (BLOCK - 1);
     const vbool own = i + lane < BLOCK;
@@ -53,70 +80,62 @@ KERNEL pair_forces(Group block, vint lane, Scratch scratch, IN(float) rows, IN(f
     scatter(left + 4, 8 * at, p.x, own), scatter(left + 5, 8 * at, p.y, own);
   }
 
-  vfloat fx[BLOCK], fy[BLOCK], fz[BLOCK], totals[4] = {0.f, 0.f, 0.f, 0.f};
-  UNROLL for (int i = 0; i < BLOCK; i++) fx[i] = fy[i] = fz[i] = start;
+  Sums sums;
+  UNROLL for (int i = 0; i < BLOCK; i++) sums.x[i] = sums.y[i] = sums.z[i] = start;
+  UNROLL for (int k = 0; k < 4; k++) sums.totals[k] = start;
 
+  vint ahead = load(right, lane);  // loaded early, as the gather waits for it
   for (int next = 0, stacked = 0; next < count || stacked > 0;) {
     vrow b;
-    vint word;  // a slot, and above it a bit for each left atom that it does not meet
-    const bool refill = stacked < LANES;
-    if (COMPACT) group_barrier();
-    while (refill && next < count && stacked <= STACK - LANES) {
-      const vbool real = next + lane < count;
-      const vint entry = where(real, load(right + next, lane), vint(first | (NO_IMAGE << SLOT_BITS)));
-      b = gather_right(rows, entry, box, origin);
-      word = entry & SLOT_MASK;
-      if (next < masked) word |= where(next + lane < masked, load(masks + next, lane), vint(0)) << SLOT_BITS;
-      next += LANES;
-      if (!COMPACT) {
-        word = where(real, word, vint(first | ~SLOT_MASK));
-        break;
-      }
-      const vbool keep = real & near_left(near, xyz(b), cutoff);
-      const int bits = ballot(keep);
-      append_loosely(stack + stacked, lane, b.x, keep, bits);
-      append_loosely(stack + STACK + stacked, lane, b.y, keep, bits);
-      append_loosely(stack + 2 * STACK + stacked, lane, b.z, keep, bits);
-      append_loosely(stack + 3 * STACK + stacked, lane, b.w, keep, bits);
-      append_loosely(stacked_words + stacked, lane, word, keep, bits);
-      stacked += popcount(bits);
+    vint word;
+    vbool real;
+    if (stacked < LANES && next < count) {
+      if (COMPACT) group_barrier();
+      do {
+        real = next + lane < count;
+        const vint entry = where(real, ahead, vint(first | (NO_IMAGE << SLOT_BITS)));
+        ahead = load(right + next + LANES, lane);
+        b = gather_right(rows, entry, near, origin);
+        word = entry & SLOT_MASK;
+        if (next < masked) word |= where(next + lane < masked, load(masks + next, lane), vint(0)) << SLOT_BITS;
+        next += LANES;
+        if (!COMPACT) break;
+        const vbool keep = real & near_left(near, xyz(b), cutoff);
+        const int bits = ballot(keep);
+        append_loosely(stack + stacked, lane, b.x, keep, bits);
+        append_loosely(stack + STACK + stacked, lane, b.y, keep, bits);
+        append_loosely(stack + 2 * STACK + stacked, lane, b.z, keep, bits);
+        append_loosely(stack + 3 * STACK + stacked, lane, b.w, keep, bits);
+        append_loosely(stacked_words + stacked, lane, word, keep, bits);
+        stacked += popcount(bits);
+      } while (next < count && stacked <= STACK - LANES);
+      group_barrier();
     }
-    group_barrier();
     if (COMPACT) {
+      if (stacked == 0) break;
       const int top = max(stacked - LANES, 0);
-      const vbool real = top + lane < stacked;
-      const vfloat zero = 0.f;
-      b = {where(real, load_scratch(stack + top, lane), zero), where(real, load_scratch(stack + STACK + top, lane), zero),
-           where(real, load_scratch(stack + 2 * STACK + top, lane), zero), load_scratch(stack + 3 * STACK + top, lane)};
-      word = where(real, load_scratch(stacked_words + top, lane), vint(first | ~SLOT_MASK));
+      real = top + lane < stacked;
+      b = {load_scratch(stack + top, lane), load_scratch(stack + STACK + top, lane),
+           load_scratch(stack + 2 * STACK + top, lane), load_scratch(stack + 3 * STACK + top, lane)};
+      b.y = where(real, b.y, vfloat(0.f)), b.z = where(real, b.z, vfloat(0.f));
+      word = where(real, load_scratch(stacked_words + top, lane), vint(first));
       stacked = top;
     }
+    b.x = where(real, b.x, vfloat(-FAR_AWAY));
 
     const vint j = word & SLOT_MASK;
     const Two<vfloat> p = gather_twos(parameters, j);
-    vvec3 on_right = {0.f, 0.f, 0.f};
-    UNROLL for (int i = 0; i < BLOCK; i++) {
-      const SHARED float* a = left + 8 * i;
-      const vvec3 d = {b.x - a[0], b.y - a[1], b.z - a[2]};
-      const vfloat r2 = dot(d, d);
-      const vbool meets = (r2 < cutoff * cutoff) & ((word & to_int(1u << (SLOT_BITS + i))) == 0);
-      vfloat energy[3] = {0.f, 0.f, 0.f};
-      const vfloat f = where(meets, pair(r2, Left{a[3], a[4], a[5]}, Right{b.w, p.x, p.y}, table, energy), vfloat(0.f));
-      on_right = on_right + d * f;
-      fx[i] -= f * d.x, fy[i] -= f * d.y, fz[i] -= f * d.z;
-      if (ENERGY) {
-        UNROLL for (int k = 0; k < 3; k++) totals[k] += where(meets, energy[k], vfloat(0.f));
-        totals[3] += f * r2;
-      }
-    }
-    add_rows(out, j, with_w(on_right, 0.f), word != (first | ~SLOT_MASK));
+    vvec3 on_right;
+    if (any(word != j)) on_right = meet_left<true>(left, b, p, word, cutoff, table, sums);
+    else on_right = meet_left<false>(left, b, p, word, cutoff, table, sums);
+    add_rows(out, j, with_w(on_right, 0.f), real);
   }
 
-  if (count != 0) add_eight_lane_sums(out, first, lane, fx, fy, fz);
+  if (count != 0) add_eight_lane_sums(out, first, lane, sums.x, sums.y, sums.z);
   add_rows(out, vint(slots + block), vrow{outer_wear, inner_wear, 0.f, 0.f}, lane == 0);
   if (ENERGY) {
-    const vrow sums = {lane_sum(totals[0]) + start, lane_sum(totals[1]) + start, lane_sum(totals[2]) + start,
-                       lane_sum(totals[3]) + start};
-    add_rows(out, vint(slots + slots / BLOCK + block), sums, lane == 0);
+    const vrow totals = {lane_sum(sums.totals[0]), lane_sum(sums.totals[1]), lane_sum(sums.totals[2]),
+                         lane_sum(sums.totals[3])};
+    add_rows(out, vint(slots + slots / BLOCK + block), totals, lane == 0);
   }
 }

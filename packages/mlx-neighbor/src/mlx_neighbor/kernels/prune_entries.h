@@ -10,16 +10,18 @@ KERNEL prune_entries(Group block, vint lane, Scratch left, IN(float) rows, IN(fl
   const Matrix box = load_matrix(old_header);
   const float reach = old_header[CUTOFF] + skin;
   const int start = outer_blocks[4 * block], masked = outer_blocks[4 * block + 1], count = outer_blocks[4 * block + 2];
-  const vec3 origin = load_left(rows, block, lane, left);
+  const vec3 origin = load_left(rows, block, old_header, lane, left);
   const float wider = reach + 2 * rounding(box);
 
   for (int k = 0; k < 2 * masked; k += LANES)
     store(entries + start + k, lane, load(outer_entries + start + k, lane), k + lane < 2 * masked);
   int kept = masked;
+  vint ahead = load(outer_entries + start + 2 * masked, lane);  // loaded early, as the gather waits for it
   for (int k = masked; k < count; k += LANES) {
     const vbool real = k + lane < count;
-    const vint entry = where(real, load(outer_entries + start + masked + k, lane), vint(NO_IMAGE << SLOT_BITS));
-    const vbool keep = real & near_left(left, xyz(gather_right(rows, entry, box, origin)), wider);
+    const vint entry = where(real, ahead, vint(NO_IMAGE << SLOT_BITS));
+    ahead = load(outer_entries + start + masked + k + LANES, lane);
+    const vbool keep = real & near_left(left, xyz(gather_right(rows, entry, left, origin)), wider);
     const int bits = ballot(keep);
     append(entries + start + masked + kept, lane, entry, keep, bits);
     kept += popcount(bits);

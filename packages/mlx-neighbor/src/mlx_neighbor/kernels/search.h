@@ -39,7 +39,7 @@ template <bool WRITE>
 FN Found search(int block, vint lane, Scratch scratch, const DEVICE float* rows, const DEVICE float* reference,
                 const DEVICE float* places, const DEVICE int* atoms, const DEVICE int* offsets,
                 const DEVICE int* partners, const DEVICE int* starts, const DEVICE int* ends,
-                const DEVICE float* stencil, Columns grid, Matrix box, float reach, int cached,
+                const DEVICE float* stencil, Columns grid, const DEVICE float* cell, float reach, int cached,
                 const DEVICE int* modes, DEVICE int* words, int masked) {
   Found found = {0, 0};
   const int first = BLOCK * block, column = to_int(reference[4 * first + 3]);
@@ -49,7 +49,8 @@ FN Found search(int block, vint lane, Scratch scratch, const DEVICE float* rows,
     const row f = load_row(reference, first + i);
     if (f.w >= 0.f) low = min(f.z, low), high = max(f.z, high);
   }
-  const vec3 origin = load_left(rows, block, lane, scratch);
+  const Matrix box = load_matrix(cell);
+  const vec3 origin = load_left(rows, block, cell, lane, scratch);
   SHARED int* excluded = (SHARED int*)(scratch + LEFT_WORDS);
   const int exclusions = list_exclusions(block, lane, atoms, offsets, partners, places, reference, excluded);
 

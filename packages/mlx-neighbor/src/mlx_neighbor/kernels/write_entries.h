@@ -13,7 +13,7 @@ KERNEL write_entries(Group block, vint lane, Scratch scratch, IN(float) rows, IN
   const bool fits = uint(through[count - 1]) <= uint(capacity) && uint(start) <= uint(end) && uint(end) <= uint(capacity);
   if (fits) {
     search<true>(block, lane, scratch, rows, reference, places, atoms, offsets, partners, starts, ends + na * nb,
-                 stencil, Columns{na, nb, nc, stencil_rows}, cell, reach + 2 * rounding(cell), cached,
+                 stencil, Columns{na, nb, nc, stencil_rows}, box, reach + 2 * rounding(cell), cached,
                  modes + block * cached, entries + start, masked[block]);
   }
   // A block that does not fit has a negative count, and no kernel computes with it.
