@@ -10,7 +10,7 @@ from ..runs import Run
 from ..runs.outputs import ns_per_day
 
 SPEED_WINDOW = 30.0  # seconds
-FIRST_LINE, RAREST_LINES = 2.0, 300.0  # seconds; the wait between lines doubles up to the second
+FIRST_LINE, RAREST_LINES = 3.0, 300.0  # seconds; the wait between lines doubles up to the second
 
 
 def say(text: str) -> None:
@@ -22,7 +22,7 @@ class Progress:
 
     def __init__(self) -> None:
         self._samples: deque[tuple[float, int]] = deque()
-        self._wait, self._line_at = FIRST_LINE, monotonic() + FIRST_LINE
+        self._wait, self._last_line = FIRST_LINE, 0.0
         self._bar = None
         if sys.stdout.isatty():
             from rich import progress
@@ -46,14 +46,14 @@ class Progress:
         done = total - run.steps_left
         # The first sample follows the first step, which compiles the kernels.
         self._samples.append((now, done))
+        self._last_line = self._last_line or now
         while len(self._samples) > 2 and now - self._samples[1][0] > SPEED_WINDOW:
             self._samples.popleft()
         if self._bar:
             self._bar.update(self._task, total=total, completed=done, description=self._text(run))
-        elif not run.steps_left or (now >= self._line_at and len(self._samples) > 1):
+        elif not run.steps_left or now >= self._last_line + self._wait:
             say(self._text(run))
-            self._wait = min(2 * self._wait, RAREST_LINES)
-            self._line_at = now + self._wait
+            self._wait, self._last_line = min(2 * self._wait, RAREST_LINES), now
 
     def _text(self, run: Run) -> str:
         (start, first), (now, done) = self._samples[0], self._samples[-1]

@@ -65,13 +65,13 @@ def describe_run(simulation: Simulation, settings: RunSettings, new_velocities: 
     if s.frame_every:
         frames = f"{atoms(s.save or 'all')} every {s.frame_every:,} steps"
     name = _INTEGRATORS.get(s.integrator, f"splitting {s.integrator}")
-    return {
-        "mlx-md": version(),
-        **describe_forces(simulation),
+    lines = {"mlx-md": version(), **describe_forces(simulation), "restraints": restraints}
+    if not s.steps:
+        return lines
+    return lines | {
         "integrator": f"{name}, {1000 * s.timestep:g} fs",
         "thermostat": thermostat,
         "barostat": barostat,
-        "restraints": restraints,
         "velocities": f"drawn at {s.start_temperature:g} K" if new_velocities else "from the input",
         "seed": f"{s.seed}" + f", stage {s.stage}" * (s.stage > 1),
         "steps": f"{simulation.step:,} to {s.last_step:,}, of {s.steps * s.timestep:g} ps in all",
