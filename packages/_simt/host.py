@@ -78,7 +78,8 @@ class Launcher:
         )
         launch.vjp(self._refuse)
         launch.jvp(self._refuse)
-        return list(launch(*inputs))
+        outputs: Any = launch(*inputs)
+        return list(outputs)
 
     def _launch(
         self,

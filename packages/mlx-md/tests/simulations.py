@@ -8,6 +8,7 @@ import pytest
 
 import cases
 import mlx_md
+from mlx_md.system import MixedLennardJones, Nonbonded
 
 on_cpu = pytest.mark.skipif(
     mx.default_device() != mx.cpu, reason="only the CPU repeats a run bit for bit"
@@ -56,3 +57,25 @@ def same_state(a, b):
     return all(
         np.array_equal(getattr(a, x), getattr(b, x)) for x in ("positions", "velocities", "box")
     )
+
+
+@functools.cache
+def gas(molecules=40, edge=4.0):
+    """Rigid waters that do not interact."""
+    system, positions, velocities = water()
+    atoms, kept = 3 * molecules, (system.constraint_pairs < 3 * molecules).all(axis=1)
+    nothing = np.zeros(atoms)
+    pairs = system.constraint_pairs[kept]
+    ideal = mlx_md.System(
+        masses=system.masses[:atoms],
+        box=edge * np.eye(3),
+        nonbonded=Nonbonded(
+            nothing, MixedLennardJones(nothing, nothing), pairs, 0.9, alpha=3.0, grid=(8, 8, 8)
+        ),
+        constraint_pairs=pairs,
+        constraint_lengths=system.constraint_lengths[kept],
+        molecules=system.molecules[:atoms],
+        remove_center_of_mass_motion=True,
+    )
+    places = np.random.default_rng(0).random((molecules, 3)) * edge
+    return ideal, positions[:atoms] + places.repeat(3, axis=0), velocities[:atoms]

@@ -26,6 +26,7 @@ def drift(state: State, fraction: float = 1.0) -> State:
 
 def thermalize(state: State, fraction: float = 1.0) -> State:
     """The exact Ornstein-Uhlenbeck step: v = a v + sqrt((1 - a^2) kT / m) noise, a = exp(-g dt)."""
+    state._need_temperature()
     return state._then(Part("thermalize", float(fraction), state._new_purpose()))
 
 

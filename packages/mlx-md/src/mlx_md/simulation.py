@@ -107,12 +107,14 @@ class Simulation:
         self.degrees_of_freedom = degrees_of_freedom(system, self._constraints, self._recenters)
         self._masses = _simt.to_device(system.masses[:, None])
         updater = Updater(system, self._constraints, kernels)
-        machinery = Machinery(field, updater, self._masses, self.degrees_of_freedom, kernels)
+        self._thermostatted = integrator.temperature is not None
+        machinery = Machinery(
+            field, updater, self._masses, self.degrees_of_freedom, kernels, self._thermostatted
+        )
 
         self._settings = Settings(
             integrator.timestep, integrator.friction, integrator.temperature or 0.0
         )
-        self._thermostatted = integrator.temperature is not None
         self._ramp_end, self._origin = step, (step, float(time))
         self._measurement: Measurement | None = None
         exclusions = Exclusions(system.atoms, system.nonbonded.exclusions)
@@ -421,7 +423,9 @@ class Simulation:
     def _tangent(self, velocities: Floats) -> Floats:
         frame = self._frame
         at = frame.positions, frame.corrections
-        return vectors_of(self._constraints.solve_velocities(*at, rows_of(velocities), None)[0])
+        solved, status = self._constraints.solve_velocities(*at, rows_of(velocities), None)
+        self._require_met(status)
+        return vectors_of(solved)
 
     def _constrain_start(self) -> None:
         """Energies are of the positions as given, but dynamics starts with the constraints met."""
@@ -430,11 +434,14 @@ class Simulation:
         frame = self._frame
         still = mx.zeros_like(frame.positions)
         solved, status = self._constraints.solve(frame.positions, frame.corrections, still, None)
-        if atom := int(_simt.to_host(status).max(initial=0)):
-            message = f"the constraints of atom {atom - 1} cannot be met from the given positions"
-            raise SimulationError(message, self.step, [atom - 1])
+        self._require_met(status)
         self._change_frame(self._field.with_sites(moved(frame, solved)))
         self._constrained = True
+
+    def _require_met(self, status: mx.array) -> None:
+        if atom := int(_simt.to_host(status).max(initial=0)):
+            message = f"the constraints of atom {atom - 1} cannot be met at the given positions"
+            raise SimulationError(message, self.step, [atom - 1])
 
 
 def _count(name: str, value: int, least: int = 0) -> int:

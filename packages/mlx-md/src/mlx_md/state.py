@@ -22,6 +22,7 @@ class Machinery(NamedTuple):
     masses: mx.array
     degrees_of_freedom: int
     kernels: bool
+    has_temperature: bool = True
 
 
 class Checks(NamedTuple):
@@ -74,6 +75,7 @@ class State:
     @property
     def thermal_energy(self) -> mx.array:
         """kT of the thermostat, in kJ/mol."""
+        self._need_temperature()
         return thermal_energy(self._inputs.settings, self._frame.clock)
 
     def forces(self, *groups: str) -> mx.array:
@@ -119,6 +121,10 @@ class State:
         by_atom = tuple(f for group, f in forces.items() if group not in BY_SLOT)
         by_slot = tuple(f for group, f in forces.items() if group in BY_SLOT)
         return Part("kick", fraction, by_atom=by_atom, by_slot=by_slot)
+
+    def _need_temperature(self) -> None:
+        if not self._machinery.has_temperature:
+            raise ValueError("this integrator has a thermostat, so give it a temperature")
 
     def _new_purpose(self) -> int:
         self._purposes.append(len(self._purposes))

@@ -95,6 +95,7 @@ class Minimizer:
     def _at(self, frame: Frame) -> Point:
         frame, energy, forces = self._evaluate(frame)
         forces = mx.where(self._free, forces, 0)
+        # This can only fail where the positions' constraints would, or for the NaN of a clash.
         along, _ = self._constraints.solve_velocities(
             frame.positions, frame.corrections, forces, None
         )

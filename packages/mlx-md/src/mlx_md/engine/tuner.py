@@ -68,7 +68,7 @@ class Tuner:
         if not self.moments[0].any():
             skin = min(max(current.outer_skin, self.least_skin), widest)
             return current._replace(outer_skin=skin)
-        unit = entries / self._size(np.array(current.outer_skin))
+        unit = max(entries, 1) / self._size(np.array(current.outer_skin))
         skins = np.unique(np.clip(SKINS * self._cutoff, min(self.least_skin, widest), widest))
         outer_life = np.maximum(
             np.searchsorted(2 * self._reach(OUTER_DEVIATIONS), skins, "right"), 1

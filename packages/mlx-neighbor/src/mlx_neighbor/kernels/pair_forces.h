@@ -30,18 +30,20 @@ FN float wear(const DEVICE float* rows, const DEVICE float* reference, int block
 
 struct Sums { vfloat x[BLOCK], y[BLOCK], z[BLOCK], totals[4]; };
 
-// One right atom in each lane against the left atoms. Returns the force on it.
-// Above its slot, `word` has a bit for each left atom that it does not meet; few words have any.
+// The right atom of slot j in each `real` lane against the left atoms.
+// With MASKED, `mask` has a bit for each left atom that it does not meet.
 template <bool MASKED>
-FN vvec3 meet_left(const SHARED float* left, vrow b, Two<vfloat> p, vint word, float cutoff,
-                   const DEVICE float* table, LOCAL Sums& sums) {
+FN void meet_left(const SHARED float* left, vrow b, vint j, vint mask, vbool real, float cutoff,
+                  const DEVICE float* parameters, const DEVICE float* table, DEVICE float* out, LOCAL Sums& sums) {
+  const Two<vfloat> p = gather_twos(parameters, j);
+  b.x = where(real, b.x, vfloat(-FAR_AWAY));
   vvec3 on_right = {0.f, 0.f, 0.f};
   UNROLL for (int i = 0; i < BLOCK; i++) {
     const SHARED float* a = left + 8 * i;
     const vvec3 d = {b.x - a[0], b.y - a[1], b.z - a[2]};
     const vfloat r2 = dot(d, d);
     vbool meets = r2 < cutoff * cutoff;
-    if (MASKED) meets = meets & ((word & to_int(1u << (SLOT_BITS + i))) == 0);
+    if (MASKED) meets = meets & ((mask & (1 << i)) == 0);
     vfloat energy[3] = {0.f, 0.f, 0.f};
     const vfloat f = where(meets, pair(r2, Left{a[3], a[4], a[5]}, Right{b.w, p.x, p.y}, table, energy), vfloat(0.f));
     on_right = on_right + d * f;
@@ -51,7 +53,7 @@ FN vvec3 meet_left(const SHARED float* left, vrow b, Two<vfloat> p, vint word, f
       sums.totals[3] += f * r2;
     }
   }
-  return on_right;
+  add_rows(out, j, with_w(on_right, 0.f), real);
 }
 
 KERNEL pair_forces(Group block, vint lane, Scratch scratch, IN(float) rows, IN(float) parameters, IN(float) table,
@@ -68,7 +70,7 @@ KERNEL pair_forces(Group block, vint lane, Scratch scratch, IN(float) rows, IN(f
   const float start = max(outer_wear, inner_wear) <= 1.f ? 0.f : not_a_number();
 
   Scratch near = scratch, left = scratch + LEFT_WORDS, stack = left + 8 * BLOCK;
-  SHARED int* stacked_words = (SHARED int*)(stack + 4 * STACK);
+  SHARED int* stacked_slots = (SHARED int*)(stack + 4 * STACK);
   const vec3 origin = load_left(rows, block, header, lane, near);
   UNROLL for (int i = 0; i < BLOCK; i += LANES) {
     const vint at = (i + lane) & (BLOCK - 1);
@@ -84,21 +86,29 @@ KERNEL pair_forces(Group block, vint lane, Scratch scratch, IN(float) rows, IN(f
   UNROLL for (int i = 0; i < BLOCK; i++) sums.x[i] = sums.y[i] = sums.z[i] = start;
   UNROLL for (int k = 0; k < 4; k++) sums.totals[k] = start;
 
-  vint ahead = load(right, lane);  // loaded early, as the gather waits for it
-  for (int next = 0, stacked = 0; next < count || stacked > 0;) {
+  const vint itself = first | (NO_IMAGE << SLOT_BITS);  // stands in past the last entry
+  vint ahead = load(right, lane);                       // loaded early, as the gather waits for it
+  int next = 0;
+  group_barrier();
+  for (; next < masked; next += LANES) {
+    const vbool real = next + lane < count;
+    const vint entry = where(real, ahead, itself), mask = where(next + lane < masked, load(masks + next, lane), vint(0));
+    ahead = load(right + next + LANES, lane);
+    meet_left<true>(left, gather_right(rows, entry, near, origin), entry & SLOT_MASK, mask, real, cutoff, parameters,
+                    table, out, sums);
+  }
+  for (int stacked = 0; next < count || stacked > 0;) {
     vrow b;
-    vint word;
+    vint j;
     vbool real;
     if (stacked < LANES && next < count) {
       if (COMPACT) group_barrier();
       do {
         real = next + lane < count;
-        const vint entry = where(real, ahead, vint(first | (NO_IMAGE << SLOT_BITS)));
-        ahead = load(right + next + LANES, lane);
-        b = gather_right(rows, entry, near, origin);
-        word = entry & SLOT_MASK;
-        if (next < masked) word |= where(next + lane < masked, load(masks + next, lane), vint(0)) << SLOT_BITS;
+        const vint entry = where(real, ahead, itself);
         next += LANES;
+        ahead = load(right + next, lane);
+        b = gather_right(rows, entry, near, origin), j = entry & SLOT_MASK;
         if (!COMPACT) break;
         const vbool keep = real & near_left(near, xyz(b), cutoff);
         const int bits = ballot(keep);
@@ -106,29 +116,22 @@ KERNEL pair_forces(Group block, vint lane, Scratch scratch, IN(float) rows, IN(f
         append_loosely(stack + STACK + stacked, lane, b.y, keep, bits);
         append_loosely(stack + 2 * STACK + stacked, lane, b.z, keep, bits);
         append_loosely(stack + 3 * STACK + stacked, lane, b.w, keep, bits);
-        append_loosely(stacked_words + stacked, lane, word, keep, bits);
+        append_loosely(stacked_slots + stacked, lane, j, keep, bits);
         stacked += popcount(bits);
       } while (next < count && stacked <= STACK - LANES);
-      group_barrier();
+      if (COMPACT) group_barrier();
     }
     if (COMPACT) {
       if (stacked == 0) break;
       const int top = max(stacked - LANES, 0);
+      const vfloat zero = 0.f;
       real = top + lane < stacked;
-      b = {load_scratch(stack + top, lane), load_scratch(stack + STACK + top, lane),
-           load_scratch(stack + 2 * STACK + top, lane), load_scratch(stack + 3 * STACK + top, lane)};
-      b.y = where(real, b.y, vfloat(0.f)), b.z = where(real, b.z, vfloat(0.f));
-      word = where(real, load_scratch(stacked_words + top, lane), vint(first));
+      b = {load_scratch(stack + top, lane), where(real, load_scratch(stack + STACK + top, lane), zero),
+           where(real, load_scratch(stack + 2 * STACK + top, lane), zero), load_scratch(stack + 3 * STACK + top, lane)};
+      j = where(real, load_scratch(stacked_slots + top, lane), vint(first));
       stacked = top;
     }
-    b.x = where(real, b.x, vfloat(-FAR_AWAY));
-
-    const vint j = word & SLOT_MASK;
-    const Two<vfloat> p = gather_twos(parameters, j);
-    vvec3 on_right;
-    if (any(word != j)) on_right = meet_left<true>(left, b, p, word, cutoff, table, sums);
-    else on_right = meet_left<false>(left, b, p, word, cutoff, table, sums);
-    add_rows(out, j, with_w(on_right, 0.f), real);
+    meet_left<false>(left, b, j, j, real, cutoff, parameters, table, out, sums);
   }
 
   if (count != 0) add_eight_lane_sums(out, first, lane, sums.x, sums.y, sums.z);

@@ -1,0 +1,128 @@
+"""Constant pressure, the virial, and restraints in a box that changes."""
+
+import dataclasses
+
+import mlx.core as mx
+import numpy as np
+import pytest
+
+import mlx_md
+from mlx_md.barostat import BAR
+from mlx_md.system import BOLTZMANN
+from simulations import constraint_error, gas, peptide, start, water
+
+
+@pytest.mark.parametrize("semi_isotropic", [False, True])
+def test_ideal_gas_volume(semi_isotropic):
+    pressure = 201 * BOLTZMANN * 300 / (600 * BAR)  # so (N + 1) kT / P is 600 nm^3
+    barostat = mlx_md.MonteCarloBarostat(pressure, every=1, semi_isotropic=semi_isotropic)
+    simulation = start(gas(200, 8.0), barostat=barostat)
+    simulation.run(300)
+    volumes, fractions = [], simulation.positions[::3] / np.diag(simulation.box)
+    for _ in range(400):
+        simulation.run(15)
+        volumes.append(simulation.volume())
+        now = simulation.positions[::3] / np.diag(simulation.box)
+        assert np.abs(now - fractions).max() < 0.05, "an atom jumped"
+        fractions = now
+    assert np.mean(volumes) == pytest.approx(600, rel=0.045)  # four standard errors
+    assert np.std(volumes) == pytest.approx(600 / 201**0.5, rel=0.4)
+    assert constraint_error(simulation) < 2e-6
+    x, y, z = np.diag(simulation.box)
+    assert (x == y, x == z) == (True, not semi_isotropic)
+
+
+@pytest.mark.parametrize("energy", [1e9, float("nan")])
+def test_a_rejected_move_restores_everything(energy):
+    edge = float(np.float32(water()[0].box[0, 0]))
+
+    def pinned(positions, box):
+        return mx.where(box[0, 0] == edge, 0, energy) + 0 * positions.sum()
+
+    forces = [mlx_md.CustomForce(pinned)]
+    still = start(water(), custom_forces=forces)
+    tried = start(water(), custom_forces=forces, barostat=mlx_md.MonteCarloBarostat(every=1))
+    still.run(20)
+    tried.run(20)
+    assert (tried.statistics()["volume moves"], tried.statistics()["volume moves accepted"]) == (
+        20,
+        0,
+    )
+    np.testing.assert_array_equal(tried.box, still.box)
+    np.testing.assert_allclose(tried.positions, still.positions, atol=2e-5)
+    np.testing.assert_allclose(tried.velocities, still.velocities, atol=2e-3)
+
+
+def test_a_box_at_half_density_shrinks_to_water():
+    system, positions, velocities = water(2.4)
+    scale = 2 ** (1 / 3)
+    spread = positions + (scale - 1) * positions[::3].repeat(3, axis=0)
+    barostat = mlx_md.MonteCarloBarostat(500, every=2)
+    simulation = start(
+        (system, spread, velocities),
+        mlx_md.Langevin(0.004, 300, 10),
+        box=system.box * scale,
+        barostat=barostat,
+    )
+    assert simulation.density() < 0.51
+    simulation.run(3000)
+    assert simulation.density() == pytest.approx(1.0, abs=0.05)
+
+
+def test_a_box_under_two_cutoffs_stops_the_run(tmp_path):
+    simulation = start(gas(40, 1.9), barostat=mlx_md.MonteCarloBarostat(5000, every=1))
+    with pytest.raises(mlx_md.SimulationError, match="under twice the cutoff"):
+        simulation.run(1000)
+    simulation.save_checkpoint(tmp_path / "run.chk")
+    assert 1.6 < simulation.box[0, 0] < 1.8
+
+
+@pytest.mark.parametrize(
+    "made", [peptide, lambda: water(model="tip4pew")], ids=["peptide", "sites"]
+)
+def test_pressure_matches_finite_differences_of_the_energy(made):
+    system, positions, velocities = made()
+    charges = system.nonbonded.charges.copy()
+    charges[0] += 1
+    smooth = dataclasses.replace(
+        system.nonbonded, charges=charges, switch=0.7, alpha=4.0, grid=(40, 40, 40)
+    )
+    system = dataclasses.replace(system, nonbonded=smooth)
+    restraints = mlx_md.Restraints(np.arange(40), 5000, positions + 0.02)
+    simulation = start((system, positions, velocities), restraints=restraints)
+
+    def of_molecules(values):
+        sums = np.column_stack([np.bincount(system.molecules, system.masses * v) for v in values.T])
+        return (sums / np.bincount(system.molecules, system.masses)[:, None])[system.molecules]
+
+    pressure, volume, strain, ends = simulation.pressure(), simulation.volume(), 1e-3, []
+    for sign in -1, 1:
+        simulation.set_positions(
+            positions + sign * strain * of_molecules(positions), system.box * (1 + sign * strain)
+        )
+        ends.append(simulation.potential_energy())
+    kinetic = (system.masses @ of_molecules(velocities) ** 2).sum()
+    expected = (kinetic - (ends[1] - ends[0]) / (2 * strain)) / (3 * volume * BAR)
+    assert pressure == pytest.approx(expected, abs=25)  # its terms are each about 10,000 bar
+
+
+def test_restraints_hold_at_constant_pressure_and_can_be_released():
+    system, positions, _ = peptide()
+    held = mlx_md.selection.select(system.topology, "protein and not hydrogen")
+    barostat = mlx_md.MonteCarloBarostat(3000, every=5)
+    simulation = start(peptide(), barostat=barostat, restraints=mlx_md.Restraints(held, 20_000))
+    assert simulation.energy_terms()["restraints"] == pytest.approx(0, abs=1e-3)
+    simulation.run(500)
+    assert simulation.volume() < 0.95 * np.linalg.det(system.box)
+
+    def strain():
+        moves = (simulation.positions - positions)[held]
+        return np.sqrt(np.square(moves - moves.mean(axis=0)).sum(axis=1).mean())
+
+    assert strain() < (3 * BOLTZMANN * 300 / 20_000) ** 0.5
+    energy = simulation.energy_terms()["restraints"]
+    assert energy == pytest.approx(10_000 * len(held) * strain() ** 2, rel=0.3)
+    simulation.restraint_force_constant = 0
+    assert simulation.energy_terms()["restraints"] == 0
+    simulation.run(500)
+    assert strain() > 0.04
