@@ -12,6 +12,7 @@ import mlx_md
 import mlx_neighbor
 from mlx_md.engine import tuner
 from mlx_md.engine.frame import vectors_of
+from mlx_md.engine.loop import Pace
 from simulations import on_cpu, peptide, same_state, start, water
 
 
@@ -20,12 +21,12 @@ def reckless(monkeypatch):
     """A tuner that likes inner lists, and plans for them and the outer ones to last too long."""
     for name in tuner.COSTS:
         monkeypatch.setitem(tuner.COSTS, name, tuner.Costs(0.01, 30, 0, 0, 0))
-    observe = tuner.Tuner.observe
-    monkeypatch.setattr(tuner.Tuner, "observe", lambda self, age, x: observe(self, age, 0.65 * x))
+    reach = tuner.Tuner._reach
+    monkeypatch.setattr(tuner.Tuner, "_reach", lambda self, margin: 0.7 * reach(self, margin))
 
 
-def ahead(simulation, batch=5):
-    simulation._loop.batch, simulation._loop.batches_ahead = batch, 1
+def ahead(simulation, batch=9):
+    simulation._loop.pace = Pace(chunk=4, batch=batch, ahead=4)
     return simulation
 
 
@@ -49,13 +50,18 @@ def assert_complete(system, frame, schedule):
 def test_every_kept_step_of_a_hot_run_has_all_its_pairs(barostat):
     simulation = ahead(start(water(), mlx_md.Langevin(0.002, 900, 20), barostat=barostat))
 
-    def step_that_shows_its_frame(frame, inputs, step=simulation._loop._step):
-        # A replay overwrites what was thrown away.
-        seen[mlx_md._simt.to_host(frame.clock)[0]] = frame, inputs.lists.pairs.schedule
-        return step(frame, inputs)
+    def one_by_one(frame, inputs, count, steps=simulation._stepper._steps):
+        checks = []
+        for _ in range(count):
+            # A replay overwrites what was thrown away.
+            seen[mlx_md._simt.to_host(frame.clock)[0]] = frame, inputs.lists.pairs.schedule
+            frame, check = steps(frame, inputs, 1)
+            checks += check
+        return frame, checks
 
     seen = {}
-    simulation._loop._step = step_that_shows_its_frame
+    simulation._stepper._steps = one_by_one
+    simulation._stepper.recompile = lambda: None
     simulation.run(150)
     counts = simulation.statistics()
     assert counts["replays"] >= 3

@@ -73,15 +73,17 @@ class FusedBonded:
     def __init__(self, tables: Sequence[Table], alpha: float) -> None:
         laid_out, patches = lay_out(tables, alpha)
         self._count = sum(table.shape[1] for table in laid_out.values())
+        words = [np.pad(patches.ravel(), (0, SPAN)).astype(np.float32).view(np.int32)]
+        words += [table.ravel() for table in laid_out.values()]
         self._arguments: dict[str, mx.array | float] = {
-            # An empty input would be padded at every launch.
-            "patches": _simt.to_device(patches if patches.size else np.zeros(SPAN)),
+            # One array, as each input adds to the cost of a launch. The patches come first.
+            "tables": _simt.to_device(np.concatenate(words), np.int32),
             "harmonics": (len(laid_out["torsions"]) - 5) // 2,
             "alpha2": alpha**2,
         }
-        for name, table in laid_out.items():
-            self._arguments[name] = _simt.to_device(table if table.size else [0] * SPAN, np.int32)
-            self._arguments[f"{name}_rows"] = table.shape[1]
+        starts = np.cumsum([len(part) for part in words]).tolist()
+        for (name, table), start in zip(laid_out.items(), starts, strict=False):
+            self._arguments |= {f"{name}_at": start, f"{name}_rows": table.shape[1]}
 
     def __call__(self, positions: mx.array, corrections: mx.array) -> mx.array:
         (forces,) = KERNEL(

@@ -10,6 +10,7 @@ import numpy as np
 
 from . import _simt
 from .engine.frame import Settings, Snapshot, clock
+from .engine.stepper import Cursor
 from .engine.tuner import Plan
 from .files.archive import read_archive, write_archive
 from .system import System
@@ -26,17 +27,16 @@ def save(simulation: "Simulation", path: Path, extra: dict[str, Any]) -> None:
     cursor = loop.cursor
     arrays: dict[str, mx.array] = {name: getattr(cursor.frame, name) for name in PARTICLES}
     arrays |= {"images": cursor.images, "barostat_tally": cursor.tally}
-    if cursor.lists is not None:
-        for level, snapshot in ("outer", cursor.built), ("inner", cursor.pruned):
-            if snapshot is not None:
-                arrays |= {f"{level}_{name}": a for name, a in snapshot._asdict().items()}
+    for level, snapshot in ("outer", cursor.built), ("inner", cursor.pruned):
+        if snapshot is not None:
+            arrays |= {f"{level}_{name}": array for name, array in snapshot._asdict().items()}
     if field.restraints:
         arrays |= {"restraint_centers": field.restraints.centers}
         arrays |= {"restraint_offsets": field.restraints.offsets}
     stored = {name: _simt.to_host(array) for name, array in arrays.items()} | {
         "anchors": simulation._molecules.anchors,
         "rounding": simulation._rounding,
-        "displacements": loop.tuner.moments,
+        "displacements": np.array(loop.tuner.moments),
     }
     search_box, _, room = loop.maker.planned
     content = {
@@ -49,7 +49,7 @@ def save(simulation: "Simulation", path: Path, extra: dict[str, Any]) -> None:
         "barostat": simulation.barostat and dataclasses.asdict(simulation.barostat),
         "constrained": simulation._constrained,
         "mesh_box": field.planned_box.tolist(),
-        "known_forces": list(cursor.frame.forces) if cursor.lists else [],
+        "known_forces": list(cursor.frame.forces),
         "lists": {
             "representation": "schedule" if field.kernels else "pairs",
             "plan": loop.plan._asdict(),
@@ -92,7 +92,7 @@ def load(simulation: "Simulation", path: Path, keep_seed: bool) -> dict[str, Any
         return Snapshot(*map(upload, names)) if names[0] in arrays else None
 
     if not keep_seed:
-        simulation.seed = loop.seed = content["seed"]
+        simulation.seed = loop.stepper.seed = content["seed"]
     simulation._origin, simulation._ramp_end = tuple(content["origin"]), content["ramp_end"]
     simulation._constrained = content["constrained"]
     simulation._rounding = arrays["rounding"]
@@ -102,7 +102,7 @@ def load(simulation: "Simulation", path: Path, keep_seed: bool) -> dict[str, Any
         field.restraints.centers = upload("restraint_centers")
         field.restraints.offsets = upload("restraint_offsets")
     field.plan_mesh(np.array(content["mesh_box"]))
-    loop.recompile()
+    loop.stepper.recompile()
 
     step, lists = content["step"], content["lists"]
     loop.box, loop.plan = arrays["box"].astype(np.float64), Plan(**lists["plan"])
@@ -111,32 +111,26 @@ def load(simulation: "Simulation", path: Path, keep_seed: bool) -> dict[str, Any
         lists["started"],
         lists["review_at"],
     )
-    loop.tuner.moments, loop.tuner.least_skin = arrays["displacements"], lists["least_skin"]
+    loop.tuner.moments, loop.tuner.least_skin = (
+        arrays["displacements"].tolist(),
+        lists["least_skin"],
+    )
     loop.maker.plan_search(np.array(lists["search_box"]), loop.plan.outer_skin, lists["room"])
     frame = loop.cursor.frame._replace(
         **{name: upload(name) for name in PARTICLES},
         clock=clock(step, simulation.seed, simulation._ramp_steps(step)),
     )
-    outer, inner = snapshot("outer"), snapshot("inner")
-    remade = None
-    if outer is not None:
-        frame, remade = loop.maker.remake(frame, outer, inner, loop.plan.inner_skin)
-        inputs = simulation._inputs(remade)
-        known = [group for group in content["known_forces"] if group in field.groups]
-        frame = frame._replace(
-            forces={g: field.evaluate(g, frame, inputs, False).forces for g in known}
-        )
-    loop.cursor = loop.cursor._make(
-        (
-            step,
-            frame,
-            upload("images"),
-            upload("barostat_tally"),
-            remade,
-            *lists["ages"],
-            outer,
-            inner,
-        )
+    # Only the names count: the loop evaluates these again when it has made the lists again.
+    known = dict.fromkeys((g for g in content["known_forces"] if g in field.groups), frame.rows)
+    loop.cursor = Cursor(
+        step,
+        frame._replace(forces=known),
+        upload("images"),
+        upload("barostat_tally"),
+        None,
+        snapshot("outer"),
+        snapshot("inner"),
+        *lists["ages"],
     )
     extra: dict[str, Any] = content["extra"]
     return extra

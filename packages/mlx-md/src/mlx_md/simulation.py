@@ -31,10 +31,11 @@ from .engine.frame import (
     vectors_of,
 )
 from .engine.lists import ListMaker
-from .engine.loop import Cursor, Loop
+from .engine.loop import Loop
 from .engine.minimizer import Minimizer
 from .engine.probe import Measurement, Probe
 from .engine.start import checked_box, checked_vectors, degrees_of_freedom, whole_positions
+from .engine.stepper import Cursor, Stepper
 from .engine.update import Updater
 from .engine.volume_move import first_tally
 from .errors import SimulationError
@@ -119,16 +120,17 @@ class Simulation:
         self._measurement: Measurement | None = None
         exclusions = Exclusions(system.atoms, system.nonbonded.exclusions)
         self._probe = Probe(field, ListMaker(field, exclusions, libraries), self._inputs)
-        self._loop = Loop(
+        maker, step_function = ListMaker(field, exclusions, libraries), integrator.step
+        self._stepper = Stepper(
             machinery,
             self._molecules,
-            ListMaker(field, exclusions, libraries),
-            integrator.step,
-            self._cursor_at(start, np.zeros_like(start), cell, step),
-            system.nonbonded.cutoff,
+            maker,
+            step_function,
+            self._inputs,
             self.seed,
+            self._recenters,
         )
-        self._loop.recenter = self._recenters
+        self._loop = Loop(self._stepper, self._cursor_at(start, np.zeros_like(start), cell, step))
         self.restraint_force_constant = restraints.force_constant if restraints else 0.0
         self.barostat = barostat
         if velocities is not None:
@@ -146,7 +148,7 @@ class Simulation:
             intervals = [_count("report interval", r.every, least=1) for r in self.reporters]
             stop = min([target, *(self.step + n - self.step % n for n in intervals)])
             self._measurement = None
-            self._loop.advance(stop - self.step, self._inputs, self.timestep)
+            self._loop.advance(stop - self.step, self.timestep)
             for reporter in self.reporters:
                 if self.step % reporter.every == 0:
                     reporter.report(self)
@@ -357,7 +359,7 @@ class Simulation:
 
     @property
     def barostat(self) -> MonteCarloBarostat | None:
-        return self._loop.barostat
+        return self._stepper.barostat
 
     @barostat.setter
     def barostat(self, barostat: MonteCarloBarostat | None) -> None:
@@ -366,7 +368,7 @@ class Simulation:
         if barostat and (self.system.masses == 0).sum() > len(self.system.site_atoms):
             raise ValueError("a barostat would move the frozen atoms: restrain them instead")
         self._configure(pressure=barostat.pressure if barostat else 0.0)
-        self._loop.barostat = barostat
+        self._stepper.barostat = barostat
 
     # Internals
 

@@ -1,10 +1,10 @@
 """Says what went wrong in a step that no list can mend."""
 
+import mlx.core as mx
 import numpy as np
 
 from .. import _simt
 from ..errors import SimulationError
-from ..state import Checks
 from .frame import Frame
 
 CAUSES = (
@@ -13,12 +13,12 @@ CAUSES = (
 )
 
 
-def instability(before: Frame, after: Frame, checks: Checks, step: int) -> SimulationError:
+def instability(before: Frame, after: Frame, faults: list[mx.array], step: int) -> SimulationError:
     velocities = _simt.to_host(after.velocities).astype(np.float64)
     speeds = np.linalg.norm(velocities[:, :3], axis=1)
     lost = ~np.isfinite(speeds)
     unmet = velocities[:, 3] != 0
-    for fault in checks.faults:
+    for fault in faults:
         statuses = _simt.to_host(fault)
         unmet[statuses[statuses > 0] - 1] = True
 

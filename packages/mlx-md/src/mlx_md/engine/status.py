@@ -41,12 +41,14 @@ class Status:
     ) -> None:
         self._evaluations = len(wears)
         groups = [wears[k : k + EVALUATIONS] for k in range(0, max(len(wears), 1), EVALUATIONS)]
-        words = [_words(frame, blocks, group, speed_limit) for group in groups]
-        if faults:
-            worst = mx.concatenate([fault.reshape(-1) for fault in faults]).max()
-            words[0] = words[0].at[EXTRAS].maximum(worst)
-        self._words = words
-        self.arrays = [_simt.staged(w[:64]) for w in words]
+        summarize = _words if blocks is None or _simt.backend() == "host" else _compiled_words
+        self._words = [
+            summarize(frame.velocities, frame.box, blocks, g, speed_limit) for g in groups
+        ]
+        if faults:  # every word is at least zero
+            worst = mx.concatenate([fault.reshape(-1) for fault in faults]).max(keepdims=True)
+            self._words[0] = mx.maximum(self._words[0], mx.pad(worst, (EXTRAS, 63 - EXTRAS)))
+        self.arrays = [_simt.staged(words) for words in self._words]
 
     def read(self) -> Report:
         words = np.array([np.array(array) for array in self.arrays])
@@ -57,30 +59,34 @@ class Status:
 
 
 def _words(
-    frame: Frame, blocks: mx.array | None, wears: Sequence[mx.array], speed_limit: float
+    velocities: mx.array,
+    box: mx.array,
+    blocks: mx.array | None,
+    wears: Sequence[mx.array],
+    speed_limit: float,
 ) -> mx.array:
     if blocks is None:
-        return _plain_words(frame, speed_limit)
-    atoms = len(frame.velocities)
-    stride = 32 * min(-(-atoms // 256), 512) if _simt.backend() != "host" else _simt.lanes()
-    return _KERNEL(
+        speeds, flags = (velocities[:, :3] ** 2).sum(axis=1), velocities[:, 3]
+        sound = ((speeds <= speed_limit**2) & (flags == 0)).all(keepdims=True)
+        head = mx.pad(1 - sound.astype(mx.int32), (EXTRAS, 1))
+        halves = box.reshape(-1).view(mx.uint16).astype(mx.int32)
+        return mx.pad(mx.concatenate([head, halves]), (0, 12))
+    atoms = len(velocities)
+    stride = 32 * min(-(-atoms // 128), 1024) if _simt.backend() != "host" else _simt.lanes()
+    (words,) = _KERNEL(
         stride,
-        **dict(zip(_WEARS, [*wears, *[frame.rows] * EVALUATIONS], strict=False)),
-        velocities=frame.velocities,
+        **dict(zip(_WEARS, [*wears, *[velocities] * EVALUATIONS], strict=False)),
+        velocities=velocities,
         blocks=blocks,
-        box=frame.box,
+        box=box,
         words=(128,),  # not the size of a staging buffer
         evaluations=len(wears),
         block_count=len(blocks),
         atoms=atoms,
         stride=stride,
         speed_limit=speed_limit,
-    )[0]
+    )
+    return words[:64]
 
 
-def _plain_words(frame: Frame, speed_limit: float) -> mx.array:
-    v = frame.velocities
-    sound = ((v[:, :3] ** 2).sum(axis=1) <= speed_limit**2).all() & (v[:, 3] == 0).all()
-    box = frame.box.reshape(-1).view(mx.uint16).astype(mx.int32)
-    head = mx.pad(1 - sound.astype(mx.int32)[None], (EXTRAS, 1))
-    return mx.pad(mx.concatenate([head, box]), (0, 12))
+_compiled_words = mx.compile(_words)

@@ -4,6 +4,7 @@ A wrong choice costs time and never a pair: every force evaluation checks its li
 depends on no clock, so a run on the CPU repeats bit for bit.
 """
 
+from collections.abc import Iterable
 from typing import NamedTuple
 
 import numpy as np
@@ -13,8 +14,10 @@ from ..arrays import Floats
 LONGEST_LIFE = 100  # steps
 # Outer skins, in cutoffs. A new one needs a new search plan, so they are few. Wider ones gain
 # little time for much memory.
-SKINS = np.array([0.04, 0.08, 0.14, 0.2, 0.27, 0.34, 0.42, 0.5, 0.6])
+SKINS = np.array([0.04, 0.08, 0.14, 0.2, 0.27, 0.34, 0.42, 0.5, 0.58, 0.65])
 FIRST_SKIN = 0.34
+# While lists are replaced, two are held, or with an inner one three. This keeps their memory level.
+WIDEST_PRUNED = 0.42
 # A list is planned to last while the mean displacement of the fastest atom, plus so many standard
 # deviations, fits in half its skin. About one outer list in 200, and one inner in 1,000, then expires.
 OUTER_DEVIATIONS, INNER_DEVIATIONS = 3.7, 5.0
@@ -34,7 +37,7 @@ class Costs(NamedTuple):
 
 COSTS = {
     "host": Costs(prune=1.0, build=4.0, sort=200, prune_launch=5e4, build_launch=5e5),
-    "gpu": Costs(prune=1.1, build=4.0, sort=250, prune_launch=1.5e6, build_launch=1.5e7),
+    "gpu": Costs(prune=1.1, build=3.0, sort=240, prune_launch=4e6, build_launch=3e7),
 }
 
 
@@ -48,24 +51,34 @@ class Plan(NamedTuple):
 class Tuner:
     def __init__(self, atoms: int, cutoff: float, costs: Costs) -> None:
         self._atoms, self._cutoff, self._costs = atoms, cutoff, costs
-        self.moments = np.zeros((3, LONGEST_LIFE))  # by age: weight, sum, and sum of squares
+        # By age, of the fastest atom's displacement: the count, the sum and the sum of squares.
+        self.moments = [[0.0] * 3 for _ in range(LONGEST_LIFE)]
         self.least_skin = 0.0  # raised when a single step has outrun a fresh list
 
-    def observe(self, age: int, displacement: float) -> None:
-        """The fastest atom had moved this far when a list had served `age` steps."""
-        if age < LONGEST_LIFE and displacement < self._cutoff:
-            self.moments[:, age] += 1, displacement, displacement**2
+    def observe(
+        self, plan: Plan, uses: Iterable[tuple[int, int, int]], wears: Iterable[list[float]]
+    ) -> None:
+        """For each force evaluation: its step and the ages of both lists, and their wear."""
+        skins = (plan.outer_skin, plan.inner_skin)[: 1 + bool(plan.inner_life)]
+        for (_, *ages), both in zip(uses, wears, strict=True):
+            for age, wear, skin in zip(ages, both, skins, strict=False):
+                displacement = wear * skin / 2
+                if age < LONGEST_LIFE and displacement < self._cutoff:
+                    moments = self.moments[age]
+                    moments[0] += 1
+                    moments[1] += displacement
+                    moments[2] += displacement**2
 
     def forget(self) -> None:
         """Let newer observations count for more, as the temperature may be changing."""
-        self.moments *= np.minimum(1, 16 / np.maximum(self.moments[0], 1))
+        self.moments = [[x * 16 / max(row[0], 16) for x in row] for row in self.moments]
 
     def first_plan(self, widest: float) -> Plan:
         return Plan(min(FIRST_SKIN * self._cutoff, widest), 4)
 
     def plan(self, current: Plan, entries: int, widest: float) -> Plan:
         """`entries` is the size of an outer list of the `current` plan. No skin is over `widest`."""
-        if not self.moments[0].any():
+        if not any(row[0] for row in self.moments):
             skin = min(max(current.outer_skin, self.least_skin), widest)
             return current._replace(outer_skin=skin)
         unit = max(entries, 1) / self._size(np.array(current.outer_skin))
@@ -83,12 +96,10 @@ class Tuner:
         step = self._cutoff / 50
         inner_skins = np.ceil(2 * self._reach(INNER_DEVIATIONS)[lives - 1] / step + 0.1) * step
         prunes = np.ceil(outer_life / lives) / outer_life
-        pruned = unit * self._size(inner_skins) + prunes * (
-            costs.prune * outer + costs.prune_launch
-        )
-        total = (
-            np.vstack([outer, np.where(inner_skins < self.least_skin, np.inf, pruned)]) + building
-        )
+        pruning = prunes * (costs.prune * outer + costs.prune_launch)
+        allowed = (inner_skins >= self.least_skin) & (skins <= WIDEST_PRUNED * self._cutoff)
+        pruned = np.where(allowed, unit * self._size(inner_skins) + pruning, np.inf)
+        total = np.vstack([outer, pruned]) + building
         total[:, skins == current.outer_skin] *= 0.95
         life, k = np.unravel_index(total.argmin(), total.shape)
         inner_skin = float(inner_skins[life - 1, 0]) if life else 0.0
@@ -104,7 +115,7 @@ class Tuner:
 
     def _reach(self, deviations: float) -> Floats:
         """By age, a displacement that is rarely exceeded."""
-        weight, total, squares = self.moments
+        weight, total, squares = np.transpose(self.moments)
         seen = np.flatnonzero(weight)
         mean = total[seen] / weight[seen]
         variance = np.maximum(squares[seen] - mean * total[seen], 0)

@@ -165,20 +165,21 @@ FN void cmap_terms(Atoms atoms, Terms t, const DEVICE float* patches) {
 }
 
 // The slowest kinds come first, so that a GPU does not end by waiting for them.
-KERNEL bonded(Span first, vint lane, IN(float) positions, IN(float) corrections, IN(int) cmaps,
-              IN(int) impropers, IN(int) torsions, IN(int) angles, IN(int) pairs, IN(int) triangles,
-              IN(float) patches, SUM(float) forces, int cmaps_rows, int impropers_rows, int torsions_rows,
-              int angles_rows, int pairs_rows, int triangles_rows, int harmonics, float alpha2) {
+KERNEL bonded(Span first, vint lane, IN(float) positions, IN(float) corrections, IN(int) tables,
+              SUM(float) forces, int cmaps_at, int cmaps_rows, int impropers_at, int impropers_rows,
+              int torsions_at, int torsions_rows, int angles_at, int angles_rows, int pairs_at, int pairs_rows,
+              int triangles_at, int triangles_rows, int harmonics, float alpha2) {
+  const DEVICE float* patches = (const DEVICE float*)tables;
   const Atoms atoms = {positions, corrections, forces};
-  if (first < cmaps_rows) return cmap_terms(atoms, Terms{cmaps + first, cmaps_rows, lane}, patches);
+  if (first < cmaps_rows) return cmap_terms(atoms, Terms{tables + cmaps_at + first, cmaps_rows, lane}, patches);
   first -= cmaps_rows;
-  if (first < impropers_rows) return improper_terms(atoms, Terms{impropers + first, impropers_rows, lane});
+  if (first < impropers_rows) return improper_terms(atoms, Terms{tables + impropers_at + first, impropers_rows, lane});
   first -= impropers_rows;
-  if (first < torsions_rows) return torsion_terms(atoms, Terms{torsions + first, torsions_rows, lane}, harmonics);
+  if (first < torsions_rows) return torsion_terms(atoms, Terms{tables + torsions_at + first, torsions_rows, lane}, harmonics);
   first -= torsions_rows;
-  if (first < angles_rows) return angle_terms(atoms, Terms{angles + first, angles_rows, lane});
+  if (first < angles_rows) return angle_terms(atoms, Terms{tables + angles_at + first, angles_rows, lane});
   first -= angles_rows;
-  if (first < pairs_rows) return pair_terms(atoms, Terms{pairs + first, pairs_rows, lane}, alpha2);
+  if (first < pairs_rows) return pair_terms(atoms, Terms{tables + pairs_at + first, pairs_rows, lane}, alpha2);
   first -= pairs_rows;
-  if (first < triangles_rows) triangle_terms(atoms, Terms{triangles + first, triangles_rows, lane}, alpha2);
+  if (first < triangles_rows) triangle_terms(atoms, Terms{tables + triangles_at + first, triangles_rows, lane}, alpha2);
 }
