@@ -1,0 +1,122 @@
+"""One engine on one workload, in a process of its own. tools/benchmark.py starts it.
+
+It sets up and warms up, prints a line, and waits for one before it times and prints its result.
+"""
+
+import json
+import math
+import sys
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import mlx.core as mx
+import numpy as np
+import openmm
+from openmm import unit
+
+import mlx_md
+import mlx_pme
+import workloads
+from workloads import FRICTION, TEMPERATURE, TIMESTEP
+
+LEAST_SECONDS = 2.0
+LEAST_REBUILDS = 20
+
+
+class Arm(NamedTuple):
+    run: Callable[[int], None]
+    counters: Callable[[], dict[str, Any]]
+    state: Callable[[], tuple[np.ndarray, np.ndarray]]
+    device: str
+
+
+def ours(name: str, system: mlx_md.System, positions: np.ndarray) -> Arm:
+    simulation = workloads.simulation_of(name, system, positions)
+    if simulation.route != "kernels":
+        raise SystemExit("the plain-MLX route took over: run `mlx-md check`")
+    return Arm(
+        simulation.run,
+        lambda: dict(simulation.statistics()),
+        lambda: (simulation.positions, simulation.velocities),
+        simulation.device,
+    )
+
+
+def theirs(
+    name: str, system: mlx_md.System, positions: np.ndarray, folder: Path, platform: str
+) -> Arm:
+    source = workloads.load_openmm(name, folder, system.box)
+    with mx.stream(mx.cpu):
+        mesh = mlx_pme.PME.like_openmm(system.box, system.nonbonded.cutoff)
+    for force in source.getForces():
+        if isinstance(force, openmm.NonbondedForce):
+            force.setPMEParameters(mesh.alpha, *mesh.grid)
+    integrator = openmm.LangevinMiddleIntegrator(TEMPERATURE, FRICTION, TIMESTEP)
+    context = openmm.Context(source, integrator, openmm.Platform.getPlatformByName(platform))
+    context.setPositions(positions)
+    context.setVelocitiesToTemperature(TEMPERATURE, 1)
+
+    def run(steps: int) -> None:
+        integrator.step(steps)
+        context.getState(energy=True)  # the cheapest way to wait for the device
+
+    def state() -> tuple[np.ndarray, np.ndarray]:
+        now = context.getState(positions=True, velocities=True)
+        arrays = now.getPositions(asNumpy=True), now.getVelocities(asNumpy=True)
+        return tuple(a.value_in_unit_system(unit.md_unit_system) for a in arrays)
+
+    return Arm(run, dict, state, f"OpenMM {openmm.__version__} {platform}")
+
+
+def timed(run: Callable[[int], None], steps: int) -> float:
+    start = time.perf_counter()
+    run(steps)
+    return time.perf_counter() - start
+
+
+def checks(system: mlx_md.System, positions: np.ndarray, velocities: np.ndarray) -> dict[str, Any]:
+    i, j = system.constraint_pairs.T
+    lengths = np.linalg.norm(positions[i] - positions[j], axis=1)
+    error = float(np.abs(lengths / system.constraint_lengths - 1).max())
+    freedom = 3 * system.atoms - len(i) - 3
+    temperature = float(
+        system.masses @ (velocities**2).sum(axis=1) / freedom / mlx_md.system.BOLTZMANN
+    )
+    # OpenMM stores positions in float32, which alone puts a bond this far off in a large box.
+    stored = np.array_equal(positions, positions.astype(np.float32))
+    rounding = stored * 2 * float(np.spacing(np.float32(np.abs(positions).max()))) / lengths.min()
+    passed = error < 2e-5 + rounding and abs(temperature - TEMPERATURE) < 10  # false for NaN
+    return {"constraint_error": error, "temperature": temperature, "passed": bool(passed)}
+
+
+def main(engine: str, name: str, folder: Path, platform: str) -> None:
+    mx.set_default_device(mx.cpu if platform == "CPU" or engine != "mlx-md" else mx.gpu)
+    system, positions = workloads.load(name, folder)
+    if engine == "mlx-md":
+        arm = ours(name, system, positions)
+    else:
+        arm = theirs(name, system, positions, folder, platform)
+    # Long enough for our plan of lists to settle.
+    arm.run(50 if engine != "mlx-md" else 300 if platform == "CPU" or system.atoms > 5e5 else 1100)
+    print("ready", flush=True)
+    sys.stdin.readline()
+
+    trial = 20 if platform == "CPU" or system.atoms > 5e5 else 200
+    steps = math.ceil(1.15 * LEAST_SECONDS * trial / timed(arm.run, trial))
+    mx.reset_peak_memory()
+    before, counts, seconds, total = arm.counters(), {}, 0.0, 0
+    while seconds < LEAST_SECONDS or counts.get("rebuilds", LEAST_REBUILDS) < LEAST_REBUILDS:
+        seconds, total = seconds + timed(arm.run, steps), total + steps
+        counts = {k: v if "_" in k else v - before.get(k, 0) for k, v in arm.counters().items()}
+        steps = max(steps // 4, 1)
+    result = {"engine": engine, "workload": name, "atoms": system.atoms, "device": arm.device}
+    result |= {"steps": total, "seconds": seconds, "ms_per_step": 1e3 * seconds / total, **counts}
+    if engine == "mlx-md":
+        result["peak_bytes_per_atom"] = mx.get_peak_memory() / system.atoms
+    print(json.dumps(result | checks(system, *arm.state())), flush=True)
+
+
+if __name__ == "__main__":
+    main(sys.argv[1], sys.argv[2], Path(sys.argv[3]), sys.argv[4])

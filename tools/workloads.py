@@ -1,0 +1,133 @@
+"""The benchmark's systems: equilibrated unit cells, kept in a folder, and their periodic copies."""
+
+import gzip
+import itertools
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import openmm
+from openmm import app, unit
+
+import mlx_md
+from mlx_md.files import Input, write_prepared
+from replicate import replicate
+
+DATA = Path(app.__file__).parent / "data"
+TIMESTEP, TEMPERATURE, FRICTION = 0.004, 300.0, 1.0
+
+
+class Workload(NamedTuple):
+    cell: str
+    copies: tuple[int, int, int]
+    pressure: float | None = None
+
+
+WORKLOADS = {
+    "dhfr": Workload("dhfr", (1, 1, 1)),
+    "water-30k": Workload("water-1250", (2, 2, 2)),
+    "water-90k": Workload("water-1111", (3, 3, 3)),
+    "dhfr-94k": Workload("dhfr", (2, 2, 1)),
+    "membrane": Workload("popc-amber", (3, 1, 1)),
+    "dhfr-1m": Workload("dhfr", (4, 4, 3)),
+    "dhfr-npt": Workload("dhfr", (1, 1, 1), pressure=1.0),
+    "dhfr-94k-npt": Workload("dhfr", (2, 2, 1), pressure=1.0),
+    "membrane-charmm36": Workload("popc-charmm36", (1, 1, 1)),
+}
+
+
+def prepare_cell(name: str, folder: Path, dhfr: Path | None) -> None:
+    """Build and equilibrate a unit cell, unless `folder` has it."""
+    if (folder / f"{name}.mlxmd").exists():
+        return
+    source, topology, positions = _build(name, dhfr)
+    system = mlx_md.from_openmm(source, topology)
+    simulation = mlx_md.Simulation(
+        system, mlx_md.Langevin(0.002, TEMPERATURE, 10), positions, seed=0
+    )
+    if name != "dhfr":  # which comes equilibrated, in the box that is standard
+        simulation.minimize(max_iterations=100)
+    if name.startswith("water"):
+        simulation.barostat = mlx_md.MonteCarloBarostat(every=5)
+    simulation.run(4000 if name.startswith("water") else 1000)
+    source.setDefaultPeriodicBoxVectors(*simulation.box)
+    folder.mkdir(parents=True, exist_ok=True)
+    xml = openmm.XmlSerializer.serialize(source)
+    (folder / f"{name}.xml.gz").write_bytes(gzip.compress(xml.encode()))
+    prepared = Input(mlx_md.from_openmm(source, topology), simulation.wrapped_positions)
+    write_prepared(folder / f"{name}.mlxmd", prepared)
+
+
+def load(name: str, folder: Path) -> tuple[mlx_md.System, np.ndarray]:
+    workload = WORKLOADS[name]
+    cell = mlx_md.read_input(folder / f"{workload.cell}.mlxmd")
+    return replicate(cell.system, cell.positions, workload.copies)
+
+
+def simulation_of(
+    name: str, system: mlx_md.System, positions: np.ndarray, **options: Any
+) -> mlx_md.Simulation:
+    pressure = WORKLOADS[name].pressure
+    options.setdefault("integrator", mlx_md.Langevin(TIMESTEP, TEMPERATURE, FRICTION))
+    barostat = None if pressure is None else mlx_md.MonteCarloBarostat(pressure)
+    return mlx_md.Simulation(system, positions=positions, seed=1, barostat=barostat, **options)
+
+
+def load_openmm(name: str, folder: Path, box: np.ndarray) -> openmm.System:
+    """The System that OpenMM's own reader made, copied through OpenMM's own interface."""
+    workload = WORKLOADS[name]
+    xml = gzip.decompress((folder / f"{workload.cell}.xml.gz").read_bytes()).decode()
+    system = openmm.XmlSerializer.deserialize(xml)
+    system.setDefaultPeriodicBoxVectors(*box)
+    if workload.pressure is not None:
+        system.addForce(openmm.MonteCarloBarostat(workload.pressure, TEMPERATURE, 25))
+    atoms, copies = system.getNumParticles(), int(np.prod(workload.copies))
+    # What to repeat: the object, its word for an item, and how many of the item's values are atoms.
+    tables = [(system, "Constraint", 2)]
+    for force in system.getForces() if copies > 1 else ():
+        tables += [(force, *table) for table in _TABLES[type(force).__name__]]
+    masses = [system.getParticleMass(k) / unit.dalton for k in range(atoms)]
+    for mass in masses * (copies - 1):
+        system.addParticle(mass)
+    for owner, item, indices in tables:
+        get, add = getattr(owner, f"get{item}Parameters"), getattr(owner, f"add{item}")
+        rows = [list(map(_plain, get(k))) for k in range(getattr(owner, f"getNum{item}s")())]
+        for copy, row in itertools.product(range(1, copies), rows):
+            add(*[atom + copy * atoms for atom in row[:indices]], *row[indices:])
+    return system
+
+
+_TABLES = {
+    "HarmonicBondForce": [("Bond", 2)],
+    "HarmonicAngleForce": [("Angle", 3)],
+    "PeriodicTorsionForce": [("Torsion", 4)],
+    "NonbondedForce": [("Particle", 0), ("Exception", 2)],
+    "CMMotionRemover": [],
+    "MonteCarloBarostat": [],
+}
+
+
+def _plain(value: Any) -> Any:
+    return value.value_in_unit_system(unit.md_unit_system) if unit.is_quantity(value) else value
+
+
+def _build(name: str, dhfr: Path | None) -> tuple[openmm.System, app.Topology, np.ndarray]:
+    cutoffs: dict[str, Any] = {"nonbondedCutoff": 0.9}
+    if name.startswith("water"):
+        force_field, source = app.ForceField("tip3p.xml"), app.Modeller(app.Topology(), [])
+        source.addSolvent(force_field, numAdded=int(name.removeprefix("water-")))
+    elif name == "dhfr":
+        if dhfr is None:
+            raise SystemExit("give --dhfr, OpenMM's examples/benchmarks/5dfr_solv-cube_equil.pdb")
+        force_field, source = app.ForceField("amber99sb.xml", "tip3p.xml"), app.PDBFile(str(dhfr))
+    else:
+        source = app.PDBFile(str(DATA / "POPC.pdb"))
+        if name == "popc-amber":
+            force_field = app.ForceField("amber14/lipid17.xml", "amber14/tip3p.xml")
+        else:
+            force_field = app.ForceField("charmm36.xml", "charmm36/water.xml")
+            cutoffs = {"nonbondedCutoff": 1.2, "switchDistance": 1.0}
+    system = force_field.createSystem(
+        source.topology, app.PME, constraints=app.HBonds, hydrogenMass=1.5 * unit.amu, **cutoffs
+    )
+    return system, source.topology, np.array(_plain(source.positions))
