@@ -1,0 +1,1 @@
+"""What tools/validate.py runs. docs/validation.md gives the method."""
