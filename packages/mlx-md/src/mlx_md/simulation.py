@@ -147,7 +147,9 @@ class Simulation:
             self._constrain_start()
             intervals = [_count("report interval", r.every, least=1) for r in self.reporters]
             stop = min([target, *(self.step + n - self.step % n for n in intervals)])
-            self._measurement = None
+            # The parameters of a custom force may have changed since it was last evaluated.
+            known, custom = self._frame.forces, self._field.custom
+            self._set(forces={group: f for group, f in known.items() if group not in custom})
             self._loop.advance(stop - self.step, self.timestep)
             for reporter in self.reporters:
                 if self.step % reporter.every == 0:
