@@ -68,7 +68,10 @@ class ListMaker:
             rows = self._field.pairs.pack(None, frame, self._field.charges)
             return frame._replace(rows=rows, forces={}), Lists(None, self._custom)
         for neighbors in self._custom.values():
-            neighbors.build(frame.positions[:, :3], frame.box)
+            # Steps queued after a failed one have wild positions, which a search would refuse.
+            # They are never kept, so the old list will do.
+            if (mx.abs(frame.positions[:, :3]) < 1e6 * neighbors.cutoff).all().item():
+                neighbors.build(frame.positions[:, :3], frame.box)
         custom = {name: neighbors.padded for name, neighbors in self._custom.items()}
         listed, rows = self._build(frame.positions, frame.corrections, frame.box)
         return frame._replace(rows=rows, forces={}), Lists(listed, custom)
