@@ -287,10 +287,7 @@ class Simulation:
     @property
     def route(self) -> str:
         """ "kernels", or "plain" if the slow plain-MLX route has taken over any job."""
-        routes = [
-            getattr(x, "route", "kernels") for x in (self._field.long_range, self._constraints)
-        ]
-        return "kernels" if self._field.kernels and "plain" not in routes else "plain"
+        return self._stepper.machinery.route
 
     @property
     def long_range(self) -> Any:

@@ -24,6 +24,12 @@ class Machinery(NamedTuple):
     kernels: bool
     has_temperature: bool = True
 
+    @property
+    def route(self) -> str:
+        solvers = self.forces.long_range, self.updater.constraints
+        plain = any(getattr(solver, "route", None) == "plain" for solver in solvers)
+        return "kernels" if self.kernels and not plain else "plain"
+
 
 class Checks(NamedTuple):
     """What has to be looked at before a step may be kept."""

@@ -50,7 +50,7 @@ class Loop:
         on_host = _simt.backend() == "host"
         chunk = int(np.clip(CHUNK_WORK // atoms, 1, LONGEST_CHUNK))
         eager = on_host or not self._field.kernels
-        self.pace = Pace(1, 1, 0) if eager else Pace(chunk, min(6 * chunk, EVALUATIONS), chunk)
+        self.pace = Pace(1, 1, 0) if eager else Pace(chunk, min(5 * chunk, EVALUATIONS - 2), chunk)
         self.tuner = Tuner(atoms, self._cutoff, COSTS["host" if on_host else "gpu"])
         self.restart(cursor)
 

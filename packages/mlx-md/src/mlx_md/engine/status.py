@@ -11,7 +11,7 @@ from .. import _simt
 from ..arrays import Floats
 from .frame import Frame
 
-EVALUATIONS = 16  # in one launch; Metal takes 31 buffers
+EVALUATIONS = 22  # in one launch: with the rest, their wears fill a staging buffer
 EXTRAS = 2 * EVALUATIONS
 _WEARS = [f"wear{e}" for e in range(EVALUATIONS)]
 _KERNEL = _simt.Kernel(
@@ -70,7 +70,7 @@ def _words(
         sound = ((speeds <= speed_limit**2) & (flags == 0)).all(keepdims=True)
         head = mx.pad(1 - sound.astype(mx.int32), (EXTRAS, 1))
         halves = box.reshape(-1).view(mx.uint16).astype(mx.int32)
-        return mx.pad(mx.concatenate([head, halves]), (0, 12))
+        return mx.concatenate([head, halves])
     atoms = len(velocities)
     stride = 32 * min(-(-atoms // 128), 1024) if _simt.backend() != "host" else _simt.lanes()
     (words,) = _KERNEL(

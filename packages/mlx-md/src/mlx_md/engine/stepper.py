@@ -78,7 +78,8 @@ class Stepper:
 
     def recompile(self) -> None:
         """Call this when the force field has changed other than through its inputs."""
-        kernels, forces = self.machinery.kernels, self.machinery.forces
+        # MLX would take minutes to compile a plain route on CUDA.
+        kernels, forces = self.machinery.route == "kernels", self.machinery.forces
         self._steps = compiled(lambda *arguments: self._traced_steps(*arguments), kernels)
         self._trial = compiled(lambda *a: try_volume_move(forces, self.molecules, *a), kernels)
 

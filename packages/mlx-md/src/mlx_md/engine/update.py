@@ -23,7 +23,7 @@ class Updater:
     """Constraints that form small clusters are fused in. Any others interrupt the run of parts."""
 
     def __init__(self, system: System, constraints: ConstraintSolver, kernels: bool) -> None:
-        self._constraints, self._kernels = constraints, kernels
+        self.constraints, self._kernels = constraints, kernels
         masses = system.masses
         inverse = np.divide(1, masses, out=np.zeros_like(masses), where=masses > 0)
         self.inverse_masses = _simt.to_device(inverse[:, None])
@@ -60,10 +60,10 @@ class Updater:
             frame, drifted = self._run(run, frame, settings, places, pack=False, tick=False)
             at = frame.positions, frame.corrections
             if part.kind == "constrain_positions":
-                solved, status = self._constraints.solve(*at, drifted, None)
+                solved, status = self.constraints.solve(*at, drifted, None)
                 run = [Part("move", part.fraction, by_atom=(drifted, solved))]
             else:
-                velocities, status = self._constraints.solve_velocities(*at, frame.velocities, None)
+                velocities, status = self.constraints.solve_velocities(*at, frame.velocities, None)
                 frame, run = frame._replace(velocities=velocities), []
             faults.append(status)
         return self._run(run, frame, settings, places, pack=pack, tick=tick)[0]

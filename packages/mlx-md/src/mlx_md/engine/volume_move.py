@@ -1,11 +1,12 @@
 """One Monte Carlo move of the volume. The device decides, so the host need not wait."""
 
+import hashlib
 import math
+import struct
 from pathlib import Path
 from typing import NamedTuple
 
 import mlx.core as mx
-import numpy as np
 
 from .. import _simt
 from ..barostat import BAR, MonteCarloBarostat
@@ -18,7 +19,6 @@ LARGEST_MOVE = 0.03
 # Each trial makes the next of its kind this much larger or smaller in the logarithm, so that half
 # are accepted. The effect on any one move is too small to disturb detailed balance measurably.
 ADAPTATION = 0.02
-STREAM = 1  # keeps the barostat's random numbers apart from others made from the seed
 BUILT_IN = ("direct", "mesh", "bonded")
 
 _KERNELS = Path(__file__).parents[1] / "kernels"
@@ -47,7 +47,10 @@ def first_tally(atoms: int) -> mx.array:
 
 def propose(barostat: MonteCarloBarostat, seed: int, step: int) -> mx.array:
     """The random numbers of a move, laid out as kernels/volume_move.h says."""
-    kind, size, uniform = np.random.default_rng([seed, STREAM, step]).random(3)
+    digest = hashlib.blake2b(
+        struct.pack("<QQ", seed, step), digest_size=24, person=b"barostat"
+    ).digest()
+    kind, size, uniform = ((word >> 11) / 2**53 for word in struct.unpack("<3Q", digest))
     second = barostat.semi_isotropic and kind < 0.5
     axes = [0, 0, 1] if second else [0.5, 0.5, 0] if barostat.semi_isotropic else [1 / 3] * 3
     return _simt.to_device([*axes, 0, second, 0, 2 * size - 1, math.log1p(-uniform)], wait=False)

@@ -3,7 +3,7 @@
 // status[2 e] and [2 e + 1] are the bits of the greatest wear of the outer and the inner list in
 // force evaluation e. From EXTRAS on come: one more than an atom whose velocity is NaN, too high or
 // marked as unconstrained, or zero; the words that the schedule needs; and the bits of the box.
-#define EXTRAS 32
+#define EXTRAS 44
 
 KERNEL status(Span first, vint lane,
 #include "inputs"
