@@ -99,7 +99,8 @@ def main(engine: str, name: str, folder: Path, platform: str) -> None:
     else:
         arm = theirs(name, system, positions, folder, platform)
     # Long enough for our plan of lists to settle.
-    arm.run(50 if engine != "mlx-md" else 300 if platform == "CPU" or system.atoms > 5e5 else 1100)
+    settled = 300 if platform == "CPU" or system.atoms > 5e5 else 4200
+    arm.run(settled if engine == "mlx-md" else 50)
     print("ready", flush=True)
     sys.stdin.readline()
 

@@ -84,15 +84,15 @@ class Launcher:
     def _launch(
         self,
         count: int,
-        inputs: tuple[mx.array, ...],
+        inputs: tuple[Any, ...],
         shapes: list[tuple[int, ...]],
         dtypes: list[mx.Dtype],
         scalars: list[int | float],
     ) -> list[mx.array]:
-        held = [
+        held: list[Any] = [
             a if memoryview(a).c_contiguous else mx.array(np.array(a, order="C")) for a in inputs
         ]
-        outputs = [
+        outputs: list[Any] = [
             _fresh(shape, dtype, fresh_byte if role == "OUT" else 0)
             for shape, dtype, role in zip(shapes, dtypes, self._roles, strict=True)
         ]

@@ -90,7 +90,7 @@ FN vfloat sqrt(vfloat x) { return X86(sqrt, x.v); }
 FN vfloat fma(vfloat a, vfloat b, vfloat c) { return X86(fmadd, a.v, b.v, c.v); }
 FN vfloat rsqrt(vfloat x) {
   const vfloat y = RSQRT_ESTIMATE(x);
-  return fma(y * 0.5f, fma(-x * y, y, 1.f), y);  // one Newton step
+  return y + (y * 0.5f) * (1.f - (x * y) * y);  // one Newton step
 }
 #else
 #define MAP(expression) { nfloat r; EACH_LANE r[l] = expression; return r; }

@@ -104,8 +104,15 @@ template <class Fetch> FN vfloat every_fourth(int l, Fetch fetch) {
 template <class Fetch> FN vrow fetch_rows(Fetch f) {
   return transposed({every_fourth(0, f), every_fourth(1, f), every_fourth(2, f), every_fourth(3, f)});
 }
-FN vrow load_rows(const float* p, int first, vint) {
-  return fetch_rows([=](int l) { return ((const quad*)p + first)[l]; });
+FN vfloat in_row_order(vfloat x) {
+  nfloat r;
+  EACH_LANE r[l] = x.v[l % (LANES / 4) * 4 + l / (LANES / 4)];
+  return r;
+}
+FN vrow load_rows(const float* p, int first, vint lane) {
+  p += 4l * first;
+  const vrow t = transposed({load(p, lane), load(p + LANES, lane), load(p + 2 * LANES, lane), load(p + 3 * LANES, lane)});
+  return {in_row_order(t.x), in_row_order(t.y), in_row_order(t.z), in_row_order(t.w)};
 }
 FN vrow gather_rows(const float* p, vint index) {
   const Spilled<uint> bytes(index << 4);

@@ -203,7 +203,8 @@ class Simulation:
     def positions(self) -> Floats:
         """(atoms, 3), unwrapped: no atom ever jumps by a box vector."""
         images = _simt.to_host(self._loop.cursor.images)
-        return self._positions_near_box() + images @ self.box + self._rounding
+        positions: Floats = self._positions_near_box() + images @ self.box + self._rounding
+        return positions
 
     @positions.setter
     def positions(self, positions: ArrayLike) -> None:

@@ -84,6 +84,11 @@ class State:
         self._need_temperature()
         return thermal_energy(self._inputs.settings, self._frame.clock)
 
+    @property
+    def groups(self) -> tuple[str, ...]:
+        """The names of all force groups. One that no kick names exerts no force."""
+        return self._machinery.forces.groups
+
     def forces(self, *groups: str) -> mx.array:
         """(atoms, 3): the sum of these groups, or of all. Each is computed once for a position."""
         field = self._machinery.forces
@@ -147,7 +152,9 @@ class State:
         if any(part.kind == "drift" for part in self._pending):
             self._settled()
         known = dict(self._frame.forces)
-        for group in groups:
+        # Only the pair kernel checks that lists still hold, also those of custom forces.
+        listed = any(group in self._inputs.lists.custom for group in groups)
+        for group in (*groups, *["direct"] * listed):
             if group not in known:
                 evaluation = field.evaluate(group, self._frame, self._inputs, energy=False)
                 known[group] = evaluation.forces

@@ -19,7 +19,14 @@ from .pairs import Listed, ScheduledPairs
 from .pairs_plain import PlainPairs
 
 BY_SLOT = ("direct", "mesh")
-RESERVED = (*BY_SLOT, "bonded", "restraints")
+BUILT_IN = (*BY_SLOT, "bonded")
+# The names of force groups and energy terms.
+RESERVED = (
+    *BY_SLOT,
+    *("bonded", "restraints", "bonds", "angles", "torsions", "impropers", "cmap", "pairs_14"),
+    *("lennard_jones", "dispersion_correction"),
+    *("coulomb_direct", "coulomb_reciprocal", "exclusion_correction"),
+)
 
 
 class Lists(NamedTuple):
@@ -74,7 +81,7 @@ class ForceField:
 
     @property
     def groups(self) -> tuple[str, ...]:
-        return (*BY_SLOT, "bonded", *["restraints"] * bool(self.restraints), *self.custom)
+        return (*BUILT_IN, *["restraints"] * bool(self.restraints), *self.custom)
 
     def plan_mesh(self, box: Floats) -> None:
         self.long_range, self.planned_box = self._libraries.long_range(self.system, box), box
@@ -132,7 +139,12 @@ class ForceField:
             if not self.kernels:
                 neighbors.update(frame.positions[:, :3], frame.box)
             arguments.append(neighbors if self.kernels else neighbors.padded)
-        value, gradient = mx.value_and_grad(force.energy)(
-            frame.positions[:, :3], *arguments, **inputs.parameters[force.name]
-        )
+
+        def energy(positions: mx.array) -> mx.array:
+            value = force.energy(positions, *arguments, **inputs.parameters[force.name])
+            if not isinstance(value, mx.array) or value.size != 1:
+                raise ValueError(f"the energy of '{force.name}' must be one MLX number: {value!r}")
+            return value.reshape(())
+
+        value, gradient = mx.value_and_grad(energy)(frame.positions[:, :3])
         return Evaluation(mx.pad(-gradient, [(0, 0), (0, 1)]), value.reshape(1, 1))

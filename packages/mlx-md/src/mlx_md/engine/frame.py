@@ -1,5 +1,6 @@
 """The arrays that a step reads and replaces, and their float64 meaning on the host."""
 
+import math
 from typing import NamedTuple
 
 import mlx.core as mx
@@ -59,7 +60,7 @@ def clock(step: int, seed: int, ramp_steps: int) -> mx.array:
 
 
 def scaled_charges(system: System) -> Floats:
-    return system.nonbonded.charges * COULOMB**0.5
+    return system.nonbonded.charges * math.sqrt(COULOMB)
 
 
 def new_frame(

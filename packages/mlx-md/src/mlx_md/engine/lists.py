@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 
 import mlx.core as mx
 
-from mlx_neighbor import Exclusions, NeighborList
+from mlx_neighbor import Exclusions, NeighborList, Schedule
 
 from .. import _simt
 from ..arrays import Floats
@@ -30,7 +30,7 @@ class ListMaker:
         self._search: NeighborSearch | None = None
         self.planned = field.planned_box, -1.0, 0  # the box, skin and room of the search
         self._custom: dict[str, NeighborList] = {}
-        self._prune = compiled(lambda schedule, rows, skin: schedule.pruned(rows, skin), True)
+        self._prune = compiled(Schedule.pruned, True)
 
     def widest_skin(self, box: Floats) -> float:
         """What a schedule allows in this box, in steps coarse enough to stay put as it changes."""

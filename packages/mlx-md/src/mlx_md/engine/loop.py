@@ -22,9 +22,10 @@ from .tuner import COSTS, Tuner
 
 # The plan is reviewed, and molecules are wrapped, after 8 steps, then ever more rarely up to this.
 REVIEW_EVERY = 2000
-# Steps in flight on a GPU hold 230 bytes an atom each, so a chunk has about so many atoms times
-# steps. Eight steps and a rebuild fill one of MLX's CUDA graphs.
-CHUNK_WORK, LONGEST_CHUNK = 250_000, 8
+# A GPU is given up to two chunks of steps at a time. Longer ones cost the host less for each step,
+# so they are as long as fits in this memory. Sizes are in bytes an atom, for water at 0.9 nm.
+MEMORY, LEAST_MEMORY_IN_ALL = 3000, 256e6
+HELD, HELD_BY_A_STEP = 1900, 250
 
 
 class Pace(NamedTuple):
@@ -48,9 +49,7 @@ class Loop:
         self._field = stepper.machinery.forces
         atoms, self._cutoff = self._field.system.atoms, self._field.system.nonbonded.cutoff
         on_host = _simt.backend() == "host"
-        chunk = int(np.clip(CHUNK_WORK // atoms, 1, LONGEST_CHUNK))
-        eager = on_host or not self._field.kernels
-        self.pace = Pace(1, 1, 0) if eager else Pace(chunk, min(5 * chunk, EVALUATIONS - 2), chunk)
+        self.pace = Pace(1, 1, 0) if on_host or not self._field.kernels else _gpu_pace(atoms)
         self.tuner = Tuner(atoms, self._cutoff, COSTS["host" if on_host else "gpu"])
         self.restart(cursor)
 
@@ -98,7 +97,8 @@ class Loop:
                 keeps_lists = head.step == stop or not pace.ahead
                 batch = Batch(head if keeps_lists else head._replace(lists=None), record, status)
                 record, batch_end = Record(), min(head.step + pace.batch, stop)
-            mx.async_eval(head.frame, head.tally, batch.status.arrays if batch else [])
+            arrays = head.frame, head.tally, batch.status.arrays if batch else []
+            mx.async_eval(arrays)  # type: ignore[no-untyped-call]
             flying.append((head.step, head.frame.clock, batch))
 
             while flying and (head.step == stop or flying[0][0] + pace.ahead <= head.step):
@@ -169,3 +169,10 @@ class Loop:
         self.needed = int(self.needed * self.tuner.growth(before, self.plan))
         self.maker.prepare(self.box, self.plan.outer_skin, self.needed)
         self.cursor = self.cursor.unlisted()
+
+
+def _gpu_pace(atoms: int) -> Pace:
+    steps = (max(MEMORY, LEAST_MEMORY_IN_ALL / atoms) - HELD) / HELD_BY_A_STEP
+    longest = EVALUATIONS - 2  # a volume move adds two
+    chunk = min(int(steps / 2), longest)
+    return Pace(chunk, min(5 * chunk, longest), chunk)

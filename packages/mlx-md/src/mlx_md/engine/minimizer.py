@@ -36,7 +36,7 @@ class Minimizer:
     ) -> None:
         self._evaluate, self._constraints = evaluate, constraints
         self._free = (masses > 0) & mx.array(XYZ)
-        self._count = max(int(self._free.sum().item()), 1)
+        self._count = max(int(self._free.sum()), 1)
 
     def minimize(self, frame: Frame, tolerance: float, iterations: int) -> Point:
         return self._descend(self._separate(self._at(frame)), tolerance, iterations)
@@ -46,7 +46,7 @@ class Minimizer:
         random = np.random.default_rng(0)
         for _ in range(CLASH_ITERATIONS):
             largest = mx.abs(point.forces).max(axis=1, keepdims=True)
-            if np.isfinite(point.energy) and largest.max().item() < CLASH:
+            if np.isfinite(point.energy) and float(largest.max()) < CLASH:
                 break
             push = point.forces / mx.maximum(largest, CLASH / 10)
             # Atoms at the same place have no direction to part in.
@@ -65,7 +65,7 @@ class Minimizer:
             if not _dot(point.forces, point.forces) > tolerance**2 * self._count:
                 break
             direction = _direction(point.forces, history)
-            longest = float(mx.linalg.norm(direction, axis=1).max().item())
+            longest = float(mx.linalg.norm(direction, axis=1).max())
             direction *= min(LONGEST_MOVE / longest, 1)
             for _ in range(8):
                 trial = self._step(point, direction)

@@ -12,7 +12,7 @@ import numpy as np
 from .. import _simt
 from ..arrays import Floats
 from ..barostat import BAR
-from .forces import RESERVED, Evaluation, ForceField, Inputs, Lists
+from .forces import BUILT_IN, Evaluation, ForceField, Inputs, Lists
 from .frame import Frame, Molecules, moved, rows_of, scaled_charges, summed, vectors_of
 from .lists import ListMaker
 
@@ -90,7 +90,7 @@ class Probe:
         virial += 3 * (field.dispersion + field.background) / volume
         virial -= (forces * (positions - centers)).sum()
 
-        others = [g for g in field.groups if g == "restraints" or g not in RESERVED]
+        others = [group for group in field.groups if group not in BUILT_IN]
         for sign in (-1, 1) if others else ():
             box = at.box * (1 + sign * STRAIN)
             scaled = moved(frame, rows_of(sign * STRAIN * centers))._replace(

@@ -97,7 +97,9 @@ def _volume_move(
             groups = {group: Evaluation(f, f[:, 3:]) for group, f in forces.items()}
             direct = Evaluation(rows, mx.broadcast_to(mx.array([share, share, 0.0, 9]), (48, 4)))
             sides.append(Side(at, groups | {"direct": direct}))
-        end, new_tally = decide(*sides, tally, proposal, settings, molecules.count, -300.0)
+        end, new_tally = decide(
+            sides[0], sides[1], tally, proposal, settings, molecules.count, -300.0
+        )
         moves = end.positions - old.positions + end.corrections - old.corrections, end.box - old.box
         results += [array.reshape(-1) for array in (*moves, end.rows / 100, new_tally / 100)]
     return {"volume move": mx.concatenate(results)}
@@ -117,7 +119,8 @@ def _waters() -> tuple[System, np.ndarray]:
     shape = np.array([[0, 0, 0], [0.09572, 0, 0], [-0.023999, 0.092663, 0]])
     box = np.array([[2.1, 0, 0], [0.1, 2.2, 0], [-0.2, 0.3, 2.3]])
     positions = (lattice / 5 @ box + shape).reshape(-1, 3)
-    pairs = (3 * np.arange(125)[:, None, None] + [[0, 1], [0, 2], [1, 2]]).reshape(-1, 2)
+    sides = (3 * np.arange(125)[:, None, None] + [[0, 1], [0, 2], [1, 2]]).reshape(-1, 2)
+    pairs = sides.astype(np.int32)
     system = System(
         masses=np.tile([16.0, 1, 1], 125),
         box=box,

@@ -1,5 +1,6 @@
 """Queues chunks of steps, with the lists and volume moves that they need, and never waits."""
 
+import functools
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -80,8 +81,8 @@ class Stepper:
         """Call this when the force field has changed other than through its inputs."""
         # MLX would take minutes to compile a plain route on CUDA.
         kernels, forces = self.machinery.route == "kernels", self.machinery.forces
-        self._steps = compiled(lambda *arguments: self._traced_steps(*arguments), kernels)
-        self._trial = compiled(lambda *a: try_volume_move(forces, self.molecules, *a), kernels)
+        self._steps = compiled(functools.partial(self._traced_steps), kernels)
+        self._trial = compiled(functools.partial(try_volume_move, forces, self.molecules), kernels)
 
     def restored(self, cursor: Cursor, plan: Plan) -> Cursor:
         """With the lists that it has dropped, and the forces that it knew from them."""

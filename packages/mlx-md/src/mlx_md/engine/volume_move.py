@@ -10,7 +10,7 @@ import mlx.core as mx
 
 from .. import _simt
 from ..barostat import BAR, MonteCarloBarostat
-from .forces import Evaluation, ForceField, Inputs, Lists
+from .forces import BUILT_IN, Evaluation, ForceField, Inputs, Lists
 from .frame import Frame, Molecules, moved
 from .program import thermal_energy
 
@@ -19,7 +19,6 @@ LARGEST_MOVE = 0.03
 # Each trial makes the next of its kind this much larger or smaller in the logarithm, so that half
 # are accepted. The effect on any one move is too small to disturb detailed balance measurably.
 ADAPTATION = 0.02
-BUILT_IN = ("direct", "mesh", "bonded")
 
 _KERNELS = Path(__file__).parents[1] / "kernels"
 _SCALE = _simt.Kernel(_KERNELS / "scale_molecules.h", grain=4096)
