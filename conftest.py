@@ -1,13 +1,14 @@
-"""Every kernel variant that any test launches is also built for the GPUs that are not here."""
+"""Settings for all tests, and the option to build each kernel launched for the GPUs not here."""
 
 import importlib
+import importlib.util
+import os
 
 import pytest
 from hypothesis import settings
 
 import gpu_sources
-
-PACKAGES = ["mlx_constraints", "mlx_md", "mlx_neighbor", "mlx_pme"]
+import metal_check
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -17,16 +18,24 @@ def pytest_addoption(parser):
     parser.addoption(
         "--gpu-sources",
         action="store_true",
-        help="type-check the Metal source of each kernel variant (needs clang), "
+        help="type-check the Metal source of each kernel variant (needs clang-19), "
         "and compile its CUDA source where there is nvcc",
     )
+
+
+def pytest_configure(config):
+    if config.getoption("--gpu-sources") and not metal_check.CLANG:
+        raise pytest.UsageError(f"--gpu-sources {metal_check.NEEDS_CLANG}")
+    if config.getoption("numprocesses", None):
+        os.environ.setdefault("OMP_NUM_THREADS", "1")  # the workers already fill the cores
 
 
 @pytest.fixture(scope="session")
 def recorded_launches():
     launches = {}
     with pytest.MonkeyPatch.context() as patch:
-        for package in PACKAGES:
+        # A library is also tested where it is the only one installed.
+        for package in filter(importlib.util.find_spec, gpu_sources.PACKAGES):
             simt = importlib.import_module(f"{package}._simt")
             patch.setattr(simt.host, "fresh_byte", 0xFF)
             patch.setattr(simt.Kernel, "launch", gpu_sources.recording(simt, launches))
@@ -40,5 +49,7 @@ def launches(request, recorded_launches):
     pending = list(recorded_launches.values())
     recorded_launches.clear()
     if request.config.getoption("--gpu-sources"):
-        problems = [problem for launch in pending for problem in gpu_sources.problems(launch)]
+        problems = gpu_sources.metal_problems(pending)
+        if gpu_sources.NVCC:
+            problems += gpu_sources.cuda_problems(pending)
         assert not problems, "\n".join(problems)

@@ -1,6 +1,8 @@
 """Repeat a recorded launch as far as its Metal and CUDA source, and hand that to a compiler."""
 
 import functools
+import inspect
+import json
 import os
 import shutil
 import subprocess
@@ -9,8 +11,12 @@ from pathlib import Path
 from types import ModuleType
 from typing import NamedTuple
 
-import metal_check
 import mlx.core as mx
+
+import metal_check
+
+PACKAGES = ["mlx_constraints", "mlx_md", "mlx_neighbor", "mlx_pme"]
+NVCC = shutil.which("nvcc")
 
 
 class Launch(NamedTuple):
@@ -21,47 +27,81 @@ class Launch(NamedTuple):
     others: dict
 
 
-def recording(simt, launches):
-    """`Kernel.launch`, noting one launch of each variant with each pattern of short inputs."""
-    original = simt.Kernel.launch
+def recording(simt, launches, run=None):
+    """`Kernel.launch`, noting one launch of each variant with each pattern of short inputs.
+
+    The launch itself is left to `run`, if that is given.
+    """
+    run = run or simt.Kernel.launch
 
     def launch(kernel, target, count, arguments):
-        if target != "metal" or mx.metal.is_available():
-            arrays = {k: v for k, v in arguments.items() if isinstance(v, mx.array)}
-            key = (kernel.source.text, *(min(a.size, 8) for a in arrays.values()))
-            if key not in launches:
-                inputs = {k: (a.shape, a.dtype) for k, a in arrays.items()}
-                others = {k: v for k, v in arguments.items() if k not in arrays}
-                launches[key] = Launch(simt, kernel, count, inputs, others)
-        return original(kernel, target, count, arguments)
+        arrays = {k: v for k, v in arguments.items() if isinstance(v, mx.array)}
+        source = kernel.source
+        key = (source, *(min(a.size, simt.kernel.MIN_ELEMENTS) for a in arrays.values()))
+        if key not in launches:
+            inputs = {k: (a.shape, a.dtype) for k, a in arrays.items()}
+            others = {k: v for k, v in arguments.items() if k not in arrays}
+            launches[key] = Launch(simt, kernel, count, inputs, others)
+        return run(kernel, target, count, arguments)
 
+    launch.__wrapped__ = simt.Kernel.launch
     return launch
 
 
-def problems(launch):
+def metal_problems(launches):
+    return [
+        f"{launch.kernel.path.name}: Metal: {problem}"
+        for launch in launches
+        for problem in _once(launch.simt, metal_check.check, _metal_source(launch))
+    ]
+
+
+def cuda_problems(launches):
+    return [
+        f"{kernel.path.name}: CUDA: {problem}"
+        for simt, kernel, *_ in launches
+        for problem in _once(
+            simt, _compile_cuda, simt.cuda.translation_unit(kernel.source), *simt.cuda.OPTIONS
+        )
+    ]
+
+
+def _metal_source(launch):
+    unrecorded = inspect.unwrap(launch.simt.Kernel.launch)
+
     def on_metal(*arrays):
         inputs = dict(zip(launch.inputs, arrays, strict=True))
-        return launch.kernel.launch("metal", launch.count, inputs | launch.others)
+        return unrecorded(launch.kernel, "metal", launch.count, inputs | launch.others)
 
     arrays = [mx.zeros(shape, dtype) for shape, dtype in launch.inputs.values()]
-    (metal,) = metal_check.generated_sources(on_metal, *arrays)
-    cuda = launch.simt.cuda.translation_unit(launch.kernel.source)
-    found = [*_metal_problems(metal), *_cuda_problems(cuda, *launch.simt.cuda.OPTIONS)]
-    return [f"{launch.kernel.path.name}: {problem}" for problem in found]
+    (source,) = metal_check.generated_sources(on_metal, *arrays)
+    return source
 
 
-@functools.cache
-def _metal_problems(source):
-    return [f"Metal: {problem}" for problem in metal_check.check(source)]
-
-
-@functools.cache
-def _cuda_problems(source, *options):
-    if shutil.which("nvcc") is None:
-        return []
+def _compile_cuda(source, *options):
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "kernel.cu")
         path.write_text(source)
-        command = ["nvcc", *options, "-arch=sm_90", "-cubin", "-o", os.devnull, path]
+        command = [NVCC, *options, "-arch=sm_90", "-cubin", "-o", os.devnull, path]
         run = subprocess.run(command, text=True, capture_output=True)
-    return [f"CUDA: {run.stderr}"] if run.returncode else []
+    return [run.stderr] if run.returncode else []
+
+
+def _once(simt, check, *arguments):
+    """`check(*arguments)`, kept in the kernel cache so that no other worker or run repeats it."""
+    key = "\n".join([_checkers(), check.__name__, *arguments])
+    path = simt.cache.cached(
+        "check", key, lambda out: out.write_text(json.dumps(check(*arguments)))
+    )
+    return json.loads(path.read_text())
+
+
+@functools.cache
+def _checkers():
+    """All that a verdict depends on, apart from the source."""
+    files = [Path(__file__), Path(metal_check.__file__), *sorted(metal_check.INCLUDE.rglob("*"))]
+    versions = [
+        subprocess.check_output([compiler, "--version"], text=True)
+        for compiler in filter(None, [metal_check.CLANG, NVCC])
+    ]
+    return "\n".join([mx.__version__, *versions, *(f.read_text() for f in files if f.is_file())])

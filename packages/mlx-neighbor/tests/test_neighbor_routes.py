@@ -66,6 +66,7 @@ def test_the_radial_distribution_example():
 
 
 def test_the_neural_potential_example():
+    pytest.importorskip("ase")
     example = runpy.run_path(str(EXAMPLES / "neural_potential.py"))
     assert example["energies"][-1] < example["energies"][0]
     assert 1 < example["neighbors"].generation < 10
