@@ -118,6 +118,7 @@ class Simulation:
         )
         self._ramp_end, self._origin = step, (step, float(time))
         self._measurement: Measurement | None = None
+        self._kinetic: tuple[mx.array | None, float] = None, 0.0  # and of which velocities
         exclusions = Exclusions(system.atoms, system.nonbonded.exclusions)
         self._probe = Probe(field, ListMaker(field, exclusions, libraries), self._inputs)
         maker, step_function = ListMaker(field, exclusions, libraries), integrator.step
@@ -263,9 +264,12 @@ class Simulation:
 
     def kinetic_energy(self) -> float:
         """Without that of the centre of mass, where its motion is removed."""
-        v = self._frame.velocities[:, :3]
-        *momentum, twice = summed(self._masses * mx.concatenate([v, (v * v).sum(1, True)], axis=1))
-        return float(twice - self._recenters * np.square(momentum).sum() / self._total_mass) / 2
+        if self._kinetic[0] is not self._frame.velocities:
+            v = self._frame.velocities[:, :3]
+            *momentum, twice = summed(self._masses * mx.concatenate([v, (v * v).sum(1, True)], 1))
+            twice -= self._recenters * np.square(momentum).sum() / self._total_mass
+            self._kinetic = self._frame.velocities, float(twice) / 2
+        return self._kinetic[1]
 
     def temperature(self) -> float:
         return 2 * self.kinetic_energy() / (BOLTZMANN * max(self.degrees_of_freedom, 1))

@@ -1,0 +1,147 @@
+"""What features cost, each against the plain step in the same process.
+
+    python tools/benchmark_features.py [start] [baoab] [all-bonds] [barostat] [long-run]
+
+It needs the DHFR cell that tools/benchmark.py prepares.
+"""
+
+import dataclasses
+import resource
+import runpy
+import tempfile
+import time
+from pathlib import Path
+from typing import Annotated
+
+import mlx.core as mx
+import numpy as np
+import typer
+
+import mlx_md
+import workloads
+from mlx_md import files, terms
+from workloads import FRICTION, TEMPERATURE, TIMESTEP
+
+
+def main(
+    names: Annotated[list[str] | None, typer.Argument()] = None,
+    cells: Path = Path(".benchmarks"),
+    scale: Annotated[float, typer.Option(help="Of all step counts; about 0.03 suits a CPU.")] = 1.0,
+) -> None:
+    for name in names or FEATURES:
+        FEATURES[name](cells, scale)
+
+
+def start(cells: Path, scale: float) -> None:
+    for name in "dhfr", "dhfr-1m":
+        system, positions = workloads.load(name, cells)
+        began = time.perf_counter()
+        simulation = workloads.simulation_of(name, system, positions)
+        simulation.run(1)
+        print(
+            f"{name}: first step after {time.perf_counter() - began:.2f} s on {simulation.device}"
+        )
+
+
+def baoab(cells: Path, scale: float) -> None:
+    step = runpy.run_path(str(Path(__file__).parents[1] / "examples" / "baoab.py"))["baoab"]
+    loaded = workloads.load("dhfr-94k", cells)
+    integrator = mlx_md.Integrator(step, TIMESTEP, TEMPERATURE, FRICTION)
+    theirs = workloads.simulation_of("dhfr-94k", *loaded, integrator=integrator)
+    compare(
+        "a user's BAOAB, 94k", workloads.simulation_of("dhfr-94k", *loaded), theirs, 1050 * scale
+    )
+
+
+def all_bonds(cells: Path, scale: float) -> None:
+    system, positions = workloads.load("dhfr", cells)
+    rigid = dataclasses.replace(
+        system,
+        bonds=terms.Bonds(),
+        constraint_pairs=np.vstack([system.constraint_pairs, system.bonds.atoms]),
+        constraint_lengths=np.r_[system.constraint_lengths, system.bonds.length],
+    )
+    plain, coupled = (workloads.simulation_of("dhfr", s, positions) for s in (system, rigid))
+    compare("all bonds constrained, DHFR", plain, coupled, 2100 * scale)
+    x, (i, j) = coupled.positions, rigid.constraint_pairs.T
+    errors = np.linalg.norm(x[i] - x[j], axis=1) / rigid.constraint_lengths - 1
+    print(f"  largest constraint error {np.abs(errors).max():.1e}, {coupled.temperature():.1f} K")
+
+
+def barostat(cells: Path, scale: float) -> None:
+    for name, steps in ("dhfr", 4200), ("dhfr-94k", 2100):
+        loaded = workloads.load(name, cells)
+        plain, changing = (workloads.simulation_of(n, *loaded) for n in (name, f"{name}-npt"))
+        compare(f"barostat, {name}", plain, changing, steps * scale)
+
+
+def long_run(cells: Path, scale: float) -> None:
+    """200,000 steps of DHFR in windows, half of them with a log row each 1,000 and a frame each 5,000."""
+    simulation = workloads.simulation_of("dhfr", *workloads.load("dhfr", cells))
+    simulation.run(int(5000 * scale))
+    window, writes = int(5000 * scale), [False, True, True, False] * 10
+    times, peaks, residents = [], [], []
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        files.LogWriter(Path(folder, "log.csv")) as log,
+        files.TrajectoryWriter(
+            Path(folder, "run.xtc"), simulation.system.atoms, interval=window
+        ) as frames,
+    ):
+        for writing in writes:
+            mx.reset_peak_memory()
+            began = time.perf_counter()
+            for _ in range(5 if writing else 1):
+                simulation.run(window // 5 if writing else window)
+                if writing:
+                    log.write(row(simulation))
+            if writing:
+                frames.write(
+                    simulation.step, simulation.time, simulation.wrapped_positions, simulation.box
+                )
+            times.append(1e3 * (time.perf_counter() - began) / window)
+            peaks.append(mx.get_peak_memory() / 1e6)
+            residents.append(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss)
+    quiet, loud = (np.median(np.compress(np.equal(writes, w), times)) for w in (False, True))
+    print(f"output: {quiet:.4f} ms/step without, {loud:.4f} with, {loud / quiet - 1:+.1%}")
+    for name, values in ("ms/step", times), ("peak MB", peaks), ("resident, relative", residents):
+        quarters = np.median(np.reshape(values, (4, -1)), axis=1)
+        quarters /= quarters[0] if values is residents else 1
+        print(f"  by quarter, {name}: {' '.join(f'{q:.4g}' for q in quarters)}")
+
+
+def row(simulation: mlx_md.Simulation) -> dict[str, float | None]:
+    potential, kinetic = simulation.potential_energy(), simulation.kinetic_energy()
+    return {
+        "step": simulation.step,
+        "time_ps": simulation.time,
+        "potential_kj_mol": potential,
+        "kinetic_kj_mol": kinetic,
+        "total_kj_mol": potential + kinetic,
+        "temperature_k": simulation.temperature(),
+        "volume_nm3": simulation.volume(),
+        "density_g_ml": simulation.density(),
+        "ns_per_day": None,
+    }
+
+
+def compare(label: str, plain: mlx_md.Simulation, other: mlx_md.Simulation, steps: float) -> None:
+    times = []
+    for simulation in plain, other, plain, other, other, plain:  # the first two warm up
+        began = time.perf_counter()
+        simulation.run(int(steps))
+        times.append(1e3 * (time.perf_counter() - began) / int(steps))
+    a, b, c, d = times[2:]
+    print(f"{label}: {b:.4f} {c:.4f} ms/step against {a:.4f} {d:.4f}, {(b + c) / (a + d) - 1:+.1%}")
+
+
+FEATURES = {
+    "start": start,
+    "baoab": baoab,
+    "all-bonds": all_bonds,
+    "barostat": barostat,
+    "long-run": long_run,
+}
+
+if __name__ == "__main__":
+    typer.run(main)
