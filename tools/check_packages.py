@@ -2,9 +2,9 @@
 
     python tools/check_packages.py [PACKAGE ...] [-- PYTEST OPTIONS]
 
-Each package's tests run in a new environment that holds only its wheel, built from its sdist, and
-what that declares. Other projects' wheels are fetched first and all installs then go without an
-index, which shows that none looks there for a name of ours. Installs from git take the last commit.
+Each package's tests and README run in a new environment that holds only its wheel, built from its
+sdist, and what that declares. Other projects' wheels are fetched first and all installs then go
+without an index, so none can find a name of ours there. Installs from git take the last commit.
 """
 
 import argparse
@@ -25,7 +25,8 @@ from packaging.requirements import Requirement
 
 ROOT = Path(__file__).resolve().parents[1]
 PACKAGES = sorted(path.parent.name for path in ROOT.glob("packages/*/pyproject.toml"))
-GIT_URL = f"git+{ROOT.as_uri()}"
+# Before version 24.1, pip refuses a git URL without a host.
+GIT_URL = ROOT.as_uri().replace("file://", "git+file://localhost", 1)
 
 
 class CheckFailed(Exception):
@@ -153,7 +154,9 @@ def install_workspace_from_git(environment):
 
 def run_tests(package, environment, options):
     tests = f"packages/{package}/tests"
-    command = [environment.python, "-m", "pytest", tests, f"-opythonpath=tests {tests}", *options]
+    readme = f"tests/test_docs.py::test_python_blocks[packages/{package}/README.md]"
+    command = [environment.python, "-m", "pytest", tests, readme, *options]
+    command += ["-o", f"pythonpath=tests {tests}"]  # without the helpers of the other packages
     require(subprocess.run(command, cwd=ROOT).returncode == 0, f"the tests of {package} fail")
 
 

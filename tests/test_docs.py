@@ -1,0 +1,86 @@
+"""The Python examples in the manual run, and its links lead somewhere."""
+
+import re
+import shlex
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+from urllib.parse import unquote, urlsplit
+
+import pytest
+
+ROOT = Path(__file__).parents[1]
+PAGES = {
+    path.relative_to(ROOT).as_posix(): path.read_text()
+    for pattern in ("*.md", "packages/*/*.md", "docs/*.md")
+    for path in sorted(ROOT.glob(pattern))
+}
+PYTHON = re.compile(r"^```python\n(.*?)^```", re.M | re.S)
+CODE = re.compile(r"^```.*?^```", re.M | re.S)
+
+
+def write_input_files():
+    import input_samples as samples
+
+    Path("system.parm7").write_text(samples.prmtop())
+    Path("equilibrated.rst7").write_text(samples.amber_restart())
+    Path("step3_input.psf").write_text(samples.psf())
+    Path("step3_input.crd").write_text(samples.charmm_crd())
+    Path("toppar.str").write_text(samples.STREAM)
+
+
+def run_a_short_production():
+    from openmm import app
+
+    pytest.importorskip("mdtraj")
+    shutil.copy(Path(app.__file__).parent / "data" / "test.pdb", "villin.pdb")
+    line = "run villin.pdb --forcefield amber14-all.xml amber14/tip3p.xml --out 4-production"
+    line += " --steps 10 --frame-every 5 --report-every 5 --save protein"
+    subprocess.run([sys.executable, "-m", "mlx_md", *shlex.split(line)], check=True)
+
+
+# The files that a page takes its reader to have. These import late, as a library's README is also
+# run where nothing else is installed.
+PREPARATIONS = {"docs/files.md": write_input_files, "docs/tutorial.md": run_a_short_production}
+
+
+@pytest.mark.parametrize("page", [page for page, text in PAGES.items() if PYTHON.search(text)])
+def test_python_blocks(page, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    if page in PREPARATIONS:
+        PREPARATIONS[page]()
+    text, namespace = PAGES[page], {"__name__": "__main__"}
+    for block in PYTHON.finditer(text):
+        lines_above = "\n" * text.count("\n", 0, block.start(1))  # for the traceback
+        exec(compile(lines_above + block[1], ROOT / page, "exec"), namespace)
+
+
+def anchors(path):
+    """As GitHub makes them from headings."""
+    headings = re.findall(r"^#+ (.*)", CODE.sub("", path.read_text()), re.M)
+    return {re.sub(r"[^\w\- ]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
+def broken_links(path):
+    prose = re.sub(r"`[^`\n]*`", "", CODE.sub("", path.read_text()))
+    for link in re.findall(r"\]\(([^)\s]+)", prose):
+        url = urlsplit(link)
+        if url.scheme:
+            continue
+        target = path.parent / unquote(url.path) if url.path else path
+        if not target.exists() or (
+            url.fragment and target.suffix == ".md" and url.fragment not in anchors(target)
+        ):
+            yield link
+
+
+@pytest.mark.parametrize("page", PAGES)
+def test_relative_links(page):
+    assert list(broken_links(ROOT / page)) == []
+
+
+def test_broken_links_are_found(tmp_path):
+    page = tmp_path / "page.md"
+    page.write_text("# The `box`, once\n[a](#the-box-once) [b](page.md#gone) ![c](gone.png)")
+    assert list(broken_links(page)) == ["page.md#gone", "gone.png"]
