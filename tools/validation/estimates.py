@@ -42,7 +42,8 @@ class Estimate(NamedTuple):
     def deviation(self, other: "Estimate | float") -> float:
         """The distance in combined standard errors."""
         value, error = other if isinstance(other, Estimate) else (other, 0.0)
-        return abs(self.value - value) / math.hypot(self.error, error)
+        combined = math.hypot(self.error, error)
+        return abs(self.value - value) / combined if combined else math.inf
 
 
 def blocks(series: np.ndarray, count: int = BLOCKS, shortest: int = 2) -> list[np.ndarray]:

@@ -12,6 +12,7 @@ TEMPERATURE_GAP, PRESSURE_GAP = 8.0, 300.0
 HALVED_STEPS = 0.004, 0.002, 0.001
 PROTOCOL_CASES = "dppc_bilayer", "peptide_ff19sb", "opc_water"
 FEWEST_SAMPLES = 20  # of a shortened stage: enough for every analysis to run
+FEWEST_ITERATIONS = 100  # of a shortened minimization: with 30, the bilayer blows up
 
 # Milliseconds a step on a large GPU, ours and OpenMM's. They serve only to order the jobs.
 _STEP_COSTS = {
@@ -52,7 +53,7 @@ class Stage:
             steps=samples * every,
             every=every,
             settle=int(self.settle * scale),
-            minimize=self.minimize and max(int(self.minimize * scale), 30),
+            minimize=self.minimize and max(int(self.minimize * scale), FEWEST_ITERATIONS),
         )
 
 
@@ -107,7 +108,7 @@ def _halving() -> Iterator[Job]:
     for timestep in HALVED_STEPS:
         every = round(0.02 / timestep)
         record, name = ("potential", "kinetic"), f"{1000 * timestep:g}fs"
-        stages.append(Stage(name, "verlet", timestep, 600 * every, every, record, settle=100))
+        stages.append(Stage(name, "verlet", timestep, 1000 * every, every, record, settle=100))
     yield from (Job("halving", engine, "smooth_water", tuple(stages)) for engine in ENGINES)
 
 
@@ -133,16 +134,17 @@ def _ensembles() -> Iterator[Job]:
         strong = replace(kinetic, integrator=thermostat, steps=25_000, every=25, friction=20)
         yield job(f"kinetic-{thermostat}", strong)
     # Strong friction slows a liquid down, and strong rescaling does not. Berendsen's thermostat
-    # gets the configurations wrong only where it is weak.
-    for thermostat, friction, steps in [
-        ("langevin", 5, 100_000),
-        ("rescale", 10, 80_000),
-        ("berendsen", 2, 40_000),
+    # gets the configurations wrong only where it is weak, and then its distributions are so narrow
+    # that they need a smaller gap to overlap.
+    for thermostat, friction, steps, gap in [
+        ("langevin", 5, 100_000, TEMPERATURE_GAP),
+        ("rescale", 10, 80_000, TEMPERATURE_GAP),
+        ("berendsen", 2, 30_000, TEMPERATURE_GAP / 2),
     ]:
         cold = Stage("main", thermostat, 0.004, steps, 75, ("potential",), settle=2500)
         cold = replace(cold, friction=friction)
         yield job(f"cold-{thermostat}", cold)
-        yield job(f"warm-{thermostat}", replace(cold, temperature=TEMPERATURE + TEMPERATURE_GAP))
+        yield job(f"warm-{thermostat}", replace(cold, temperature=TEMPERATURE + gap))
     yield job("ambient-langevin", _AMBIENT)
     yield job("ambient-rescale", _isobaric("rescale", 1, 80_000))
     for thermostat in "langevin", "rescale":

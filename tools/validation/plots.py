@@ -16,7 +16,7 @@ from mlx_md.system import BOLTZMANN
 from .checks import THERMOSTATS
 from .estimates import TooFewSamples
 from .observables import SHELLS
-from .plan import ENGINES, JOBS, OPENMM, OURS, PROTOCOL_CASES, TEMPERATURE
+from .plan import ENGINES, JOBS, OPENMM, OURS, PROTOCOL_CASES, TEMPERATURE, Stage
 from .results import Runs, main_stage
 
 NAMES = {OURS: "mlx-md", OPENMM: "OpenMM"}
@@ -87,33 +87,37 @@ def _kinetic(axes: Axes, runs: Runs) -> None:
 
 
 def _energy_ratio(axes: Axes, runs: Runs) -> None:
-    cold, warm = (main_stage(f"{side}-langevin").temperature for side in ("cold", "warm"))
-    axes.set(
-        title=f"{warm:g} K over {cold:g} K", xlabel="potential energy from the middle (kJ/mol)"
-    )
-    _log_ratios(axes, runs, ("cold", "warm"), "potential", (1 / cold - 1 / warm) / BOLTZMANN)
+    axes.set_title("Potential energy at two temperatures")
+    _log_ratios(axes, runs, ("cold", "warm"), "potential", lambda s: -1 / s.temperature)
 
 
 def _volume_ratio(axes: Axes, runs: Runs) -> None:
-    low, high = (main_stage(f"{side}-langevin").pressure for side in ("ambient", "pressed"))
-    axes.set(title=f"{high:g} bar over {low:g} bar", xlabel="volume from the middle (nm³)")
-    slope = BAR * (low - high) / (BOLTZMANN * TEMPERATURE)
-    _log_ratios(axes, runs, ("ambient", "pressed"), "volume", slope)
+    axes.set_title("Volume at two pressures")
+    sides = "ambient", "pressed"
+    _log_ratios(axes, runs, sides, "volume", lambda s: -BAR * s.pressure / s.temperature)
 
 
-def _log_ratios(axes: Axes, runs: Runs, sides: tuple[str, str], name: str, slope: float) -> None:
-    """Two Gaussians of one width cross halfway between their means, so the line is through 0."""
-    axes.set_ylabel("ln of the ratio of probabilities")
-    edges = np.linspace(-3.5, 3.5, 13) / abs(slope)
+def _log_ratios(
+    axes: Axes, runs: Runs, sides: tuple[str, str], name: str, weight: Callable[[Stage], float]
+) -> None:
+    """A state's probability has the factor exp(weight x / k).
+
+    The expected ratio is counted from halfway between the means, where the distributions cross.
+    """
+    axes.set(xlabel="expected ln of the ratio", ylabel="ln of the ratio of probabilities")
+    edges = np.linspace(-3.5, 3.5, 15)
     centers = (edges[1:] + edges[:-1]) / 2
     for key, label in THERMOSTATS.items():
         with suppress(TooFewSamples):
             pair = [runs.series(f"{side}-{key}", OURS, name) for side in sides]
+            low, high = (weight(main_stage(f"{side}-{key}")) / BOLTZMANN for side in sides)
             middle = (pair[0].mean() + pair[1].mean()) / 2
-            first, second = (np.histogram(x - middle, edges)[0] / len(x) for x in pair)
+            first, second = (
+                np.histogram((high - low) * (x - middle), edges)[0] / len(x) for x in pair
+            )
             seen = first * second > 0
             axes.plot(centers[seen], np.log(second[seen] / first[seen]), "o", ms=4, label=label)
-    axes.plot(edges, slope * edges, **EXACT)
+    axes.plot(edges, edges, **EXACT)
 
 
 def _density(case: str, axes: Axes, runs: Runs) -> None:
