@@ -9,7 +9,7 @@ except ImportError as error:
     ) from error
 
 from .device import backend, staged, to_device, to_host
-from .kernel import Kernel, lanes
+from .kernel import Kernel, lanes, vmappable
 from .route import KernelsUnavailable, Route, disagreement
 from .source import BuildError
 
@@ -24,4 +24,5 @@ __all__ = [
     "staged",
     "to_device",
     "to_host",
+    "vmappable",
 ]

@@ -20,13 +20,14 @@ def translation_unit(source: Source) -> str:
     parameters = [f"const {p.type}* __restrict__ {p.name}" for p in source.inputs]
     parameters += [f"{p.type}* __restrict__ {p.name}" for p in source.outputs]
     parameters += ["int simt_count", *(f"int {p.name}" for p in source.scalars)]
-    arguments = {p.name: p.name for p in source.parameters}
+    arguments = {p.name: p.name for p in (*source.parameters, *source.scalars)}
     arguments |= {p.name: f"__int_as_float({p.name})" for p in source.scalars if p.type == "float"}
     return (
         f"{source.with_prelude('cuda.h')}\n"
         f'extern "C" __global__ void __launch_bounds__({32 * source.members}) '
         f"{source.name}({', '.join(parameters)}) {{\n"
         "  const unsigned simt_team = blockIdx.x, simt_thread = threadIdx.x;\n"
+        "  [[maybe_unused]] const long simt_copy = blockIdx.y;\n"
         f"{gpu.body(source, '__shared__', '', arguments)}}}\n"
     )
 
@@ -51,7 +52,9 @@ class Launcher:
         dtypes: list[mx.Dtype],
         scalars: list[int | float],
     ) -> list[mx.array]:
-        grid, threadgroup = gpu.threads(self._source, count)
+        grid, threadgroup = gpu.threads(
+            self._source, count, shapes[0][0] if self._source.stacked else 1
+        )
         return mx.fast.precompiled_cuda_kernel(
             name=self._name,
             compiled_source=self._binary,

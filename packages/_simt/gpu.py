@@ -5,12 +5,14 @@ from collections.abc import Mapping
 
 from .source import Source
 
+Dimensions = tuple[int, int, int]
 
-def threads(source: Source, count: int) -> tuple[tuple[int, int, int], tuple[int, int, int]]:
-    """The grid and the threadgroup. Every threadgroup is whole, so no shuffle meets an idle lane."""
+
+def threads(source: Source, count: int, copies: int) -> tuple[Dimensions, Dimensions]:
+    """The grid and the threadgroup. Threadgroups are whole, so no shuffle meets an idle lane."""
     size = 32 * source.members
     needed = count * {"Item": 1, "Span": 1, "Group": 32, "Team": size}[source.style]
-    return (max(-(-needed // size), 1) * size, 1, 1), (size, 1, 1)
+    return (max(-(-needed // size), 1) * size, copies, 1), (size, 1, 1)
 
 
 def scalar_words(count: int, scalars: list[int | float]) -> list[int]:

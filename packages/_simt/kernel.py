@@ -1,7 +1,10 @@
 """A kernel that is called with MLX arrays on whichever device is the default."""
 
+import contextlib
+import dataclasses
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Iterator, Mapping
+from contextvars import ContextVar
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -26,6 +29,22 @@ class Launcher(Protocol):
         dtypes: list[mx.Dtype],
         scalars: list[int | float],
     ) -> list[mx.array]: ...
+
+
+_VMAPPABLE = ContextVar("vmappable", default=False)
+
+
+@contextlib.contextmanager
+def vmappable() -> Iterator[None]:
+    """Within this, `mx.vmap` can go through this package's kernels, in one launch each on a GPU.
+
+    It is not the default, as it adds a node to the graph for each launch.
+    """
+    token = _VMAPPABLE.set(True)
+    try:
+        yield
+    finally:
+        _VMAPPABLE.reset(token)
 
 
 def lanes() -> int:
@@ -58,32 +77,86 @@ class Kernel:
         self._outputs = [p.name for p in self.source.outputs]
         self._dtypes = [DTYPES[p.type] for p in self.source.outputs]
         self._scalars = [(p.name, float if p.type == "float" else int) for p in self.source.scalars]
-        self._launchers: dict[Backend, Launcher] = {}
+        self._launchers: dict[tuple[Backend, bool], Launcher] = {}
 
     def __call__(self, count: int, /, **arguments: Any) -> list[mx.array]:
         """Run `count` items, groups or teams. Pass an output's shape; outputs return in order."""
         return self.launch(backend(), count, arguments)
 
     def launch(self, target: Backend, count: int, arguments: Mapping[str, Any]) -> list[mx.array]:
-        if target not in self._launchers:
-            self._launchers[target] = self._build(target)
         inputs = [self._input(name, dtype, arguments[name]) for name, dtype in self._inputs]
         shapes = [arguments[name] for name in self._outputs]
         padded = [s if math.prod(s) >= MIN_ELEMENTS else (MIN_ELEMENTS,) for s in shapes]
         scalars = [kind(arguments[name]) for name, kind in self._scalars]
-        outputs = self._launchers[target](int(count), inputs, padded, self._dtypes, scalars)
+        run = self._vmappable if _VMAPPABLE.get() else self._plain
+        outputs = run(target, int(count), inputs, padded, scalars)
         return [
             out if shape is used else out[: math.prod(shape)].reshape(shape)
             for out, shape, used in zip(outputs, shapes, padded, strict=True)
         ]
 
-    def _build(self, target: Backend) -> Launcher:
-        builders: dict[Backend, Callable[[], Launcher]] = {
-            "host": lambda: host.Launcher(self.source, self._grain),
-            "cuda": lambda: cuda.Launcher(self.source),
-            "metal": lambda: metal.Launcher(self.source),
-        }
-        return builders[target]()
+    def _plain(
+        self,
+        target: Backend,
+        count: int,
+        inputs: list[mx.array],
+        shapes: list[Shape],
+        scalars: list[int | float],
+    ) -> list[mx.array]:
+        return self._launcher(target, False)(count, inputs, shapes, self._dtypes, scalars)
+
+    def _vmappable(
+        self,
+        target: Backend,
+        count: int,
+        inputs: list[mx.array],
+        shapes: list[Shape],
+        scalars: list[int | float],
+    ) -> list[mx.array]:
+        def single(*arrays: mx.array) -> list[mx.array]:
+            if target == "host":
+                try:
+                    mx.eval(arrays)
+                except ValueError:  # `mx.vmap` is tracing, and only wants the shapes
+                    return [mx.full(s, -1, d) for s, d in zip(shapes, self._dtypes, strict=True)]
+            return self._plain(target, count, list(arrays), shapes, scalars)
+
+        def stacked(given: Any, axes: Any) -> tuple[list[mx.array], list[int]]:
+            pairs = [(given, axes)] if len(inputs) == 1 else list(zip(given, axes, strict=True))
+            arrays = [a if axis is None else mx.moveaxis(a, axis, 0) for a, axis in pairs]
+            mapped = [axis is not None for _, axis in pairs]
+            copies = len(arrays[mapped.index(True)])
+            if target == "host":
+                each = (
+                    [a[k, ...] if m else a for a, m in zip(arrays, mapped, strict=True)]
+                    for k in range(copies)
+                )
+                results = [self._plain(target, count, own, shapes, scalars) for own in each]
+                return [mx.stack(list(column)) for column in zip(*results, strict=True)], [0] * len(
+                    shapes
+                )
+            strides = [a.size // copies * m for a, m in zip(arrays, mapped, strict=True)]
+            words = [*scalars, *strides, *map(math.prod, shapes)]
+            stacks = [(copies, *shape) for shape in shapes]
+            return self._launcher(target, True)(count, arrays, stacks, self._dtypes, words), [
+                0
+            ] * len(shapes)
+
+        function = mx.custom_function(single)
+        function.vmap(stacked)
+        outputs: Any = function(*inputs)
+        return list(outputs)
+
+    def _launcher(self, target: Backend, stacked: bool) -> Launcher:
+        if (target, stacked) not in self._launchers:
+            self._launchers[target, stacked] = self._build(target, stacked)
+        return self._launchers[target, stacked]
+
+    def _build(self, target: Backend, stacked: bool) -> Launcher:
+        if target == "host":
+            return host.Launcher(self.source, self._grain)
+        variant = dataclasses.replace(self.source, stacked=stacked)
+        return cuda.Launcher(variant) if target == "cuda" else metal.Launcher(variant)
 
     def _input(self, name: str, dtype: mx.Dtype, array: mx.array) -> mx.array:
         if array.dtype != dtype:

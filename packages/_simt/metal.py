@@ -27,6 +27,7 @@ class Launcher:
             header=source.with_prelude("metal.h"),
             source=(
                 "  const uint simt_team = threadgroup_position_in_grid.x;\n"
+                "  const long simt_copy = threadgroup_position_in_grid.y;\n"
                 "  const uint simt_thread = thread_position_in_threadgroup.x;\n"
                 "  const int simt_count = simt_scalars[0];\n"
                 f"{gpu.body(source, 'threadgroup', 'threadgroup', arguments)}"
@@ -41,7 +42,9 @@ class Launcher:
         dtypes: list[mx.Dtype],
         scalars: list[int | float],
     ) -> list[mx.array]:
-        grid, threadgroup = gpu.threads(self._source, count)
+        grid, threadgroup = gpu.threads(
+            self._source, count, shapes[0][0] if self._source.stacked else 1
+        )
         outputs: list[mx.array] = self._kernel(
             inputs=[*inputs, mx.array(gpu.scalar_words(count, scalars), mx.int32)],
             output_shapes=shapes,

@@ -37,6 +37,7 @@ class Source:
     text: str
     scratch: int
     members: int
+    stacked: bool = False  # runs once for each row of the grid, on arrays that are a stride apart
 
     def having(self, *roles: str) -> list[Parameter]:
         return [p for p in self.parameters if p.role in roles]
@@ -51,12 +52,14 @@ class Source:
 
     @property
     def scalars(self) -> list[Parameter]:
-        return self.having("")
+        """The kernel's own, and if it is stacked, a stride for each input and output."""
+        arrays = self.inputs + self.outputs if self.stacked else []
+        return self.having("") + [Parameter("", "int", f"simt_stride_{p.name}") for p in arrays]
 
     @property
     def name(self) -> str:
         """Unique to the text, as MLX keeps compiled kernels by name."""
-        key = f"{self.scratch} {self.members} {self.text}"
+        key = f"{self.scratch} {self.members} {self.stacked} {self.text}"
         return f"{self.function}_{hashlib.sha256(key.encode()).hexdigest()[:16]}"
 
     def with_prelude(self, prelude: str) -> str:
@@ -72,7 +75,12 @@ class Source:
             "Group": [index, lane, "simt_scratch"],
             "Team": [index, member, lane, "simt_scratch"],
         }[self.style]
-        values = leading + [arguments[p.name] for p in self.parameters]
+        values = leading + [
+            f"{arguments[p.name]} + simt_copy * {arguments[f'simt_stride_{p.name}']}"
+            if self.stacked and p.role
+            else arguments[p.name]
+            for p in self.parameters
+        ]
         return f"simt::{self.function}({', '.join(values)});"
 
 

@@ -50,18 +50,18 @@ def assert_complete(system, frame, schedule):
 def test_every_kept_step_of_a_hot_run_has_all_its_pairs(barostat):
     simulation = ahead(start(water(), mlx_md.Langevin(0.002, 900, 20), barostat=barostat))
 
-    def one_by_one(frame, inputs, count, steps=simulation._stepper._steps):
-        checks = []
+    def one_by_one(count, frame, inputs, steps=simulation._stepper._steps):
+        wears = []
         for _ in range(count):
             # A replay overwrites what was thrown away.
             seen[mlx_md._simt.to_host(frame.clock)[0]] = frame, inputs.lists.pairs.schedule
-            frame, check = steps(frame, inputs, 1)
-            checks += check
-        return frame, checks
+            frame, of_step = steps(1, frame, inputs)
+            wears += of_step
+        return frame, wears
 
-    seen = {}
-    simulation._stepper._steps = one_by_one
-    simulation._stepper.recompile = lambda: None
+    seen, stepper = {}, simulation._stepper
+    stepper._steps, stepper.transform = one_by_one, stepper.transform._replace(lazy=False)
+    stepper.recompile()
     simulation.run(150)
     counts = simulation.statistics()
     assert counts["replays"] >= 3

@@ -5,6 +5,7 @@ from ._check import self_check
 from ._constraints import ConstraintError, Constraints
 from ._kernels import FRAGMENT, FRAGMENT_VERSION
 from ._partition import Clusters, Partition
+from ._simt import vmappable
 
 __all__ = [
     "FRAGMENT",
@@ -14,4 +15,5 @@ __all__ = [
     "Constraints",
     "Partition",
     "self_check",
+    "vmappable",
 ]

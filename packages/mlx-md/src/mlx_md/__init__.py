@@ -3,6 +3,7 @@
 from . import _simt  # noqa: F401  (first, as it explains a missing back end)
 from .barostat import MonteCarloBarostat
 from .custom import CustomForce
+from .ensemble import Ensemble
 from .errors import SimulationError
 from .files import read_input
 from .hydrogen_mass import repartition_hydrogen_mass
@@ -25,6 +26,7 @@ from .system import System
 __all__ = [
     "ConstraintSolver",
     "CustomForce",
+    "Ensemble",
     "Integrator",
     "Langevin",
     "Libraries",

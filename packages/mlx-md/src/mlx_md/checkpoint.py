@@ -92,7 +92,8 @@ def load(simulation: "Simulation", path: Path, keep_seed: bool) -> dict[str, Any
         return Snapshot(*map(upload, names)) if names[0] in arrays else None
 
     if not keep_seed:
-        simulation.seed = loop.stepper.seed = content["seed"]
+        simulation.seed = content["seed"]
+        loop.stepper.proposals.reseed([simulation.seed])
     simulation._origin, simulation._ramp_end = tuple(content["origin"]), content["ramp_end"]
     simulation._constrained = content["constrained"]
     simulation._rounding = arrays["rounding"]
@@ -116,8 +117,9 @@ def load(simulation: "Simulation", path: Path, keep_seed: bool) -> dict[str, Any
         lists["least_skin"],
     )
     loop.maker.plan_search(np.array(lists["search_box"]), loop.plan.outer_skin, lists["room"])
+    particles: dict[str, Any] = {name: upload(name) for name in PARTICLES}
     frame = loop.cursor.frame._replace(
-        **{name: upload(name) for name in PARTICLES},
+        **particles,
         clock=clock(step, simulation.seed, simulation._ramp_steps(step)),
     )
     # Only the names count: the loop evaluates these again when it has made the lists again.

@@ -1,5 +1,6 @@
 """Integrators: a time step, a thermostat's settings, and a function made of public parts."""
 
+import functools
 import math
 from collections import Counter
 from collections.abc import Callable
@@ -85,6 +86,7 @@ def rescaled_leapfrog(state: State) -> State:
     return constrain_positions(drift(state, 0.5))
 
 
+@functools.cache  # so that replicas can be seen to have the same step
 def splitting(text: str) -> Step:
     """V kicks, R drifts and O thermalizes; the letters of a kind share the time step equally.
 

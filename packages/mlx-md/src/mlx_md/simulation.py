@@ -36,6 +36,7 @@ from .engine.minimizer import Minimizer
 from .engine.probe import Measurement, Probe
 from .engine.start import checked_box, checked_vectors, degrees_of_freedom, whole_positions
 from .engine.stepper import Cursor, Stepper
+from .engine.transform import Transform
 from .engine.update import Updater
 from .engine.volume_move import first_tally
 from .errors import SimulationError
@@ -120,18 +121,19 @@ class Simulation:
         self._measurement: Measurement | None = None
         self._kinetic: tuple[mx.array | None, float] = None, 0.0  # and of which velocities
         exclusions = Exclusions(system.atoms, system.nonbonded.exclusions)
-        self._probe = Probe(field, ListMaker(field, exclusions, libraries), self._inputs)
-        maker, step_function = ListMaker(field, exclusions, libraries), integrator.step
+        self._probe = Probe(field, ListMaker(field, exclusions), self._inputs)
+        maker = ListMaker(field, exclusions, Transform(lazy=machinery.route == "kernels"))
         self._stepper = Stepper(
             machinery,
             self._molecules,
             maker,
-            step_function,
+            integrator.step,
             self._inputs,
-            self.seed,
+            [self.seed],
             self._recenters,
         )
-        self._loop = Loop(self._stepper, self._cursor_at(start, np.zeros_like(start), cell, step))
+        cursor = self._cursor_at(start, np.zeros_like(start), cell, step)
+        self._loop = Loop(self._stepper, cursor, cell)
         self.restraint_force_constant = restraints.force_constant if restraints else 0.0
         self.barostat = barostat
         if velocities is not None:
@@ -229,7 +231,7 @@ class Simulation:
     def set_positions(self, positions: ArrayLike, box: ArrayLike | None = None) -> None:
         cell = self.box if box is None else checked_box(box, self.system)
         start = whole_positions(positions, self.system, cell)
-        self._loop.restart(self._cursor_at(start, self.velocities, cell, self.step))
+        self._loop.restart(self._cursor_at(start, self.velocities, cell, self.step), cell)
         self._measurement = None
 
     def set_velocities_to_temperature(self, temperature: float, seed: int | None = None) -> None:
@@ -266,7 +268,8 @@ class Simulation:
         """Without that of the centre of mass, where its motion is removed."""
         if self._kinetic[0] is not self._frame.velocities:
             v = self._frame.velocities[:, :3]
-            *momentum, twice = summed(self._masses * mx.concatenate([v, (v * v).sum(1, True)], 1))
+            shares = self._masses * mx.concatenate([v, (v * v).sum(1, True)], 1)
+            *momentum, twice = summed(shares)[0]
             twice -= self._recenters * np.square(momentum).sum() / self._total_mass
             self._kinetic = self._frame.velocities, float(twice) / 2
         return self._kinetic[1]
@@ -418,7 +421,7 @@ class Simulation:
         self._measurement = None
 
     def _change_frame(self, frame: Frame) -> None:
-        self._loop.restart(self._loop.cursor._replace(frame=frame))
+        self._loop.restart(self._loop.cursor._replace(frame=frame), self.box)
         self._measurement = None
 
     def _measured(self) -> Measurement:

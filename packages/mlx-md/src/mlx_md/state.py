@@ -31,13 +31,6 @@ class Machinery(NamedTuple):
         return "kernels" if self.kernels and not plain else "plain"
 
 
-class Checks(NamedTuple):
-    """What has to be looked at before a step may be kept."""
-
-    wears: list[mx.array]
-    faults: list[mx.array]
-
-
 class State:
     """An immutable point in a step. Its arrays are float32, in the system's atom order."""
 
@@ -45,8 +38,9 @@ class State:
         self._machinery, self._frame, self._inputs = machinery, frame, inputs
         self._pending: tuple[Part, ...] = ()
         self._drifted: float | None = None  # steps since the positions were last constrained
-        self._purposes: list[int] = []  # like the checks, shared by all states of a step
-        self._checks = Checks([], [])
+        # These two are shared by all states of a step.
+        self._purposes: list[int] = []
+        self._wears: list[mx.array] = []
 
     @property
     def positions(self) -> mx.array:
@@ -159,7 +153,7 @@ class State:
                 evaluation = field.evaluate(group, self._frame, self._inputs, energy=False)
                 known[group] = evaluation.forces
                 if evaluation.wear is not None:
-                    self._checks.wears.append(evaluation.wear)
+                    self._wears.append(evaluation.wear)
         self._frame = self._frame._replace(forces=known)
         return {group: known[group] for group in groups}
 
@@ -175,7 +169,6 @@ class State:
                 self._frame,
                 self._inputs.settings,
                 field.pairs.places(lists.pairs),
-                self._checks.faults,
                 pack=pack,
                 tick=tick,
             )

@@ -10,6 +10,7 @@ from ._pair_kernel import PairKernel, PairSums
 from ._pairs import PaddedPairs, Pairs
 from ._schedule import SCHEDULE_FRAGMENT, SCHEDULE_VERSION, BlockList, Schedule
 from ._scheduled import PairResult, Scheduled
+from ._simt import vmappable
 from ._tiles import Tiles
 
 __all__ = [
@@ -31,4 +32,5 @@ __all__ = [
     "find_pairs",
     "route",
     "self_check",
+    "vmappable",
 ]

@@ -5,6 +5,14 @@ from ._check import self_check
 from ._ewald import Ewald
 from ._pairs import PairSource
 from ._pme import PME
+from ._simt import vmappable
 from ._sum import Result
 
-__all__ = ["PME", "Ewald", "PairSource", "Result", "self_check"]
+__all__ = [
+    "PME",
+    "Ewald",
+    "PairSource",
+    "Result",
+    "self_check",
+    "vmappable",
+]

@@ -1,6 +1,5 @@
 """Says what went wrong in a step that no list can mend."""
 
-import mlx.core as mx
 import numpy as np
 
 from .. import _simt
@@ -13,21 +12,18 @@ CAUSES = (
 )
 
 
-def instability(before: Frame, after: Frame, faults: list[mx.array], step: int) -> SimulationError:
+def instability(before: Frame, after: Frame, step: int) -> SimulationError:
     velocities = _simt.to_host(after.velocities).astype(np.float64)
     speeds = np.linalg.norm(velocities[:, :3], axis=1)
     lost = ~np.isfinite(speeds)
-    unmet = velocities[:, 3] != 0
-    for fault in faults:
-        statuses = _simt.to_host(fault)
-        unmet[statuses[statuses > 0] - 1] = True
+    unmet = np.unique(velocities[velocities[:, 3] > 0, 3]).astype(int) - 1
 
     if lost.sum() > len(lost) / 2:
         # One bad position has spoilt every force, so look at the step before.
         earlier = np.linalg.norm(_simt.to_host(before.velocities)[:, :3], axis=1)
         what, atoms = "velocities are no longer finite; the fastest were", np.argsort(-earlier)[:3]
-    elif unmet.any():
-        what, atoms = "a constraint could not be met, at", np.flatnonzero(unmet)
+    elif len(unmet):
+        what, atoms = "a constraint could not be met, at", unmet
     elif lost.any():
         what, atoms = "the force is not finite on", np.flatnonzero(lost)
     else:

@@ -61,7 +61,7 @@ class ForceField:
         kernels: bool,
     ) -> None:
         self.system, self.restraints, self.kernels = system, restraints, kernels
-        self._libraries = libraries
+        self.libraries = libraries
         self.plan_mesh(box)
         long_range = self.long_range
         self.custom = {force.name: force for force in custom}
@@ -84,7 +84,7 @@ class ForceField:
         return (*BUILT_IN, *["restraints"] * bool(self.restraints), *self.custom)
 
     def plan_mesh(self, box: Floats) -> None:
-        self.long_range, self.planned_box = self._libraries.long_range(self.system, box), box
+        self.long_range, self.planned_box = self.libraries.long_range(self.system, box), box
 
     def follow(self, box: Floats) -> bool:
         """Plan the mesh again if `box` has outgrown it, or shrunk far. Returns whether it did."""

@@ -16,7 +16,7 @@ class Frame(NamedTuple):
 
     positions: mx.array  # (atoms, 4): w is the charge, times the root of Coulomb's constant
     corrections: mx.array  # (atoms, 4): what float32 lost of each position
-    velocities: mx.array  # (atoms, 4): w is 1 once a constraint has failed
+    velocities: mx.array  # (atoms, 4): w turns from 0 to 1 + an atom whose constraint failed
     clock: (
         mx.array
     )  # (8,) int32: the step and the seed in two words each, and the ramp's steps left
@@ -143,11 +143,20 @@ class Molecules:
         return frame, images + crossings.astype(mx.int32)
 
 
-def summed(shares: mx.array) -> Floats:
-    """Each column's sum, finished in float64. A GPU's pairwise sums first cut it to a small read."""
-    if _simt.backend() != "host":
-        rows, columns = shares.shape
-        runs = 64 // columns
-        shares = mx.pad(shares.T, [(0, 0), (0, -rows % runs)]).reshape(columns, runs, -1).sum(2).T
-    total: Floats = _simt.to_host(shares).sum(axis=0, dtype=np.float64)
-    return total
+def summed(*shares: mx.array) -> list[Floats]:
+    """Each array's column sums, finished in float64. On a GPU, pairwise sums make the reads small."""
+    if _simt.backend() == "host":
+        return [np.asarray(array).sum(axis=0, dtype=np.float64) for array in shares]
+    partials = []
+    for array in shares:
+        rows, columns = array.shape
+        runs = 32 // columns
+        partials.append(
+            mx.pad(array.T, [(0, 0), (0, -rows % runs)]).reshape(columns, runs, -1).sum(2)
+        )
+    copies = [_simt.staged(partial) for partial in partials]
+    mx.eval(copies)
+    return [
+        np.array(copy)[: partial.size].reshape(partial.shape).sum(axis=1, dtype=np.float64)
+        for copy, partial in zip(copies, partials, strict=True)
+    ]

@@ -1,36 +1,32 @@
 """Makes the pair lists, and keeps their search plan in step with the box, skin and list size."""
 
 import functools
-from collections.abc import Callable
-from typing import Any, TypeVar
 
 import mlx.core as mx
 
 from mlx_neighbor import Exclusions, NeighborList, Schedule
 
-from .. import _simt
 from ..arrays import Floats
-from ..protocols import Libraries, NeighborSearch
+from ..protocols import NeighborSearch
 from .forces import ForceField, Lists
 from .frame import Frame, Snapshot, least_width
 from .pairs import Listed
-
-Function = TypeVar("Function", bound=Callable[..., Any])
-
-
-def compiled(function: Function, lazy: bool) -> Function:
-    """Compiled on a GPU. Host kernels and the plain route's list are eager."""
-    return mx.compile(function) if lazy and _simt.backend() != "host" else function  # type: ignore[return-value]
+from .transform import Transform
 
 
 class ListMaker:
-    def __init__(self, field: ForceField, exclusions: Exclusions, libraries: Libraries) -> None:
-        self._field, self._exclusions, self._libraries = field, exclusions, libraries
+    def __init__(
+        self, field: ForceField, exclusions: Exclusions, transform: Transform = Transform()
+    ) -> None:  # noqa: B008
+        self._field, self._exclusions, self.transform = field, exclusions, transform
         self._cutoff = field.system.nonbonded.cutoff
         self._search: NeighborSearch | None = None
         self.planned = field.planned_box, -1.0, 0  # the box, skin and room of the search
         self._custom: dict[str, NeighborList] = {}
-        self._prune = compiled(Schedule.pruned, True)
+        self._prune = functools.cache(functools.partial(transform.compiled, _pruned))
+
+    def for_replicas(self, replicas: int) -> "ListMaker":
+        return ListMaker(self._field, self._exclusions, self.transform._replace(replicas=replicas))
 
     def widest_skin(self, box: Floats) -> float:
         """What a schedule allows in this box, in steps coarse enough to stay put as it changes."""
@@ -58,9 +54,11 @@ class ListMaker:
         }
         if self._field.kernels:
             atoms = self._exclusions.atoms
-            search = self._libraries.neighbors(atoms, box, self._cutoff, skin, self._exclusions)
+            search = self._field.libraries.neighbors(
+                atoms, box, self._cutoff, skin, self._exclusions
+            )
             self._search = search.with_room_for(room)
-            self._build = compiled(functools.partial(self._schedule, self._search), True)
+            self._build = self.transform.compiled(self._schedule, self._search)
 
     def build(self, frame: Frame) -> tuple[Frame, Lists]:
         """Lazy, unless a custom force has a list of its own."""
@@ -79,7 +77,7 @@ class ListMaker:
     def prune(self, frame: Frame, lists: Lists, skin: float) -> Lists:
         if lists.pairs is None:
             return lists
-        schedule = self._prune(lists.pairs.schedule, frame.rows, skin)
+        schedule = self._prune(skin)(lists.pairs.schedule, frame.rows)
         return lists._replace(pairs=lists.pairs._replace(schedule=schedule))
 
     def remake(
@@ -87,6 +85,7 @@ class ListMaker:
     ) -> tuple[Frame, Lists]:
         """The lists that were built and pruned at those earlier points, as they stand at `frame`."""
 
+        @self.transform.each
         def brought_to(frame: Frame, lists: Lists) -> tuple[Frame, Lists]:
             pairs = self._field.pairs
             lists = lists._replace(pairs=pairs.in_box(lists.pairs, frame.box))
@@ -102,3 +101,7 @@ class ListMaker:
     ) -> tuple[Listed, mx.array]:
         schedule, rows = search.build(positions, self._field.charges, box, corrections)
         return self._field.pairs.listed(schedule), rows
+
+
+def _pruned(skin: float, schedule: Schedule, rows: mx.array) -> Schedule:
+    return schedule.pruned(rows, skin)

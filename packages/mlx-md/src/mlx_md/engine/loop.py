@@ -6,6 +6,7 @@ ones run. Arrays are immutable and noise is keyed by the step, so a batch that f
 in shorter parts, until the one step at fault can be given new lists.
 """
 
+import functools
 from collections import Counter, deque
 from typing import NamedTuple
 
@@ -13,10 +14,11 @@ import mlx.core as mx
 import numpy as np
 
 from .. import _simt
+from ..arrays import Floats
 from ..errors import SimulationError
 from .diagnosis import instability
 from .frame import least_width
-from .status import EVALUATIONS, Report, Status
+from .status import EVALUATIONS, Report, Status, summarizer
 from .stepper import Cursor, Record, Stepper
 from .tuner import COSTS, Tuner
 
@@ -43,26 +45,32 @@ class Batch(NamedTuple):
 
 
 class Loop:
-    def __init__(self, stepper: Stepper, cursor: Cursor) -> None:
+    def __init__(self, stepper: Stepper, cursor: Cursor, box: Floats) -> None:
         self.stepper, self.maker = stepper, stepper.maker
         self.counts: Counter[str] = Counter()  # of kept lists, replays, and host waits by reason
-        self._field = stepper.machinery.forces
-        atoms, self._cutoff = self._field.system.atoms, self._field.system.nonbonded.cutoff
-        on_host = _simt.backend() == "host"
+        self._field, self._replicas = stepper.machinery.forces, stepper.transform.replicas
+        atoms = self._field.system.atoms * (self._replicas or 1)
+        self._cutoff, on_host = self._field.system.nonbonded.cutoff, _simt.backend() == "host"
         self.pace = Pace(1, 1, 0) if on_host or not self._field.kernels else _gpu_pace(atoms)
         self.tuner = Tuner(atoms, self._cutoff, COSTS["host" if on_host else "gpu"])
-        self.restart(cursor)
+        self._summarizer = functools.cache(functools.partial(summarizer, stepper.transform))
+        self.restart(cursor, box)
 
-    def restart(self, cursor: Cursor) -> None:
-        """Go on from other positions, or in another box."""
-        self.cursor = cursor.unlisted()
-        self.box = _simt.to_host(cursor.frame.box).astype(np.float64)
+    def restart(self, cursor: Cursor, box: Floats) -> None:
+        """Go on from other positions, or in another box: for stacked replicas, the smallest."""
+        self.cursor, self.box = cursor.unlisted(), box.astype(np.float32).astype(np.float64)
         self.plan = self.tuner.first_plan(self.maker.widest_skin(self.box))
         self.maker.prepare(self.box, self.plan.outer_skin)
-        if self._field.follow(self.box):
-            self.stepper.recompile()
+        self._follow_box()
         self.started, self.review_at, self.needed = cursor.step, cursor.step + 8, 0
         mx.clear_cache()  # of buffers that the host has touched; see _simt.device
+
+    def take_over(self, cursor: Cursor, box: Floats) -> None:
+        """Go on with a run that another loop has advanced."""
+        if cursor.step > self.review_at:
+            self.review_at = cursor.step
+        self.cursor, self.box = cursor, box
+        self._follow_box()
 
     def advance(self, steps: int, timestep: float) -> None:
         """Returns when `steps` more steps are done and checked."""
@@ -90,9 +98,7 @@ class Loop:
             batch = None
             # A batch ends where a chunk does anyway, so that it cuts none short.
             if head.step == batch_end or (head.step + pace.chunk > batch_end != stop):
-                pairs = head.lists and head.lists.pairs
-                blocks = pairs.schedule.outer.blocks if pairs else None
-                status = Status(head.frame, blocks, record.wears, record.faults, speed_limit)
+                status = Status(head.frame, head.lists, record.wears, self._summarizer(speed_limit))
                 record.wears.clear()  # each holds on to a whole array of forces
                 keeps_lists = head.step == stop or not pace.ahead
                 batch = Batch(head if keeps_lists else head._replace(lists=None), record, status)
@@ -138,7 +144,7 @@ class Loop:
         """Change what made this one step fail, so that it can be tried again."""
         plan, (end, record, _) = self.plan, batch
         if not len(worn):
-            raise instability(self.cursor.frame, end.frame, record.faults, self.cursor.step)
+            raise self._instability(end)
         self.counts["replays"] += 1
         self.needed = report.needed
         if self.maker.suffices(self.box, report.needed):
@@ -148,24 +154,31 @@ class Loop:
             if (use.inner_age if inner else use.outer_age) == 0:  # even a fresh list was too narrow
                 skin = plan.inner_skin if inner else plan.outer_skin
                 if skin >= self.maker.widest_skin(self.box):
-                    raise instability(self.cursor.frame, end.frame, record.faults, self.cursor.step)
+                    raise self._instability(end)
                 self.tuner.least_skin = max(1.5 * skin, self.tuner.least_skin)
         self._replan()
 
     def _review(self) -> None:
-        self.review_at += min(self.review_at - self.started, REVIEW_EVERY)
-        frame, images = self.stepper.molecules.wrapped(self.cursor.frame, self.cursor.images)
-        self.cursor = self.cursor._replace(frame=frame, images=images)
-        mx.eval(frame, images)
+        self.review_at += min(max(self.review_at - self.started, 8), REVIEW_EVERY)
+        self.cursor = self.stepper.wrapped(self.cursor)
         self.tuner.least_skin *= 0.8
         self._replan()
         self.tuner.forget()
-        if self._field.follow(self.box):
+        self._follow_box()
+
+    def _follow_box(self) -> None:
+        # Stacked replicas borrow a force field, which its own loop keeps in step.
+        if self._replicas is None and self._field.follow(self.box):
             self.stepper.recompile()
+
+    def _instability(self, end: Cursor) -> SimulationError:
+        if self._replicas is None:
+            return instability(self.cursor.frame, end.frame, self.cursor.step)
+        return SimulationError(f"step {end.step} failed in one of the replicas", self.cursor.step)
 
     def _replan(self) -> None:
         before, widest = self.plan, self.maker.widest_skin(self.box)
-        self.plan = self.tuner.plan(before, self.needed, widest)
+        self.plan = self.tuner.plan(before, self.needed * (self._replicas or 1), widest)
         self.needed = int(self.needed * self.tuner.growth(before, self.plan))
         self.maker.prepare(self.box, self.plan.outer_skin, self.needed)
         self.cursor = self.cursor.unlisted()

@@ -117,4 +117,4 @@ def _direction(forces: mx.array, history: deque[tuple[mx.array, mx.array, mx.arr
 
 
 def _dot(a: mx.array, b: mx.array) -> float:
-    return float(summed(a * b).sum())
+    return float(summed(a * b)[0].sum())

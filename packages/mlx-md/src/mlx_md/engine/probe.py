@@ -34,21 +34,20 @@ class Probe:
         self._field, self._maker, self._inputs = field, maker, inputs
         self._needed = 0
 
-    def listed(self, frame: Frame, box: Floats) -> tuple[Frame, Lists]:
+    def measure(self, frame: Frame, box: Floats) -> Measurement:
+        field = self._field
         while True:
             self._maker.prepare(box, 0.0, self._needed)
             frame, lists = self._maker.build(frame)
-            if lists.pairs is not None:
-                self._needed = int(_simt.to_host(lists.pairs.schedule.needed))
+            inputs = self._inputs(lists)
+            groups = {g: field.evaluate(g, frame, inputs, energy=True) for g in field.groups}
+            totals = summed(*(e.energies for e in groups.values() if e.energies is not None))
+            sums = {group: total.tolist() for group, total in zip(groups, totals, strict=True)}
+            if lists.pairs is None or np.isfinite(sums["direct"]).all():
+                break
+            self._needed = int(_simt.to_host(lists.pairs.schedule.needed))  # an overflow gives NaN
             if self._maker.suffices(box, self._needed):
-                return frame, lists
-
-    def measure(self, frame: Frame, box: Floats) -> Measurement:
-        field = self._field
-        frame, lists = self.listed(frame, box)
-        inputs = self._inputs(lists)
-        groups = {g: field.evaluate(g, frame, inputs, energy=True) for g in field.groups}
-        sums = {g: summed(e.energies).tolist() for g, e in groups.items() if e.energies is not None}
+                break
         volume = abs(float(np.linalg.det(box)))
         lennard_jones, coulomb, *_ = sums.pop("direct")
         energies = {
@@ -86,7 +85,7 @@ class Probe:
         forces = vectors_of(field.pairs.to_atoms(at.inputs.lists.pairs, direct.forces))
         forces += vectors_of(mesh.forces)
         volume = abs(np.linalg.det(at.box))
-        virial = summed(direct.energies)[3] + np.trace(_simt.to_host(mesh.virial))
+        virial = summed(direct.energies)[0][3] + np.trace(_simt.to_host(mesh.virial))
         virial += 3 * (field.dispersion + field.background) / volume
         virial -= (forces * (positions - centers)).sum()
 

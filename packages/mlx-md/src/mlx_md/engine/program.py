@@ -10,17 +10,21 @@ from .noise import gaussian
 
 
 class Part(NamedTuple):
-    """`move` ends a drift that was constrained elsewhere: its arrays are before and after that."""
+    """`move` ends a drift that was constrained elsewhere: its arrays are before and after that.
+
+    `note` records the `status` of such a solver in the velocities' w.
+    """
 
     kind: Literal[
-        "kick", "drift", "thermalize", "constrain_velocities", "constrain_positions", "move"
+        "kick", "drift", "thermalize", "constrain_velocities", "constrain_positions", "move", "note"
     ]
     fraction: float = (
-        0.0  # of the time step; for the last two kinds, one over that drifted, or zero
+        0.0  # of the time step; for a position constraint or move, one over that drifted
     )
     purpose: int = 0  # which of a step's draws of noise this is
     by_atom: tuple[mx.array, ...] = ()
     by_slot: tuple[mx.array, ...] = ()
+    status: mx.array | None = None
 
 
 def run_plain(
@@ -44,6 +48,8 @@ def run_plain(
             kept = mx.exp(-friction * time)
             noise = gaussian(frame.clock, part.purpose, len(v), kernels=False)
             v = kept * v + mx.sqrt(kt * (1 - kept) * (1 + kept) * inverse_masses) * noise
+        elif part.status is not None:
+            v = mx.where(xyz > 0, v, mx.maximum(v, part.status.max()))
         else:
             before, after = part.by_atom
             v = v + (after - before) * part.fraction / timestep

@@ -16,7 +16,8 @@ from ..system import MixedLennardJones, Nonbonded, System
 from .forces import Evaluation, ForceField, Inputs
 from .frame import Frame, Molecules, Settings, clock, new_frame
 from .lists import ListMaker
-from .status import Status
+from .status import Status, summarizer
+from .transform import Transform
 from .update import Updater
 from .volume_move import Side, decide_plain, decide_with_kernels, first_tally, scaled
 
@@ -39,7 +40,7 @@ def _results(kernels: bool) -> dict[str, np.ndarray]:
     targets = positions + random.normal(0, 0.05, positions.shape)
     restraints = RestraintForce(Restraints([0, 4]), system, molecules, targets, system.box, kernels)
     field = ForceField(system, system.box, libraries, restraints, (), kernels)
-    maker = ListMaker(field, Exclusions(atoms, system.nonbonded.exclusions), libraries)
+    maker = ListMaker(field, Exclusions(atoms, system.nonbonded.exclusions), Transform(lazy=False))
     maker.prepare(system.box, 0.1, 100 * atoms)
     velocities = random.normal(0, 0.5, positions.shape)
     frame = new_frame(system, positions, velocities, system.box, clock(2**32 - 1, 2**40 + 7, 0))
@@ -61,9 +62,7 @@ def _results(kernels: bool) -> dict[str, np.ndarray]:
     known = {"mesh": 0 * frame.rows, "bonded": 0 * frame.positions}
     state._frame = frame._replace(forces=known if kernels else known | {"direct": direct.forces})
     end = langevin_middle(state)._settled(tick=True)
-    report = Status(
-        end, lists.pairs and lists.pairs.schedule.outer.blocks, [], [], speed_limit=100
-    ).read()
+    report = Status(end, lists, [], summarizer(Transform(lazy=False), speed_limit=100)).read()
     assert direct.energies is not None
     arrays = _volume_move(frame, molecules, inputs.settings, kernels) | {
         "pair forces": state.forces("direct"),

@@ -1,6 +1,6 @@
 """One small read that tells the host whether a batch of steps may be kept."""
 
-from collections.abc import Sequence
+from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
@@ -9,7 +9,9 @@ import numpy as np
 
 from .. import _simt
 from ..arrays import Floats
+from .forces import Lists
 from .frame import Frame
+from .transform import Transform
 
 EVALUATIONS = 22  # in one launch: with the rest, their wears fill a staging buffer
 EXTRAS = 2 * EVALUATIONS
@@ -19,6 +21,9 @@ _KERNEL = _simt.Kernel(
     defines={"WEARS": ", ".join(_WEARS)},
     fragments={"inputs": "".join(f"IN(float) {name}, " for name in _WEARS)},
 )
+
+
+Summarize = Callable[[mx.array, mx.array, list[mx.array], list[mx.array]], mx.array]
 
 
 class Report(NamedTuple):
@@ -32,22 +37,12 @@ class Status:
     """Lazy: evaluate `arrays` along with the steps, and `read` them later."""
 
     def __init__(
-        self,
-        frame: Frame,
-        blocks: mx.array | None,
-        wears: Sequence[mx.array],
-        faults: Sequence[mx.array],
-        speed_limit: float,
+        self, frame: Frame, lists: Lists | None, wears: list[mx.array], summarize: Summarize
     ) -> None:
         self._evaluations = len(wears)
+        blocks = [lists.pairs.schedule.outer.blocks] if lists and lists.pairs else []
         groups = [wears[k : k + EVALUATIONS] for k in range(0, max(len(wears), 1), EVALUATIONS)]
-        summarize = _words if blocks is None or _simt.backend() == "host" else _compiled_words
-        self._words = [
-            summarize(frame.velocities, frame.box, blocks, g, speed_limit) for g in groups
-        ]
-        if faults:  # every word is at least zero
-            worst = mx.concatenate([fault.reshape(-1) for fault in faults]).max(keepdims=True)
-            self._words[0] = mx.maximum(self._words[0], mx.pad(worst, (EXTRAS, 63 - EXTRAS)))
+        self._words = [summarize(frame.velocities, frame.box, blocks, group) for group in groups]
         self.arrays = [_simt.staged(words) for words in self._words]
 
     def read(self) -> Report:
@@ -58,14 +53,29 @@ class Status:
         return Report(wears.astype(np.float64), fault == 0, needed, box.astype(np.float64))
 
 
+def summarizer(transform: Transform, speed_limit: float) -> Summarize:
+    """For stacked replicas it gives the worst of them all, and the smallest box."""
+    summarize = transform.compiled(_words, speed_limit)
+    if transform.replicas is None:
+        return summarize
+
+    def of_all(velocities: mx.array, box: mx.array, *others: list[mx.array]) -> mx.array:
+        words, sizes = summarize(velocities, box, *others), mx.abs(box).sum(axis=(1, 2))[:, None]
+        smallest = sizes == sizes.min()
+        first = smallest & (mx.cumsum(smallest, axis=0) == 1)
+        return (words * (first | (mx.arange(64) < EXTRAS + 2))).max(axis=0)
+
+    return of_all
+
+
 def _words(
+    speed_limit: float,
     velocities: mx.array,
     box: mx.array,
-    blocks: mx.array | None,
-    wears: Sequence[mx.array],
-    speed_limit: float,
+    blocks: list[mx.array],
+    wears: list[mx.array],
 ) -> mx.array:
-    if blocks is None:
+    if not blocks:  # the plain route
         speeds, flags = (velocities[:, :3] ** 2).sum(axis=1), velocities[:, 3]
         sound = ((speeds <= speed_limit**2) & (flags == 0)).all(keepdims=True)
         head = mx.pad(1 - sound.astype(mx.int32), (EXTRAS, 1))
@@ -77,16 +87,13 @@ def _words(
         stride,
         **dict(zip(_WEARS, [*wears, *[velocities] * EVALUATIONS], strict=False)),
         velocities=velocities,
-        blocks=blocks,
+        blocks=blocks[0],
         box=box,
         words=(128,),  # not the size of a staging buffer
         evaluations=len(wears),
-        block_count=len(blocks),
+        block_count=len(blocks[0]),
         atoms=atoms,
         stride=stride,
         speed_limit=speed_limit,
     )
     return words[:64]
-
-
-_compiled_words = mx.compile(_words)

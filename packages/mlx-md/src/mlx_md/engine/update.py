@@ -3,6 +3,7 @@
 import functools
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any, NamedTuple
 
 import mlx.core as mx
 import numpy as np
@@ -16,7 +17,20 @@ from ..system import System
 from .frame import Frame
 from .program import Part, run_plain
 
-UNUSED = (8,)  # the shape of an output that a variant does not write
+# Each output adds to the cost of a launch, so a variant declares only those that it writes.
+OUTPUTS = {
+    "positions": "float",
+    "corrections": "float",
+    "velocities": "float",
+    "rows": "float",
+    "clock": "int",
+}
+
+
+class Ending(NamedTuple):
+    packs: bool = False  # the rows are brought up to date
+    opens: bool = False  # a drift is left for a solver outside to constrain
+    ticks: bool = False  # the step is over
 
 
 class Updater:
@@ -46,78 +60,72 @@ class Updater:
         frame: Frame,
         settings: mx.array,
         places: mx.array,
-        faults: list[mx.array],
         *,
         pack: bool,
         tick: bool,
     ) -> Frame:
-        """Every drift must have been constrained. A solver's status is added to `faults`."""
+        """Every drift must have been constrained."""
         run: list[Part] = []
         for part in parts:
             if self._fused or not part.kind.startswith("constrain"):
                 run.append(part)
                 continue
-            frame, drifted = self._run(run, frame, settings, places, pack=False, tick=False)
+            opens = part.kind == "constrain_positions"
+            if opens or any(earlier.kind != "note" for earlier in run):
+                frame, drifted = self._run(run, frame, settings, places, Ending(opens=opens))
+                run = []
             at = frame.positions, frame.corrections
-            if part.kind == "constrain_positions":
+            if opens:
                 solved, status = self.constraints.solve(*at, drifted, None)
-                run = [Part("move", part.fraction, by_atom=(drifted, solved))]
+                run.append(Part("move", part.fraction, by_atom=(drifted, solved)))
             else:
                 velocities, status = self.constraints.solve_velocities(*at, frame.velocities, None)
-                frame, run = frame._replace(velocities=velocities), []
-            faults.append(status)
-        return self._run(run, frame, settings, places, pack=pack, tick=tick)[0]
+                frame = frame._replace(velocities=velocities)
+            run.append(Part("note", status=status))
+        return self._run(run, frame, settings, places, Ending(packs=pack, ticks=tick))[0]
 
     def _run(
-        self,
-        parts: list[Part],
-        frame: Frame,
-        settings: mx.array,
-        places: mx.array,
-        pack: bool,
-        tick: bool,
+        self, parts: list[Part], frame: Frame, settings: mx.array, places: mx.array, ending: Ending
     ) -> tuple[Frame, mx.array]:
+        """The frame after `parts`, and if the ending opens, the drift that is not yet in it."""
         if not self._kernels:
-            return run_plain(parts, frame, settings, self.inverse_masses, tick)
+            return run_plain(parts, frame, settings, self.inverse_masses, ending.ticks)
         arrays: dict[str, mx.array] = {}
         program = tuple(_line(part, arrays) for part in parts)
         moves = any(part.kind in ("constrain_positions", "move") for part in parts)
-        is_open = not (self._fused or pack or tick)
         atoms, slots, clusters = len(frame.positions), len(places), len(self._clusters["kinds"])
-        kernel = _kernel(program, tuple(arrays), self._kinds, moves, pack, is_open, tick)
-        positions, corrections, velocities, rows, clock = kernel(
-            clusters + pack * (slots - atoms),
+        shapes: dict[str, tuple[int, ...]] = {"velocities": (atoms, 4)}
+        shapes |= {"positions": (atoms, 4), "corrections": (atoms, 4)} if moves else {}
+        shapes |= (
+            {"rows": (slots if ending.packs else atoms, 4)} if ending.packs or ending.opens else {}
+        )
+        shapes |= {"clock": (8,)} if ending.ticks else {}
+        inputs = tuple(
+            (name, "int" if a.dtype == mx.int32 else "float") for name, a in arrays.items()
+        )
+        outputs = _kernel(program, inputs, tuple(shapes), self._kinds, ending)(
+            clusters + ending.packs * (slots - atoms),
             **arrays,
             **self._clusters,
-            positions=frame.positions,
-            corrections=frame.corrections,
-            velocities=frame.velocities,
-            clock=frame.clock,
-            box=frame.box,
+            **frame._asdict(),
+            **{f"new_{name}": shape for name, shape in shapes.items()},
             settings=settings,
             places=places,
-            new_positions=(atoms, 4) if moves else UNUSED,
-            new_corrections=(atoms, 4) if moves else UNUSED,
-            new_velocities=(atoms, 4),
-            rows=(slots, 4) if pack else (atoms, 4) if is_open else UNUSED,
-            new_clock=(8,),
             clusters=clusters,
             count=atoms,
             slots=slots,
             tolerance=CONSTRAINT_TOLERANCE,
         )
-        if moves:
-            frame = frame._replace(positions=positions, corrections=corrections, forces={})
-        frame = frame._replace(
-            velocities=velocities,
-            rows=rows if pack else frame.rows,
-            clock=clock if tick else frame.clock,
-        )
-        return frame, rows
+        changes: dict[str, Any] = dict(zip(shapes, outputs, strict=True))
+        drifted = changes.pop("rows") if ending.opens else frame.rows
+        return frame._replace(**changes, forces={} if moves else frame.forces), drifted
 
 
 def _line(part: Part, arrays: dict[str, mx.array]) -> str:
     """The part in the macros of kernels/update.h. Its arrays get names in `arrays`."""
+    if part.status is not None:
+        arrays[name := f"array{len(arrays)}"] = part.status
+        return f"  NOTE({name}, {part.status.size})\n"
     reads = []
     for macro, given in ("BY_ATOM", part.by_atom), ("BY_SLOT", part.by_slot):
         for array in given:
@@ -136,28 +144,27 @@ def _line(part: Part, arrays: dict[str, mx.array]) -> str:
 @functools.cache
 def _kernel(
     program: tuple[str, ...],
-    arrays: tuple[str, ...],
+    inputs: tuple[tuple[str, str], ...],
+    outputs: tuple[str, ...],
     kinds: tuple[int, int],
-    moves: bool,
-    packs: bool,
-    is_open: bool,
-    ticks: bool,
+    ending: Ending,
 ) -> _simt.Kernel:
+    unused = [(name, kind) for name, kind in OUTPUTS.items() if name not in outputs]
     return _simt.Kernel(
         Path(__file__).parents[1] / "kernels" / "update.h",
         defines={
             "SMALLEST": kinds[0],
             "LARGEST": kinds[1],
-            "MOVES": moves,
-            "PACKS": packs,
-            "OPEN": is_open,
-            "TICKS": ticks,
-            "ARGUMENTS": "".join(f"{name}, " for name in arrays),
+            "MOVES": "positions" in outputs,
+            **{name.upper(): value for name, value in ending._asdict().items()},
+            "ARGUMENTS": "".join(f"{name}, " for name, _ in inputs),
         },
         fragments={
             "constraints": mlx_constraints.FRAGMENT,
             "schedule": mlx_neighbor.SCHEDULE_FRAGMENT,
-            "inputs": "".join(f"IN(float) {name}, " for name in arrays),
+            "inputs": "".join(f"IN({kind}) {name}, " for name, kind in inputs),
+            "outputs": "".join(f"OUT({OUTPUTS[name]}) new_{name}, " for name in outputs),
+            "unused": "".join(f"DEVICE {kind}* new_{name} = nullptr; " for name, kind in unused),
             "program": "".join(program),
         },
         members=1,  # a small system has few spans, and they should spread over the whole GPU

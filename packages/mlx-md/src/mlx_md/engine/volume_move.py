@@ -3,6 +3,7 @@
 import hashlib
 import math
 import struct
+from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -44,15 +45,35 @@ def first_tally(atoms: int) -> mx.array:
     return _simt.to_device([[amplitude, 0, 0, 0]] * 2)
 
 
-def propose(barostat: MonteCarloBarostat, seed: int, step: int) -> mx.array:
-    """The random numbers of a move, laid out as kernels/volume_move.h says."""
-    digest = hashlib.blake2b(
-        struct.pack("<QQ", seed, step), digest_size=24, person=b"barostat"
-    ).digest()
-    kind, size, uniform = ((word >> 11) / 2**53 for word in struct.unpack("<3Q", digest))
+class Proposals:
+    """The random numbers of moves, laid out as kernels/volume_move.h says."""
+
+    AT_ONCE = 4  # moves for each upload
+
+    def __init__(self, seeds: Sequence[int], stacked: bool) -> None:
+        self._stacked = stacked
+        self.reseed(seeds)
+
+    def reseed(self, seeds: Sequence[int]) -> None:
+        self._seeds = seeds
+        self._ready: dict[tuple[MonteCarloBarostat, int], mx.array] = {}
+
+    def at(self, barostat: MonteCarloBarostat, step: int) -> mx.array:
+        if (barostat, step) not in self._ready:
+            steps = [step + k * barostat.every for k in range(self.AT_ONCE)]
+            words = [[_proposal(barostat, seed, n) for n in steps] for seed in self._seeds]
+            each = [_simt.to_device(own, wait=False) for own in words]
+            moves = mx.stack(each, axis=1) if self._stacked else each[0]
+            self._ready = {(barostat, n): move for n, move in zip(steps, moves, strict=True)}
+        return self._ready[barostat, step]
+
+
+def _proposal(barostat: MonteCarloBarostat, seed: int, step: int) -> list[float]:
+    digest = hashlib.blake2b(struct.pack("<QQ", seed, step), digest_size=24, person=b"barostat")
+    kind, size, uniform = ((word >> 11) / 2**53 for word in struct.unpack("<3Q", digest.digest()))
     second = barostat.semi_isotropic and kind < 0.5
-    axes = [0, 0, 1] if second else [0.5, 0.5, 0] if barostat.semi_isotropic else [1 / 3] * 3
-    return _simt.to_device([*axes, 0, second, 0, 2 * size - 1, math.log1p(-uniform)], wait=False)
+    axes = [0.0, 0, 1] if second else [0.5, 0.5, 0] if barostat.semi_isotropic else [1 / 3] * 3
+    return [*axes, 0, second, 0, 2 * size - 1, math.log1p(-uniform)]
 
 
 def try_volume_move(

@@ -3,10 +3,10 @@
 //
 // "program" is a line for each part, written with the macros below, and "inputs" and ARGUMENTS name
 // the arrays that it reads. A position is positions.xyz + corrections.xyz, and positions.w is the
-// charge. velocities.w turns from 0 to 1 for good when a constraint fails.
+// charge. velocities.w turns for good from 0 to 1 + an atom whose constraint has failed.
 //
-// MOVES: write the positions. PACKS: also write them in the schedule's order. OPEN: write the drift
-// that is not yet constrained to `rows` instead, for a solver outside. TICKS: the step ends here.
+// MOVES: write the positions. PACKS: also write them in the schedule's order. OPENS: write the drift
+// that is not yet constrained to `new_rows` instead, for a solver outside. TICKS: the step ends here.
 #include "constraints"
 #include "schedule"
 #include "noise.h"
@@ -35,6 +35,8 @@
     low[k] = small - (sum - x[k]), x[k] = sum, d[k] = zero;                  \
   }                                                                          \
   FROM_FIRST_ATOM() }
+#define NOTE(status, size) \
+  if (first == 0) for (int s = 0; s < size; s++) fault[0] = max(fault[0], vfloat(to_float(status[s])));
 #define FROM_FIRST_ATOM() EACH_ATOM r[k] = (x[k] - x[0]) + (low[k] - low[0]);
 
 template <int KIND> FN void update_span(
@@ -42,7 +44,7 @@ template <int KIND> FN void update_span(
     Span first, vint lane, const DEVICE float* positions, const DEVICE float* corrections,
     const DEVICE float* velocities, const DEVICE int* clock, const DEVICE float* settings, const DEVICE float* box,
     const DEVICE float* places, const DEVICE int* atoms, const DEVICE float* parameters,
-    DEVICE float* new_positions, DEVICE float* new_corrections, DEVICE float* new_velocities, DEVICE float* rows,
+    DEVICE float* new_positions, DEVICE float* new_corrections, DEVICE float* new_velocities, DEVICE float* new_rows,
     int clusters, float tolerance) {
   const int N = Cluster<KIND>::ATOMS;
   const float timestep = settings[0], friction = settings[1], kt = settings[2] + settings[3] * to_float(clock[4]);
@@ -53,30 +55,30 @@ template <int KIND> FN void update_span(
   vint atom[N];
   vvec3 x[N], low[N], v[N], r[N], d[N];
   vrow place[N];
-  vfloat charge[N];
+  vfloat charge[N], fault[N];
   vbool met = real;
   EACH_ATOM {
     atom[k] = max(load(atoms + k * clusters + first, lane), vint(0));
     const vrow position = gather_rows(positions, atom[k]), velocity = gather_rows(velocities, atom[k]);
     x[k] = xyz(position), charge[k] = position.w, low[k] = BY_ATOM(corrections), v[k] = xyz(velocity), d[k] = zero;
     place[k] = gather_rows(places, atom[k]);
-    met = met & (velocity.w == 0.f);
+    fault[k] = velocity.w;
   }
   FROM_FIRST_ATOM()
 
 #include "program"
 
   EACH_ATOM {
-    scatter_rows(new_velocities, atom[k], with_w(v[k], where(met, vfloat(0.f), vfloat(1.f))), real);
+    scatter_rows(new_velocities, atom[k], with_w(v[k], where(met, fault[k], to_float(atom[k] + 1))), real);
     if (MOVES) {
       scatter_rows(new_positions, atom[k], with_w(x[k], charge[k]), real);
       scatter_rows(new_corrections, atom[k], with_w(low[k], 0.f), real);
     }
     if (PACKS) {
       const vvec3 packed = packed_position(x[k], low[k], place[k], load_matrix(box));
-      scatter_rows(rows, to_int(place[k].x), with_w(packed, charge[k]), real);
+      scatter_rows(new_rows, to_int(place[k].x), with_w(packed, charge[k]), real);
     }
-    if (OPEN) scatter_rows(rows, atom[k], with_w(d[k], 0.f), real);
+    if (OPENS) scatter_rows(new_rows, atom[k], with_w(d[k], 0.f), real);
   }
 }
 
@@ -84,18 +86,19 @@ template <int KIND> FN void update_span(
   if (KIND <= LARGEST && KIND >= SMALLEST && kind == KIND)                                                    \
     update_span<(KIND <= LARGEST && KIND >= SMALLEST ? KIND : 1)>(ARGUMENTS first, lane, positions,           \
         corrections, velocities, clock, settings, box, places, atoms, parameters, new_positions,              \
-        new_corrections, new_velocities, rows, clusters, tolerance);
+        new_corrections, new_velocities, new_rows, clusters, tolerance);
 
 KERNEL update(Span first, vint lane,
 #include "inputs"
               IN(float) positions, IN(float) corrections, IN(float) velocities, IN(int) clock, IN(float) settings,
               IN(float) box, IN(float) places, IN(int) kinds, IN(int) atoms, IN(float) parameters,
-              OUT(float) new_positions, OUT(float) new_corrections, OUT(float) new_velocities, OUT(float) rows,
-              OUT(int) new_clock, int clusters, int count, int slots, float tolerance) {
-  if (first >= clusters) {
+#include "outputs"
+              int clusters, int count, int slots, float tolerance) {
+#include "unused"
+  if (PACKS && first >= clusters) {
     const vint pad = count + (first - clusters) + lane;
     const vint slot = to_int(gather(places, 4 * min(pad, vint(slots - 1))));
-    scatter_rows(rows, slot, vrow{FAR_AWAY, FAR_AWAY, FAR_AWAY, 0.f}, pad < slots);
+    scatter_rows(new_rows, slot, vrow{FAR_AWAY, FAR_AWAY, FAR_AWAY, 0.f}, pad < slots);
     return;
   }
   const int kind = kinds[first];

@@ -1,0 +1,41 @@
+"""How the engine's functions of arrays are run: eagerly, compiled, or for a stack of replicas."""
+
+import contextlib
+import functools
+from collections.abc import Callable
+from typing import Any, NamedTuple, TypeVar, cast
+
+import mlx.core as mx
+
+import mlx_constraints
+import mlx_neighbor
+import mlx_pme
+
+from .. import _simt
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+
+class Transform(NamedTuple):
+    lazy: bool = (
+        True  # false for the plain route, which evaluates, and takes CUDA minutes to compile
+    )
+    replicas: int | None = None  # if given, every array has a first axis of this length
+
+    def each(self, function: Function) -> Function:
+        """`function`, of one replica's arrays, for all of them."""
+        if self.replicas is None:
+            return function
+
+        def stacked(*arrays: Any) -> Any:
+            with contextlib.ExitStack() as stack:
+                for package in _simt, mlx_constraints, mlx_neighbor, mlx_pme:
+                    stack.enter_context(package.vmappable())
+                return mx.vmap(function)(*arrays)
+
+        return cast(Function, stacked)
+
+    def compiled(self, function: Callable[..., Any], *constants: Any) -> Callable[..., Any]:
+        """The same, given its first arguments, and compiled on a GPU. Host kernels are eager."""
+        mapped = self.each(functools.partial(function, *constants))
+        return mx.compile(mapped) if self.lazy and _simt.backend() != "host" else mapped
