@@ -184,3 +184,19 @@ def test_cache_that_others_can_write_is_refused(tmp_path, monkeypatch):
     (tmp_path / "mlx-md").chmod(0o777)
     with pytest.raises(_simt.BuildError, match="other users"):
         _simt.cache.cached("a", "key", print)
+
+
+def test_vmap_is_one_launch_over_stacked_and_shared_arrays(kernel):
+    probe = kernel(
+        "Item i, IN(float) x, IN(float) y, OUT(float) out, OUT(int) own, float scale",
+        "out[i] = scale * x[i] + y[i], own[i] = i;",
+    )
+    x, y = normal(40, 3), normal(40)
+
+    def one(column):
+        return probe(40, x=column, y=mx.array(y), out=(40,), own=(40,), scale=0.3)
+
+    with _simt.vmappable():
+        out, own = mx.vmap(one, in_axes=1)(mx.array(x))
+    np.testing.assert_allclose(out, 0.3 * x.T + y, atol=1e-6)
+    np.testing.assert_array_equal(own, [range(40)] * 3)

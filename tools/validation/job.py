@@ -1,5 +1,6 @@
 """Runs one job, and keeps its series in a file that is whole at every moment."""
 
+import fcntl
 import time
 from collections import defaultdict
 from pathlib import Path
@@ -34,6 +35,7 @@ def run_job(job: Job, folder: Path, out: Path, scale: float) -> None:
         partial.replace(out / f"{job.name}.npz")
         return time.monotonic()
 
+    turn = (out / "gpu.lock").open("w")
     try:
         for seed, stage in enumerate(job.scaled(scale).stages, job.seed + 1):
             simulation: engines.Simulation
@@ -43,6 +45,9 @@ def run_job(job: Job, folder: Path, out: Path, scale: float) -> None:
                 xml = inputs.load_xml(folder, job.system)
                 simulation = engines.OpenMMSimulation(xml, system, stage, start, seed)
             facts["device"] = simulation.device
+            if job.engine != OURS and "CPU" not in simulation.device:
+                # OpenMM waits for the GPU at each step, so it would crawl if it had to share it.
+                fcntl.flock(turn, fcntl.LOCK_EX)
             if stage.settle:
                 simulation.run(stage.settle)
             for step in range(stage.every, stage.steps + 1, stage.every):
@@ -54,8 +59,10 @@ def run_job(job: Job, folder: Path, out: Path, scale: float) -> None:
                 if time.monotonic() - saved > SAVE_EVERY:
                     saved = save()
             start = engines.Start(simulation.positions, simulation.velocities, simulation.box)
+            fcntl.flock(turn, fcntl.LOCK_UN)
             counts = dict(simulation.statistics()) if hasattr(simulation, "statistics") else ""
             print(f"{stage.name} ended at {time.monotonic() - began:.1f} s", counts, flush=True)
         facts["finished"] = True
     finally:
+        turn.close()
         save()

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import numpy as np
 
-from .plan import Job
+from .plan import ENGINES, Job
 
 COMMAND = sys.executable, str(Path(__file__).parents[1] / "validate.py"), "job"
 
@@ -20,7 +20,7 @@ def launch(
 ) -> list[str]:
     """Returns the names of those that did not finish. After `limit` seconds, all are stopped."""
     waiting = [job for job in jobs if not _finished(out / f"{job.name}.npz", scale)]
-    waiting.sort(key=lambda job: -job.seconds)
+    waiting.sort(key=lambda job: (ENGINES.index(job.engine), -job.seconds))
     out.mkdir(parents=True, exist_ok=True)
     began = time.monotonic()
     one_core = {"OMP_NUM_THREADS": "1", "OPENMM_CPU_THREADS": "1"} if at_once > 1 else {}
@@ -46,8 +46,10 @@ def launch(
         )
         return outcome == "done"
 
-    with ThreadPoolExecutor(at_once) as pool:
-        done = list(pool.map(attempt, waiting))
+    done: list[bool] = []
+    for engine in ENGINES:
+        with ThreadPoolExecutor(at_once) as pool:
+            done += pool.map(attempt, [job for job in waiting if job.engine == engine])
     return [job.name for job, ended in zip(waiting, done, strict=True) if not ended]
 
 
