@@ -7,6 +7,7 @@ from typing import Annotated
 
 import typer
 
+from ..runs.failures import FAILURES, report
 from ..runs.header import version
 from .arguments import grouped, spread_lists
 from .energy import energy
@@ -41,15 +42,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
             app(spread_lists(sys.argv[1:] if arguments is None else arguments), prog_name="mlx-md")
         except SystemExit as end:
             return int(end.code or 0)
-        # A failed step, a failed compiler and a full device are all RuntimeErrors.
-        except (ValueError, OSError, MemoryError, RuntimeError) as error:
-            notes = getattr(error, "__notes__", [])
-            print(f"error: {_message(error)}", *notes, sep="\n", file=sys.stderr)
+        except FAILURES as error:
+            report(error)
             return 1
     return 0
-
-
-def _message(error: Exception) -> str:
-    if isinstance(error, OSError) and error.strerror:
-        return f"{error.filename}: {error.strerror}" if error.filename else error.strerror
-    return f"out of memory. {error}" if isinstance(error, MemoryError) else str(error)

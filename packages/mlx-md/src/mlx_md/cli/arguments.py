@@ -9,12 +9,14 @@ from typing import Any
 
 import typer
 
+_NUMBER = r"-?[\d.]+(?:[eE][+-]?\d+)?"
 # What a further value of each looks like.
 _LISTS = {
     "--params": r"[^-].*",
     "--forcefield": r"[^-].*",
     "--include": r"[^-].*",
-    "--box-nm": r"-?[\d.]+(?:[eE][+-]?\d+)?",
+    "--box-nm": _NUMBER,
+    "--temperatures": rf"{_NUMBER}(?:,{_NUMBER})*,?",
 }
 
 

@@ -10,6 +10,7 @@ import typer
 
 from ..files import Input, read_input
 from ..files.reading import FileError
+from ..runs import RunFolder
 from .arguments import option
 
 Device = Annotated[
@@ -92,6 +93,8 @@ class InputOptions:
     ] = None
 
     def read(self) -> Input:
+        for path in filter(None, (self.topology, self.coordinates)):
+            RunFolder(path).check_single()
         box: Any = self.box_nm or None
         if box and len(box) not in (3, 6, 9):
             raise ValueError(f"--box-nm takes 3, 6 or 9 numbers, not {len(box)}")

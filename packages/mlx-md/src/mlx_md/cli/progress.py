@@ -6,6 +6,7 @@ from datetime import timedelta
 from time import monotonic
 from typing import Self
 
+from ..replicas.group import ReplicaGroup
 from ..runs import Run
 from ..runs.outputs import ns_per_day
 
@@ -41,7 +42,7 @@ class Progress:
         if self._bar:
             self._bar.stop()
 
-    def __call__(self, run: Run) -> None:
+    def __call__(self, run: Run | ReplicaGroup) -> None:
         now, total = monotonic(), run.settings.steps
         done = total - run.steps_left
         # The first sample follows the first step, which compiles the kernels.
@@ -55,13 +56,14 @@ class Progress:
             say(self._text(run))
             self._wait, self._last_line = min(2 * self._wait, RAREST_LINES), now
 
-    def _text(self, run: Run) -> str:
+    def _text(self, run: Run | ReplicaGroup) -> str:
         (start, first), (now, done) = self._samples[0], self._samples[-1]
-        parts = [f"{100 * done // run.settings.steps:3}%", f"step {run.simulation.step:,}"]
-        if row := run.outputs.last_row:
-            parts.append(f"{row['temperature_k']:.1f} K")
+        parts = [f"{100 * done // run.settings.steps:3}%", f"step {run.step:,}"]
+        parts += filter(None, [run.remark])
         if done > first:
             pace = (now - start) / (done - first)
             left = timedelta(seconds=round(min(pace * run.steps_left, 1e13)))
-            parts += [f"{ns_per_day(run.settings.timestep, pace):,.1f} ns/day", f"{left} left"]
+            copies = max(run.settings.replicas, 1)
+            speed = f"{ns_per_day(copies * run.settings.timestep, pace):,.1f} ns/day"
+            parts += [speed + " in all" * (copies > 1), f"{left} left"]
         return "  ".join(parts)

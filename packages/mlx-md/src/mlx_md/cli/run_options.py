@@ -1,11 +1,13 @@
 """The options of a run, and how they become its settings."""
 
+import itertools
 import math
 import secrets
 from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
+import numpy as np
 import typer
 
 from ..integrators import LONGEST_TIMESTEP
@@ -14,12 +16,15 @@ from .arguments import option
 
 _SHORTEST_TIMESTEP_FS = 0.01  # anything shorter was meant in ps
 _MOST_STEPS = 2**62
+_MOST_REPLICAS = 1000
+_EXCHANGE_EVERY = 500
 # Options that mean nothing without another.
 _NEEDS = {
     "semi_isotropic": "pressure",
     "barostat_every": "pressure",
     "restraint_k": "restrain",
     "restraint_reference": "restrain",
+    "exchange_every": "temperatures",
 }
 
 
@@ -67,8 +72,8 @@ class RunOptions:
     ] = "langevin"
     timestep_fs: Annotated[float, option("Dynamics", "DT", "Time step.", "2")] = 2.0
     temperature: Annotated[
-        float, option("Dynamics", "K", "Of the thermostat, and of new velocities.", "300")
-    ] = 300.0
+        float | None, option("Dynamics", "K", "Of the thermostat, and of new velocities.", "300")
+    ] = None
     friction: Annotated[
         float | None, option("Dynamics", "G", "Coupling to the thermostat, in 1/ps.", "1")
     ] = None
@@ -103,6 +108,20 @@ class RunOptions:
             "Coordinates to restrain to, or a restrained run whose reference to keep.",
             "where this run starts",
         ),
+    ] = None
+    replicas: Annotated[
+        int | None, option("Replicas", "N", "Run this many copies, each with its own noise.")
+    ] = None
+    temperatures: Annotated[
+        list[str] | None,
+        option(
+            "Replicas",
+            "K...",
+            "Exchange these: one for each replica, or the two ends of a geometric ladder.",
+        ),
+    ] = None
+    exchange_every: Annotated[
+        int | None, option("Replicas", "N", "Steps between exchanges.", "up to 500")
     ] = None
     report_every: Annotated[
         int | None, option("Output", "N", "Steps between rows of log.csv.", "up to 1000")
@@ -139,13 +158,42 @@ class RunOptions:
         values = {field.name: getattr(self, field.name, None) for field in fields(RunSettings)}
         values |= {"steps": steps, "timestep": timestep, "integrator": self._integrator()}
         values["heat_steps"] = 0 if self.heat_from is None else steps
+        if self.temperatures:
+            ladder = self._ladder()
+            values |= {"temperatures": ladder, "replicas": len(ladder)}
+            defaults["exchange_every"] = _interval(steps, 20, _EXCHANGE_EVERY)
         given: dict[str, Any] = defaults | {k: v for k, v in values.items() if v is not None}
         settings = RunSettings(**given)
         if settings.make_integrator().temperature is None:
-            for name in ("friction", "heat_from", "pressure"):
+            for name in ("friction", "heat_from", "pressure", "temperatures"):
                 if self._given(name):
                     raise ValueError(f"{_flag_of(name)} needs an --integrator with a thermostat")
+        if settings.replicas and not steps:
+            raise ValueError("replicas need a length: give --steps or --time-ns")
         return settings
+
+    def _ladder(self) -> list[float]:
+        for name in ("temperature", "heat_from"):
+            if self._given(name):
+                raise ValueError(f"give --temperatures or {_flag_of(name)}, not both")
+        if self.friction == 0:
+            raise ValueError("--temperatures needs a --friction above 0")
+        words = " ".join(self.temperatures or ()).replace(",", " ").split()
+        try:
+            ladder = [float(word) for word in words]
+        except ValueError:
+            raise ValueError(f"--temperatures takes numbers, not {' '.join(words)}") from None
+        rising = all(a < b for a, b in itertools.pairwise([0, *ladder, 10**6]))
+        if not (rising and 2 <= len(ladder) <= _MOST_REPLICAS):
+            raise ValueError(
+                f"--temperatures takes 2 to {_MOST_REPLICAS} values, each above the last and "
+                f"between 0 and 1e+06, not {' '.join(words)}"
+            )
+        if self.replicas in (None, len(ladder)):
+            return ladder
+        if len(ladder) > 2 or self.replicas == 1:
+            raise ValueError(f"{len(ladder)} --temperatures do not suit --replicas {self.replicas}")
+        return [float(t) for t in np.geomspace(ladder[0], ladder[1], self.replicas or 0)]
 
     def _given(self, name: str) -> bool:
         return getattr(self, name) is not None and getattr(self, name) is not False
@@ -178,6 +226,8 @@ class RunOptions:
             "checkpoint_every": (1, _MOST_STEPS),
             "barostat_every": (1, _MOST_STEPS),
             "frame_every": (0, 2**31 - 1),
+            "replicas": (1, _MOST_REPLICAS),
+            "exchange_every": (1, _MOST_STEPS),
         }
         for name, (least, most) in ranges.items():
             if self._given(name) and not least <= (value := getattr(self, name)) <= most:

@@ -3,6 +3,7 @@
 import itertools
 import os
 import shlex
+from contextlib import nullcontext
 from dataclasses import replace
 from importlib.util import find_spec
 from pathlib import Path
@@ -11,7 +12,11 @@ from typing import Annotated
 import typer
 
 from ..errors import SimulationError
-from ..runs import Run, RunFolder, Stop, drive
+from ..files.reading import FileError
+from ..replicas.driver import drive_replicas
+from ..replicas.group import ReplicaGroup, Start
+from ..runs import Run, RunFolder, RunSettings, Stop, drive
+from ..runs.failures import report
 from ..runs.reference import read_reference
 from .input_options import Device, InputOptions, use_device
 from .progress import Progress, say
@@ -28,19 +33,13 @@ def run(
     """Minimize or run dynamics, in a new folder."""
     settings = options.settings(length)
     use_device(device)
-    RunFolder(out).check_unused()
-    start = source.read()
-    earlier = source.coordinates or source.topology
-    earlier_run = RunFolder(earlier if earlier.is_dir() else earlier.parent)
-    if earlier in (earlier_run.path, earlier_run.state) and earlier_run.settings.exists():
-        settings = replace(settings, stage=earlier_run.read_settings().stage + 1)
-    if options.new_velocities or options.heat_from is not None:
-        start = replace(start, velocities=None)
-    reference = None
-    if options.restraint_reference:
-        reference = read_reference(options.restraint_reference, start)
-    start = replace(start, openmm_system=None)  # which is large, and has served
-    _complete(Run.create(out, start, settings, reference, say))
+    if settings.replicas:
+        _complete(
+            ReplicaGroup.create(out, settings, lambda: _start(source, options, settings), say)
+        )
+    else:
+        RunFolder(out).check_unused()
+        _complete(Run.create(out, *_start(source, options, settings), say))
 
 
 def resume(
@@ -52,11 +51,16 @@ def resume(
     use_device(device)
     files = RunFolder(folder)
     settings = files.read_settings()
+    if settings.replica is not None:
+        raise FileError(folder, "it is one of several replicas; resume the folder that holds them")
     steps = length.in_steps(settings.timestep)
-    if files.state.exists() and steps in (None, settings.steps):
+    if (files.completion if settings.replicas else files.state).exists() and steps in (
+        None,
+        settings.steps,
+    ):
         say(f"{folder} has finished its {settings.steps:,} steps. A greater --steps extends it.")
         return
-    _complete(Run.open(folder, steps, say))
+    _complete((ReplicaGroup if settings.replicas else Run).open(folder, steps, say))
 
 
 def demo(
@@ -79,20 +83,44 @@ def demo(
     say(f"To draw its energy and temperature: mlx-md plot {shlex.quote(str(out))}")
 
 
-def _complete(run: Run) -> None:
+def _start(source: InputOptions, options: RunOptions, settings: RunSettings) -> Start:
+    start = source.read()
+    earlier = source.coordinates or source.topology
+    earlier_run = RunFolder(earlier if earlier.is_dir() else earlier.parent)
+    if earlier in (earlier_run.path, earlier_run.state) and earlier_run.settings.exists():
+        settings = replace(settings, stage=earlier_run.read_settings().stage + 1)
+    # Without a thermostat, only their velocities set replicas apart.
+    if options.new_velocities or options.heat_from is not None or settings.replicas:
+        start = replace(start, velocities=None)
+    reference = None
+    if options.restraint_reference:
+        reference = read_reference(options.restraint_reference, start)
+    return replace(start, openmm_system=None), settings, reference  # that is large, and has served
+
+
+def _complete(run: Run | ReplicaGroup) -> None:
     folder = run.folder.path
     command = f"mlx-md resume {shlex.quote(str(folder))}"
-    try:
-        with run, Stop() as stop, Progress() as progress:
-            drive(run, stop, progress)
-    except (RuntimeError, OSError) as error:
-        note = f"The checkpoint of step {run.checkpoint_step:,} is kept in {folder}."
-        error.add_note(
-            note if isinstance(error, SimulationError) else f"{note} To go on: {command}"
-        )
-        raise
+    speaks = isinstance(run, Run) or run.ranks.leads
+    with Stop() as stop:
+        try:
+            with run, Progress() if speaks else nullcontext(lambda _: None) as progress:
+                if isinstance(run, Run):
+                    drive(run, stop, progress)
+                else:
+                    drive_replicas(run, stop, progress)
+        except (RuntimeError, OSError) as error:
+            note = f"The checkpoint of step {run.checkpoint_step:,} is kept in {folder}."
+            error.add_note(
+                note if isinstance(error, SimulationError) else f"{note} To go on: {command}"
+            )
+            # Before signals act again, as mlx.launch sends one to each rank that outlives another.
+            report(error)
+            raise typer.Exit(1) from error
     if stop.signal and run.steps_left:
-        say(f"Stopped by {stop.signal.name}, with a checkpoint at step {run.checkpoint_step:,}.")
-        say(f"To go on: {command}")
+        if speaks:
+            where = f"with a checkpoint at step {run.checkpoint_step:,}"
+            say(f"Stopped by {stop.signal.name}, {where}.\nTo go on: {command}")
         raise typer.Exit(128 + stop.signal)
-    say(f"Finished. The results are in {folder}.")
+    if speaks:
+        say(f"Finished. The results are in {folder}.")

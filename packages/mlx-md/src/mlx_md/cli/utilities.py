@@ -7,6 +7,7 @@ import typer
 
 from .. import files
 from ..check import report
+from ..runs import RunFolder
 from .input_options import Device, InputOptions, check_new_file, use_device
 
 
@@ -30,6 +31,7 @@ def plot(
     ] = None,
 ) -> None:
     """Draw a run's energy, temperature and density."""
+    RunFolder(folder).check_single()
     print(files.plot(folder, out))
 
 

@@ -34,6 +34,14 @@ class Stop:
         self.signal = signal.Signals(number)
 
 
+def longest_slice(longest: int, steps: int, pace: float) -> int:
+    """The new limit, after a slice of `steps` that took `pace` seconds each."""
+    # A short slice is mostly overhead, so one that an output has cut short says little.
+    if steps == longest or steps * pace > SLICE_SECONDS:
+        return max(1, min(int(SLICE_SECONDS / pace), 8 * longest))
+    return longest
+
+
 def drive(run: Run, stop: Stop, show: Callable[[Run], None] = lambda run: None) -> None:
     """Finish the run, unless `stop` gets a signal first. `show` is called after each slice."""
     simulation, longest = run.simulation, 1
@@ -46,9 +54,7 @@ def drive(run: Run, stop: Stop, show: Callable[[Run], None] = lambda run: None) 
         except SimulationError:
             run.salvage()
             raise
-        # A short slice is mostly overhead, so one that an output has cut short says little.
-        if steps == longest or steps * pace > SLICE_SECONDS:
-            longest = max(1, min(int(SLICE_SECONDS / pace), 8 * longest))
+        longest = longest_slice(longest, steps, pace)
         if run.checkpoint_due:
             run.checkpoint()
         if not stop.signal:  # which may have ended the reader of what is shown

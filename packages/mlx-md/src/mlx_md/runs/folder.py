@@ -2,14 +2,17 @@
 
 import fcntl
 import os
+import shutil
 from contextlib import suppress
 from pathlib import Path
 
 from ..files.log import LOG_NAME
-from ..files.prepared import SYSTEM_NAME
+from ..files.prepared import SYSTEM_NAME, Input, write_prepared
 from ..files.reading import FileError, PathLike, blame, read_text
-from ..files.state import STATE_NAME
+from ..files.state import STATE_NAME, read_state, write_state
 from ..files.writing import whole_file
+from ..selection import select
+from ..system import Floats
 from .settings import RunSettings
 
 _DRAFTS = ".*.partial"  # what a kill leaves of a file that was being written whole
@@ -30,12 +33,25 @@ class RunFolder:
         self.previous_checkpoint = path / "checkpoint.mlxmd.previous"
         self.state = path / STATE_NAME
         self.stopped_state = path / "stopped.xml"
+        # Only the folder of many replicas has these, and it has no outputs of its own.
+        self.exchanges = path / "exchange.csv"
+        self.common_checkpoint = path / "checkpoint.json"
+        self.previous_common_checkpoint = path / "checkpoint.json.previous"
+        self.completion = path / "completed.json"
         self._lock_file = path / ".mlx-md.lock"
         self._lock: int | None = None
         self._made: list[Path] = []
 
     def trajectory(self, settings: RunSettings) -> Path:
         return self.path / f"trajectory.{settings.trajectory_format}"
+
+    def replica(self, index: int) -> Path:
+        return self.path / f"replica-{index:03}"
+
+    def check_single(self) -> None:
+        """Before a folder is read as that of one run."""
+        if self.settings.is_file() and self.replica(0).is_dir():
+            raise FileError(self.path, f"it holds replicas; name one, such as {self.replica(0)}")
 
     def read_settings(self) -> RunSettings:
         if not self.settings.exists():
@@ -79,9 +95,24 @@ class RunFolder:
         self.system.unlink(missing_ok=True)
         self.reference.unlink(missing_ok=True)
 
+    def fill(self, start: Input, settings: RunSettings, reference: Floats | None) -> None:
+        """Write all that the run starts from."""
+        for selection in filter(None, (settings.restrain, settings.save)):
+            select(start.system.topology, selection)
+        write_prepared(self.system, start)
+        if reference is not None:
+            write_state(self.reference, reference, None, start.system.box)
+        self.write_settings(settings)
+
+    def read_reference(self) -> Floats | None:
+        return read_state(self.reference).positions if self.reference.exists() else None
+
     def discard(self, settings: RunSettings) -> None:
         """Undo `claim` and all since, for a run that could not start."""
-        outputs = self.log, self.trajectory(settings), self.topology, self.header, self.checkpoint
+        outputs = [self.log, self.trajectory(settings), self.topology, self.header, self.checkpoint]
+        for index in range(settings.replicas if settings.replica is None else 0):
+            shutil.rmtree(self.replica(index), ignore_errors=True)
+        outputs += self.exchanges, self.common_checkpoint
         for file in (*outputs, self.settings, self.system, self.reference, self._lock_file):
             file.unlink(missing_ok=True)
         self.unlock()

@@ -57,6 +57,10 @@ def describe_run(simulation: Simulation, settings: RunSettings, new_velocities: 
     if s.make_integrator().temperature is not None:
         ramp = f" after {s.heat_steps:,} steps of a ramp from {s.start_temperature:g} K"
         thermostat = f"{s.temperature:g} K{ramp * bool(s.heat_steps)}, friction {s.friction:g}/ps"
+    if s.temperatures:
+        ladder = ", ".join(f"{temperature:g}" for temperature in s.temperatures)
+        exchanges = f"exchanged every {s.exchange_every:,} steps"
+        thermostat = f"{ladder} K, {exchanges}, friction {s.friction:g}/ps"
     if s.pressure is not None:
         kind = "semi-isotropic" if s.semi_isotropic else "isotropic"
         barostat = f"Monte Carlo, {kind}, {s.pressure:g} bar, every {s.barostat_every:,} steps"
@@ -68,6 +72,8 @@ def describe_run(simulation: Simulation, settings: RunSettings, new_velocities: 
     lines = {"mlx-md": version(), **describe_forces(simulation), "restraints": restraints}
     if not s.steps:
         return lines
+    if s.replicas:
+        lines["replica"] = f"{s.replica}, of 0 to {s.replicas - 1}"
     return lines | {
         "integrator": f"{name}, {1000 * s.timestep:g} fs",
         "thermostat": thermostat,

@@ -52,6 +52,7 @@ class Outputs:
                     )
                 )
             extra = ["pressure_bar"] if settings.log_pressure else []
+            extra += ["thermostat_k"] if settings.temperatures else []
             self._log = stack.enter_context(LogWriter(folder.log, extra, resume=marks.get("log")))
             # Encoding a frame takes as long as dozens of steps on a GPU, and needs no device.
             self._worker = stack.enter_context(ThreadPoolExecutor(1))
@@ -107,4 +108,6 @@ class Outputs:
         }
         if self._settings.log_pressure:
             row["pressure_bar"] = simulation.pressure()
+        if self._settings.temperatures:
+            row["thermostat_k"] = simulation.target_temperature
         return row

@@ -2,11 +2,12 @@
 
 from collections.abc import Callable
 from dataclasses import asdict, replace
+from pathlib import Path
 from time import monotonic
-from typing import Self
+from typing import Any, Self
 
 from ..engine.frame import least_width
-from ..files import Input, read_state, write_pdb, write_prepared, write_state
+from ..files import Input, write_pdb, write_state
 from ..files.limits import check_size
 from ..files.prepared import read_prepared
 from ..files.reading import FileError, PathLike
@@ -24,6 +25,10 @@ from .settings import RunSettings
 CHECKPOINT_SECONDS, CHECKPOINT_RATIO = 60.0, 200
 
 Say = Callable[[str], None]
+
+
+class NoCheckpoint(FileError):
+    """A run has none of the step that was asked for."""
 
 
 class Run:
@@ -55,21 +60,17 @@ class Run:
 
         `reference` holds the positions to restrain to, where they are not those of `start`.
         """
-        for selection in filter(None, (settings.restrain, settings.save)):
-            select(start.system.topology, selection)
         folder = RunFolder(path)
         folder.claim()
         try:
-            write_prepared(folder.system, start)
-            if reference is not None:
-                write_state(folder.reference, reference, None, start.system.box)
-            folder.write_settings(settings)
+            folder.fill(start, settings, reference)
             run = cls(folder, settings, start, say)
             run._begin()
         except KeyboardInterrupt:
             folder.unlock()
             if folder.settings.exists():
-                say(f"Interrupted before step 1. 'mlx-md resume' starts {folder.path} again.")
+                job = folder.path if settings.replica is None else folder.path.parent
+                say(f"Interrupted before step 1. 'mlx-md resume' starts {job} again.")
             raise
         except BaseException:
             folder.discard(settings)
@@ -77,10 +78,13 @@ class Run:
         return run
 
     @classmethod
-    def open(cls, path: PathLike, steps: int | None = None, say: Say = print) -> Self:
+    def open(
+        cls, path: PathLike, steps: int | None = None, say: Say = print, at: int | None = None
+    ) -> Self:
         """Go back to the last checkpoint, or to the start if there was none yet.
 
-        `steps` is a new length for the whole run. A run that is refused is left as it was.
+        `steps` is a new length for the whole run. `at` is the step of the checkpoint to take, of
+        the last two; a later one is dropped. A run that is refused is left as it was.
         """
         folder = RunFolder(path)
         folder.read_settings()  # before the lock, which leaves a file
@@ -91,7 +95,7 @@ class Run:
             start = read_prepared(folder.system)
             check_size(start.system.atoms, folder.system)
             run = cls(folder, settings, start, say)
-            run._restore()
+            run._restore(at)
             # In this order, a kill never leaves a final state beside a later target.
             folder.state.unlink(missing_ok=True)
             if settings != stored:
@@ -100,6 +104,15 @@ class Run:
             folder.unlock()
             raise
         return run
+
+    @property
+    def step(self) -> int:
+        return self.simulation.step
+
+    @property
+    def remark(self) -> str:
+        """For a line of progress."""
+        return f"{row['temperature_k']:.1f} K" if (row := self.outputs.last_row) else ""
 
     @property
     def steps_left(self) -> int:
@@ -176,33 +189,50 @@ class Run:
         self.outputs = Outputs(folder, settings, simulation)
         self.checkpoint()
 
-    def _restore(self) -> None:
+    def _restore(self, at: int | None) -> None:
         folder, settings, simulation = self.folder, self.settings, self.simulation
         found = [file for file in (folder.checkpoint, folder.previous_checkpoint) if file.exists()]
-        if not found:
+        if not found and at in (None, settings.first_step):
             self._clear()
             self._begin()
             return
-        try:
-            extra = simulation.load_checkpoint(found[0])
-        except FileError as error:
-            way_out = f"; remove it to go on from {found[-1].name}" * (len(found) > 1)
-            raise ValueError(f"{error}{way_out}") from error
+        file, extra = self._load_latest(found) if at is None else self._load_step(found, at)
         if "settings" not in extra:
-            raise FileError(found[0], "it is not the checkpoint of this run")
+            raise FileError(file, "it is not the checkpoint of this run")
         for name, then in extra["settings"].items():
             if name != "steps" and then != (now := getattr(settings, name, None)):
                 cause = f"it was written with {name} {then}, but {folder.settings.name} has {now}"
-                raise FileError(found[0], cause)
+                raise FileError(file, cause)
         if self.steps_left < 0:
             done = simulation.step - settings.first_step
             raise FileError(folder.path, f"the run has done {done:,} steps, and is never shortened")
         if self._box_too_small:
             cause = f"the box is under twice the cutoff; start anew from {folder.stopped_state}"
-            raise FileError(found[0], f"{cause}, with a shorter cutoff")
+            raise FileError(file, f"{cause}, with a shorter cutoff")
         self.checkpoint_step = self._written = simulation.step
         self.outputs = Outputs(folder, settings, simulation, extra["marks"])
+        if file != found[0]:  # or the next checkpoint would push out this one, and keep the later
+            file.replace(folder.checkpoint)
         self._announce()
+
+    def _load_latest(self, found: list[Path]) -> tuple[Path, dict[str, Any]]:
+        try:
+            return found[0], self.simulation.load_checkpoint(found[0])
+        except FileError as error:
+            way_out = f"; remove it to go on from {found[-1].name}" * (len(found) > 1)
+            raise ValueError(f"{error}{way_out}") from error
+
+    def _load_step(self, found: list[Path], step: int) -> tuple[Path, dict[str, Any]]:
+        damage = ""
+        for file in found:
+            try:
+                extra = self.simulation.load_checkpoint(file)
+            except FileError as error:
+                damage += f"; {error}"
+            else:
+                if self.simulation.step == step:
+                    return file, extra
+        raise NoCheckpoint(self.folder.path, f"it has no sound checkpoint of step {step:,}{damage}")
 
     def _clear(self) -> None:
         """Remove what a run killed before its first checkpoint has written, which is no result."""
@@ -232,8 +262,7 @@ class Run:
 def _simulation(folder: RunFolder, settings: RunSettings, start: Input) -> Simulation:
     restraints = None
     if settings.restrain:
-        reference = read_state(folder.reference).positions if folder.reference.exists() else None
-        restraints = Restraints(settings.restrain, settings.restraint_k, reference)
+        restraints = Restraints(settings.restrain, settings.restraint_k, folder.read_reference())
     integrator = settings.make_integrator()
     simulation = Simulation(
         start.system,

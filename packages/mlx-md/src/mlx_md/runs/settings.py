@@ -1,7 +1,7 @@
 """What a run is asked to do. With the prepared system, that decides all of it."""
 
 import json
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from typing import Self
 
 import numpy as np
@@ -38,6 +38,10 @@ class RunSettings:
     trajectory_format: str = "xtc"
     save: str | None = None
     checkpoint_every: int | None = None  # None goes by the clock
+    replicas: int = 0  # zero for a plain run
+    temperatures: list[float] | None = None  # ascending, one for each replica that exchanges them
+    exchange_every: int = 0
+    replica: int | None = None  # which one this is; None in the folder that holds them all
 
     @property
     def last_step(self) -> int:
@@ -50,9 +54,19 @@ class RunSettings:
     @property
     def noise_seed(self) -> int:
         """Each stage counts its steps anew, so with one seed each would repeat the same noise."""
+        if self.replica is not None:
+            return int(self.random(1 + self.replica).integers(2**63))
         if self.stage == 1:
             return self.seed
-        return int(np.random.default_rng([self.seed, self.stage]).integers(2**63))
+        return int(self.random().integers(2**63))
+
+    def random(self, *key: int) -> np.random.Generator:
+        """Unrelated for each seed, stage and key, where zeros at a key's end count for nothing."""
+        return np.random.default_rng([self.seed, self.stage, *key])
+
+    def of_replica(self, replica: int) -> Self:
+        temperature = self.temperatures[replica] if self.temperatures else self.temperature
+        return replace(self, replica=replica, temperature=temperature)
 
     def make_integrator(self) -> Integrator:
         temperature = self.start_temperature
