@@ -59,6 +59,13 @@ def main(
         context.getState(energy=True)  # the cheapest way to wait for the device
 
     compare("mlx-md", ours, mlx_md.Simulation.run, replicas, warm_up, steps)
+    ensemble = mlx_md.Ensemble([ours(seed) for seed in range(1, replicas + 1)])
+    if ensemble.stacked:
+        ensemble.run(warm_up)
+        start = time.perf_counter()
+        ensemble.run(2 * steps)
+        speed = 86.4 * replicas * 2 * steps * TIMESTEP / (time.perf_counter() - start)
+        print(f"{'mlx-md':14}as one Ensemble   {speed:8,.1f}", flush=True)
     if with_openmm:
         on_gpu = mx.default_device() == mx.gpu
         platform = "CPU" if not on_gpu else "OpenCL" if mx.metal.is_available() else "CUDA"
