@@ -64,7 +64,7 @@ def job(line, ranks=2, script=RANK):
 
 
 def ended(process):
-    """What it printed. Its input stays open, as the launcher spins on one that has ended."""
+    """What it printed."""
     process.wait(timeout=300)
     return process.stdout.read(), process.stderr.read()
 
@@ -80,6 +80,16 @@ def signal_after(step, process, rank, number):
         assert process.poll() is None, ended(process)
         time.sleep(0.005)
     os.kill(int(Path(f"pid{rank}").read_text()), number)
+
+
+def exits(rank):
+    for _ in range(6000):
+        try:
+            os.kill(int(Path(f"pid{rank}").read_text()), 0)
+        except ProcessLookupError:
+            return True
+        time.sleep(0.01)
+    return False
 
 
 def test_two_ranks_equal_one_process():
@@ -110,9 +120,9 @@ def test_a_job_ends_when_a_rank_does_and_resumes_on_any_number(monkeypatch):
     with job("resume a") as process:
         signal_after(checkpoint_step(), process, 0, signal.SIGSTOP)
         signal_after(0, process, 1, signal.SIGTERM)
-        assert "rank 1 has had no answer" in process.stderr.readline()
+        assert exits(rank=1)
         signal_after(0, process, 0, signal.SIGKILL)
-        ended(process)
+        assert "rank 1 has had no answer" in ended(process)[1]
     assert not Path("a/completed.json").exists()
 
     steps = checkpoint_step() + 20
