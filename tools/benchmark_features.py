@@ -69,9 +69,10 @@ def all_bonds(cells: Path, scale: float) -> None:
 
 
 def barostat(cells: Path, scale: float) -> None:
-    for name, steps in ("dhfr", 4200), ("dhfr-94k", 2100):
+    for name, steps in ("dhfr", 3100), ("dhfr-94k", 1050):
         loaded = workloads.load(name, cells)
-        plain, changing = (workloads.simulation_of(n, *loaded) for n in (name, f"{name}-npt"))
+        plain, changing = (workloads.simulation_of(name, *loaded) for _ in range(2))
+        changing.barostat = mlx_md.MonteCarloBarostat(every=25)
         compare(f"barostat, {name}", plain, changing, steps * scale)
 
 
@@ -127,11 +128,13 @@ def row(simulation: mlx_md.Simulation) -> dict[str, float | None]:
 
 def compare(label: str, plain: mlx_md.Simulation, other: mlx_md.Simulation, steps: float) -> None:
     times = []
-    for simulation in plain, other, plain, other, other, plain:  # the first two warm up
+    for simulation in plain, other:
+        simulation.run(int(2 * steps))  # until the plan of lists has settled, and is compiled
+    for simulation in plain, other, other, plain:
         began = time.perf_counter()
         simulation.run(int(steps))
         times.append(1e3 * (time.perf_counter() - began) / int(steps))
-    a, b, c, d = times[2:]
+    a, b, c, d = times
     print(f"{label}: {b:.4f} {c:.4f} ms/step against {a:.4f} {d:.4f}, {(b + c) / (a + d) - 1:+.1%}")
 
 

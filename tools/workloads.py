@@ -31,7 +31,6 @@ WORKLOADS = {
     "membrane": Workload("popc-amber", (3, 1, 1)),
     "dhfr-1m": Workload("dhfr", (4, 4, 3)),
     "dhfr-npt": Workload("dhfr", (1, 1, 1), pressure=1.0),
-    "dhfr-94k-npt": Workload("dhfr", (2, 2, 1), pressure=1.0),
     "membrane-charmm36": Workload("popc-charmm36", (1, 1, 1)),
 }
 

@@ -50,10 +50,11 @@ template <int JOB, class P> FN void run_stages(const LOCAL Worker& w, const LOCA
       const int end = bin.blocks[at / 32 + 1];
       vfloat sum = gather(x, place);
       for (int first = bin.blocks[at / 32]; first < end; first += BATCH) {
-        vint source[BATCH];
-        vfloat ratio[BATCH], pivot[BATCH], part[BATCH];
+        vint source[BATCH] = {};
+        vfloat ratio[BATCH] = {}, pivot[BATCH] = {}, part[BATCH] = {};
         UNROLL for (int k = 0; k < BATCH; k++) {
-          const int line = min(first + k, end - 1);
+          const int line = first + k;
+          if (line >= end) continue;
           const DEVICE int* term = bin.terms + 96 * line + at % 32;
           source[k] = load(term, w.lane);
           if (JOB == LATER_SWEEPS) ratio[k] = load(bin.ratios + 32 * line + at % 32, w.lane);
@@ -89,15 +90,13 @@ FN void push(const LOCAL Worker& w, const LOCAL Bin& bin, P y, const DEVICE floa
     const vrow old = gather_rows(from, max(atom, vint(0)));
     const int end = bin.blocks[at / 32 + 1];
     vvec3 sum = {0.f, 0.f, 0.f};
-    for (int first = bin.blocks[at / 32]; first < end; first += BATCH) {
-      UNROLL for (int k = 0; k < BATCH; k++) {
-        const DEVICE int* term = bin.terms + 96 * min(first + k, end - 1) + at % 32;
-        const vint source = load(term, w.lane), edge = max(source, vint(bin.begin));
-        const vrow bond = gather_rows(bin.bonds, edge);
-        const vfloat impulse = bond.w * gather(y, edge - bin.begin) * gather(bin.values, edge);
-        const vvec3 moved = sum + xyz(bond) * (impulse * as_float(load(term + 32, w.lane)));
-        sum = where(first + k < end ? source >= 0 : w.lane < 0, moved, sum);
-      }
+    for (int line = bin.blocks[at / 32]; line < end; line++) {
+      const DEVICE int* term = bin.terms + 96 * line + at % 32;
+      const vint source = load(term, w.lane), edge = max(source, vint(bin.begin));
+      const vrow bond = gather_rows(bin.bonds, edge);
+      const vfloat impulse = bond.w * gather(y, edge - bin.begin) * gather(bin.values, edge);
+      const vvec3 moved = sum + xyz(bond) * (impulse * as_float(load(term + 32, w.lane)));
+      sum = where(source >= 0, moved, sum);
     }
     if (add_from) sum = xyz(old) + sum;
     scatter_rows(to, atom, with_w(sum, old.w), atom >= 0);
