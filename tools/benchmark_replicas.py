@@ -3,10 +3,10 @@
 python tools/benchmark_replicas.py        docs/replicas.md gives the method
 """
 
-import functools
 import time
 from collections.abc import Callable
-from typing import Annotated, Any
+from concurrent.futures import ThreadPoolExecutor
+from typing import Annotated
 
 import mlx.core as mx
 import numpy as np
@@ -15,7 +15,6 @@ import typer
 from openmm import app, unit
 
 import mlx_md
-from mlx_md.replicas.workers import Workers
 from workloads import FRICTION, TEMPERATURE, TIMESTEP
 
 # In turn, together, together, in turn: a drift in the machine's speed cancels.
@@ -58,41 +57,34 @@ def main(
         context.getIntegrator().step(steps)
         context.getState(energy=True)  # the cheapest way to wait for the device
 
-    compare("mlx-md", ours, mlx_md.Simulation.run, replicas, warm_up, steps)
+    alone = mlx_md.Ensemble([ours(seed) for seed in range(1, replicas + 1)], stacked=False)
     ensemble = mlx_md.Ensemble([ours(seed) for seed in range(1, replicas + 1)])
-    if ensemble.stacked:
-        ensemble.run(warm_up)
-        start = time.perf_counter()
-        ensemble.run(2 * steps)
-        speed = 86.4 * replicas * 2 * steps * TIMESTEP / (time.perf_counter() - start)
-        print(f"{'mlx-md':14}as one Ensemble   {speed:8,.1f}", flush=True)
+    compare("mlx-md", {"in_turn": alone.run, "together": ensemble.run}, replicas, warm_up, steps)
     if with_openmm:
         on_gpu = mx.default_device() == mx.gpu
         platform = "CPU" if not on_gpu else "OpenCL" if mx.metal.is_available() else "CUDA"
         for force in source.getForces():
             if isinstance(force, openmm.NonbondedForce):
                 force.setPMEParameters(mesh.alpha, *mesh.grid)
-        compare(f"OpenMM {platform}", theirs, step_theirs, replicas, min(warm_up, 50), steps)
+        contexts = [theirs(seed) for seed in range(1, replicas + 1)]
+        with ThreadPoolExecutor(replicas) as threads:
+            ways = {
+                "in_turn": lambda n: list(map(step_theirs, contexts, [n] * replicas)),
+                "together": lambda n: list(threads.map(step_theirs, contexts, [n] * replicas)),
+            }
+            compare(f"OpenMM {platform}", ways, replicas, min(warm_up, 50), steps)
 
 
 def compare(
-    name: str,
-    make: Callable[[int], Any],
-    run: Callable[[Any, int], None],
-    replicas: int,
-    warm_up: int,
-    steps: int,
+    name: str, ways: dict[str, Callable[[int], object]], replicas: int, warm_up: int, steps: int
 ) -> None:
     seconds = dict.fromkeys(ORDER, 0.0)
-    with Workers[Any](threaded=True) as workers:
-        for seed in range(1, replicas + 1):
-            workers.add(functools.partial(make, seed))
-        workers.in_turn(lambda replica: run(replica, 1))
-        workers.together(lambda replica: run(replica, warm_up))
-        for way in ORDER:
-            start = time.perf_counter()
-            getattr(workers, way)(lambda replica: run(replica, steps))
-            seconds[way] += time.perf_counter() - start
+    for run in ways.values():
+        run(warm_up)
+    for way in ORDER:
+        start = time.perf_counter()
+        ways[way](steps)
+        seconds[way] += time.perf_counter() - start
     ns = ORDER.count("together") * replicas * steps * TIMESTEP / 1000
     in_turn, together = (86400 * ns / seconds[way] for way in ("in_turn", "together"))
     print(

@@ -5,7 +5,6 @@ import itertools
 import json
 import os
 import shutil
-import threading
 from pathlib import Path
 
 import numpy as np
@@ -13,9 +12,9 @@ import pytest
 
 from argon import assert_same_job, write_argon
 from command_line import log_of, refusal, succeed, write_water
-from mlx_md import Simulation, SimulationError, files
-from mlx_md.replicas import group, read_exchanges
-from mlx_md.replicas.workers import Workers
+from mlx_md import Ensemble, Simulation, SimulationError, files
+from mlx_md.replicas import driver, read_exchanges
+from mlx_md.runs import RunSettings
 
 # Checkpoints, rows, frames and exchanges all fall apart from each other.
 EXCHANGE = (
@@ -35,10 +34,6 @@ def run(name, steps, options=EXCHANGE, source="argon.mlxmd"):
     return Path(name)
 
 
-def use_threads(monkeypatch, threaded):
-    monkeypatch.setattr(group, "Workers", functools.partial(Workers, threaded))
-
-
 @pytest.mark.parametrize("integrator", ["langevin", "verlet"])
 def test_replicas_are_unrelated_also_between_seeds(integrator):
     start = files.read_input("argon.mlxmd")
@@ -55,27 +50,23 @@ def test_replicas_are_unrelated_also_between_seeds(integrator):
         assert abs(np.corrcoef(a, b)[0, 1]) < 0.4  # four standard deviations
 
 
-def test_threads_give_the_same_result_and_each_replica_keeps_to_one(monkeypatch):
+def test_stacked_replicas_follow_those_that_take_turns(monkeypatch):
     write_water("water.mlxmd")
-    options = f"{EXCHANGE} --replicas 3 --pressure 1 --log-pressure"
-    use_threads(monkeypatch, False)
-    in_turn = run("in-turn", 30, options, "water.mlxmd")
+    options, ensembles = f"{EXCHANGE} --replicas 3 --pressure 1", []
 
-    threads, ordinary = {}, Simulation.__getattribute__
+    def ensemble(simulations, stacked):
+        ensembles.append(Ensemble(simulations, stacked))
+        return ensembles[-1]
 
-    def noting(simulation, name):
-        if name == "_loop":  # which all that touches the device goes through
-            threads.setdefault(ordinary(simulation, "seed"), set()).add(threading.current_thread())
-        return ordinary(simulation, name)
-
-    use_threads(monkeypatch, True)
-    with monkeypatch.context() as patch:
-        patch.setattr(Simulation, "__getattribute__", noting)
-        threaded = run("threaded", 16, options, "water.mlxmd")
-    assert [len(used) for used in threads.values()] == [1, 1, 1]
-    assert len(set.union({threading.current_thread()}, *threads.values())) == 4
-    succeed("resume threaded --steps 30")
-    assert_same_job(threaded, in_turn)
+    monkeypatch.setattr(driver, "Ensemble", functools.partial(ensemble, stacked=False))
+    in_turn = read_exchanges(run("in-turn", 12, options, "water.mlxmd"))
+    monkeypatch.setattr(driver, "Ensemble", functools.partial(ensemble, stacked=True))
+    run("stacked", 7, options, "water.mlxmd")
+    succeed("resume stacked --steps 12")
+    assert [made.stacked for made in ensembles] == [False, True, True]
+    stacked = read_exchanges("stacked")
+    np.testing.assert_array_equal(stacked.replicas, in_turn.replicas)
+    np.testing.assert_allclose(stacked.potentials, in_turn.potentials, rtol=1e-4)
 
 
 def test_the_logs_agree_on_each_replicas_temperature_and_energy():
@@ -102,7 +93,6 @@ def test_a_kill_before_any_rename_is_recoverable(monkeypatch):
             copies.append(Path(shutil.copytree("unbroken", f"copy-{len(copies)}")))
         rename(old, new)
 
-    use_threads(monkeypatch, False)
     with monkeypatch.context() as patch:
         patch.setattr(os, "replace", copy_then_rename)
         patch.setattr(Path, "replace", copy_then_rename)
@@ -139,15 +129,16 @@ def test_a_damaged_checkpoint_is_refused_and_the_previous_one_serves():
 
 def test_a_failed_replica_stops_all_without_a_completion_record(monkeypatch):
     ordinary = Simulation.run
+    monkeypatch.setattr(driver, "Ensemble", functools.partial(Ensemble, stacked=False))
 
     def failing(simulation, steps):
-        if simulation.step > 8 and simulation.target_temperature > 301:
+        if simulation.step > 8 and simulation.seed == RunSettings(0, 3).of_replica(1).noise_seed:
             raise SimulationError("it blew up", simulation.step)
         ordinary(simulation, steps)
 
     monkeypatch.setattr(Simulation, "run", failing)
     error = refusal(f"run argon.mlxmd --out a --steps 20 {EXCHANGE}")
-    assert error.startswith("error: replica ")
+    assert error.startswith("error: replica 1: ")
     assert "it blew up\nThe checkpoint of step 7 is kept" in error
     assert not Path("a/completed.json").exists()
 

@@ -2,10 +2,12 @@
 
 import math
 import signal
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from time import perf_counter
 from typing import Any
 
+from ..ensemble import Ensemble
 from ..errors import SimulationError
 from ..runs import Run, Stop
 from ..runs.driver import longest_slice
@@ -17,13 +19,13 @@ def drive_replicas(
 ) -> None:
     """Finish all, unless any rank's `stop` gets a signal first, which then all have."""
     ranks, every = group.ranks, group.settings.exchange_every
-    longest, first, stopping = 1, True, False
+    ensemble = Ensemble([run.simulation for run in group.runs])
+    longest, stopping = 1, False
 
     def run_slice() -> dict[str, Any]:
         began = perf_counter()
-        # The first also builds the kernels of an energy, before threads can race to do so.
-        each = group.runs.in_turn if first else group.runs.together
-        samples = each(lambda run: _advance(run, group.step + steps, exchanging or first))
+        _advance(group.runs, ensemble, group.step + steps)
+        samples = [_sample(run, exchanging) for run in group.runs]
         return {
             "samples": samples,
             "seconds": perf_counter() - began,
@@ -35,7 +37,7 @@ def drive_replicas(
             steps = min(longest, group.next_stop - group.step)
             exchanging = bool(every) and (group.step + steps) % every == 0
             answers = ranks.each(run_slice)
-            group.step, first = group.step + steps, False
+            group.step += steps
             longest = longest_slice(longest, steps, max(a["seconds"] for a in answers) / steps)
             samples = [
                 answers[replica % ranks.size]["samples"][replica // ranks.size]
@@ -55,18 +57,36 @@ def drive_replicas(
             group.finish()
 
 
-def _advance(run: Run, target: int, measure: bool) -> dict[str, Any]:
-    simulation, measured = run.simulation, None
-    try:
-        while run.step < target:
-            simulation.run(min(target, run.next_stop) - run.step)
-            run.write_outputs()
+def _advance(runs: list[Run], ensemble: Ensemble, target: int) -> None:
+    while runs[0].step < target:
+        stop = min(target, runs[0].next_stop)
+        try:
+            ensemble.run(stop - runs[0].step)
+        except SimulationError as error:
+            # They have gone one by one: those before the one at fault are at `stop`.
+            there = [run for run in runs if run.step == error.step]
+            with _blamed(there[-1 if error.step == stop else 0]):
+                raise
+        for run in runs:
+            with _blamed(run):
+                run.write_outputs()
+
+
+def _sample(run: Run, measure: bool) -> dict[str, Any]:
+    measured = None
+    with _blamed(run):
         if measure:
-            measured = simulation.potential_energy(), simulation.volume()
+            measured = run.simulation.potential_energy(), run.simulation.volume()
             if not math.isfinite(measured[0]):
                 raise SimulationError(f"the energy at step {run.step} is not finite", run.step)
+    return {"measured": measured, "checkpoint_due": run.checkpoint_due}
+
+
+@contextmanager
+def _blamed(run: Run) -> Iterator[None]:
+    try:
+        yield
     except SimulationError as error:
         run.salvage()
         text = f"replica {run.settings.replica}: {error}"
         raise SimulationError(text, error.step, error.atoms) from error
-    return {"measured": measured, "checkpoint_due": run.checkpoint_due}

@@ -1,6 +1,5 @@
 """The replicas of a job. Each is a Run in its own folder, and all are at the same step."""
 
-import functools
 import math
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
@@ -20,7 +19,6 @@ from . import records
 from .exchange_log import ExchangeWriter
 from .ladder import Ladder, enthalpy
 from .ranks import RankLost, Ranks
-from .workers import Workers
 
 # What Run.create takes: the input, the settings, and positions to restrain to.
 Start = tuple[Input, RunSettings, Floats | None]
@@ -42,7 +40,7 @@ class ReplicaGroup:
         self._log: ExchangeWriter | None = None
         self._stack = ExitStack()
         self._stack.callback(self.folder.unlock)
-        self.runs: Workers[Run] = self._stack.enter_context(Workers())  # those of this rank
+        self.runs: list[Run] = []  # those of this rank
 
     @classmethod
     def create(
@@ -111,24 +109,22 @@ class ReplicaGroup:
         if self._log:
             self._log.write(self.step, samples, before, partners, ladder)
 
-        def retune(run: Run) -> None:
+        for run in self.runs:
             assert run.settings.replica is not None
             old, new = (temperatures[s[run.settings.replica]] for s in (before, ladder.states))
             if new != old:
                 run.simulation.velocities = math.sqrt(new / old) * run.simulation.velocities
                 run.simulation.target_temperature = new
 
-        self.runs.together(retune)
-
     def checkpoint(self) -> None:
         """Each replica keeps its previous one too, which counts until the leader has committed."""
-        self.ranks.each(lambda: self.runs.together(Run.checkpoint))
+        self.ranks.each(lambda: list(map(Run.checkpoint, self.runs)))
         self._commit()
 
     def finish(self) -> None:
         """At the last step, which has its checkpoint."""
         settings, ladder = self.settings, self._ladder
-        self.ranks.each(lambda: self.runs.together(Run.finish))
+        self.ranks.each(lambda: list(map(Run.finish, self.runs)))
         record: dict[str, Any] = {"step": self.step, "replicas": settings.replicas}
         if temperatures := settings.temperatures:
             record |= {
@@ -209,20 +205,20 @@ class ReplicaGroup:
         except FileError as error:
             raise ValueError(f"{error}, for {len(own)} replicas on one rank") from error
 
+        # With one System object for all, an Ensemble can stack them.
         def make(index: int) -> Run:
             path, say = folder.replica(index), _silence if index else self._say
             wanted = settings.of_replica(index)
             if new and not RunFolder(path).settings.exists():
                 run = Run.create(path, start, wanted, folder.read_reference(), say)
             elif replace(RunFolder(path).read_settings(), steps=settings.steps) == wanted:
-                run = Run.open(path, settings.steps, say, at=self.step)
+                run = Run.open(path, settings.steps, say, self.step, start)
             else:
                 raise FileError(path, f"it is not replica {index} of {folder.settings}")
             return self._stack.enter_context(run)
 
         try:
-            for index in own:
-                self.runs.add(functools.partial(make, index))
+            self.runs = [make(index) for index in own]
         except NoCheckpoint as error:
             if folder.common_checkpoint.exists() and folder.previous_common_checkpoint.exists():
                 error.add_note(f"Remove {folder.common_checkpoint} to go on from the previous one.")

@@ -79,12 +79,18 @@ class Run:
 
     @classmethod
     def open(
-        cls, path: PathLike, steps: int | None = None, say: Say = print, at: int | None = None
+        cls,
+        path: PathLike,
+        steps: int | None = None,
+        say: Say = print,
+        at: int | None = None,
+        start: Input | None = None,
     ) -> Self:
         """Go back to the last checkpoint, or to the start if there was none yet.
 
         `steps` is a new length for the whole run. `at` is the step of the checkpoint to take, of
-        the last two; a later one is dropped. A run that is refused is left as it was.
+        the last two; a later one is dropped. `start` is the folder's system, if that has been read.
+        A run that is refused is left as it was.
         """
         folder = RunFolder(path)
         folder.read_settings()  # before the lock, which leaves a file
@@ -92,7 +98,7 @@ class Run:
         try:
             stored = folder.read_settings()
             settings = stored if steps is None else replace(stored, steps=steps)
-            start = read_prepared(folder.system)
+            start = start or read_prepared(folder.system)
             check_size(start.system.atoms, folder.system)
             run = cls(folder, settings, start, say)
             run._restore(at)
