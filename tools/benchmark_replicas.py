@@ -24,8 +24,8 @@ ORDER = ["in_turn", "together", "together", "in_turn"]
 def main(
     replicas: int = 8,
     waters: int = 1000,
-    steps: Annotated[int, typer.Option(help="Of each replica, in each timing.")] = 800,
-    warm_up: Annotated[int, typer.Option(help="Steps in which the lists' plan settles.")] = 1100,
+    steps: Annotated[int, typer.Option(help="Of each replica, in each timing.")] = 1000,
+    warm_up: Annotated[int, typer.Option(help="Steps in which the lists' plan settles.")] = 2100,
     with_openmm: Annotated[bool, typer.Option("--openmm/--no-openmm")] = True,
 ) -> None:
     force_field, water = app.ForceField("tip3p.xml"), app.Modeller(app.Topology(), [])

@@ -82,7 +82,7 @@ class _Stack:
             (c.frame._replace(rows=c.frame.positions, forces={}), c.images, c.tally)
             for c in (s._loop.cursor for s in members)
         ]
-        cursor = Cursor(first.step, *tree_map(lambda *arrays: mx.stack(arrays), *each))
+        cursor = Cursor(first.step, *tree_map(lambda *arrays: mx.stack([*arrays]), *each))
         box = min((s.box for s in members), key=lambda box: abs(np.linalg.det(box)))
         self._settings = mx.stack([s._settings_on_device for s in members])
 

@@ -63,7 +63,7 @@ def summarizer(transform: Transform, speed_limit: float) -> Summarize:
         words, sizes = summarize(velocities, box, *others), mx.abs(box).sum(axis=(1, 2))[:, None]
         smallest = sizes == sizes.min()
         first = smallest & (mx.cumsum(smallest, axis=0) == 1)
-        return (words * (first | (mx.arange(64) < EXTRAS + 2))).max(axis=0)
+        return mx.max(words * (first | (mx.arange(64) < EXTRAS + 2)), axis=0)
 
     return of_all
 
