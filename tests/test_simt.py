@@ -62,7 +62,8 @@ def test_dialect_across_lanes(kernel):
             where(lane < popcount(bits), load_scratch(scratch, lane), vfloat(0.f)),
             where(bit_of_lane(bits, lane), a, vfloat(0.f))};
         for (int k = 0; k < 6; k++) store(out + (6 * group + k) * LANES, lane, results[k]);
-        store(ranks + group * LANES, lane, lane_prefix_sum(where(keep, vint(1), vint(0)), lane));""",
+        const vint ones = where(keep, vint(1), vint(0));
+        store(ranks + group * LANES, lane, lane_prefix_sum(ones, lane));""",
         scratch=32,
     )
     x = normal(70, _simt.lanes())

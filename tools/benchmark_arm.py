@@ -76,7 +76,9 @@ def timed(run: Callable[[int], None], steps: int) -> float:
     return time.perf_counter() - start
 
 
-def checks(system: mlx_md.System, positions: np.ndarray, velocities: np.ndarray) -> dict[str, Any]:
+def checks(
+    system: mlx_md.System, positions: np.ndarray, velocities: np.ndarray, single: bool
+) -> dict[str, Any]:
     i, j = system.constraint_pairs.T
     lengths = np.linalg.norm(positions[i] - positions[j], axis=1)
     error = float(np.abs(lengths / system.constraint_lengths - 1).max())
@@ -84,9 +86,8 @@ def checks(system: mlx_md.System, positions: np.ndarray, velocities: np.ndarray)
     temperature = float(
         system.masses @ (velocities**2).sum(axis=1) / freedom / mlx_md.system.BOLTZMANN
     )
-    # OpenMM stores positions in float32, which alone puts a bond this far off in a large box.
-    stored = np.array_equal(positions, positions.astype(np.float32))
-    rounding = stored * 2 * float(np.spacing(np.float32(np.abs(positions).max()))) / lengths.min()
+    # OpenMM holds positions in float32, which alone puts a bond this far off in a large box.
+    rounding = single * 2 * float(np.spacing(np.float32(system.box.max()))) / lengths.min()
     passed = error < 2e-5 + rounding and abs(temperature - TEMPERATURE) < 10  # false for NaN
     return {"constraint_error": error, "temperature": temperature, "passed": bool(passed)}
 
@@ -116,7 +117,7 @@ def main(engine: str, name: str, folder: Path, platform: str) -> None:
     result |= {"steps": total, "seconds": seconds, "ms_per_step": 1e3 * seconds / total, **counts}
     if engine == "mlx-md":
         result["peak_bytes_per_atom"] = mx.get_peak_memory() / system.atoms
-    print(json.dumps(result | checks(system, *arm.state())), flush=True)
+    print(json.dumps(result | checks(system, *arm.state(), single=engine != "mlx-md")), flush=True)
 
 
 if __name__ == "__main__":

@@ -77,7 +77,7 @@ def barostat(cells: Path, scale: float) -> None:
 
 
 def long_run(cells: Path, scale: float) -> None:
-    """200,000 steps of DHFR in windows, half of them with a log row each 1,000 and a frame each 5,000."""
+    """200,000 steps of DHFR, half of them with a log row each 1,000 and a frame each 5,000."""
     simulation = workloads.simulation_of("dhfr", *workloads.load("dhfr", cells))
     simulation.run(int(5000 * scale))
     window, writes = int(5000 * scale), [False, True, True, False] * 10

@@ -45,7 +45,8 @@ def translation_unit(source: Source) -> str:
     stride = "LANES" if source.style == "Span" else "1"
     return (
         f"{source.with_prelude('host.h')}\n"
-        'extern "C" void run(int begin, int end, void* const* simt_arrays, const void* simt_scalars) {\n'
+        'extern "C" void run(int begin, int end, void* const* simt_arrays, '
+        "const void* simt_scalars) {\n"
         f"  alignas(64) float simt_scratch[{source.scratch} + 1];\n"
         f"  for (int index = begin; index < end; index += {stride})\n"
         f"    {source.call('index', 'simt::lane_numbers()', '0', arguments)}\n"
@@ -151,7 +152,7 @@ def _load(name: str, text: str) -> ctypes.CDLL:
 
 @functools.cache
 def _compiler() -> tuple[list[str], str]:
-    """The command, and its predefined macros, which tell the compiler's version and the processor."""
+    """The command, and its predefined macros, which tell its version and the processor."""
     native = "-march=native" if platform.machine() == "x86_64" else "-mcpu=native"
     command = shlex.split(os.environ.get("CXX", "c++"))
     command += ["-std=c++17", "-O2", native, "-ffp-contract=fast", "-fno-math-errno"]

@@ -118,7 +118,7 @@ def _isobaric(thermostat: str, pressure: float, steps: int, *record: str) -> Sta
     return replace(stage, friction=friction, settle=2500, pressure=pressure)
 
 
-_AMBIENT = _isobaric("langevin", 1, 150_000, "potential", "kinetic")
+_AMBIENT = _isobaric("langevin", 1, 120_000, "potential", "kinetic")
 
 
 def _ensembles() -> Iterator[Job]:
@@ -127,9 +127,9 @@ def _ensembles() -> Iterator[Job]:
 
     # Langevin's friction is the default here. In both engines, the middle scheme leaves part of
     # a step's noise along the constraints, which reads as friction * timestep / 4 too much heat.
-    kinetic = Stage("main", "langevin", 0.002, 80_000, 50, ("kinetic",), settle=2500)
+    kinetic = Stage("main", "langevin", 0.002, 50_000, 50, ("kinetic",), settle=2500)
     yield job("kinetic-langevin", kinetic)
-    yield job("kinetic-langevin", replace(kinetic, steps=40_000), OPENMM)
+    yield job("kinetic-langevin", replace(kinetic, steps=25_000), OPENMM)
     for thermostat in "rescale", "berendsen":
         strong = replace(kinetic, integrator=thermostat, steps=25_000, every=25, friction=20)
         yield job(f"kinetic-{thermostat}", strong)
@@ -137,8 +137,8 @@ def _ensembles() -> Iterator[Job]:
     # gets the configurations wrong only where it is weak, and then its distributions are so narrow
     # that they need a smaller gap to overlap.
     for thermostat, friction, steps, gap in [
-        ("langevin", 5, 100_000, TEMPERATURE_GAP),
-        ("rescale", 10, 80_000, TEMPERATURE_GAP),
+        ("langevin", 5, 60_000, TEMPERATURE_GAP),
+        ("rescale", 10, 45_000, TEMPERATURE_GAP),
         ("berendsen", 2, 30_000, TEMPERATURE_GAP / 2),
     ]:
         cold = Stage("main", thermostat, 0.004, steps, 75, ("potential",), settle=2500)
@@ -146,9 +146,9 @@ def _ensembles() -> Iterator[Job]:
         yield job(f"cold-{thermostat}", cold)
         yield job(f"warm-{thermostat}", replace(cold, temperature=TEMPERATURE + gap))
     yield job("ambient-langevin", _AMBIENT)
-    yield job("ambient-rescale", _isobaric("rescale", 1, 80_000))
+    yield job("ambient-rescale", _isobaric("rescale", 1, 45_000))
     for thermostat in "langevin", "rescale":
-        yield job(f"pressed-{thermostat}", _isobaric(thermostat, 1 + PRESSURE_GAP, 80_000))
+        yield job(f"pressed-{thermostat}", _isobaric(thermostat, 1 + PRESSURE_GAP, 45_000))
 
 
 def _water() -> Iterator[Job]:

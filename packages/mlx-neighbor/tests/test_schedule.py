@@ -3,9 +3,9 @@
 import mlx.core as mx
 import numpy as np
 import pytest
-from brute_force import codes, half_pairs, random_cell
 
 import mlx_neighbor
+from brute_force import codes, half_pairs, random_cell
 from mlx_neighbor import Exclusions, PairKernel, ScheduleBuilder
 
 # E = w w (1 - r^2)^2 + (a + a) (b b) r^2, for a cutoff of one.

@@ -121,7 +121,7 @@ class Simulation:
         self._measurement: Measurement | None = None
         self._kinetic: tuple[mx.array | None, float] = None, 0.0  # and of which velocities
         exclusions = Exclusions(system.atoms, system.nonbonded.exclusions)
-        self._probe = Probe(field, ListMaker(field, exclusions), self._inputs)
+        self._probe = Probe(field, ListMaker(field, exclusions, Transform()), self._inputs)
         maker = ListMaker(field, exclusions, Transform(lazy=machinery.route == "kernels"))
         self._stepper = Stepper(
             machinery,
@@ -344,7 +344,7 @@ class Simulation:
         self.ramp_temperature(temperature, 0)
 
     def ramp_temperature(self, temperature: float, steps: int) -> None:
-        """Let the target go linearly to `temperature` during the next `steps` steps that are run."""
+        """Let the target go linearly to `temperature` during the next `steps` steps."""
         if not self._thermostatted:
             raise ValueError("this integrator has no temperature to change")
         if _count("length of a ramp", steps) >= 2**31:

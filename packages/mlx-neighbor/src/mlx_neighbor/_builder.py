@@ -55,7 +55,7 @@ class ScheduleBuilder:
         reach = self.cutoff + self.skin
         density = density or max(atoms, 1) / abs(np.linalg.det(cell))
         self._columns = plan = plan_columns(atoms, cell, reach, density)
-        na, nb, nc = plan.counts
+        na, nb, _ = plan.counts
         # The last 32 let a group read past the end of any run of slots.
         self.slots = -(-(atoms + (BLOCK - 1) * na * nb) // 32) * 32 + 32
         if self.slots > 1 << SLOT_BITS:
@@ -96,7 +96,8 @@ class ScheduleBuilder:
         """
         if len(positions) != self.atoms or weights.shape != (self.atoms,):
             raise ValueError(
-                f"expected {self.atoms} positions and weights, not {len(positions)} and {weights.shape}"
+                f"expected {self.atoms} positions and weights, "
+                f"not {len(positions)} and {weights.shape}"
             )
         na, nb, nc = self._columns.counts
         grid = {"na": na, "nb": nb, "nc": nc, "columns": na * nb, "box": box}

@@ -1,4 +1,4 @@
-"""The plan of a search: columns along the third box vector, and which of them can hold neighbors."""
+"""The plan of a search: columns along the third box vector, and which can hold neighbors."""
 
 import itertools
 from dataclasses import dataclass
@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 BLOCK = 8
 # Finer bins shorten the run of candidates in a column, and make the table of starts longer.
 ATOMS_PER_BIN = 1.5
-# The stencil reaches this much further than asked, so that it serves a box that has shrunk a little.
+# The stencil reaches this much further than asked, so that it serves a slightly smaller box.
 MARGIN = 1.03
 
 

@@ -8,7 +8,7 @@ from . import _simt
 from ._columns import BLOCK
 from ._schedule import KERNELS, LEFT_WORDS, Schedule
 
-# Right atoms that a group stacks before it computes. More would limit the groups that a GPU runs at once.
+# Right atoms that a group stacks before it computes. More would let a GPU run fewer groups.
 STACK = 128
 
 

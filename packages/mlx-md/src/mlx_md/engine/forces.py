@@ -125,7 +125,7 @@ class ForceField:
         return Evaluation(rows, rows[:, 3:] if energy else None)
 
     def total(self, forces: dict[str, mx.array], frame: Frame, lists: Lists) -> mx.array:
-        """The sum of groups, (atoms, 4), with the forces on virtual sites passed to their parents."""
+        """The sum of groups, (atoms, 4), with those on virtual sites passed to their parents."""
         terms = [f for group, f in forces.items() if group not in BY_SLOT]
         if by_slot := [f for group, f in forces.items() if group in BY_SLOT]:
             terms.append(self.pairs.to_atoms(lists.pairs, sum(by_slot[1:], by_slot[0])))

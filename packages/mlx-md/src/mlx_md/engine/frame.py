@@ -83,7 +83,7 @@ def vectors_of(rows: mx.array) -> Floats:
 
 
 def moved(frame: Frame, displacement: mx.array) -> Frame:
-    """Add (atoms, 4), with w zero, to the positions without loss (Knuth's two-sum). Rows go stale."""
+    """Add (atoms, 4), with w zero, without loss (Knuth's two-sum). The rows go stale."""
     total = frame.positions + displacement
     taken = total - frame.positions
     lost = (frame.positions - (total - taken)) + (displacement - taken)
@@ -134,7 +134,7 @@ class Molecules:
         return images
 
     def wrapped(self, frame: Frame, images: mx.array) -> tuple[Frame, mx.array]:
-        """Bring back molecules that have left the box, and count that in the (atoms, 3) `images`."""
+        """Bring back molecules that have left the box, and count that in `images`."""
         fractions = times(frame.positions[self.anchors_on_device], inverse(frame.box))
         crossings = mx.clip(mx.floor(fractions), -2, 2)  # so that each product is exact
         vectors = mx.pad(frame.box, [(0, 0), (0, 1)])
@@ -144,7 +144,7 @@ class Molecules:
 
 
 def summed(*shares: mx.array) -> list[Floats]:
-    """Each array's column sums, finished in float64. On a GPU, pairwise sums make the reads small."""
+    """Each array's column sums, finished in float64. A GPU's pairwise sums keep reads small."""
     if _simt.backend() == "host":
         return [np.asarray(array).sum(axis=0, dtype=np.float64) for array in shares]
     partials = []

@@ -15,9 +15,7 @@ from .transform import Transform
 
 
 class ListMaker:
-    def __init__(
-        self, field: ForceField, exclusions: Exclusions, transform: Transform = Transform()
-    ) -> None:  # noqa: B008
+    def __init__(self, field: ForceField, exclusions: Exclusions, transform: Transform) -> None:
         self._field, self._exclusions, self.transform = field, exclusions, transform
         self._cutoff = field.system.nonbonded.cutoff
         self._search: NeighborSearch | None = None
@@ -83,7 +81,7 @@ class ListMaker:
     def remake(
         self, frame: Frame, built: Snapshot, pruned: Snapshot | None, skin: float
     ) -> tuple[Frame, Lists]:
-        """The lists that were built and pruned at those earlier points, as they stand at `frame`."""
+        """The lists that were built and pruned at those points, as they stand at `frame`."""
 
         @self.transform.each
         def brought_to(frame: Frame, lists: Lists) -> tuple[Frame, Lists]:

@@ -113,7 +113,7 @@ def _pairs(system: System, positions: np.ndarray) -> list[mx.array]:
 
 
 def _waters() -> tuple[System, np.ndarray]:
-    """125 rigid waters, far enough apart that no force drowns the others, and no pair near the cutoff."""
+    """125 rigid waters, so far apart that no force drowns the others."""
     lattice = np.stack(np.meshgrid(*[np.arange(5)] * 3), -1).reshape(-1, 1, 3)
     shape = np.array([[0, 0, 0], [0.09572, 0, 0], [-0.023999, 0.092663, 0]])
     box = np.array([[2.1, 0, 0], [0.1, 2.2, 0], [-0.2, 0.3, 2.3]])

@@ -19,7 +19,8 @@ FIRST_SKIN = 0.34
 # While lists are replaced, two are held, or with an inner one three. This keeps their memory level.
 WIDEST_PRUNED = 0.42
 # A list is planned to last while the mean displacement of the fastest atom, plus so many standard
-# deviations, fits in half its skin. About one outer list in 200, and one inner in 1,000, then expires.
+# deviations, fits in half its skin. For a Gumbel law, 1 outer list in 200 then expires, and 1 inner
+# in 1,000.
 OUTER_DEVIATIONS, INNER_DEVIATIONS = 3.7, 5.0
 # Right atoms reach this much further than a pair does, in cutoffs, as a block is no point.
 BLOCK_RADIUS = 0.2
@@ -77,7 +78,7 @@ class Tuner:
         return Plan(min(FIRST_SKIN * self._cutoff, widest), 4)
 
     def plan(self, current: Plan, entries: int, widest: float) -> Plan:
-        """`entries` is the size of an outer list of the `current` plan. No skin is over `widest`."""
+        """`entries` is the size of the `current` outer list. No skin is over `widest`."""
         if not any(row[0] for row in self.moments):
             skin = min(max(current.outer_skin, self.least_skin), widest)
             return current._replace(outer_skin=skin)
