@@ -7,6 +7,7 @@ import os
 import shutil
 import subprocess
 import tempfile
+from dataclasses import replace
 from pathlib import Path
 from types import ModuleType
 from typing import NamedTuple
@@ -25,6 +26,7 @@ class Launch(NamedTuple):
     count: int
     inputs: dict  # name: (shape, dtype)
     others: dict
+    stacked: bool = False  # under mx.vmap
 
 
 def recording(simt, launches, run=None):
@@ -36,12 +38,16 @@ def recording(simt, launches, run=None):
 
     def launch(kernel, target, count, arguments):
         arrays = {k: v for k, v in arguments.items() if isinstance(v, mx.array)}
-        source = kernel.source
-        key = (source, *(min(a.size, simt.kernel.MIN_ELEMENTS) for a in arrays.values()))
+        stacked = simt.kernel._VMAPPABLE.get()
+        key = (
+            kernel.source,
+            stacked,
+            *(min(a.size, simt.kernel.MIN_ELEMENTS) for a in arrays.values()),
+        )
         if key not in launches:
             inputs = {k: (a.shape, a.dtype) for k, a in arrays.items()}
             others = {k: v for k, v in arguments.items() if k not in arrays}
-            launches[key] = Launch(simt, kernel, count, inputs, others)
+            launches[key] = Launch(simt, kernel, count, inputs, others, stacked)
         return run(kernel, target, count, arguments)
 
     launch.__wrapped__ = simt.Kernel.launch
@@ -59,10 +65,9 @@ def metal_problems(launches):
 def cuda_problems(launches):
     return [
         f"{kernel.path.name}: CUDA: {problem}"
-        for simt, kernel, *_ in launches
-        for problem in _once(
-            simt, _compile_cuda, simt.cuda.translation_unit(kernel.source), *simt.cuda.OPTIONS
-        )
+        for simt, kernel, *_, stacked in launches
+        for text in [simt.cuda.translation_unit(replace(kernel.source, stacked=stacked))]
+        for problem in _once(simt, _compile_cuda, text, *simt.cuda.OPTIONS)
     ]
 
 
@@ -73,8 +78,13 @@ def _metal_source(launch):
         inputs = dict(zip(launch.inputs, arrays, strict=True))
         return unrecorded(launch.kernel, "metal", launch.count, inputs | launch.others)
 
-    arrays = [mx.zeros(shape, dtype) for shape, dtype in launch.inputs.values()]
-    (source,) = metal_check.generated_sources(on_metal, *arrays)
+    def stacked(*arrays):
+        with launch.simt.vmappable():
+            return mx.vmap(on_metal)(*arrays)
+
+    copies = (2,) * launch.stacked
+    arrays = [mx.zeros((*copies, *shape), dtype) for shape, dtype in launch.inputs.values()]
+    (source,) = metal_check.generated_sources(stacked if copies else on_metal, *arrays)
     return source
 
 

@@ -139,7 +139,7 @@ def _ensembles() -> Iterator[Job]:
     for thermostat, friction, steps, gap in [
         ("langevin", 5, 60_000, TEMPERATURE_GAP),
         ("rescale", 10, 45_000, TEMPERATURE_GAP),
-        ("berendsen", 2, 30_000, TEMPERATURE_GAP / 2),
+        ("berendsen", 2, 100_000, TEMPERATURE_GAP / 2),
     ]:
         cold = Stage("main", thermostat, 0.004, steps, 75, ("potential",), settle=2500)
         cold = replace(cold, friction=friction)

@@ -1,11 +1,13 @@
 """The forces of the run loop against OpenMM's Reference platform, at the same alpha and mesh."""
 
 import numpy as np
+import openmm
 import pytest
 from scipy.spatial import cKDTree
 
 import cases
 import mlx_md
+import mlx_neighbor
 
 BONDED = {
     "HarmonicBondForce": "bonds",
@@ -101,3 +103,39 @@ def test_molecules_far_away_or_split_by_the_box():
     for other in others:
         assert other.potential_energy() == pytest.approx(here.potential_energy(), abs=0.1)
         np.testing.assert_allclose(other.forces(), here.forces(), atol=1, rtol=1e-4)
+
+
+def ions(count):
+    """Charged Lennard-Jones particles on the sites of a lattice, shaken a little."""
+    rng, source = np.random.default_rng(count), openmm.System()
+    source.setDefaultPeriodicBoxVectors(*2.0 * np.eye(3))
+    force = openmm.NonbondedForce()
+    force.setNonbondedMethod(force.PME)
+    force.setCutoffDistance(0.9)
+    for k in range(count):
+        source.addParticle(20)
+        force.addParticle((-1) ** k, 0.3, 0.5)
+    source.addForce(force)
+    sites = 0.5 * np.indices((4, 4, 4)).reshape(3, -1).T[:count]
+    return source, sites + rng.uniform(-0.08, 0.08, (count, 3))
+
+
+@pytest.mark.parametrize("count", [2, 31, 32, 33])
+def test_a_few_atoms(count):
+    assert_accurate(*ions(count))
+
+
+def test_one_atom_runs():
+    source, positions = ions(1)
+    simulation = mlx_md.Simulation(
+        mlx_md.from_openmm(source), mlx_md.Verlet(0.002), positions, [[1, 0, 0]]
+    )
+    simulation.run(50)
+    np.testing.assert_allclose(simulation.positions - positions, [[0.1, 0, 0]], atol=1e-3)
+
+
+def test_the_comparison_notices_one_missing_pair(monkeypatch):
+    source, positions = ions(33)
+    every = mlx_neighbor.Exclusions
+    monkeypatch.setattr(mlx_md.simulation, "Exclusions", lambda atoms, _: every(atoms, [[0, 1]]))
+    assert errors(source, positions)[3] > 1

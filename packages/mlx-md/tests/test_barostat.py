@@ -4,6 +4,7 @@ import dataclasses
 
 import mlx.core as mx
 import numpy as np
+import openmm
 import pytest
 
 import mlx_md
@@ -126,3 +127,44 @@ def test_restraints_hold_at_constant_pressure_and_can_be_released():
     assert simulation.energy_terms()["restraints"] == 0
     simulation.run(500)
     assert strain() > 0.04
+
+
+def test_a_lennard_jones_liquid_has_the_density_that_openmm_finds():
+    """Unshifted, unswitched, with the tail correction, and Monte Carlo moves on both sides."""
+    source, force = openmm.System(), openmm.NonbondedForce()
+    source.setDefaultPeriodicBoxVectors(*2.2 * np.eye(3))
+    for _ in range(216):
+        source.addParticle(39.9)
+        force.addParticle(0, 0.34, 0.996)
+    force.setNonbondedMethod(force.PME)
+    force.setCutoffDistance(0.8)
+    force.setPMEParameters(3.0, 8, 8, 8)
+    source.addForce(force)
+    positions = 2.2 / 6 * np.indices((6, 6, 6)).reshape(3, -1).T
+    barostat = mlx_md.MonteCarloBarostat(100, every=3)
+    ours = mlx_md.Simulation(
+        mlx_md.from_openmm(source),
+        mlx_md.Langevin(0.02, 95, 2),
+        positions,
+        seed=1,
+        barostat=barostat,
+    )
+
+    force.setNonbondedMethod(force.CutoffPeriodic)
+    moves, integrator = (
+        openmm.MonteCarloBarostat(100, 95, 3),
+        openmm.LangevinMiddleIntegrator(95, 2, 0.02),
+    )
+    for random in moves, integrator:
+        random.setRandomNumberSeed(1)
+    source.addForce(moves)
+    theirs = openmm.Context(source, integrator, openmm.Platform.getPlatformByName("Reference"))
+    theirs.setPositions(positions)
+    volumes = []
+    for _ in range(120):
+        ours.run(30)
+        integrator.step(30)
+        volumes.append([ours.volume(), theirs.getState().getPeriodicBoxVolume()._value])
+    found, expected = np.mean(volumes[20:], axis=0)
+    # About four standard errors. Without the tail correction the volume is 4% larger.
+    assert found == pytest.approx(expected, rel=0.013)

@@ -1,5 +1,6 @@
 """No kept step comes from a list that misses a pair, however the loop batches and replays."""
 
+import gc
 import threading
 
 import mlx.core as mx
@@ -13,7 +14,7 @@ import mlx_neighbor
 from mlx_md.engine import tuner
 from mlx_md.engine.frame import vectors_of
 from mlx_md.engine.loop import Pace
-from simulations import on_cpu, peptide, same_state, start, water
+from simulations import gas, on_cpu, peptide, same_state, start, water
 
 
 @pytest.fixture
@@ -163,3 +164,14 @@ def test_dhfr_schedule_is_tight():
     useful = (tree.count_neighbors(tree, 0.9) - system.atoms) / 2 - len(exclusions.pairs)
     print(f"{lanes / useful:.2f} lanes for each useful pair")
     assert lanes / useful <= 4
+
+
+def test_memory_stays_level_while_the_lists_vary():
+    simulation = ahead(start(gas(), barostat=mlx_md.MonteCarloBarostat(25, every=10)))
+    held = []
+    for _ in range(6):
+        simulation.run(300)
+        gc.collect()
+        mx.synchronize()
+        held.append(mx.get_active_memory())
+    assert max(held[3:]) - max(held[:3]) < 100_000  # one step's arrays are a tenth of this

@@ -52,7 +52,7 @@ class Loop:
         atoms = self._field.system.atoms * (self._replicas or 1)
         self._cutoff, on_host = self._field.system.nonbonded.cutoff, _simt.backend() == "host"
         self.pace = Pace(1, 1, 0) if on_host or not self._field.kernels else _gpu_pace(atoms)
-        self.tuner = Tuner(atoms, self._cutoff, COSTS["host" if on_host else "gpu"])
+        self.tuner = Tuner(atoms, self._cutoff, COSTS[_simt.backend()])
         self._summarizer = functools.cache(functools.partial(summarizer, stepper.transform))
         self.restart(cursor, box)
 

@@ -38,7 +38,9 @@ class Costs(NamedTuple):
 
 COSTS = {
     "host": Costs(prune=1.0, build=4.0, sort=200, prune_launch=5e4, build_launch=5e5),
-    "gpu": Costs(prune=1.1, build=3.0, sort=240, prune_launch=4e6, build_launch=3e7),
+    "cuda": Costs(prune=1.1, build=3.0, sort=240, prune_launch=4e6, build_launch=3e7),
+    # Not measured: as on CUDA, for a GPU that takes ten times as long over an entry.
+    "metal": Costs(prune=1.1, build=3.0, sort=240, prune_launch=4e5, build_launch=3e6),
 }
 
 
