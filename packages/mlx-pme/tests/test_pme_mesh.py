@@ -200,7 +200,7 @@ def test_wrong_kernels_give_way_to_the_plain_route(monkeypatch):
     assert worst_error(pme.reciprocal(x, q, TRICLINIC).forces, np.array(found[:64, :3])) < 1e-5
 
 
-def test_speed_of_mesh(benchmark):
+def test_benchmark_the_mesh(benchmark):
     box = np.diag([6.223] * 3)
     x, q, _ = water(7856, box)
     order = np.lexsort((x[:, 2], x[:, 1] // 0.43, x[:, 0] // 0.43))
