@@ -30,19 +30,35 @@ def write_input_files():
     Path("toppar.str").write_text(samples.STREAM)
 
 
+def mlx_md(line):
+    subprocess.run([sys.executable, "-m", "mlx_md", *shlex.split(line)], check=True)
+
+
 def run_a_short_production():
     from openmm import app
 
     pytest.importorskip("mdtraj")
     shutil.copy(Path(app.__file__).parent / "data" / "test.pdb", "villin.pdb")
     line = "run villin.pdb --forcefield amber14-all.xml amber14/tip3p.xml --out 4-production"
-    line += " --steps 10 --frame-every 5 --report-every 5 --save protein"
-    subprocess.run([sys.executable, "-m", "mlx_md", *shlex.split(line)], check=True)
+    mlx_md(f"{line} --steps 10 --frame-every 5 --report-every 5 --save protein")
+
+
+def run_a_short_exchange():
+    from argon import write_argon
+
+    write_argon("argon.mlxmd")
+    mlx_md(
+        "run argon.mlxmd --out remd --steps 150 --temperatures 200 210 --exchange-every 5 --seed 1"
+    )
 
 
 # The files that a page takes its reader to have. These import late, as a library's README is also
 # run where nothing else is installed.
-PREPARATIONS = {"docs/files.md": write_input_files, "docs/tutorial.md": run_a_short_production}
+PREPARATIONS = {
+    "docs/files.md": write_input_files,
+    "docs/replicas.md": run_a_short_exchange,
+    "docs/tutorial.md": run_a_short_production,
+}
 
 
 @pytest.mark.parametrize("page", [page for page, text in PAGES.items() if PYTHON.search(text)])
