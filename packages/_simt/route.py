@@ -1,5 +1,6 @@
 """The safety net: kernels serve a device only after they have agreed with plain MLX on it."""
 
+import math
 import warnings
 from collections.abc import Callable, Mapping
 
@@ -10,6 +11,8 @@ from .device import Backend, backend
 
 # For each thing compared, the error found and the largest that is allowed.
 Comparison = Mapping[str, tuple[float, float]]
+# How a kernel fails to build, load or run. Metal refuses a launch with a ValueError.
+KERNEL_ERRORS = (RuntimeError, ValueError, OSError)
 
 
 class KernelsUnavailable(RuntimeWarning):
@@ -48,7 +51,7 @@ class Route:
     def _problem(self) -> str:
         try:
             comparison = self._compare()
-        except RuntimeError as error:
+        except KERNEL_ERRORS as error:
             return f"a kernel failed: {error}"
         return "; ".join(
             f"{name} is off by {error:.1e}, where {limit:.0e} is allowed"
@@ -58,6 +61,15 @@ class Route:
 
 
 def disagreement(result: mx.array | np.ndarray, reference: mx.array | np.ndarray) -> float:
-    """The largest difference, relative to the largest magnitude in `reference`."""
+    """The largest difference, relative to the largest magnitude in `reference`.
+
+    It is infinite if the shapes differ or a value is not finite. A device's error is raised.
+    """
+    mx.eval(result, reference)  # NumPy's conversion would drop that error
     a, b = np.array(result, np.float64), np.array(reference, np.float64)
-    return float(np.abs(a - b).max() / np.abs(b).max())
+    if a.shape != b.shape or not np.isfinite([a, b]).all():
+        return math.inf
+    difference, scale = float(np.abs(a - b).max(initial=0)), float(np.abs(b).max(initial=0))
+    if scale == 0:
+        return math.inf if difference else 0.0
+    return difference / scale

@@ -2,7 +2,7 @@
 
 import functools
 import platform
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from importlib import metadata
 
 import mlx.core as mx
@@ -12,9 +12,8 @@ import mlx_neighbor
 import mlx_pme
 
 from . import _simt, bonded, sites
+from ._simt.route import KERNEL_ERRORS, Comparison
 from .engine import self_check
-
-Comparison = Mapping[str, tuple[float, float]]
 
 
 def _own_kernels() -> Comparison:
@@ -55,7 +54,7 @@ def report() -> tuple[str, bool]:
         lines += ["", package]
         try:
             comparison = compare()
-        except RuntimeError as error:
+        except KERNEL_ERRORS as error:
             passed = False
             lines.append(f"  FAILED  {error}")
             continue
