@@ -1,18 +1,22 @@
 """How large a system may be, and telling that from its files without parsing them."""
 
-import os
 import re
 import zipfile
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
-import mlx.core as mx
-
+from .. import _simt
+from ..memory import device_memory, memory_limits
 from .formats import Format
 from .reading import FileError, read_text
 
 MOST_ATOMS = 10_000_000
 BYTES_PER_ATOM = 3000
+# Measured on the CPU: 25 in a step, 70 for the pressure, and 84 where MLX's FFT does the step.
+BYTES_PER_MESH_POINT = 90
+_BYTES_PER_THREAD_AND_POINT = 4  # each of the CPU's threads spreads charges on its own mesh
+_MESH_PADDING = 8  # points, at most, at the end of each line along z
 
 _HEAD = 1 << 16  # characters
 _BLOCK = 1 << 24  # bytes
@@ -34,20 +38,48 @@ _RECORDS = {
 _SHORTEST_RECORD = 16  # bytes
 
 
-def device_memory() -> int:
-    """In bytes, of MLX's default device."""
-    info = mx.device_info()
-    total = info.get("total_memory") or info.get("memory_size")
-    return int(total or os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"))
-
-
 def check_size(atoms: int, path: Path) -> None:
-    need = f"{atoms:,} atoms would take about {atoms * BYTES_PER_ATOM / 1e9:.3g} GB of memory"
+    """Refuse the file `path` if its atoms alone are too many."""
+    need = f"{atoms:,} atoms would take about {_gigabytes(atoms * BYTES_PER_ATOM)} of memory"
     if atoms > MOST_ATOMS:
         raise FileError(path, f"its {need}; the limit is {MOST_ATOMS:,} atoms")
     if atoms * BYTES_PER_ATOM > (memory := device_memory()):
-        fit = f"{memory / 1e9:.3g} GB, enough for {memory // BYTES_PER_ATOM:,} atoms"
-        raise FileError(path, f"its {need}; this device has {fit}")
+        fit = f"enough for {memory // BYTES_PER_ATOM:,} atoms"
+        raise FileError(path, f"its {need}; {_describe_limit(memory)}, {fit}")
+
+
+def check_memory(atoms: int, grid: Sequence[int], replicas: int = 1) -> None:
+    """Raise ValueError unless `replicas` systems of `atoms` fit, each with a PME mesh of `grid`."""
+    nx, ny, nz = map(int, grid)
+    threads = _simt.host.threads() if _simt.backend() == "host" else 1
+    per_point = replicas * BYTES_PER_MESH_POINT
+    if threads > 1:
+        per_point += threads * _BYTES_PER_THREAD_AND_POINT
+    for_mesh = nx * ny * (nz + _MESH_PADDING) * per_point
+    for_atoms = replicas * atoms * BYTES_PER_ATOM
+    if for_atoms + for_mesh <= (memory := device_memory()):
+        return
+    remedies = ["fewer replicas"] if replicas > 1 else []
+    if for_atoms < memory:
+        remedies += ["a smaller box", "a coarser mesh (a longer cutoff or larger Ewald tolerance)"]
+    else:
+        remedies += ["a smaller system"]
+    subject = f"{replicas} replicas" if replicas > 1 else "this system"
+    raise ValueError(
+        f"{subject} would take about {_gigabytes(for_atoms + for_mesh)} of memory, "
+        f"{_gigabytes(for_mesh)} for the PME mesh of {nx} x {ny} x {nz} points and "
+        f"{_gigabytes(for_atoms)} for the {atoms:,} atoms, but {_describe_limit(memory)}. "
+        f"Use {', '.join(remedies)}, or more memory"
+    )
+
+
+def _describe_limit(memory: int) -> str:
+    limits = memory_limits()
+    return f"{min(limits, key=limits.__getitem__)} allows {_gigabytes(memory)}"
+
+
+def _gigabytes(size: int) -> str:
+    return f"{size / 1e9:,.0f} GB" if size >= 1e11 else f"{size / 1e9:.3g} GB"
 
 
 def check_file_size(path: Path, kind: Format) -> None:
