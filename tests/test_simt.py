@@ -143,16 +143,38 @@ def test_atomic_ranks(kernel):
     assert sorted(rank[3::10].tolist()) == list(range(500))
 
 
-def test_kernels_refuse_to_be_differentiated(kernel):
-    probe = kernel("Item i, IN(float) x, OUT(float) out", "out[i] = 2.f * x[i];")
+def test_at_most_31_buffers(kernel):
+    def with_inputs(count):
+        names = [f"x{k}" for k in range(count)]
+        signature = "".join(f"IN(float) {name}, " for name in names)
+        body = f"out[i] = {' + '.join(f'{name}[i]' for name in names)};"
+        probe = kernel(f"Item i, {signature}OUT(float) out", body)
+        return probe(8, **dict.fromkeys(names, mx.ones(8)), out=(8,))[0]
 
-    def total(x):
-        return probe(8, x=x, out=(8,))[0].sum()
+    assert with_inputs(29).tolist() == [29] * 8
+    with pytest.raises(ValueError, match="31 arrays, but Metal allows 31 buffers"):
+        with_inputs(30)
 
-    with pytest.raises((NotImplementedError, ValueError)):
-        mx.grad(total)(mx.ones(8))
-    with pytest.raises((NotImplementedError, ValueError)):
-        mx.jvp(total, [mx.ones(8)], [mx.ones(8)])
+
+@on_host
+@pytest.mark.skipif(sys.platform != "linux", reason="limits the address space")
+@pytest.mark.parametrize(("role", "words"), [("OUT", 250_000_000), ("SUM", 60_000_000)])
+def test_lack_of_memory_is_an_error(kernel, role, words):
+    """Under the limit, the first output does not fit, nor do eight copies of the second."""
+    probe = kernel(f"Item i, IN(float) x, {role}(float) out", "")
+    script = f"""
+import pathlib, resource, mlx.core as mx
+from mlx_neighbor import _simt
+probe = _simt.Kernel(pathlib.Path({str(probe.path)!r}))
+probe(9999, x=mx.ones(8), out=(8,))
+used = int(open("/proc/self/statm").read().split()[0]) * resource.getpagesize()
+resource.setrlimit(resource.RLIMIT_AS, (used + (3 << 29),) * 2)
+resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+probe(9999, x=mx.ones(8), out=({words},))
+"""
+    environment = os.environ | {"OMP_NUM_THREADS": "8"}
+    run = subprocess.run([sys.executable, "-c", script], env=environment, capture_output=True)
+    assert b"MemoryError: not enough memory for the kernel probe" in run.stderr
 
 
 @pytest.mark.parametrize("n", [0, 3, 64, 1000])

@@ -8,19 +8,26 @@ except ImportError as error:
         "for your hardware: [cpu], [cuda12] or [cuda13]."
     ) from error
 
-from .device import backend, staged, to_device, to_host
+from .device import backend, read_staged, staged, to_device, to_host
 from .kernel import Kernel, lanes, vmappable
 from .route import KernelsUnavailable, Route, disagreement
-from .source import BuildError
+from .source import MAX_BUFFERS, BuildError
+from .transforms import NotDifferentiable, evaluate, in_transform, no_derivative
 
 __all__ = [
+    "MAX_BUFFERS",
     "BuildError",
     "Kernel",
     "KernelsUnavailable",
+    "NotDifferentiable",
     "Route",
     "backend",
     "disagreement",
+    "evaluate",
+    "in_transform",
     "lanes",
+    "no_derivative",
+    "read_staged",
     "staged",
     "to_device",
     "to_host",

@@ -12,6 +12,8 @@ import mlx.core as mx
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from .transforms import evaluate
+
 Backend = Literal["host", "cuda", "metal"]
 
 STAGING_WORDS = 64
@@ -52,13 +54,16 @@ def to_device(
 
 
 def to_host(array: mx.array) -> NDArray[Any]:
-    """Download a copy of `array`, which stays where it is."""
+    """Download a copy of `array`, which stays where it is.
+
+    Unlike `np.array`, it raises the error of a failed computation and cuts no gradient.
+    """
     if backend() != "cuda" or array.size == 0:
-        return np.array(array)
+        return _read(array)
     if array.size <= STAGING_WORDS:
-        return np.array(staged(array))[: array.size].reshape(array.shape)
+        return _read(staged(array), array)[: array.size].reshape(array.shape)
     copy = array * 1
-    values = np.array(copy)
+    values = _read(copy, array)
     mx.synchronize()
     del copy
     mx.clear_cache()
@@ -75,3 +80,15 @@ def staged(array: mx.array) -> mx.array:
     if copies == 1:
         return flat * 1
     return mx.contiguous(mx.broadcast_to(flat, (copies, flat.size))).reshape(-1)
+
+
+def read_staged(*copies: mx.array) -> list[NDArray[Any]]:
+    """The values of copies that `staged` made, in one wait. A failed computation raises."""
+    evaluate(copies)
+    return [np.array(copy) for copy in copies]
+
+
+def _read(copy: mx.array, *originals: mx.array) -> NDArray[Any]:
+    evaluate(copy)
+    mx.eval(originals)  # already computed, but perhaps earlier, on another stream, and in vain
+    return np.array(copy)

@@ -8,7 +8,7 @@ import platform
 import shlex
 import struct
 import subprocess
-from typing import Any, NoReturn
+from typing import Any
 
 import mlx.core as mx
 import numpy as np
@@ -18,6 +18,8 @@ from .source import PRELUDE, BuildError, Source
 
 # Each thread keeps a private copy of every SUM output, so more threads stop paying.
 MAX_THREADS = 16
+# A launch that takes this many words of memory first makes sure that they are there.
+LARGE_WORDS = 1 << 20
 # The byte that outputs hold until a kernel writes them. Tests set it to 0xFF, which is NaN.
 fresh_byte = 0
 
@@ -64,6 +66,7 @@ class Launcher:
         self._format = "".join(p.type[0] for p in source.scalars)
         # On one thread, atomic operations come in a fixed order.
         self._threads = 1 if "ATOMIC" in self._roles else threads()
+        self._copies = 0  # the most words that the pool has held for this kernel
 
     def __call__(
         self,
@@ -73,33 +76,19 @@ class Launcher:
         dtypes: list[mx.Dtype],
         scalars: list[int | float],
     ) -> list[mx.array]:
-        # Without this wrapper, MLX would take the outputs for constants, of zero gradient.
-        launch = mx.custom_function(
-            lambda *arrays: self._launch(count, arrays, shapes, dtypes, scalars)
-        )
-        launch.vjp(self._refuse)
-        launch.jvp(self._refuse)
-        outputs: Any = launch(*inputs)
-        return list(outputs)
-
-    def _launch(
-        self,
-        count: int,
-        inputs: tuple[Any, ...],
-        shapes: list[tuple[int, ...]],
-        dtypes: list[mx.Dtype],
-        scalars: list[int | float],
-    ) -> list[mx.array]:
+        """Run now. The inputs must have been evaluated."""
+        given: list[Any] = inputs
         held: list[Any] = [
-            a if memoryview(a).c_contiguous else mx.array(np.array(a, order="C")) for a in inputs
+            a if memoryview(a).c_contiguous else np.array(a, order="C") for a in given
         ]
+        sizes = [math.prod(shape) for shape in shapes]
+        sums = [size * (role == "SUM") for size, role in zip(sizes, self._roles, strict=True)]
+        self._check_memory(sizes, sum(sums), min(self._threads, count // self._grain))
         outputs: list[Any] = [
             _fresh(shape, dtype, fresh_byte if role == "OUT" else 0)
             for shape, dtype, role in zip(shapes, dtypes, self._roles, strict=True)
         ]
         addresses = [ctypes.addressof(ctypes.c_char.from_buffer(a)) for a in held + outputs]
-        sums = [0] * len(held)
-        sums += [a.size * (role == "SUM") for a, role in zip(outputs, self._roles, strict=True)]
         layout = f"{len(addresses)}q"
         _pool()(
             self._run,
@@ -108,13 +97,30 @@ class Launcher:
             self._threads,
             len(addresses),
             struct.pack(layout, *addresses),
-            struct.pack(layout, *sums),
+            struct.pack(layout, *[0] * len(held), *sums),
             struct.pack(self._format, *scalars),
         )
         return outputs
 
-    def _refuse(self, *_: Any) -> NoReturn:
-        raise NotImplementedError(f"the kernel {self._function} cannot be differentiated")
+    def _check_memory(self, sizes: list[int], sums: int, slices: int) -> None:
+        """Raise where MLX would crash, or the thread pool abort, for want of memory.
+
+        The sizes are in words. The pool keeps its copies of the sums, so they count only once.
+        """
+        outputs = sum(sizes)
+        copies = sums * slices if slices > 1 and sums * slices > self._copies else 0
+        if outputs + copies < LARGE_WORDS:
+            return
+        try:
+            for size in sizes:
+                _template(size.bit_length(), 0)
+            np.empty(outputs + copies, np.int32)
+        except MemoryError:
+            raise MemoryError(
+                f"not enough memory for the kernel {self._function}, which needs another "
+                f"{4e-9 * (outputs + copies):.2f} GB"
+            ) from None
+        self._copies = max(self._copies, copies)
 
 
 def _fresh(shape: tuple[int, ...], dtype: mx.Dtype, byte: int) -> mx.array:

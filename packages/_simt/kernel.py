@@ -12,6 +12,7 @@ import mlx.core as mx
 
 from . import cuda, host, metal, source
 from .device import Backend, backend
+from .transforms import evaluate, in_transform, placeholder, refusing
 
 Shape = tuple[int, ...]
 
@@ -32,6 +33,7 @@ class Launcher(Protocol):
 
 
 _VMAPPABLE = ContextVar("vmappable", default=False)
+_NO_VALUE = placeholder()
 
 
 @contextlib.contextmanager
@@ -58,6 +60,9 @@ class Kernel:
     `defines` become macros, and `fragments` give the text of named includes. A group or team
     has `scratch` floats of its own; `members` groups form a team, or share a threadgroup. On
     the host, threads take about `grain` items, groups or teams at a time.
+
+    It takes at most `MAX_BUFFERS - 1` arrays, on every back end. It has no derivative: `mx.grad`
+    and `mx.jvp` raise, and so does `mx.vmap` outside `vmappable()`.
     """
 
     def __init__(
@@ -77,6 +82,7 @@ class Kernel:
         self._outputs = [p.name for p in self.source.outputs]
         self._dtypes = [DTYPES[p.type] for p in self.source.outputs]
         self._scalars = [(p.name, float if p.type == "float" else int) for p in self.source.scalars]
+        self._refusal = f"the kernel {self.source.function} cannot be differentiated"
         self._launchers: dict[tuple[Backend, bool], Launcher] = {}
 
     def __call__(self, count: int, /, **arguments: Any) -> list[mx.array]:
@@ -103,7 +109,17 @@ class Kernel:
         shapes: list[Shape],
         scalars: list[int | float],
     ) -> list[mx.array]:
-        return self._launcher(target, False)(count, inputs, shapes, self._dtypes, scalars)
+        def launch(*arrays: mx.array) -> list[mx.array]:
+            return self._launcher(target, False)(count, list(arrays), shapes, self._dtypes, scalars)
+
+        if target != "host":  # lazy, and MLX itself refuses to differentiate or map it
+            return launch(*inputs)
+        if not in_transform():
+            mx.eval(inputs)
+            return launch(*inputs)
+        evaluate(inputs)
+        outputs: Any = refusing(self._refusal, launch)(*inputs)
+        return list(outputs)
 
     def _vmappable(
         self,
@@ -116,9 +132,14 @@ class Kernel:
         def single(*arrays: mx.array) -> list[mx.array]:
             if target == "host":
                 try:
-                    mx.eval(arrays)
-                except ValueError:  # `mx.vmap` is tracing, and only wants the shapes
-                    return [mx.full(s, -1, d) for s, d in zip(shapes, self._dtypes, strict=True)]
+                    evaluate(arrays)
+                except ValueError:
+                    # `mx.vmap` is tracing, and only wants the shapes. If anything else keeps these
+                    # outputs, as `mx.compile` would, they raise when they are evaluated.
+                    return [
+                        mx.broadcast_to(_NO_VALUE.astype(dtype), shape)
+                        for shape, dtype in zip(shapes, self._dtypes, strict=True)
+                    ]
             return self._plain(target, count, list(arrays), shapes, scalars)
 
         def stacked(given: Any, axes: Any) -> tuple[list[mx.array], list[int]]:
@@ -142,7 +163,7 @@ class Kernel:
                 0
             ] * len(shapes)
 
-        function = mx.custom_function(single)
+        function = refusing(self._refusal, single)
         function.vmap(stacked)
         outputs: Any = function(*inputs)
         return list(outputs)

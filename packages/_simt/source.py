@@ -9,6 +9,9 @@ from typing import NamedTuple
 
 PRELUDE = Path(__file__).parent / "prelude"
 
+# Metal binds at most this many buffers to a launch: one for each array, and one for all scalars.
+MAX_BUFFERS = 31
+
 _INCLUDE = re.compile(r'^[ \t]*#include "([^"]+)"$', re.M)
 _SIGNATURE = re.compile(r"^KERNEL (\w+)\((.*?)\) \{$", re.M | re.S)
 _ARRAY = re.compile(r"(IN|OUT|SUM|ATOMIC)\((float|int)\) (\w+)")
@@ -110,6 +113,12 @@ def read(
         if match is None:
             raise BuildError(f"{path.name}: cannot pass the parameter '{word}'")
         parameters.append(Parameter(*match.groups()))
+    arrays = sum(bool(p.role) for p in parameters)
+    if arrays + 1 > MAX_BUFFERS:
+        raise ValueError(
+            f"the kernel {function} takes {arrays} arrays, but Metal allows {MAX_BUFFERS} buffers, "
+            "of which the scalars take one"
+        )
     return Source(function, style, tuple(parameters), text, scratch, members)
 
 
