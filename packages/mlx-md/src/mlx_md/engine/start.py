@@ -4,15 +4,17 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from ..arrays import Floats
-from ..files import make_whole
+from ..files.cells import whole_molecules
 from ..protocols import ConstraintSolver
 from ..sites import place_sites
 from ..system import System
+from ..units import in_units
 from .frame import least_width
 
 
 def checked_vectors(name: str, values: ArrayLike, atoms: int) -> Floats:
-    array = np.array(values, np.float64)
+    """`name` is "positions" or "velocities"."""
+    array = np.array(in_units(values, "nm/ps" if name == "velocities" else "nm"), np.float64)
     if array.shape != (atoms, 3):
         raise ValueError(f"{name} must have shape {(atoms, 3)}, not {array.shape}")
     for atom in np.flatnonzero(~(np.abs(array) < 1e8).all(axis=1))[:1]:
@@ -21,7 +23,7 @@ def checked_vectors(name: str, values: ArrayLike, atoms: int) -> Floats:
 
 
 def checked_box(box: ArrayLike, system: System) -> Floats:
-    cell = np.array(box, np.float64)
+    cell = np.array(in_units(box, "nm"), np.float64)
     cell = np.diag(cell) if cell.shape == (3,) else cell
     if cell.shape != (3, 3) or not np.isfinite(cell).all() or np.linalg.matrix_rank(cell) < 3:
         raise ValueError(f"the box must be three lengths or three row vectors, not {cell.tolist()}")
@@ -35,9 +37,7 @@ def checked_box(box: ArrayLike, system: System) -> Floats:
 
 def whole_positions(positions: ArrayLike, system: System, box: Floats) -> Floats:
     """With no molecule split by the box, and the virtual sites placed."""
-    links = [system.constraint_pairs, system.bonds.atoms, system.angles.atoms[:, :2]]
-    links.append(system.angles.atoms[:, 1:])
-    whole = make_whole(checked_vectors("positions", positions, system.atoms), box, np.vstack(links))
+    whole = whole_molecules(system, checked_vectors("positions", positions, system.atoms), box)
     return place_sites(system, whole) if len(system.site_atoms) else whole
 
 

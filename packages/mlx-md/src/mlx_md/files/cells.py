@@ -5,12 +5,20 @@ from numpy.typing import ArrayLike
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import breadth_first_order, connected_components
 
-from ..system import Floats
+from ..system import Floats, Indices, System, find_molecules
+from ..units import in_units
+
+# A chemical bond is shorter and stiffer than these, in nm and kJ/mol/nm^2.
+LONGEST_BOND, SOFTEST_BOND = 0.35, 3e4
+# The bond of a coarse-grained model is shorter than this, and never this far from its length.
+LONGEST_SOFT_BOND, GREATEST_STRETCH = 0.7, 0.25
 
 
 def box_vectors(box: ArrayLike) -> Floats:
     """Row vectors from three lengths, three lengths and three angles in degrees, or row vectors."""
-    given = np.array(box, dtype=np.float64)
+    if isinstance(box, list | tuple) and len(box) == 6:
+        box = [*in_units(box[:3], "nm"), *in_units(box[3:], "degrees")]
+    given = np.array(in_units(box, "nm"), dtype=np.float64)
     if given.shape not in ((3,), (6,), (3, 3)) or not np.isfinite(given).all():
         raise ValueError("a box is three lengths, three lengths and three angles, or three vectors")
     if given.ndim == 2:
@@ -56,14 +64,38 @@ def upright_box(box: ArrayLike) -> Floats:
 
 
 def atom_vectors(values: ArrayLike, name: str, atoms: int | None = None) -> Floats:
-    """Check for one finite vector an atom."""
-    vectors = np.asarray(values, dtype=np.float64)
+    """Check for one finite vector an atom. `name` is "positions" or "velocities"."""
+    unit = "nm/ps" if name == "velocities" else "nm"
+    vectors = np.asarray(in_units(values, unit), dtype=np.float64)
     if vectors.ndim != 2 or vectors.shape != (len(vectors) if atoms is None else atoms, 3):
         raise ValueError(f"{name} must have the shape ({atoms or 'atoms'}, 3), not {vectors.shape}")
     if not np.isfinite(vectors).all():
         atom = np.isfinite(vectors).all(axis=1).argmin()
         raise ValueError(f"{name} are not finite at atom {atom}, counting from 0")
     return vectors
+
+
+def chemical_bonds(system: System) -> Indices:
+    """(bonds, 2): the constraints and the short, stiff bonds, which leaves out restraints."""
+    bonds = system.bonds
+    chemical = (bonds.length < LONGEST_BOND) & (bonds.k >= SOFTEST_BOND)
+    return np.concatenate([bonds.atoms[chemical], system.constraint_pairs])
+
+
+def whole_molecules(system: System, positions: Floats, box: Floats) -> Floats:
+    """`positions`, (atoms, 3) in nm, with the molecules that the box has cut made whole.
+
+    A softer bond counts as cut only if it is short, and near its length in the nearest image. Any
+    other is a restraint, whose atoms stay as far apart as they are given.
+    """
+    chemical, bonds = chemical_bonds(system), system.bonds
+    pieces = find_molecules(system.atoms, [chemical])
+    i, j = bonds.atoms.T
+    spans = (positions[j] - positions[i]) @ np.linalg.inv(box)
+    nearest = np.linalg.norm((spans - np.rint(spans)) @ box, axis=1)
+    soft = (bonds.length < LONGEST_SOFT_BOND) & (abs(nearest - bonds.length) < GREATEST_STRETCH)
+    soft &= pieces[i] != pieces[j]
+    return make_whole(positions, box, np.concatenate([chemical, bonds.atoms[soft]]))
 
 
 def make_whole(positions: ArrayLike, box: ArrayLike, bonds: ArrayLike) -> Floats:
