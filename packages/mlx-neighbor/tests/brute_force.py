@@ -36,7 +36,10 @@ def codes(i, j, shifts):
 
 
 def half_pairs(positions, box, reach, exclusions=()):
-    """i, j, shifts and separations within a `reach` that is less than the box's width."""
+    """i, j, shifts and separations within a `reach` that is less than the box's width.
+
+    An exclusion removes the nearest image of its pair.
+    """
     fractions = positions @ np.linalg.inv(box)
     i, j = np.triu_indices(len(positions), 1)
     nearest = -np.rint(fractions[j] - fractions[i])
@@ -48,7 +51,9 @@ def half_pairs(positions, box, reach, exclusions=()):
     for step in itertools.product((-1, 0, 1), repeat=3):
         d = separations + np.array(step) @ box
         near = np.flatnonzero(np.einsum("ij,ij->i", d, d) < reach**2)
-        if not any(step):
-            near = near[~excluded[i[near], j[near]]]
         found.append((i[near], j[near], (nearest[near] + step).astype(int), d[near]))
-    return [np.concatenate(column) for column in zip(*found, strict=True)]
+    i, j, shifts, d = (np.concatenate(column) for column in zip(*found, strict=True))
+    by_distance = np.flatnonzero(excluded[i, j])
+    by_distance = by_distance[np.argsort((d[by_distance] ** 2).sum(axis=1))]
+    _, first = np.unique((i * len(positions) + j)[by_distance], return_index=True)
+    return [np.delete(column, by_distance[first], axis=0) for column in (i, j, shifts, d)]

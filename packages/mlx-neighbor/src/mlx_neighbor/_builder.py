@@ -27,6 +27,7 @@ MAX_EXCLUSIONS = 480
 MODE_CACHE_BYTES = 64 << 20
 # Room above what a schedule needs, for the density to fluctuate.
 HEADROOM = 1.08
+TALLY_WORDS = 5  # for each atom, as in kernels/tally.h
 
 _BIN = _simt.Kernel(KERNELS / "bin_atoms.h")
 _SCAN = _simt.Kernel(KERNELS / "scan_columns.h")
@@ -102,7 +103,8 @@ class ScheduleBuilder:
         na, nb, nc = self._columns.counts
         grid = {"na": na, "nb": nb, "nc": nc, "columns": na * nb, "box": box}
         given = position_arguments(positions, corrections) | grid
-        (tally,) = _BIN(self.atoms, **given, tally=(na * nb * nc + 2 * self.atoms,))
+        tally_words = na * nb * nc + TALLY_WORDS * self.atoms
+        (tally,) = _BIN(self.atoms, **given, overhang=self._columns.overhang, tally=(tally_words,))
         starts, sizes = _SCAN(
             na * nb, **grid, tally=tally, starts=(na * nb, nc + 1), sizes=(2, na * nb)
         )

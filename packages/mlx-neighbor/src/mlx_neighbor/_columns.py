@@ -11,6 +11,9 @@ BLOCK = 8
 ATOMS_PER_BIN = 1.5
 # The stencil reaches this much further than asked, so that it serves a slightly smaller box.
 MARGIN = 1.03
+# Rounding may leave an atom outside the box by this part of the reach, which is enough for one that
+# is a thousand reaches away. ROUNDING, a part of the box's size, is that of kernels/header.h.
+OVERHANG, ROUNDING = 1e-3, 1e-6
 
 
 @dataclass(frozen=True)
@@ -19,10 +22,12 @@ class Columns:
 
     A row of `stencil` is a column offset (da, db) and the least and greatest difference in the
     third fraction that two atoms within `reach` can have there. The first row is (0, 0).
+    That holds in float32, and for atoms that are up to `overhang` outside the box.
     """
 
     box: NDArray[np.float64]
     reach: float
+    overhang: float
     counts: tuple[int, int, int]
     stencil: NDArray[np.float64]
 
@@ -56,7 +61,10 @@ def plan_columns(atoms: int, box: NDArray[np.float64], reach: float, density: fl
     na, nb = (int(n) for n in across)
     nc = int(np.clip(length / side * BLOCK / ATOMS_PER_BIN, 1, max(4 * atoms / (na * nb), 1)))
 
-    wide = min(MARGIN * reach + 4e-6 * float(np.linalg.norm(box)), float(widths(box).min()))
+    rounding = ROUNDING * float(np.linalg.norm(box))
+    overhang = OVERHANG * reach + rounding
+    allowance = 2 * overhang + 3 * rounding
+    wide = min(MARGIN * reach + 5 * rounding, float(widths(box).min()))
     span = np.ceil(wide / widths(box)[:2] * across).astype(int)
     offsets = np.array(list(itertools.product(range(span[0] + 1), range(-span[1], span[1] + 1))))
     offsets = offsets[span[1] :]
@@ -65,7 +73,7 @@ def plan_columns(atoms: int, box: NDArray[np.float64], reach: float, density: fl
     centers = -(offsets / across) @ slant / length
     extents = (np.sqrt(wide**2 - gaps**2) + np.abs(slant / across).sum()) / length
     stencil = np.column_stack([offsets, centers - extents, centers + extents])
-    return Columns(box, wide, (na, nb, nc), stencil)
+    return Columns(box, wide - allowance, overhang, (na, nb, nc), stencil)
 
 
 def _least_distances(offsets: NDArray[np.int_], edges: NDArray[np.float64]) -> NDArray[np.float64]:

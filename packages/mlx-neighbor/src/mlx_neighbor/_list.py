@@ -107,8 +107,9 @@ class NeighborList:
         """The pairs of `padded` in masked 4x4 tiles. In a half list, i may be above j."""
 
         def make() -> Tiles:
-            settings = self._half, self._exclusions, self._method, self._tile_capacity
-            tiles = tiles_of(self._state()[0], self._cutoff + self._skin, *settings)
+            built, reach = self._state()[0], self._cutoff + self._skin
+            pairs = self._search(built, reach)
+            tiles = tiles_of(pairs, built, reach, self._half, self._tile_capacity)
             self._tile_capacity = len(tiles.left)
             return tiles
 

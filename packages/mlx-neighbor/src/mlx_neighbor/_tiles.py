@@ -6,11 +6,9 @@ import mlx.core as mx
 import numpy as np
 
 from . import _simt
-from ._exclusions import Exclusions
-from ._find import search
-from ._grid import Method, bin_atoms, spans_of
-from ._lattice import Floats, Ints, lattice_of, times
-from ._pairs import lengths, masked, room_for, separations
+from ._grid import bin_atoms, spans_of
+from ._lattice import Floats, Ints
+from ._pairs import Pairs, lengths, masked, room_for, separations
 from ._structure import Structure, Values
 from ._transfer import upload
 
@@ -56,40 +54,34 @@ class Tiles(NamedTuple):
         return lengths(self.vectors(positions, box, batch))
 
 
-def tiles_of(
-    structure: Structure,
-    reach: float,
-    half: bool,
-    exclusions: Exclusions | None,
-    method: Method,
-    capacity: int,
-) -> Tiles:
-    """At least `capacity` tiles, whose masks hold exactly the pairs within `reach`."""
+def tiles_of(pairs: Pairs, structure: Structure, reach: float, half: bool, capacity: int) -> Tiles:
+    """At least `capacity` tiles, whose masks hold exactly `pairs`, which are within `reach`."""
     lattice = structure.lattice
     bins = bin_atoms(structure, reach)
     sizes = np.diff(bins.starts)
     within = _compact_order(bins.local, sizes)
     order, images = bins.atoms[within], bins.images[:, within]
-    system = structure.system[order]
     spare = -sizes % GROUP
     slots = np.arange(len(order)) + np.repeat(np.cumsum(spare) - spare, sizes)
     groups = (len(order) + int(spare.sum())) // GROUP
     members = np.zeros((groups * GROUP, 4))
     members[slots] = np.column_stack([order, images.T])
 
-    # Renumbered, wrapped and in the reduced cell, a half list runs from lower groups to higher,
-    # and shifts are short enough to be part of a sort key.
-    wrapped = structure.positions[:, order] + times(images, structure.box, system)
-    tidy = Structure(wrapped, lattice.cell, system, lattice_of(lattice.cell, lattice.periodic))
-    if exclusions is not None:
-        exclusions = Exclusions(len(order), np.argsort(order)[exclusions.pairs])
-    pairs = search(tidy, reach, half, exclusions, method)
-    slot_of, system_of, steps, table = upload(slots, system, lattice.steps, members.astype(int))
+    inverse_steps = np.rint(np.linalg.inv(lattice.steps + np.eye(3) * ~lattice.periodic[:, None]))
+    slot_of, system_of, to_reduced, table = upload(
+        slots[np.argsort(order)], structure.system, inverse_steps.astype(int), members.astype(int)
+    )
     a, b = slot_of[pairs.i], slot_of[pairs.j]
+    between = pairs.shifts - table[:, 1:][b] + table[:, 1:][a]
+    if half:  # from lower groups to higher, which fills the tiles
+        between = mx.where((a > b)[:, None], -between, between)
+        a, b = mx.minimum(a, b), mx.maximum(a, b)
+
+    # In the reduced cell, shifts between groups are short enough to be part of a sort key.
     keys = (a // GROUP).astype(mx.int64) * groups + b // GROUP
-    # Rounding may leave a wrapped atom just outside, which adds an image either way.
+    to_reduced = to_reduced if len(to_reduced) == 1 else to_reduced[system_of[pairs.i]]
     for axis, span in enumerate(spans_of(lattice, reach).max(axis=0).astype(int).tolist()):
-        keys = keys * (2 * span + 5) + pairs.shifts[:, axis]
+        keys = keys * (2 * span + 3) + (between * to_reduced[..., axis]).sum(axis=1)
 
     count = len(keys)
     by_key = mx.argsort(keys) if count else mx.zeros(0, mx.uint32)
@@ -103,8 +95,7 @@ def tiles_of(
         mask[tile, a[by_key] % GROUP, b[by_key] % GROUP] = True
         sample = mx.zeros(needed, mx.uint32).at[tile].maximum(by_key)
         left, right = (mx.concatenate([s[sample] // GROUP, left[needed:]]) for s in (a, b))
-        own_steps = steps[system_of[pairs.i[sample]]]
-        shifts[:needed] = (pairs.shifts[sample][:, :, None] * own_steps).sum(axis=1)
+        shifts[:needed] = between[sample]
     table = table.reshape(groups, GROUP, 4)
     far = mx.array(2 * reach, mx.float32)
     return Tiles(table[..., 0], table[..., 1:], left, right, shifts, mask, far)

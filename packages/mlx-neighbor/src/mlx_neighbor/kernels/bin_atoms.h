@@ -1,16 +1,31 @@
-// Counts the atoms in each cell: na x nb columns along the third box vector, each of nc bins.
-// `tally` is the counts, then for each atom its cell and its rank there. One item owns one atom.
+// Chooses each atom's image and cell, for all later kernels, and counts the atoms in each cell. There
+// are na x nb columns along the third box vector, each of nc bins. One item owns one atom.
+//
+// Rounding may leave an atom outside the box by `overhang`, which the search allows for. One that is
+// further out, or NaN, is lost: float32 cannot say where in the box it is.
 #include "schedule.h"
-#include "wrap.h"
+#include "read_atom.h"
+#include "tally.h"
 
 FN int bin(float fraction, int bins) { return to_int(clamp(fraction * bins, 0.f, bins - 1.f)); }
 
 KERNEL bin_atoms(Item atom, IN(float) positions, IN(float) corrections, IN(float) box, ATOMIC(int) tally,
-                 int width, int corrected, int na, int nb, int nc) {
-  const int cells = na * nb * nc;
-  const vec3 f = wrap(positions, corrections, width, corrected, atom, load_matrix(box)).fraction;
+                 int width, int corrected, int na, int nb, int nc, float overhang) {
+  const Matrix vectors = load_matrix(box), back = inverse(vectors);
+  // The fraction of a distant atom is coarse, so its image is chosen, corrected, and then checked.
+  vec3 image = {0.f, 0.f, 0.f}, f = image;
+  UNROLL for (int pass = 0; pass < 3; pass++) {
+    image = image - vec3{floor(f.x), floor(f.y), floor(f.z)};
+    f = times(atom_in_image(positions, corrections, width, corrected, atom, image, vectors), back);
+  }
+  const vec3 outside = times(f - vec3{clamp(f.x, 0.f, 1.f), clamp(f.y, 0.f, 1.f), clamp(f.z, 0.f, 1.f)}, vectors);
+  const bool found = dot(outside, outside) <= overhang * overhang;
+
   // Lost atoms are scattered, as all of them in one cell would make the search quadratic.
-  const int cell = is_inside(f) ? (bin(f.x, na) * nb + bin(f.y, nb)) * nc + bin(f.z, nc) : atom % cells;
-  tally[cells + 2 * atom] = cell;
-  tally[cells + 2 * atom + 1] = atomic_add(tally + cell, 1);
+  const int cells = na * nb * nc;
+  const int cell = found ? (bin(f.x, na) * nb + bin(f.y, nb)) * nc + bin(f.z, nc) : atom % cells;
+  DEVICE int* own = tally + cells + TALLY_WORDS * atom;
+  own[CELL] = found ? cell : -1 - cell;
+  own[RANK] = atomic_add(tally + cell, 1);
+  own[IMAGE] = as_int(image.x), own[IMAGE + 1] = as_int(image.y), own[IMAGE + 2] = as_int(image.z);
 }

@@ -8,6 +8,7 @@
 //
 // The kernel runs twice: to count and, given the `total` and the running sum `through`, to write.
 // `shifts` is (3, total). Both passes round alike, and so do both directions of a pair.
+#include "squared_length.h"
 
 // Whether an atom meets its own image at this shift. A half list takes one of two opposite images.
 FN bool meets_itself(int a, int b, int c, bool halved) {
@@ -51,7 +52,7 @@ KERNEL cell_pairs(Group slot, vint lane, Scratch scratch, IN(float) local, IN(in
     const vvec3 away = {gap(bounds + runs, run_stride, lane, own.x),
                         gap(bounds + run_stride + runs, run_stride, lane, own.y),
                         gap(bounds + 2 * run_stride + runs, run_stride, lane, own.z)};
-    int todo = ballot((dot(away, away) < 1.001f * reach * reach) & (runs + lane < runs_end));
+    int todo = ballot((squared_length(away) < 1.001f * reach * reach) & (runs + lane < runs_end));
     for (; todo; todo = to_int(uint(todo) & (uint(todo) - 1u))) {
       const int run = runs + lowest_set_bit(todo), begin = slots[2 * run], end = slots[2 * run + 1];
       const vec3 offset = load_vec3(offsets, run);
@@ -63,7 +64,7 @@ KERNEL cell_pairs(Group slot, vint lane, Scratch scratch, IN(float) local, IN(in
         const vvec3 d = {(load(local + at, lane) - own.x) + offset.x,
                          (load(local + stride + at, lane) - own.y) + offset.y,
                          (load(local + 2 * stride + at, lane) - own.z) + offset.z};
-        const vfloat r2 = fma(d.x, d.x, fma(d.y, d.y, d.z * d.z));
+        const vfloat r2 = squared_length(d);
         const vint j = load(atoms + at, lane);
         vbool keep = (r2 < reach * reach) & (lane < top - at) & (j >= least) & (j != skipped);
         if (writing || excluding) {

@@ -1,4 +1,6 @@
 // A schedule's header: the current box, and for each list what it was made for.
+#include "squared_length.h"
+
 #define HEADER_WORDS 32
 #define OUTER 10  // a list has its box, its reach, and how far an atom may now move
 #define INNER 21
@@ -16,11 +18,15 @@ FN float least_stretch(Matrix before, Matrix after) {
   return 1.f + min(a.x - ab - ac, min(b.y - ab - bc, c.z - ac - bc));
 }
 
-// More than the rounding error of a distance between two atoms in the box.
-FN float rounding(Matrix box) { return 1e-6f * sqrt(dot(box.a, box.a) + dot(box.b, box.b) + dot(box.c, box.c)); }
+// More than the rounding error of a distance between two atoms in the box, as a part of its size.
+#define ROUNDING 1e-6f
+FN float size_of(Matrix box) { return sqrt(squared_length(box.a) + squared_length(box.b) + squared_length(box.c)); }
 
 // Lists reach two roundings further than they say, so the limit may give one half back.
-FN float displacement_limit(float reach, float cutoff, Matrix box) { return (reach - cutoff + rounding(box)) / 2; }
+FN float widened(float reach, Matrix box) { return fma(2 * ROUNDING, size_of(box), reach); }
+FN float displacement_limit(float reach, float cutoff, Matrix box) {
+  return fma(ROUNDING, size_of(box), reach - cutoff) / 2;
+}
 
 FN void describe_list(DEVICE float* list, const DEVICE float* box, float reach, float cutoff) {
   for (int k = 0; k < 9; k++) list[k] = box[k];

@@ -10,7 +10,7 @@ FN vec3 load_left(const DEVICE float* rows, int block, const DEVICE float* box, 
     const vbool own = first + lane < BLOCK;
     const vvec3 a = xyz(gather_rows(rows, BLOCK * block + i)) - in_all_lanes(origin);
     scatter(left, 4 * i, a.x * -2.f, own), scatter(left + 1, 4 * i, a.y * -2.f, own);
-    scatter(left + 2, 4 * i, a.z * -2.f, own), scatter(left + 3, 4 * i, dot(a, a), own);
+    scatter(left + 2, 4 * i, a.z * -2.f, own), scatter(left + 3, 4 * i, squared_length(a), own);
   }
   UNROLL for (int k = 0; k < 9; k += LANES)
     store(left + LEFT_BOX + k, lane, gather(box, min(k + lane, vint(8))), k + lane < 9);
@@ -19,13 +19,15 @@ FN vec3 load_left(const DEVICE float* rows, int block, const DEVICE float* box, 
 }
 
 // Whether b, relative to the origin, is within `reach` of a left atom. Rounding errs towards yes.
+// Both passes of the search must get the same answer, so no product is left for a compiler to fuse.
 FN vbool near_left(const SHARED float* left, vvec3 b, float reach) {
   vfloat least[2];
   UNROLL for (int i = 0; i < BLOCK; i++) {
-    const vfloat d = b.x * left[4 * i] + (b.y * left[4 * i + 1] + (b.z * left[4 * i + 2] + left[4 * i + 3]));
+    const SHARED float* a = left + 4 * i;
+    const vfloat d = fma(b.x, vfloat(a[0]), fma(b.y, vfloat(a[1]), fma(b.z, vfloat(a[2]), vfloat(a[3]))));
     least[i & 1] = i < 2 ? d : min(d, least[i & 1]);
   }
-  return min(least[0], least[1]) + dot(b, b) * (1.f - 2e-6f) < reach * reach * (1.f + 2e-6f);
+  return fma(squared_length(b), vfloat(1.f - 2e-6f), min(least[0], least[1])) < reach * reach * (1.f + 2e-6f);
 }
 
 // The position of each entry's atom, in its image and relative to the origin, and the row's w.

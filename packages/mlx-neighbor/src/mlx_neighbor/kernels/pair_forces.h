@@ -16,16 +16,17 @@ struct Right { vfloat w, a, b; };
 
 // The furthest that a left atom has moved since a list was made, over how far it may. NaN gives a huge value.
 FN float wear(const DEVICE float* rows, const DEVICE float* reference, int block, vint lane, Matrix box, float limit) {
+  const float per_limit = rsqrt(limit * limit);  // in limits, squares are in range for any unit of length
   vfloat most = 0.f;
   UNROLL for (int first = 0; first < BLOCK; first += LANES) {
     const vint slot = BLOCK * block + ((first + lane) & (BLOCK - 1));
     const vrow f = gather_rows(reference, slot);
-    const vvec3 d = xyz(gather_rows(rows, slot)) - times(xyz(f), box);
+    const vvec3 d = (xyz(gather_rows(rows, slot)) - times(xyz(f), box)) * per_limit;
     most = max(where(f.w < 0.f, vfloat(0.f), min(dot(d, d), vfloat(FAR_AWAY))), most);
   }
   UNROLL for (int bit = 1; bit < BLOCK && bit < LANES; bit *= 2) most = max(swap_lanes(most, bit), most);
-  const float squared = from_lane(most, 0), inverse = rsqrt(max(squared * limit * limit, 1e-36f));
-  return limit > 0.f ? min(squared * inverse, FAR_AWAY) : FAR_AWAY;
+  const float squared = from_lane(most, 0);
+  return limit > 0.f ? squared * rsqrt(max(squared, 1e-36f)) : FAR_AWAY;
 }
 
 struct Sums { vfloat x[BLOCK], y[BLOCK], z[BLOCK], totals[4]; };
@@ -41,7 +42,7 @@ FN void meet_left(const SHARED float* left, vrow b, vint j, vint mask, vbool rea
   UNROLL for (int i = 0; i < BLOCK; i++) {
     const SHARED float* a = left + 8 * i;
     const vvec3 d = {b.x - a[0], b.y - a[1], b.z - a[2]};
-    const vfloat r2 = dot(d, d);
+    const vfloat r2 = squared_length(d);  // so every variant of this kernel takes the same pairs
     vbool meets = r2 < cutoff * cutoff;
     if (MASKED) meets = meets & ((mask & (1 << i)) == 0);
     vfloat energy[3] = {0.f, 0.f, 0.f};
@@ -67,7 +68,8 @@ KERNEL pair_forces(Group block, vint lane, Scratch scratch, IN(float) rows, IN(f
 
   const float outer_wear = count < 0 ? FAR_AWAY : wear(rows, outer_reference, block, lane, box, header[OUTER + LIMIT]);
   const float inner_wear = wear(rows, inner_reference, block, lane, box, header[INNER + LIMIT]);
-  const float start = max(outer_wear, inner_wear) <= 1.f ? 0.f : not_a_number();
+  const bool valid = max(outer_wear, inner_wear) <= 1.f;
+  const float start = valid ? 0.f : not_a_number();
 
   Scratch near = scratch, left = scratch + LEFT_WORDS, stack = left + 8 * BLOCK;
   SHARED int* stacked_slots = (SHARED int*)(stack + 4 * STACK);
@@ -134,7 +136,7 @@ KERNEL pair_forces(Group block, vint lane, Scratch scratch, IN(float) rows, IN(f
     meet_left<false>(left, b, j, j, real, cutoff, parameters, table, out, sums);
   }
 
-  if (count != 0) add_eight_lane_sums(out, first, lane, sums.x, sums.y, sums.z);
+  if (count != 0 || !valid) add_eight_lane_sums(out, first, lane, sums.x, sums.y, sums.z);
   add_rows(out, vint(slots + block), vrow{outer_wear, inner_wear, 0.f, 0.f}, lane == 0);
   if (ENERGY) {
     const vrow totals = {lane_sum(sums.totals[0]), lane_sum(sums.totals[1]), lane_sum(sums.totals[2]),

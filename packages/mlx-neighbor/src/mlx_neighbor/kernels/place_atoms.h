@@ -2,7 +2,8 @@
 // each. A later one owns up to one of the BLOCK - 1 pads that may end a column, and the slot of its
 // own number if that lies past the last column. `ends` is the running sum of scan_columns' sizes.
 #include "schedule.h"
-#include "wrap.h"
+#include "read_atom.h"
+#include "tally.h"
 
 FN void pad(int slot, int place, DEVICE int* atoms, DEVICE float* places, DEVICE float* rows,
             DEVICE float* reference) {
@@ -18,15 +19,18 @@ KERNEL place_atoms(Item item, IN(float) positions, IN(float) corrections, IN(flo
                    int nc) {
   const DEVICE int* padded_ends = ends + columns;
   if (item < count) {
-    const int cell = tally[columns * nc + 2 * item], column = cell / nc;
-    const int rank = tally[columns * nc + 2 * item + 1];
-    const int slot = (column ? padded_ends[column - 1] : 0) + starts[cell + column] + rank;
-    const Wrapped w = wrap(positions, corrections, width, corrected, item, load_matrix(box));
-    const vec3 position = w.position * (is_inside(w.fraction) ? 1.f : not_a_number());
+    const DEVICE int* own = tally + columns * nc + TALLY_WORDS * item;
+    const int cell = max(own[CELL], -1 - own[CELL]), column = cell / nc;
+    const int slot = (column ? padded_ends[column - 1] : 0) + starts[cell + column] + own[RANK];
+    const Matrix vectors = load_matrix(box);
+    const vec3 image = {as_float(own[IMAGE]), as_float(own[IMAGE + 1]), as_float(own[IMAGE + 2])};
+    // A lost atom has no reference, so the list counts as expired wherever that atom goes.
+    const vec3 position = atom_in_image(positions, corrections, width, corrected, item, image, vectors) *
+                          (own[CELL] < 0 ? not_a_number() : 1.f);
     atoms[slot] = item;
-    store_row(places, item, row{to_float(slot), w.image.x, w.image.y, w.image.z});
+    store_row(places, item, row{to_float(slot), image.x, image.y, image.z});
     store_row(rows, slot, with_w(position, weights[item]));
-    store_row(reference, slot, with_w(w.fraction, to_float(column)));
+    store_row(reference, slot, with_w(times(position, inverse(vectors)), to_float(column)));
     return;
   }
   if (item >= padded_ends[columns - 1]) pad(item, item, atoms, places, rows, reference);

@@ -11,7 +11,7 @@ KERNEL prune_entries(Group block, vint lane, Scratch left, IN(float) rows, IN(fl
   const float reach = old_header[CUTOFF] + skin;
   const int start = outer_blocks[4 * block], masked = outer_blocks[4 * block + 1], count = outer_blocks[4 * block + 2];
   const vec3 origin = load_left(rows, block, old_header, lane, left);
-  const float wider = reach + 2 * rounding(box);
+  const float wider = widened(reach, box);
 
   for (int k = 0; k < 2 * masked; k += LANES)
     store(entries + start + k, lane, load(outer_entries + start + k, lane), k + lane < 2 * masked);

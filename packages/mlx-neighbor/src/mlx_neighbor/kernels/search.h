@@ -6,6 +6,8 @@
 //
 // The search runs twice: to count and, after a prefix sum, to write. The first pass keeps one bit
 // for each candidate in `modes`, as far as a block's `cached` words go. Beyond, distances are redone.
+// Whatever is redone is rounded alike, as each multiply-add is an explicit fma. Should a compiler's
+// options defeat that, the second pass stays within the words counted, and its counts tell.
 #include "schedule.h"
 #include "header.h"
 #include "left_block.h"
@@ -26,21 +28,21 @@ FN Ranges candidate_ranges(vrow offset, int column, float low, float high, int i
   const vint other = where(exists, own_a * grid.nb + own_b, vint(0));
   const float bins = to_float(grid.nc);
   const vint from = to_int(clamp((offset.z + (low - image_c)) * bins, 0.f, bins));
-  const vint to = to_int(clamp((offset.w + (high - image_c)) * bins + 1.f, 0.f, bins));
+  const vint to = to_int(clamp(fma(offset.w + (high - image_c), vfloat(bins), vfloat(1.f)), 0.f, bins));
   const vint base = where(other > 0, gather(ends, max(other - 1, vint(0))), vint(0));
   return {base + gather(starts, other * (grid.nc + 1) + from),
           where(exists, base + gather(starts, other * (grid.nc + 1) + to), vint(0)),
           encoded_image(image_a, image_b, vint(image_c))};
 }
 
-// With WRITE, `words` is the block's part of the entries, of which the first `masked` are masks.
+// With WRITE, `words` is the block's part of the entries, which has room for what was `counted`.
 // Without, it is the block's part of the mode cache, which WRITE reads from `modes`.
 template <bool WRITE>
 FN Found search(int block, vint lane, Scratch scratch, const DEVICE float* rows, const DEVICE float* reference,
                 const DEVICE float* places, const DEVICE int* atoms, const DEVICE int* offsets,
                 const DEVICE int* partners, const DEVICE int* starts, const DEVICE int* ends,
                 const DEVICE float* stencil, Columns grid, const DEVICE float* cell, float reach, int cached,
-                const DEVICE int* modes, DEVICE int* words, int masked) {
+                const DEVICE int* modes, DEVICE int* words, Found counted) {
   Found found = {0, 0};
   const int first = BLOCK * block, column = to_int(reference[4 * first + 3]);
   if (column < 0) return found;
@@ -50,9 +52,10 @@ FN Found search(int block, vint lane, Scratch scratch, const DEVICE float* rows,
     if (f.w >= 0.f) low = min(f.z, low), high = max(f.z, high);
   }
   const Matrix box = load_matrix(cell);
+  const float wider = widened(reach, box);
   const vec3 origin = load_left(rows, block, cell, lane, scratch);
   SHARED int* excluded = (SHARED int*)(scratch + LEFT_WORDS);
-  const int exclusions = list_exclusions(block, lane, atoms, offsets, partners, places, reference, excluded);
+  const int exclusions = list_exclusions(block, lane, atoms, offsets, partners, places, reference, box, excluded);
 
   int visit = 0;
   for (int row_0 = 0; row_0 < grid.stencil_rows; row_0 += LANES) {
@@ -73,7 +76,7 @@ FN Found search(int block, vint lane, Scratch scratch, const DEVICE float* rows,
             bits = modes[visit];
           } else {
             const vvec3 b = xyz(load_rows(rows, slot, lane)) - in_all_lanes(seen_from);
-            bits = ballot(near_left(scratch, b, reach) & (slot + lane < end));
+            bits = ballot(near_left(scratch, b, wider) & (slot + lane < end));
             if (!WRITE && visit < cached) store(words + visit, lane, vint(bits), lane == 0);
           }
           if (bits == 0) continue;
@@ -85,14 +88,16 @@ FN Found search(int block, vint lane, Scratch scratch, const DEVICE float* rows,
           }
           const vbool special = bit_of_lane(bits, lane) & (mask != 0);
           const int special_bits = ballot(special), plain_bits = bits & ~special_bits;
-          if (WRITE) {
+          const Found next = {found.masked + popcount(special_bits), found.plain + popcount(plain_bits)};
+          if (WRITE && next.masked <= counted.masked && next.plain <= counted.plain) {
             if (special_bits) {
               append(words + found.masked, lane, mask, special, special_bits);
-              append(words + masked + found.masked, lane, entry + lane, special, special_bits);
+              append(words + counted.masked + found.masked, lane, entry + lane, special, special_bits);
             }
-            append(words + 2 * masked + found.plain, lane, entry + lane, bit_of_lane(plain_bits, lane), plain_bits);
+            append(words + 2 * counted.masked + found.plain, lane, entry + lane, bit_of_lane(plain_bits, lane),
+                   plain_bits);
           }
-          found.masked += popcount(special_bits), found.plain += popcount(plain_bits);
+          found = next;
         }
       }
     }

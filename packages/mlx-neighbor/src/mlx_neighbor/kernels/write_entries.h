@@ -10,11 +10,13 @@ KERNEL write_entries(Group block, vint lane, Scratch scratch, IN(float) rows, IN
                      int stencil_rows, int cached, int count, int capacity, float reach, float cutoff) {
   const Matrix cell = load_matrix(box);
   const int start = block ? through[block - 1] : 0, end = through[block];
-  const bool fits = uint(through[count - 1]) <= uint(capacity) && uint(start) <= uint(end) && uint(end) <= uint(capacity);
+  bool fits = uint(through[count - 1]) <= uint(capacity) && uint(start) <= uint(end) && uint(end) <= uint(capacity);
   if (fits) {
-    search<true>(block, lane, scratch, rows, reference, places, atoms, offsets, partners, starts, ends + na * nb,
-                 stencil, Columns{na, nb, nc, stencil_rows}, box, reach + 2 * rounding(cell), cached,
-                 modes + block * cached, entries + start, masked[block]);
+    const Found counted = {masked[block], end - start - 2 * masked[block]};
+    const Found found = search<true>(block, lane, scratch, rows, reference, places, atoms, offsets, partners, starts,
+                                     ends + na * nb, stencil, Columns{na, nb, nc, stencil_rows}, box, reach, cached,
+                                     modes + block * cached, entries + start, counted);
+    fits = found.masked == counted.masked && found.plain == counted.plain;
   }
   // A block that does not fit has a negative count, and no kernel computes with it.
   const vint record = where(lane == 0, vint(fits ? start : 0), where(lane == 1, vint(fits ? masked[block] : 0),
