@@ -43,7 +43,7 @@ def test_resuming_equals_an_unbroken_run(tmp_path, monkeypatch, step, two_level)
             integrator,
             None,
             barostat=simulation.barostat,
-            restraints=mlx_md.Restraints([0]),
+            restraints=mlx_md.Restraints("backbone", 1),
         )
         assert simulation.load_checkpoint(tmp_path / "run.chk") == {"after": steps}
     assert same_state(simulation, unbroken)

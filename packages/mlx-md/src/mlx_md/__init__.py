@@ -3,6 +3,7 @@
 from . import _simt  # noqa: F401  (first, as it explains a missing back end)
 from .barostat import MonteCarloBarostat
 from .custom import CustomForce
+from .engine.minimizer import Minimization
 from .ensemble import Ensemble
 from .errors import SimulationError
 from .files import read_input
@@ -31,6 +32,7 @@ __all__ = [
     "Langevin",
     "Libraries",
     "LongRange",
+    "Minimization",
     "MonteCarloBarostat",
     "NeighborSearch",
     "Reporter",

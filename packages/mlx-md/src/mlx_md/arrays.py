@@ -1,9 +1,11 @@
-"""Frozen dataclasses of NumPy arrays, whose fields are converted and checked when one is made."""
+"""Frozen dataclasses of read-only NumPy arrays, which are copied and checked when one is made."""
 
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+
+from .units import has_unit
 
 Floats = NDArray[np.float64]
 Indices = NDArray[np.int32]
@@ -12,7 +14,7 @@ Shape = tuple[int | None, ...]  # None stands for any length
 
 def floats(owner: object, name: str, shape: Shape, minimum: float = -np.inf) -> None:
     """Make the field `name` a float64 array of finite values, or say why it is not one."""
-    values = _shaped(owner, name, shape).astype(np.float64, copy=False)
+    values = read_only(_shaped(owner, name, shape), np.float64)
     _require(owner, name, values, np.isfinite(values), "be finite")
     _require(owner, name, values, values >= minimum, f"be at least {minimum:g}")
     object.__setattr__(owner, name, values)
@@ -25,7 +27,16 @@ def indices(owner: object, name: str, shape: Shape, limit: int = 2**31) -> None:
     if values.dtype.kind == "f":
         valid &= values == np.floor(values)
     _require(owner, name, values, valid, f"be a whole number from 0 to {limit - 1}")
-    object.__setattr__(owner, name, values.astype(np.int32, copy=False))
+    object.__setattr__(owner, name, read_only(values, np.int32))
+
+
+def read_only(values: Any, dtype: type[np.generic]) -> NDArray[Any]:
+    """An array that nobody can change: a copy, unless `values` is such an array already."""
+    array = np.asarray(values)
+    if array.flags.writeable or array.base is not None or array.dtype != dtype:
+        array = array.astype(dtype)
+        array.flags.writeable = False
+    return array
 
 
 def pair_keys(pairs: Indices) -> NDArray[np.int64]:
@@ -41,7 +52,9 @@ def pairs_of(keys: NDArray[np.int64]) -> Indices:
 
 def _shaped(owner: object, name: str, shape: Shape) -> NDArray[Any]:
     label = f"{type(owner).__name__}.{name}"
-    values = np.asarray(getattr(owner, name))
+    if has_unit(given := getattr(owner, name)):
+        raise ValueError(f"{label} must hold plain numbers, in nm, ps, amu, e, kJ/mol and radians")
+    values = np.asarray(given)
     if values.dtype.kind not in "biuf":
         raise ValueError(f"{label} must hold plain numbers, not {values.dtype}")
     if values.shape == (0,) and not shape[0]:

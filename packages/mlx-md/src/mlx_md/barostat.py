@@ -5,6 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from .units import in_units
+
 BAR = 0.0602214076  # in kJ/mol/nm^3
 
 
@@ -21,7 +23,9 @@ class MonteCarloBarostat:
     semi_isotropic: bool = False
 
     def __post_init__(self) -> None:
+        object.__setattr__(self, "pressure", float(in_units(self.pressure, "bar")))
         if not math.isfinite(self.pressure):
             raise ValueError(f"the pressure must be finite, not {self.pressure}")
         if not (isinstance(self.every, int | np.integer) and self.every > 0):
             raise ValueError(f"volume moves need a positive whole interval, not {self.every}")
+        object.__setattr__(self, "every", int(self.every))

@@ -7,7 +7,7 @@ import math
 
 import numpy as np
 
-from .system import MixedLennardJones, TabulatedLennardJones
+from .lennard_jones import MixedLennardJones, TabulatedLennardJones
 
 # Gauss-Legendre points over the switching range: converged in float64 for a switch that starts
 # beyond a tenth of the cutoff.
@@ -25,6 +25,38 @@ def dispersion_coefficient(
     atoms = len(lj.sigma if isinstance(lj, MixedLennardJones) else lj.types)
     repulsion, attraction = (_pair_sum(lj, n) * _missing(n, cutoff, switch) for n in (12, 6))
     return 4 * math.pi * atoms / (atoms + 1) * (repulsion - attraction)
+
+
+class _TailCorrection(float):
+    """A dispersion coefficient that remembers the formula's value for the terms it came with."""
+
+    by_formula: float
+
+
+def tail_correction(
+    given: float,
+    lennard_jones: MixedLennardJones | TabulatedLennardJones,
+    cutoff: float,
+    switch: float | None,
+) -> float:
+    """The coefficient that these terms keep, when they are `given` one.
+
+    A plain number is kept as it is. One that came from other terms, as with `dataclasses.replace`,
+    is worked out anew if it was the formula's, and otherwise refused.
+    """
+    if not given and not isinstance(given, _TailCorrection):
+        return 0.0
+    by_formula = dispersion_coefficient(lennard_jones, cutoff, switch)
+    if isinstance(given, _TailCorrection) and given.by_formula != by_formula:
+        if not math.isclose(given, given.by_formula, rel_tol=1e-6):
+            raise ValueError(
+                f"the dispersion coefficient {given:g} was given for another cutoff, switch or "
+                "Lennard-Jones terms: give `dispersion` anew along with them"
+            )
+        given = by_formula
+    kept = _TailCorrection(given)
+    kept.by_formula = by_formula
+    return kept
 
 
 def _pair_sum(lj: MixedLennardJones | TabulatedLennardJones, power: int) -> float:

@@ -1,6 +1,7 @@
 """Replicas of one system that share each launch on a GPU."""
 
 import contextlib
+import operator
 from collections.abc import Sequence
 
 import mlx.core as mx
@@ -12,6 +13,7 @@ from .engine.forces import Inputs, Lists
 from .engine.loop import Loop
 from .engine.stepper import Cursor, Stepper
 from .errors import SimulationError
+from .files.limits import check_memory
 from .protocols import Libraries
 from .simulation import Simulation
 
@@ -30,16 +32,22 @@ class Ensemble:
     """
 
     def __init__(self, simulations: Sequence[Simulation], stacked: bool | None = None) -> None:
-        self.simulations = list(simulations)
+        self._simulations = tuple(simulations)
+        if len(set(self._simulations)) < len(self._simulations):
+            raise ValueError("an ensemble cannot hold the same simulation twice")
         stacked = _simt.backend() != "host" if stacked is None else stacked
         self._stacks: list[_Stack] = []
-        if stacked and self.simulations and _same_forces(self.simulations):
-            atoms = self.simulations[0].system.atoms
-            stacks = -(-len(self.simulations) * atoms // MOST_ATOMS_IN_ALL)
-            groups = [self.simulations[k::stacks] for k in range(stacks)]
+        if stacked and self._simulations:
+            atoms = self._simulations[0].system.atoms
+            stacks = -(-len(self._simulations) * atoms // MOST_ATOMS_IN_ALL)
+            groups = [self._simulations[k::stacks] for k in range(stacks)]
             self._stacks = [
                 _Stack(group) for group in groups if len(group) > 1 and atoms <= MOST_ATOMS
             ]
+
+    @property
+    def simulations(self) -> tuple[Simulation, ...]:
+        return self._simulations
 
     @property
     def stacked(self) -> bool:
@@ -58,10 +66,10 @@ class Ensemble:
 
 
 class _Stack:
-    def __init__(self, simulations: list[Simulation]) -> None:
+    def __init__(self, simulations: Sequence[Simulation]) -> None:
         self._simulations = simulations
         self._loop: Loop | None = None
-        self._mesh: object = None  # that the loop was compiled with
+        self._compiled_with: tuple[object, ...] = ()
         self._settings = mx.array([])
 
     def in_step(self) -> bool:
@@ -72,21 +80,24 @@ class _Stack:
             (s.step, s.timestep, s.barostat, getattr(s.long_range, "grid", None), bool(s.reporters))
             for s in self._simulations
         }
-        return len(shared) == 1 and not first.reporters
+        return len(shared) == 1 and not first.reporters and _same_forces(self._simulations)
 
     def run(self, steps: int) -> None:
         members, first = self._simulations, self._simulations[0]
         for simulation in members:
             simulation._constrain_start()
         each = [
-            (c.frame._replace(rows=c.frame.positions, forces={}), c.images, c.tally)
+            (c.frame._replace(rows=c.frame.positions, forces={}), c.tally)
             for c in (s._loop.cursor for s in members)
         ]
         cursor = Cursor(first.step, *tree_map(lambda *arrays: mx.stack([*arrays]), *each))
         box = min((s.box for s in members), key=lambda box: abs(np.linalg.det(box)))
         self._settings = mx.stack([s._settings_on_device for s in members])
 
-        if self._loop is None or self._mesh is not first.long_range:
+        compiled_with = first._stepper, first.long_range, first._field.restraints
+        if self._loop is None or any(map(operator.is_not, compiled_with, self._compiled_with)):
+            grid = getattr(first.long_range, "grid", (0, 0, 0))
+            check_memory(first.system.atoms, grid, len(members))
             alone = first._stepper
             maker = alone.maker.for_replicas(len(members))
             stepper = Stepper(
@@ -98,7 +109,7 @@ class _Stack:
                 [],
                 alone.recenter,
             )
-            self._loop, self._mesh = Loop(stepper, cursor, box), first.long_range
+            self._loop, self._compiled_with = Loop(stepper, cursor, box), compiled_with
         loop = self._loop
         loop.stepper.barostat = first.barostat
         loop.stepper.proposals.reseed([s.seed for s in members])
@@ -108,7 +119,7 @@ class _Stack:
         end = loop.cursor
         boxes = _simt.to_host(end.frame.box).astype(np.float64)
         for k, simulation in enumerate(members):
-            arrays = end.frame._replace(forces={}), end.images, end.tally
+            arrays = end.frame._replace(forces={}), end.tally
             own = tree_map(lambda array, k=k: array[k, ...], arrays)
             simulation._loop.take_over(Cursor(end.step, *own), boxes[k])
             simulation._measurement = None
@@ -117,16 +128,17 @@ class _Stack:
         return Inputs(lists, self._settings, {})
 
 
-def _same_forces(simulations: list[Simulation]) -> bool:
+def _same_forces(simulations: Sequence[Simulation]) -> bool:
     first = simulations[0]
 
-    def restraints(simulation: Simulation) -> list[bytes]:
+    def restraints(simulation: Simulation) -> str | None:
         force = simulation._field.restraints
-        return [_simt.to_host(a).tobytes() for a in (force.centers, force.offsets)] if force else []
+        return force.fingerprint if force else None
 
     return all(
         s.system is first.system
         and s._stepper.step is first._stepper.step
+        and s._thermostatted == first._thermostatted
         and s.route == "kernels"
         and s._field.libraries == Libraries()
         and not s._field.custom

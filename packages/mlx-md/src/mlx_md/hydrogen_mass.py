@@ -7,6 +7,7 @@ from numpy.typing import NDArray
 
 from .arrays import Indices, pair_keys, pairs_of
 from .system import System
+from .units import in_units
 
 Flags = NDArray[np.bool_]
 
@@ -23,6 +24,7 @@ def repartition_hydrogen_mass(system: System, mass: float) -> System:
     Rigid water and frozen atoms keep their masses. Elements come from the topology. Where it has
     none, a hydrogen is a light atom with exactly one short bond or constraint.
     """
+    mass = in_units(mass, "amu")
     if not 0 < mass < np.inf:
         raise ValueError(f"the hydrogen mass must be positive, not {mass}")
     bonds, topology = _short_bonds(system), system.topology

@@ -1,9 +1,11 @@
 """Integrators: a time step, a thermostat's settings, and a function made of public parts."""
 
+import copy
 import functools
 import math
 from collections import Counter
 from collections.abc import Callable
+from typing import Self
 
 from .parts import (
     constrain_positions,
@@ -14,6 +16,7 @@ from .parts import (
     thermalize,
 )
 from .state import State
+from .units import in_units
 
 Step = Callable[[State], State]
 
@@ -25,8 +28,14 @@ class Integrator:
     """`step` is a function from state to state, or a splitting such as "V R O R V".
 
     The time step is in ps, the temperature in K and the friction in 1/ps. Only the parts that
-    thermostat need the last two. A simulation copies them, and has its own setters.
+    thermostat need the last two. An integrator cannot be changed: a simulation has the setters.
     """
+
+    step: Step
+    timestep: float
+    temperature: float | None
+    friction: float
+    has_friction: bool  # false if the step is known to make no use of it
 
     def __init__(
         self,
@@ -35,10 +44,29 @@ class Integrator:
         temperature: float | None = None,
         friction: float = 1.0,
     ) -> None:
-        self.step = splitting(step) if isinstance(step, str) else step
-        self.timestep = checked_timestep(timestep)
-        self.temperature = None if temperature is None else not_negative("temperature", temperature)
-        self.friction = not_negative("friction", friction)
+        if not (isinstance(step, str) or callable(step)):
+            raise ValueError(f"an integrator's step is a function or a splitting, not {step!r}")
+        vars(self).update(
+            step=splitting(step) if isinstance(step, str) else step,
+            timestep=checked_timestep(timestep),
+            temperature=None if temperature is None else checked_temperature(temperature),
+            friction=not_negative("friction", friction, "1/ps"),
+            has_friction="O" in step if isinstance(step, str) else step is not velocity_verlet,
+        )
+
+    def __setattr__(self, name: str, value: object) -> None:
+        if name in Integrator.__annotations__ or type(self).__module__ == __name__:
+            raise AttributeError(
+                f"an integrator's {name} cannot be changed: make a new integrator, or assign to "
+                "the simulation's timestep, friction, target_temperature or integrator"
+            )
+        super().__setattr__(name, value)  # an attribute of a user's subclass
+
+    def with_settings(self, timestep: float, temperature: float | None, friction: float) -> Self:
+        """The same scheme with these settings, in ps, K and 1/ps."""
+        checked, other = Integrator(self.step, timestep, temperature, friction), copy.copy(self)
+        vars(other).update(vars(checked), has_friction=self.has_friction)
+        return other
 
 
 class Langevin(Integrator):
@@ -62,6 +90,7 @@ class VelocityRescale(Integrator):
     """Leapfrog with stochastic velocity rescaling, which relaxes in `coupling_time` ps."""
 
     def __init__(self, timestep: float, temperature: float, coupling_time: float = 1.0) -> None:
+        coupling_time = in_units(coupling_time, "ps")
         if not coupling_time > 0:
             raise ValueError(f"the coupling time must be positive, not {coupling_time}")
         super().__init__(rescaled_leapfrog, timestep, temperature, 1 / coupling_time)
@@ -107,6 +136,7 @@ def splitting(text: str) -> Step:
 
 
 def checked_timestep(timestep: float) -> float:
+    timestep = in_units(timestep, "ps")
     if not 0 < timestep <= LONGEST_TIMESTEP:
         raise ValueError(
             f"the time step is in ps, above 0 and at most {LONGEST_TIMESTEP}, not {timestep}: "
@@ -115,7 +145,12 @@ def checked_timestep(timestep: float) -> float:
     return float(timestep)
 
 
-def not_negative(name: str, value: float) -> float:
+def checked_temperature(temperature: float) -> float:
+    return not_negative("temperature", temperature, "K")
+
+
+def not_negative(name: str, value: float, unit: str) -> float:
+    value = in_units(value, unit)
     if not 0 <= value < math.inf:
         raise ValueError(f"the {name} must be finite and not negative, not {value}")
     return float(value)

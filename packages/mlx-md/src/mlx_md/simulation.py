@@ -1,10 +1,11 @@
 """A system in motion."""
 
 import functools
+import math
 import operator
 import os
 import secrets
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -12,13 +13,12 @@ import mlx.core as mx
 import numpy as np
 from numpy.typing import ArrayLike
 
-from mlx_neighbor import Exclusions
-
 from . import _simt, check, checkpoint
 from .arrays import Floats
 from .barostat import MonteCarloBarostat
 from .custom import CustomForce
-from .engine.forces import ForceField, Inputs, Lists
+from .engine.assembly import Assembler
+from .engine.forces import ForceField
 from .engine.frame import (
     Frame,
     Molecules,
@@ -30,21 +30,19 @@ from .engine.frame import (
     summed,
     vectors_of,
 )
-from .engine.lists import ListMaker
-from .engine.loop import Loop
-from .engine.minimizer import Minimizer
-from .engine.probe import Measurement, Probe
-from .engine.start import checked_box, checked_vectors, degrees_of_freedom, whole_positions
+from .engine.minimizer import Minimization, Minimizer
+from .engine.pressure import pressure
+from .engine.probe import Measurement
+from .engine.start import checked_box, checked_vectors, whole_positions
 from .engine.stepper import Cursor, Stepper
-from .engine.transform import Transform
-from .engine.update import Updater
 from .engine.volume_move import first_tally
 from .errors import SimulationError
-from .integrators import Integrator, checked_timestep, not_negative
+from .integrators import Integrator, checked_temperature, checked_timestep, not_negative
+from .molecules import Complexes
 from .protocols import Libraries
 from .restraints import RestraintForce, Restraints
-from .state import Machinery
 from .system import BOLTZMANN, System
+from .units import in_units
 
 VELOCITY_STREAM = 2  # keeps these random numbers apart from others made from the seed
 
@@ -83,63 +81,57 @@ class Simulation:
         time: float = 0.0,
         libraries: Libraries = Libraries(),  # noqa: B008  (immutable)
     ) -> None:
-        self.system, self.reporters = system, list(reporters)
-        self.seed = secrets.randbits(31) if seed is None else _count("seed", seed)
+        _require("the system", system, System)
+        _require("the integrator", integrator, Integrator)
+        self.reporters = list(reporters)
+        self._seed = secrets.randbits(31) if seed is None else _count("seed", seed)
         self._seed_given = seed is not None
+        self._velocity_seed, self._velocity_draws = self._seed, 0
         step = _count("step", step)
         cell = checked_box(system.box if box is None else box, system)
         start = whole_positions(positions, system, cell)
-        self._molecules = Molecules(system, start)
-        kernels = check.use_kernels()
-
-        restraint_force = None
-        if restraints is not None:
-            given = restraints.reference
-            reference = start if given is None else whole_positions(given, system, cell)
-            restraint_force = RestraintForce(
-                restraints, system, self._molecules, reference, cell, kernels
-            )
-        self._field = field = ForceField(
-            system, cell, libraries, restraint_force, [*custom_forces], kernels
-        )
+        self._molecules, self._complexes = Molecules(system, start), Complexes(system)
         self._constraints = libraries.constraints(system)
-        frozen = (system.masses == 0).sum() > len(system.site_atoms)
-        outside_forces = frozen or restraints is not None or bool(field.custom)
-        self._recenters = system.remove_center_of_mass_motion and not outside_forces
-        self.degrees_of_freedom = degrees_of_freedom(system, self._constraints, self._recenters)
-        self._masses = _simt.to_device(system.masses[:, None])
-        updater = Updater(system, self._constraints, kernels)
-        self._thermostatted = integrator.temperature is not None
-        machinery = Machinery(
-            field, updater, self._masses, self.degrees_of_freedom, kernels, self._thermostatted
+        self._assembler = Assembler(
+            system, libraries, self._constraints, self._molecules, check.use_kernels()
         )
 
+        self._integrator, self._restraints = integrator, restraints
         self._settings = Settings(
             integrator.timestep, integrator.friction, integrator.temperature or 0.0
         )
-        self._ramp_end, self._origin = step, (step, float(time))
+        self._settings_on_device = self._settings.on_device()
+        self._ramp_end, self._origin = step, (step, float(in_units(time, "ps")))
         self._measurement: Measurement | None = None
         self._kinetic: tuple[mx.array | None, float] = None, 0.0  # and of which velocities
-        exclusions = Exclusions(system.atoms, system.nonbonded.exclusions)
-        self._probe = Probe(field, ListMaker(field, exclusions, Transform()), self._inputs)
-        maker = ListMaker(field, exclusions, Transform(lazy=machinery.route == "kernels"))
-        self._stepper = Stepper(
-            machinery,
-            self._molecules,
-            maker,
-            integrator.step,
-            self._inputs,
-            [self.seed],
-            self._recenters,
+        self._loop, self._probe = self._assembler.assemble(
+            integrator,
+            self._restraint_force(restraints, start, cell),
+            _custom_forces(custom_forces),
+            lambda: self._settings_on_device,
+            self._seed,
+            self._cursor_at(start, np.zeros_like(start), cell, step),
+            cell,
         )
-        cursor = self._cursor_at(start, np.zeros_like(start), cell, step)
-        self._loop = Loop(self._stepper, cursor, cell)
         self.restraint_force_constant = restraints.force_constant if restraints else 0.0
         self.barostat = barostat
         if velocities is not None:
             self.velocities = velocities
         elif integrator.temperature:
-            self.set_velocities_to_temperature(integrator.temperature)
+            self.set_velocities_to_temperature(integrator.temperature, self._seed)
+
+    def __setattr__(self, name: str, value: object) -> None:
+        """Refuse an assignment that would have no effect, such as to `temperature`."""
+        member = getattr(type(self), name, None)
+        settable = name == "reporters" or (isinstance(member, property) and member.fset)
+        # A subclass may have attributes of its own.
+        if not (settable or name[0] == "_" or (member is None and type(self) is not Simulation)):
+            names = [n for n, m in vars(Simulation).items() if isinstance(m, property) and m.fset]
+            raise AttributeError(
+                f"a simulation's {name} cannot be assigned, only its {', '.join(names)} and "
+                "reporters"
+            )
+        super().__setattr__(name, value)
 
     # Running
 
@@ -158,22 +150,37 @@ class Simulation:
                 if self.step % reporter.every == 0:
                     reporter.report(self)
 
-    def minimize(self, tolerance: float = 10.0, max_iterations: int = 1000) -> None:
-        """Until the RMS force component, in kJ/mol/nm, is under `tolerance`. Constraints hold."""
+    def minimize(
+        self,
+        tolerance: float = 10.0,
+        max_iterations: int = 1000,
+        report: Callable[[Minimization], object] | None = None,
+    ) -> Minimization:
+        """Lower the potential energy, with the constraints held, and say how far that got.
+
+        After an interruption, such as Ctrl-C, the simulation has the positions reached. The
+        velocities keep their kinetic energy.
+
+        Args:
+            tolerance: The RMS force component at which to stop, in kJ/mol/nm.
+            max_iterations: At which to stop anyway.
+            report: Called after each iteration. If it returns true, the minimization stops there.
+        """
+        tolerance = not_negative("tolerance", tolerance, "kJ/mol/nm")
+        max_iterations = _count("number of iterations", max_iterations)
         self._constrain_start()
-
-        def evaluate(frame: Frame) -> tuple[Frame, float, mx.array]:
-            at = self._probe.measure(self._field.with_sites(frame), self.box)
-            return at.frame, sum(at.energies.values()), self._probe.forces(at)
-
-        minimizer = Minimizer(evaluate, self._constraints, self._masses)
-        end = minimizer.minimize(self._frame, not_negative("tolerance", tolerance), max_iterations)
-        if not np.isfinite(end.energy):
-            stuck = np.flatnonzero(~np.isfinite(vectors_of(end.forces)).all(axis=1)).tolist()
+        minimizer = Minimizer(self._field, self._probe, self._frame, self.box)
+        try:
+            result = minimizer.minimize(tolerance, max_iterations, report or (lambda _: None))
+        finally:
+            if math.isfinite(minimizer.point.energy):
+                self._move_at_rest(minimizer.point.frame)
+        if not math.isfinite(result.energy):
+            forces = vectors_of(minimizer.point.forces)
+            stuck = np.flatnonzero(~np.isfinite(forces).all(axis=1)).tolist()
             message = f"the energy stays infinite: atoms {stuck[:8]} could not be moved apart"
             raise SimulationError(message, self.step, stuck)
-        self._change_frame(end.frame)
-        self.velocities = self._tangent(self.velocities)
+        return result
 
     def save_checkpoint(
         self, path: str | os.PathLike[str], extra: dict[str, Any] | None = None
@@ -182,13 +189,20 @@ class Simulation:
         checkpoint.save(self, Path(path), extra or {})
 
     def load_checkpoint(self, path: str | os.PathLike[str]) -> dict[str, Any]:
-        """Go on from a checkpoint of the same system, time step and barostat. Returns its `extra`.
+        """Go on from a checkpoint of the same system, time step, barostat and restrained atoms.
+
+        It restores the thermostat's settings, if both have a thermostat, and the parameters of
+        custom forces. Returns its `extra`.
 
         If this simulation was given a seed, it keeps it, so another seed branches the run.
         """
         return checkpoint.load(self, Path(path), self._seed_given)
 
     # Where it stands
+
+    @property
+    def system(self) -> System:
+        return self._assembler.system
 
     @property
     def step(self) -> int:
@@ -205,7 +219,7 @@ class Simulation:
     @property
     def positions(self) -> Floats:
         """(atoms, 3), unwrapped: no atom ever jumps by a box vector."""
-        images = _simt.to_host(self._loop.cursor.images)
+        images = _simt.to_host(self._frame.images)
         positions: Floats = self._positions_near_box() + images @ self.box + self._rounding
         return positions
 
@@ -215,9 +229,13 @@ class Simulation:
 
     @property
     def wrapped_positions(self) -> Floats:
-        """(atoms, 3), with each molecule whole and its middle in the box."""
-        positions = self._positions_near_box()
-        return positions - self._molecules.images(positions, self.box) @ self.box
+        """(atoms, 3), with each molecule whole and its middle in the box.
+
+        But a complex stays together: only its largest molecule has its middle in the box.
+        """
+        positions, box = self._positions_near_box(), self.box
+        wrapped = positions - self._molecules.images(positions, box) @ box
+        return self._complexes.gather(wrapped, box)[0]
 
     @property
     def velocities(self) -> Floats:
@@ -235,14 +253,17 @@ class Simulation:
         self._measurement = None
 
     def set_velocities_to_temperature(self, temperature: float, seed: int | None = None) -> None:
-        """Draw from the Maxwell distribution of the constrained system."""
-        masses, kt = (
-            self.system.masses[:, None],
-            BOLTZMANN * not_negative("temperature", temperature),
-        )
-        random = np.random.default_rng(
-            [self.seed if seed is None else seed, VELOCITY_STREAM, self.step]
-        )
+        """Draw from the Maxwell distribution of the constrained system, at `temperature` in K.
+
+        Each draw is new, also after loading a checkpoint, unless you give the same `seed` again.
+        """
+        masses, kt = self.system.masses[:, None], BOLTZMANN * checked_temperature(temperature)
+        if seed is None:
+            self._velocity_draws += 1
+            key = [self._velocity_seed, VELOCITY_STREAM, self.step, self._velocity_draws]
+        else:
+            key = [_count("seed", seed), VELOCITY_STREAM, self.step]
+        random = np.random.default_rng(key)
         spread = np.sqrt(kt / np.where(masses > 0, masses, np.inf))
         velocities = spread * random.normal(size=(len(masses), 3))
         if self._recenters:
@@ -268,18 +289,23 @@ class Simulation:
         """Without that of the centre of mass, where its motion is removed."""
         if self._kinetic[0] is not self._frame.velocities:
             v = self._frame.velocities[:, :3]
-            shares = self._masses * mx.concatenate([v, (v * v).sum(1, True)], 1)
+            shares = self._stepper.machinery.masses * mx.concatenate([v, (v * v).sum(1, True)], 1)
             *momentum, twice = summed(shares)[0]
             twice -= self._recenters * np.square(momentum).sum() / self._total_mass
             self._kinetic = self._frame.velocities, float(twice) / 2
         return self._kinetic[1]
 
+    @property
+    def degrees_of_freedom(self) -> int:
+        return self._stepper.machinery.degrees_of_freedom
+
     def temperature(self) -> float:
         return 2 * self.kinetic_energy() / (BOLTZMANN * max(self.degrees_of_freedom, 1))
 
     def pressure(self) -> float:
-        """The instantaneous pressure, from the molecular virial."""
-        return self._probe.pressure(self._measured(), self._molecules)
+        """The instantaneous pressure in bar, whose mean is the one that a barostat holds."""
+        kt = BOLTZMANN * self.temperature() if self._recenters else None
+        return pressure(self._field, self._probe, self._measured(), self._molecules, kt)
 
     def volume(self) -> float:
         return abs(float(np.linalg.det(self.box)))
@@ -332,7 +358,9 @@ class Simulation:
 
     @friction.setter
     def friction(self, friction: float) -> None:
-        self._configure(friction=not_negative("friction", friction))
+        if not self._integrator.has_friction:
+            raise ValueError("this integrator has no friction to change")
+        self._configure(friction=not_negative("friction", friction, "1/ps"))
 
     @property
     def target_temperature(self) -> float:
@@ -347,9 +375,10 @@ class Simulation:
         """Let the target go linearly to `temperature` during the next `steps` steps."""
         if not self._thermostatted:
             raise ValueError("this integrator has no temperature to change")
+        temperature = checked_temperature(temperature)
         if _count("length of a ramp", steps) >= 2**31:
             raise ValueError(f"a ramp must be shorter than {2**31} steps")
-        rate = (self.target_temperature - not_negative("temperature", temperature)) / max(steps, 1)
+        rate = (self.target_temperature - temperature) / max(steps, 1)
         self._configure(temperature=temperature, ramp_rate=rate)
         self._ramp_end = self.step + steps
         self._set(clock=clock(self.step, self.seed, steps))
@@ -360,9 +389,10 @@ class Simulation:
 
     @restraint_force_constant.setter
     def restraint_force_constant(self, value: float) -> None:
+        value = not_negative("force constant", value, "kJ/mol/nm^2")
         if value and self._field.restraints is None:
             raise ValueError("this simulation has no restraints")
-        self._configure(restraint=not_negative("force constant", value))
+        self._configure(restraint=value)
 
     @property
     def barostat(self) -> MonteCarloBarostat | None:
@@ -370,14 +400,84 @@ class Simulation:
 
     @barostat.setter
     def barostat(self, barostat: MonteCarloBarostat | None) -> None:
+        _require("a barostat", barostat, MonteCarloBarostat | None)
         if barostat and not self._thermostatted:
             raise ValueError("a barostat needs an integrator with a temperature")
-        if barostat and (self.system.masses == 0).sum() > len(self.system.site_atoms):
+        if barostat and self.system.has_frozen_atoms:
             raise ValueError("a barostat would move the frozen atoms: restrain them instead")
         self._configure(pressure=barostat.pressure if barostat else 0.0)
         self._stepper.barostat = barostat
 
+    @property
+    def integrator(self) -> Integrator:
+        """With the present settings. A new one brings its own, and ends any temperature ramp."""
+        temperature = self.target_temperature if self._thermostatted else None
+        return self._integrator.with_settings(self.timestep, temperature, self.friction)
+
+    @integrator.setter
+    def integrator(self, integrator: Integrator) -> None:
+        _require("the integrator", integrator, Integrator)
+        if self.barostat and integrator.temperature is None:
+            raise ValueError("a barostat needs an integrator with a temperature: remove it first")
+        self._reassemble(integrator, self._field.restraints, self.custom_forces)
+        self.timestep, self._ramp_end = integrator.timestep, self.step
+        self._configure(
+            friction=integrator.friction, temperature=integrator.temperature or 0.0, ramp_rate=0.0
+        )
+        self._set(clock=clock(self.step, self.seed, 0))
+
+    @property
+    def restraints(self) -> Restraints | None:
+        """With the present force constant, and the reference in the present box."""
+        if self._restraints is None or (force := self._field.restraints) is None:
+            return None
+        constant = self.restraint_force_constant
+        return Restraints(self._restraints.atoms, constant, force.targets(self.box))
+
+    @restraints.setter
+    def restraints(self, restraints: Restraints | None) -> None:
+        force = self._restraint_force(restraints, self.positions, self.box)
+        self._reassemble(self._integrator, force, self.custom_forces)
+        self._restraints = restraints
+        self.restraint_force_constant = restraints.force_constant if restraints else 0.0
+
+    @property
+    def custom_forces(self) -> tuple[CustomForce, ...]:
+        return tuple(self._field.custom.values())
+
+    @custom_forces.setter
+    def custom_forces(self, forces: Iterable[CustomForce]) -> None:
+        self._reassemble(self._integrator, self._field.restraints, _custom_forces(forces))
+
+    @property
+    def seed(self) -> int:
+        """Of the thermostat, the barostat and new velocities."""
+        return self._seed
+
+    @seed.setter
+    def seed(self, seed: int) -> None:
+        self._seed = self._velocity_seed = _count("seed", seed)
+        self._seed_given = True
+        self._stepper.proposals.reseed([self._seed])
+        self._set(clock=clock(self.step, self._seed, self._ramp_steps(self.step)))
+
     # Internals
+
+    @property
+    def _stepper(self) -> Stepper:
+        return self._loop.stepper
+
+    @property
+    def _field(self) -> ForceField:
+        return self._stepper.machinery.forces
+
+    @property
+    def _recenters(self) -> bool:
+        return self._stepper.recenter
+
+    @property
+    def _thermostatted(self) -> bool:
+        return self._integrator.temperature is not None
 
     @property
     def _frame(self) -> Frame:
@@ -391,6 +491,38 @@ class Simulation:
     def _fingerprint(self) -> str:
         return checkpoint.fingerprint(self.system)
 
+    def _restraint_force(
+        self, restraints: Restraints | None, positions: Floats, box: Floats
+    ) -> RestraintForce | None:
+        _require("restraints", restraints, Restraints | None)
+        if restraints is None:
+            return None
+        if restraints.reference is not None:
+            positions = whole_positions(restraints.reference, self.system, box)
+        kernels = self._assembler.kernels
+        return RestraintForce.on(restraints.atoms, self.system, positions, box, kernels)
+
+    def _reassemble(
+        self,
+        integrator: Integrator,
+        restraints: RestraintForce | None,
+        custom: Sequence[CustomForce],
+    ) -> None:
+        """Go on from here with these. If one is refused, nothing has changed."""
+        old = self._loop
+        cursor = old.cursor._replace(frame=self._frame._replace(forces={}))
+        self._loop, self._probe = self._assembler.assemble(
+            integrator,
+            restraints,
+            custom,
+            lambda: self._settings_on_device,
+            self.seed,
+            cursor,
+            self.box,
+        )
+        self._loop.counts, self._stepper.barostat = old.counts, old.stepper.barostat
+        self._integrator, self._measurement, self._kinetic = integrator, None, (None, 0.0)
+
     def _cursor_at(self, positions: Floats, velocities: Floats, box: Floats, step: int) -> Cursor:
         images = self._molecules.images(positions, box)
         stored = box.astype(np.float32).astype(np.float64)
@@ -398,18 +530,14 @@ class Simulation:
         self._rounding = (images @ (box - stored)).astype(np.float32)
         self._constrained = False
         ticks = clock(step, self.seed, self._ramp_steps(step))
-        frame = new_frame(self.system, positions - images @ box, velocities, stored, ticks)
-        return Cursor(step, frame, _simt.to_device(images, np.int32), first_tally(len(positions)))
+        frame = new_frame(self.system, positions - images @ box, images, velocities, stored, ticks)
+        return Cursor(step, frame, first_tally(len(positions)))
 
     def _positions_near_box(self) -> Floats:
         return vectors_of(self._frame.positions) + vectors_of(self._frame.corrections)
 
     def _ramp_steps(self, step: int) -> int:
         return max(self._ramp_end - step, 0)
-
-    def _inputs(self, lists: Lists) -> Inputs:
-        parameters = {name: force.parameters for name, force in self._field.custom.items()}
-        return Inputs(lists, self._settings_on_device, parameters)
 
     def _configure(self, **changes: float) -> None:
         self._settings = self._settings._replace(**changes)
@@ -420,7 +548,17 @@ class Simulation:
         self._loop.cursor = self._loop.cursor._replace(frame=self._frame._replace(**arrays))
         self._measurement = None
 
+    def _move_at_rest(self, frame: Frame) -> None:
+        """Take the positions of `frame`. Velocities lose what turns along a constraint, so all are
+        scaled back to their kinetic energy."""
+        before = self._tangent(self.velocities)
+        self._change_frame(frame)
+        after = self._tangent(before)
+        old, new = ((self.system.masses @ np.square(v)).sum() for v in (before, after))
+        self.velocities = after * math.sqrt(old / new) if new else after
+
     def _change_frame(self, frame: Frame) -> None:
+        mx.eval(frame.positions, frame.corrections)  # so that a device's failure changes nothing
         self._loop.restart(self._loop.cursor._replace(frame=frame), self.box)
         self._measurement = None
 
@@ -451,6 +589,19 @@ class Simulation:
         if atom := int(_simt.to_host(status).max(initial=0)):
             message = f"the constraints of atom {atom - 1} cannot be met at the given positions"
             raise SimulationError(message, self.step, [atom - 1])
+
+
+def _custom_forces(given: Iterable[CustomForce]) -> list[CustomForce]:
+    forces = list(given)
+    for force in forces:
+        _require("a custom force", force, CustomForce)
+    return forces
+
+
+def _require(what: str, value: object, kind: Any) -> None:
+    if not isinstance(value, kind):
+        wanted = getattr(kind, "__args__", [kind])[0].__name__
+        raise ValueError(f"{what} must be an mlx_md.{wanted}, not {type(value).__name__}")
 
 
 def _count(name: str, value: int, least: int = 0) -> int:

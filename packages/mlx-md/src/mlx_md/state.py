@@ -10,10 +10,10 @@ from typing import NamedTuple
 import mlx.core as mx
 
 from .engine.forces import BY_SLOT, ForceField, Inputs
-from .engine.frame import Frame
+from .engine.frame import Frame, unwrapped
 from .engine.noise import gaussian
 from .engine.program import Part, thermal_energy
-from .engine.update import Updater
+from .engine.update import MOST_ARRAYS, Updater
 
 
 class Machinery(NamedTuple):
@@ -44,8 +44,8 @@ class State:
 
     @property
     def positions(self) -> mx.array:
-        """(atoms, 3), with molecules whole, each in some image near the box."""
-        return self._settled().positions[:, :3]
+        """(atoms, 3) in nm, unwrapped, as `Simulation.positions` are."""
+        return unwrapped(self._settled())
 
     @property
     def velocities(self) -> mx.array:
@@ -119,13 +119,17 @@ class State:
 
     def _kick(self, fraction: float, groups: tuple[str, ...]) -> Part:
         field, forces = self._machinery.forces, self._forces(groups)
-        if field.sites or not self._machinery.kernels:
-            return Part(
-                "kick", fraction, by_atom=(field.total(forces, self._frame, self._inputs.lists),)
-            )
-        by_atom = tuple(f for group, f in forces.items() if group not in BY_SLOT)
-        by_slot = tuple(f for group, f in forces.items() if group in BY_SLOT)
-        return Part("kick", fraction, by_atom=by_atom, by_slot=by_slot)
+        if field.sites or not self._machinery.kernels or len(forces) > MOST_ARRAYS:
+            total = field.total(forces, self._frame, self._inputs.lists)
+            part = Part("kick", fraction, by_atom=(total,))
+        else:
+            by_atom = tuple(f for group, f in forces.items() if group not in BY_SLOT)
+            by_slot = tuple(f for group, f in forces.items() if group in BY_SLOT)
+            part = Part("kick", fraction, by_atom=by_atom, by_slot=by_slot)
+        read = {id(f) for each in (*self._pending, part) for f in each.by_atom + each.by_slot}
+        if len(read) > MOST_ARRAYS:
+            self._settled()  # no drift is pending, as the forces are known
+        return part
 
     def _need_temperature(self) -> None:
         if not self._machinery.has_temperature:

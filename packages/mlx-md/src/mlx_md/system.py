@@ -1,6 +1,7 @@
 """What is simulated: particles and force-field terms, as NumPy arrays.
 
-Units are nm, ps, amu, e, kJ/mol and radians.
+Units are nm, ps, amu, e, kJ/mol and radians. The arrays are read-only copies, so that nothing
+derived from them can go stale: `dataclasses.replace` makes a system that differs.
 """
 
 from collections.abc import Iterable
@@ -15,6 +16,9 @@ from scipy.sparse.csgraph import connected_components
 from .arrays import Floats as Floats
 from .arrays import Indices as Indices
 from .arrays import floats, indices, pair_keys, pairs_of
+from .dispersion import tail_correction
+from .lennard_jones import MixedLennardJones as MixedLennardJones
+from .lennard_jones import TabulatedLennardJones as TabulatedLennardJones
 from .terms import (
     Angles,
     Bonds,
@@ -28,39 +32,10 @@ from .terms import (
     Table,
 )
 from .topology import Topology
+from .units import in_units
 
 COULOMB = 138.93545764438198  # kJ/mol nm / e^2
 BOLTZMANN = 0.00831446261815324  # kJ/mol / K
-
-
-@dataclass(frozen=True)
-class MixedLennardJones:
-    """4 epsilon ((sigma/r)^12 - (sigma/r)^6), with the Lorentz-Berthelot rules."""
-
-    sigma: Floats  # (atoms,)
-    epsilon: Floats
-
-    def __post_init__(self) -> None:
-        floats(self, "sigma", (None,))
-        floats(self, "epsilon", self.sigma.shape, minimum=0)
-
-
-@dataclass(frozen=True)
-class TabulatedLennardJones:
-    """c12/r^12 - c6/r^6, with coefficients for each pair of types."""
-
-    types: Indices  # (atoms,)
-    c12: Floats  # (types, types)
-    c6: Floats
-
-    def __post_init__(self) -> None:
-        count = len(self.c12)
-        indices(self, "types", (None,), count)
-        for name in ("c12", "c6"):
-            floats(self, name, (count, count))
-            table = getattr(self, name)
-            if not np.allclose(table, table.T, rtol=1e-9, atol=0):
-                raise ValueError(f"TabulatedLennardJones.{name} must be symmetric")
 
 
 @dataclass(frozen=True)
@@ -73,9 +48,11 @@ class Nonbonded:
     ewald_tolerance: float = 5e-4
     alpha: float | None = None  # with `grid`, overrides the tolerance
     grid: tuple[int, int, int] | None = None
-    dispersion: float = 0.0  # the long-range correction is this, over the volume
+    dispersion: float = 0.0  # the tail correction times the volume; `replace` keeps it in step
 
     def __post_init__(self) -> None:
+        for name, unit in ("cutoff", "nm"), ("switch", "nm"), ("alpha", "1/nm"):
+            object.__setattr__(self, name, in_units(getattr(self, name), unit))
         lj = self.lennard_jones
         floats(self, "charges", (lj.sigma if isinstance(lj, MixedLennardJones) else lj.types).shape)
         indices(self, "exclusions", (None, 2), len(self.charges))
@@ -98,6 +75,8 @@ class Nonbonded:
             raise ValueError(f"the PME grid must be three positive sizes, not {self.grid}")
         if not np.isfinite(self.dispersion):
             raise ValueError(f"the dispersion coefficient must be finite, not {self.dispersion}")
+        tail = tail_correction(self.dispersion, lj, self.cutoff, self.switch)
+        object.__setattr__(self, "dispersion", tail)
 
 
 @dataclass(frozen=True)
@@ -126,8 +105,8 @@ class System:
         floats(self, "masses", self.nonbonded.charges.shape, minimum=0)
         if not self.atoms:
             raise ValueError("the system has no atoms")
-        if np.shape(self.box) == (3,):
-            object.__setattr__(self, "box", np.diag(self.box))
+        box = in_units(self.box, "nm")
+        object.__setattr__(self, "box", np.diag(box) if np.shape(box) == (3,) else box)
         floats(self, "box", (3, 3))
         if not abs(np.linalg.det(self.box)) > 1e-9 * np.linalg.norm(self.box, axis=1).prod():
             raise ValueError(f"the box {self.box.tolist()} has no volume")
@@ -157,6 +136,11 @@ class System:
         return np.sort(
             np.concatenate([self.offset_sites.atoms[:, 0], self.frame_sites.atoms[:, 0]])
         )
+
+    @property
+    def has_frozen_atoms(self) -> bool:
+        """Whether any particle but a virtual site has no mass."""
+        return int((self.masses == 0).sum()) > len(self.site_atoms)
 
     def _check_molecules(self) -> None:
         indices(self, "molecules", (self.atoms,), self.atoms)

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from .arrays import Floats, Indices, floats, indices
+from .arrays import Floats, Indices, floats, indices, read_only
 
 # Every torsion is stored as a Fourier series up to the system's highest periodicity.
 MAX_PERIODICITY = 24
@@ -103,7 +103,7 @@ class Cmaps(Table):
     def __post_init__(self) -> None:
         self._check(8)
         indices(self, "map", (len(self),), len(self.energies))
-        grids = tuple(np.asarray(grid, np.float64) for grid in self.energies)
+        grids = tuple(read_only(grid, np.float64) for grid in self.energies)
         for number, grid in enumerate(grids):
             square = grid.ndim == 2 and grid.shape[0] == grid.shape[1] >= 2
             if not (square and np.isfinite(grid).all()):

@@ -6,6 +6,7 @@ from typing import Any
 # Each of our units, from the module `openmm.unit`.
 _IN_OPENMM: dict[str, Any] = {
     "nm": lambda u: u.nanometer,
+    "1/nm": lambda u: u.nanometer**-1,
     "ps": lambda u: u.picosecond,
     "1/ps": lambda u: u.picosecond**-1,
     "nm/ps": lambda u: u.nanometer / u.picosecond,

@@ -9,12 +9,13 @@ import numpy as np
 from .. import _simt
 from ..arrays import Floats
 from ..bonded import Bonded
-from ..custom import CustomForce
+from ..custom import CustomForce, Energy
+from ..files.limits import check_memory
 from ..protocols import Libraries
 from ..restraints import RestraintForce
 from ..sites import Sites
 from ..system import System
-from .frame import Frame, scaled_charges
+from .frame import Frame, scaled_charges, unwrapped
 from .pairs import Listed, ScheduledPairs
 from .pairs_plain import PlainPairs
 
@@ -75,16 +76,16 @@ class ForceField:
         self.charges = _simt.to_device(charges)
         in_one, in_two = (long_range.constant_energy(charges, volume) for volume in (1.0, 2.0))
         self.self_energy, self.background = 2 * in_two - in_one, 2 * (in_one - in_two)
-        self.dispersion = (
-            system.nonbonded.dispersion
-        )  # like the background, to divide by the volume
+        self.dispersion = system.nonbonded.dispersion  # like the background, over the volume
 
     @property
     def groups(self) -> tuple[str, ...]:
         return (*BUILT_IN, *["restraints"] * bool(self.restraints), *self.custom)
 
     def plan_mesh(self, box: Floats) -> None:
-        self.long_range, self.planned_box = self.libraries.long_range(self.system, box), box
+        long_range = self.libraries.long_range(self.system, box)
+        check_memory(self.system.atoms, getattr(long_range, "grid", (0, 0, 0)))
+        self.long_range, self.planned_box = long_range, box
 
     def follow(self, box: Floats) -> bool:
         """Plan the mesh again if `box` has outgrown it, or shrunk far. Returns whether it did."""
@@ -119,7 +120,9 @@ class ForceField:
         elif group == "restraints" and self.restraints:
             rows = self.restraints.compute(frame, inputs.settings)
         elif group in self.custom:
-            return self._custom(self.custom[group], frame, inputs)
+            function = self.custom_energy(group, frame, inputs)
+            value, gradient = mx.value_and_grad(function)(unwrapped(frame))
+            return Evaluation(mx.pad(-gradient, [(0, 0), (0, 1)]), value.reshape(1, 1))
         else:
             raise ValueError(f"there is no force group '{group}', only {', '.join(self.groups)}")
         return Evaluation(rows, rows[:, 3:] if energy else None)
@@ -132,19 +135,19 @@ class ForceField:
         total = sum(terms[1:], terms[0])
         return self.sites.spread(frame.positions, frame.corrections, total) if self.sites else total
 
-    def _custom(self, force: CustomForce, frame: Frame, inputs: Inputs) -> Evaluation:
-        arguments = [frame.box]
+    def custom_energy(self, name: str, frame: Frame, inputs: Inputs) -> Energy:
+        """The energy of a custom force as a function of the unwrapped positions alone."""
+        force, arguments = self.custom[name], [frame.box]
         if force.cutoff is not None:
-            neighbors = inputs.lists.custom[force.name]
+            neighbors = inputs.lists.custom[name]
             if not self.kernels:
-                neighbors.update(frame.positions[:, :3], frame.box)
+                neighbors.update(unwrapped(frame), frame.box)
             arguments.append(neighbors if self.kernels else neighbors.padded)
 
         def energy(positions: mx.array) -> mx.array:
-            value = force.energy(positions, *arguments, **inputs.parameters[force.name])
+            value = force.energy(positions, *arguments, **inputs.parameters[name])
             if not isinstance(value, mx.array) or value.size != 1:
-                raise ValueError(f"the energy of '{force.name}' must be one MLX number: {value!r}")
+                raise ValueError(f"the energy of '{name}' must be one MLX number: {value!r}")
             return value.reshape(())
 
-        value, gradient = mx.value_and_grad(energy)(frame.positions[:, :3])
-        return Evaluation(mx.pad(-gradient, [(0, 0), (0, 1)]), value.reshape(1, 1))
+        return energy

@@ -8,6 +8,7 @@ import numpy as np
 
 from .. import _simt
 from ..arrays import Floats, Indices
+from ..molecules import middle_atoms, molecule_means
 from ..system import BOLTZMANN, COULOMB, System
 
 
@@ -17,9 +18,8 @@ class Frame(NamedTuple):
     positions: mx.array  # (atoms, 4): w is the charge, times the root of Coulomb's constant
     corrections: mx.array  # (atoms, 4): what float32 lost of each position
     velocities: mx.array  # (atoms, 4): w turns from 0 to 1 + an atom whose constraint failed
-    clock: (
-        mx.array
-    )  # (8,) int32: the step and the seed in two words each, and the ramp's steps left
+    clock: mx.array  # (8,) int32: step and seed in two words each, then the ramp's steps left
+    images: mx.array  # (atoms, 3) int32: unwrapped positions are these times the box further on
     box: mx.array  # (3, 3)
     rows: mx.array  # (slots, 4): the positions as the pair list orders and wraps them
     forces: dict[str, mx.array]  # those already known at these positions, by group
@@ -64,14 +64,31 @@ def scaled_charges(system: System) -> Floats:
 
 
 def new_frame(
-    system: System, positions: Floats, velocities: Floats, box: Floats, clock: mx.array
+    system: System,
+    positions: Floats,
+    images: Floats,
+    velocities: Floats,
+    box: Floats,
+    clock: mx.array,
 ) -> Frame:
-    """Its rows are not yet set."""
+    """`positions` are those near the box. The frame's rows are not yet set."""
     high = positions.astype(np.float32).astype(np.float64)
     rows = rows_of(high, scaled_charges(system))
     return Frame(
-        rows, rows_of(positions - high), rows_of(velocities), clock, _simt.to_device(box), rows, {}
+        positions=rows,
+        corrections=rows_of(positions - high),
+        velocities=rows_of(velocities),
+        clock=clock,
+        images=_simt.to_device(images, np.int32),
+        box=_simt.to_device(box),
+        rows=rows,
+        forces={},
     )
+
+
+def unwrapped(frame: Frame) -> mx.array:
+    """(atoms, 3): the positions that users see, in which no atom jumps by a box vector."""
+    return frame.positions[:, :3] + times(frame.images.astype(mx.float32), frame.box)
 
 
 def rows_of(values: Floats, w: Floats | float = 0.0) -> mx.array:
@@ -114,38 +131,34 @@ class Molecules:
     def __init__(self, system: System, positions: Floats) -> None:
         self._of = of = system.molecules
         self.count = int(of.max()) + 1
-        distances = np.square(positions - self.means(positions)).sum(axis=1)
-        by_molecule = np.lexsort((distances, of))
-        self.set_anchors(by_molecule[np.searchsorted(of[by_molecule], of)].astype(np.int32))
+        self.set_anchors(middle_atoms(of, positions))
 
     def set_anchors(self, anchors: Indices) -> None:
         self.anchors, self.anchors_on_device = anchors, _simt.to_device(anchors, np.int32)
 
     def means(self, values: Floats, weights: Floats | None = None) -> Floats:
         """For each atom, the mean of (atoms, 3) `values` over its molecule."""
-        weights = np.ones(len(values)) if weights is None else weights
-        sums = np.column_stack([np.bincount(self._of, weights * column) for column in values.T])
-        means: Floats = (sums / np.bincount(self._of, weights)[:, None])[self._of]
-        return means
+        return molecule_means(self._of, values, weights)
 
     def images(self, positions: Floats, box: Floats) -> Floats:
         """For each atom, the periodic image that its molecule is in."""
         images: Floats = np.floor(positions[self.anchors] @ np.linalg.inv(box))
         return images
 
-    def wrapped(self, frame: Frame, images: mx.array) -> tuple[Frame, mx.array]:
-        """Bring back molecules that have left the box, and count that in `images`."""
+    def wrapped(self, frame: Frame) -> Frame:
+        """Bring back molecules that have left the box, and count that in the images."""
         fractions = times(frame.positions[self.anchors_on_device], inverse(frame.box))
         crossings = mx.clip(mx.floor(fractions), -2, 2)  # so that each product is exact
         vectors = mx.pad(frame.box, [(0, 0), (0, 1)])
         for axis in range(3):
             frame = moved(frame, -crossings[:, axis : axis + 1] * vectors[axis, ...])
-        return frame, images + crossings.astype(mx.int32)
+        return frame._replace(images=frame.images + crossings.astype(mx.int32))
 
 
 def summed(*shares: mx.array) -> list[Floats]:
     """Each array's column sums, finished in float64. A GPU's pairwise sums keep reads small."""
     if _simt.backend() == "host":
+        mx.eval(shares)
         return [np.asarray(array).sum(axis=0, dtype=np.float64) for array in shares]
     partials = []
     for array in shares:
@@ -154,9 +167,8 @@ def summed(*shares: mx.array) -> list[Floats]:
         partials.append(
             mx.pad(array.T, [(0, 0), (0, -rows % runs)]).reshape(columns, runs, -1).sum(2)
         )
-    copies = [_simt.staged(partial) for partial in partials]
-    mx.eval(copies)
+    copies = _simt.read_staged(*map(_simt.staged, partials))
     return [
-        np.array(copy)[: partial.size].reshape(partial.shape).sum(axis=1, dtype=np.float64)
+        copy[: partial.size].reshape(partial.shape).sum(axis=1, dtype=np.float64)
         for copy, partial in zip(copies, partials, strict=True)
     ]

@@ -6,10 +6,11 @@ import mlx.core as mx
 
 from mlx_neighbor import Exclusions, NeighborList, Schedule
 
+from .. import _simt
 from ..arrays import Floats
 from ..protocols import NeighborSearch
 from .forces import ForceField, Lists
-from .frame import Frame, Snapshot, least_width
+from .frame import Frame, Snapshot, least_width, unwrapped
 from .pairs import Listed
 from .transform import Transform
 
@@ -66,8 +67,9 @@ class ListMaker:
         for neighbors in self._custom.values():
             # Steps queued after a failed one have wild positions, which a search would refuse.
             # They are never kept, so the old list will do.
-            if (mx.abs(frame.positions[:, :3]) < 1e6 * neighbors.cutoff).all().item():
-                neighbors.build(frame.positions[:, :3], frame.box)
+            positions = unwrapped(frame)
+            if _simt.to_host((mx.abs(positions) < 1e6 * neighbors.cutoff).all()):
+                neighbors.build(positions, frame.box)
         custom = {name: neighbors.padded for name, neighbors in self._custom.items()}
         listed, rows = self._build(frame.positions, frame.corrections, frame.box)
         return frame._replace(rows=rows, forces={}), Lists(listed, custom)

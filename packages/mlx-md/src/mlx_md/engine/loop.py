@@ -79,7 +79,14 @@ class Loop:
             if self.cursor.step == self.review_at:
                 self._review()
             stops = [stop for stop in stops if stop > self.cursor.step]
-            suspect = self._run_to(min([target, self.review_at, *stops]), self._cutoff / timestep)
+            stop = min([target, self.review_at, *stops])
+            try:
+                suspect = self._run_to(stop, self._cutoff / timestep)
+            except SimulationError:
+                raise
+            except (RuntimeError, MemoryError):
+                self.cursor = self.cursor.unlisted()  # the device may have failed in making them
+                raise
             if suspect is not None:
                 stops += [suspect, suspect + 1]
 

@@ -14,7 +14,12 @@ from ..system import MixedLennardJones, Nonbonded
 from .frame import Frame
 from .screening import horner, mesh_polynomials
 
-_PAIR = (Path(__file__).parents[1] / "kernels" / "nonbonded.h").read_text()
+_KERNELS = Path(__file__).parents[1] / "kernels"
+_PAIR, _IMPULSE = ((_KERNELS / name).read_text() for name in ("nonbonded.h", "cutoff_impulse.h"))
+
+# The shell in which pairs are taken to be crossing the cutoff, as a share of the cutoff. A wider
+# one has less noise; with this one, the bias is under 1% of the impulse in a Lennard-Jones liquid.
+IMPULSE_SHELL = 0.04
 
 
 class Listed(NamedTuple):
@@ -33,7 +38,8 @@ class ScheduledPairs:
             table = np.stack([12 * lj.c12, 6 * lj.c6], axis=-1)
             self._table = _simt.to_device(np.pad(table.ravel(), (0, 8)))
         self._parameters = _simt.to_device(np.column_stack(parameters))
-        self._kernel = _kernel(alpha, nonbonded.cutoff, nonbonded.switch, self._table is not None)
+        variant = alpha, nonbonded.cutoff, nonbonded.switch, self._table is not None
+        self._kernel, self._impulse = _kernel(*variant, False), _kernel(*variant, True)
 
     def listed(self, schedule: Schedule) -> Listed:
         return Listed(schedule, schedule.to_slots(self._parameters))
@@ -53,9 +59,15 @@ class ScheduledPairs:
     def evaluate(self, listed: Listed, frame: Frame, energy: bool) -> PairSums:
         return self._kernel(listed.schedule, frame.rows, listed.parameters, self._table, energy)
 
+    def impulse(self, listed: Listed, frame: Frame) -> PairSums:
+        """The forces and virial of the energy's step at the cutoff; see cutoff_impulse.h."""
+        return self._impulse(listed.schedule, frame.rows, listed.parameters, self._table, True)
+
 
 @functools.cache
-def _kernel(alpha: float, cutoff: float, switch: float | None, table: bool) -> PairKernel:
+def _kernel(
+    alpha: float, cutoff: float, switch: float | None, table: bool, impulse: bool
+) -> PairKernel:
     force, energy = mesh_polynomials(alpha, cutoff)
     defines = {
         "TABLE": str(int(table)),
@@ -63,4 +75,8 @@ def _kernel(alpha: float, cutoff: float, switch: float | None, table: bool) -> P
         "MESH_FORCE": horner(force),
         "MESH_ENERGY": horner(energy),
     } | ({} if switch is None else {"SWITCH": f"{switch:.9e}f"})
-    return PairKernel("".join(f"#define {k} {v}\n" for k, v in defines.items()) + _PAIR)
+    source = _PAIR
+    if impulse:
+        defines["SHELL"] = f"{IMPULSE_SHELL * cutoff:.9e}f"
+        source = f"#define pair potential\n{_PAIR}#undef pair\n{_IMPULSE}"
+    return PairKernel("".join(f"#define {k} {v}\n" for k, v in defines.items()) + source)

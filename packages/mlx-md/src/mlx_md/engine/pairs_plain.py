@@ -7,6 +7,7 @@ from mlx_neighbor import NeighborList, PairSums
 from .. import _simt
 from ..system import MixedLennardJones, Nonbonded
 from .frame import Frame, times
+from .pairs import IMPULSE_SHELL
 
 
 class PlainPairs:
@@ -33,24 +34,44 @@ class PlainPairs:
         return values[: self._atoms]
 
     def evaluate(self, listed: None, frame: Frame, energy: bool) -> PairSums:
-        self._list.update(frame.rows[: self._atoms, :3], frame.box)
-        return self.sums(frame.rows, frame.box, *self._list.pairs)
+        return self.sums(frame.rows, frame.box, *self._pairs(frame))
+
+    def impulse(self, listed: None, frame: Frame) -> PairSums:
+        return self.sums(frame.rows, frame.box, *self._pairs(frame), impulse=True)
 
     def sums(
-        self, rows: mx.array, box: mx.array, i: mx.array, j: mx.array, shifts: mx.array
+        self,
+        rows: mx.array,
+        box: mx.array,
+        i: mx.array,
+        j: mx.array,
+        shifts: mx.array,
+        impulse: bool = False,
     ) -> PairSums:
+        """Over the given pairs. With `impulse`, the forces are those of cutoff_impulse.h."""
         d = rows[j, :3] - rows[i, :3] + times(shifts.astype(mx.float32), box)
-        r = mx.sqrt((d * d).sum(axis=1))
+        r, cutoff = mx.sqrt((d * d).sum(axis=1)), self._nonbonded.cutoff
 
         def energies(r: mx.array) -> mx.array:
             coulomb = rows[i, 3] * rows[j, 3] * (1 - mx.erf(self._alpha * r)) / r
             return mx.stack([self._lennard_jones(i, j, r), coulomb, 0 * r], axis=1)
 
-        slope = mx.grad(lambda r: energies(r).sum())(r)[:, None]
+        if impulse:
+            shell = IMPULSE_SHELL * cutoff
+            density = mx.where(cutoff - r < shell, (4 - 6 * (cutoff - r) / shell) / shell, 0)
+            slope = -(energies(mx.full(r.shape, cutoff)).sum(axis=1) * density)[:, None]
+            values = mx.zeros_like(d)
+        else:
+            slope, values = mx.grad(lambda r: energies(r).sum())(r)[:, None], energies(r)
         push = mx.pad(d * slope / r[:, None], [(0, 0), (0, 1)])
         zeros = mx.zeros_like(rows)
-        shares = zeros.at[i].add(mx.concatenate([energies(r), -slope * r[:, None]], axis=1))
+        shares = zeros.at[i].add(mx.concatenate([values, -slope * r[:, None]], axis=1))
         return PairSums(zeros.at[i].add(push).at[j].add(-push), zeros[:1], shares)
+
+    def _pairs(self, frame: Frame) -> tuple[mx.array, mx.array, mx.array]:
+        self._list.update(frame.rows[: self._atoms, :3], frame.box)
+        pairs = self._list.pairs
+        return pairs.i, pairs.j, pairs.shifts
 
     def _lennard_jones(self, i: mx.array, j: mx.array, r: mx.array) -> mx.array:
         lj, upload = self._nonbonded.lennard_jones, _simt.to_device

@@ -1,4 +1,4 @@
-"""Energies, forces and pressure of a frame, on the loop's kernels but with lists of its own.
+"""Energies and forces of a frame, on the loop's kernels but with lists of its own.
 
 So looking at a run changes nothing about it.
 """
@@ -11,12 +11,10 @@ import numpy as np
 
 from .. import _simt
 from ..arrays import Floats
-from ..barostat import BAR
-from .forces import BUILT_IN, Evaluation, ForceField, Inputs, Lists
-from .frame import Frame, Molecules, moved, rows_of, scaled_charges, summed, vectors_of
+from ..custom import check_gradient
+from .forces import Evaluation, ForceField, Inputs, Lists
+from .frame import Frame, summed, unwrapped
 from .lists import ListMaker
-
-STRAIN = 1e-3  # for the virial of restraints and custom forces, by central differences
 
 
 class Measurement(NamedTuple):
@@ -62,39 +60,15 @@ class Probe:
             frame, inputs, box, groups, energies | {g: s[0] for g, s in sums.items()}
         )
 
+    def check_custom_forces(self, frame: Frame, box: Floats) -> None:
+        """Raise ValueError for a custom energy that `mx.grad` cannot follow."""
+        if self._field.custom:
+            self._maker.prepare(box, 0.0, self._needed)
+            frame, lists = self._maker.build(frame)
+            for name in self._field.custom:
+                energy = self._field.custom_energy(name, frame, self._inputs(lists))
+                check_gradient(name, energy, unwrapped(frame))
+
     def forces(self, at: Measurement) -> mx.array:
         forces = {group: evaluation.forces for group, evaluation in at.groups.items()}
         return self._field.total(forces, at.frame, at.inputs.lists)
-
-    def pressure(self, at: Measurement, molecules: Molecules) -> float:
-        """In bar, from the kinetic energy and the virial of the molecules' centres of mass.
-
-        Scaling those leaves every bonded term and constraint as it is.
-        """
-        field, frame = self._field, at.frame
-        masses = field.system.masses
-        weights = np.maximum(masses, 1e-12)
-        positions = vectors_of(frame.positions) + vectors_of(frame.corrections)
-        centers = molecules.means(positions, weights)
-        twice_kinetic = masses @ np.square(molecules.means(vectors_of(frame.velocities), weights))
-
-        direct = at.groups["direct"]
-        mesh = field.long_range.reciprocal(positions, scaled_charges(field.system), at.box, True)
-        assert direct.energies is not None
-        assert mesh.virial is not None
-        forces = vectors_of(field.pairs.to_atoms(at.inputs.lists.pairs, direct.forces))
-        forces += vectors_of(mesh.forces)
-        volume = abs(np.linalg.det(at.box))
-        virial = summed(direct.energies)[0][3] + np.trace(_simt.to_host(mesh.virial))
-        virial += 3 * (field.dispersion + field.background) / volume
-        virial -= (forces * (positions - centers)).sum()
-
-        others = [group for group in field.groups if group not in BUILT_IN]
-        for sign in (-1, 1) if others else ():
-            box = at.box * (1 + sign * STRAIN)
-            scaled = moved(frame, rows_of(sign * STRAIN * centers))._replace(
-                box=_simt.to_device(box)
-            )
-            energies = self.measure(scaled, box).energies
-            virial -= sign * sum(energies[group] for group in others) / (2 * STRAIN)
-        return float((twice_kinetic.sum() + virial) / (3 * volume * BAR))

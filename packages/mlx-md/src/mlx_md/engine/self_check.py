@@ -10,7 +10,7 @@ from mlx_neighbor import Exclusions
 from .. import _simt
 from ..integrators import langevin_middle
 from ..protocols import Libraries
-from ..restraints import RestraintForce, Restraints
+from ..restraints import RestraintForce
 from ..state import Machinery, State
 from ..system import MixedLennardJones, Nonbonded, System
 from .forces import Evaluation, ForceField, Inputs
@@ -38,12 +38,13 @@ def _results(kernels: bool) -> dict[str, np.ndarray]:
     random, libraries, atoms = np.random.default_rng(1), Libraries(), system.atoms
     molecules = Molecules(system, positions)
     targets = positions + random.normal(0, 0.05, positions.shape)
-    restraints = RestraintForce(Restraints([0, 4]), system, molecules, targets, system.box, kernels)
+    restraints = RestraintForce.on([0, 4], system, targets, system.box, kernels)
     field = ForceField(system, system.box, libraries, restraints, (), kernels)
     maker = ListMaker(field, Exclusions(atoms, system.nonbonded.exclusions), Transform(lazy=False))
     maker.prepare(system.box, 0.1, 100 * atoms)
     velocities = random.normal(0, 0.5, positions.shape)
-    frame = new_frame(system, positions, velocities, system.box, clock(2**32 - 1, 2**40 + 7, 0))
+    ticks = clock(2**32 - 1, 2**40 + 7, 0)
+    frame = new_frame(system, positions, 0 * positions, velocities, system.box, ticks)
     frame, lists = maker.build(frame)
     inputs = Inputs(lists, Settings(0.002, 50, 300, restraint=1000).on_device(), {})
     if kernels:

@@ -5,7 +5,6 @@ from numpy.typing import ArrayLike
 
 from ..arrays import Floats
 from ..files.cells import whole_molecules
-from ..protocols import ConstraintSolver
 from ..sites import place_sites
 from ..system import System
 from ..units import in_units
@@ -39,7 +38,3 @@ def whole_positions(positions: ArrayLike, system: System, box: Floats) -> Floats
     """With no molecule split by the box, and the virtual sites placed."""
     whole = whole_molecules(system, checked_vectors("positions", positions, system.atoms), box)
     return place_sites(system, whole) if len(system.site_atoms) else whole
-
-
-def degrees_of_freedom(system: System, constraints: ConstraintSolver, recentered: bool) -> int:
-    return max(3 * int((system.masses > 0).sum()) - constraints.count - 3 * recentered, 0)

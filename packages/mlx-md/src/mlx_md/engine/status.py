@@ -46,7 +46,7 @@ class Status:
         self.arrays = [_simt.staged(words) for words in self._words]
 
     def read(self) -> Report:
-        words = np.array([np.array(array) for array in self.arrays])
+        words = np.array(_simt.read_staged(*self.arrays))
         wears = words[:, :EXTRAS].view(np.float32).reshape(-1, 2)[: self._evaluations]
         fault, needed = words[0, EXTRAS : EXTRAS + 2].tolist()
         box = words[0, EXTRAS + 2 : EXTRAS + 20].astype("<u2").view("<f4").reshape(3, 3)

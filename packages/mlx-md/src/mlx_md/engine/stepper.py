@@ -30,7 +30,6 @@ class Cursor(NamedTuple):
 
     step: int
     frame: Frame
-    images: mx.array  # (atoms, 3) int32: unwrapped positions are the frame's plus images @ box
     tally: mx.array  # of the barostat
     lists: Lists | None = None
     built: Snapshot | None = None
@@ -104,13 +103,13 @@ class Stepper:
 
     def wrapped(self, cursor: Cursor) -> Cursor:
         """With every molecule back in the box. That takes new lists."""
-        frame, images = self.transform.each(self.molecules.wrapped)(cursor.frame, cursor.images)
-        mx.eval(frame, images)
-        return cursor._replace(frame=frame, images=images).unlisted()
+        frame = self.transform.each(self.molecules.wrapped)(cursor.frame)
+        mx.eval(frame)
+        return cursor._replace(frame=frame).unlisted()
 
     def queue(self, cursor: Cursor, plan: Plan, most: int, record: Record) -> Cursor:
         """Up to `most` steps: as many as go by before anything else has to be done."""
-        step, frame, images, tally, lists, built, pruned, outer_age, inner_age = cursor
+        step, frame, tally, lists, built, pruned, outer_age, inner_age = cursor
         if lists is None or outer_age >= plan.outer_life:
             frame, lists = self.maker.build(frame)
             built, pruned, outer_age, inner_age = snapshot_of(frame), None, 0, plan.inner_life
@@ -138,7 +137,7 @@ class Stepper:
             record.wears += of_step
             record.uses += [Use(step + k, outer_age + k, inner_age + k)] * len(of_step)
         ages = outer_age + count, inner_age + count
-        return Cursor(step + count, frame, images, tally, lists, built, pruned, *ages)
+        return Cursor(step + count, frame, tally, lists, built, pruned, *ages)
 
     def _move_and_steps(
         self, count: int, frame: Frame, inputs: Inputs, tally: mx.array, proposal: mx.array

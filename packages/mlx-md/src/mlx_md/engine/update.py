@@ -26,6 +26,10 @@ OUTPUTS = {
     "clock": "int",
 }
 
+# The arrays of forces that one launch can read. The rest of its buffers are the kernel's own ten
+# inputs, its outputs, its scalars, and a solver's status.
+MOST_ARRAYS = _simt.MAX_BUFFERS - 10 - len(OUTPUTS) - 1 - 1
+
 
 class Ending(NamedTuple):
     packs: bool = False  # the rows are brought up to date

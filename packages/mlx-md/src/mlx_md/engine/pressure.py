@@ -1,0 +1,49 @@
+"""The instantaneous pressure, whose mean is the one that the barostat holds."""
+
+import numpy as np
+
+from .. import _simt
+from ..barostat import BAR
+from .forces import BUILT_IN, ForceField
+from .frame import Molecules, moved, rows_of, scaled_charges, summed, vectors_of
+from .probe import Measurement, Probe
+
+STRAIN = 1e-3  # for the virial of restraints and custom forces, by central differences
+
+
+def pressure(
+    field: ForceField, probe: Probe, at: Measurement, molecules: Molecules, kt: float | None
+) -> float:
+    """In bar, from the kinetic energy and the virial of the molecules' centres of mass.
+
+    Scaling those leaves every bonded term and constraint as it is. If the motion of the system's
+    centre of mass is removed, `kt` in kJ/mol stands in for it, as a volume move counts it.
+    """
+    frame, masses = at.frame, field.system.masses
+    weights = np.maximum(masses, 1e-12)
+    positions = vectors_of(frame.positions) + vectors_of(frame.corrections)
+    centers = molecules.means(positions, weights)
+    velocities = molecules.means(vectors_of(frame.velocities), weights)
+    if kt is not None:
+        velocities -= masses @ velocities / masses.sum()
+    twice_kinetic = (masses @ np.square(velocities)).sum() + 3 * (kt or 0.0)
+
+    listed = at.inputs.lists.pairs
+    direct, impulse = at.groups["direct"], field.pairs.impulse(listed, frame)
+    mesh = field.long_range.reciprocal(positions, scaled_charges(field.system), at.box, True)
+    assert direct.energies is not None
+    assert mesh.virial is not None
+    forces = vectors_of(field.pairs.to_atoms(listed, direct.forces + impulse.forces))
+    forces += vectors_of(mesh.forces)
+    volume = abs(np.linalg.det(at.box))
+    virial = summed(direct.energies + impulse.energies)[0][3] + np.trace(_simt.to_host(mesh.virial))
+    virial += 3 * (field.dispersion + field.background) / volume
+    virial -= (forces * (positions - centers)).sum()
+
+    others = [group for group in field.groups if group not in BUILT_IN]
+    for sign in (-1, 1) if others else ():
+        box = at.box * (1 + sign * STRAIN)
+        scaled = moved(frame, rows_of(sign * STRAIN * centers))._replace(box=_simt.to_device(box))
+        energies = probe.measure(scaled, box).energies
+        virial -= sign * sum(energies[group] for group in others) / (2 * STRAIN)
+    return float((twice_kinetic + virial) / (3 * volume * BAR))
