@@ -1,14 +1,14 @@
-"""Settings for all tests, and the option to build each kernel launched for the GPUs not here."""
+"""Settings for all tests, and the options that try the kernels for the GPUs not here."""
 
-import importlib
-import importlib.util
 import os
+import re
 
 import pytest
 from hypothesis import settings
 
 import gpu_sources
 import metal_check
+import metal_emulator
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -21,6 +21,16 @@ def pytest_addoption(parser):
         help="type-check the Metal source of each kernel variant (needs clang-19), "
         "and compile its CUDA source where there is nvcc",
     )
+    parser.addoption(
+        "--emulate-metal",
+        choices=["forwards", "reversed"],
+        help="run the tests' kernels from their Metal source, with the threads in this order",
+    )
+    parser.addoption(
+        "--forbid-skips",
+        metavar="REGEX",
+        help="fail a test that is skipped for a reason that matches",
+    )
 
 
 def pytest_configure(config):
@@ -30,13 +40,33 @@ def pytest_configure(config):
         os.environ.setdefault("OMP_NUM_THREADS", "1")  # the workers already fill the cores
 
 
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item):
+    report = yield
+    forbidden = item.config.getoption("--forbid-skips")
+    if (
+        forbidden
+        and isinstance(report.longrepr, tuple)
+        and re.search(forbidden, report.longrepr[-1])
+    ):
+        report.outcome, report.longrepr = "failed", f"--forbid-skips: {report.longrepr[-1]}"
+    return report
+
+
+@pytest.fixture(autouse=True)
+def _emulated_metal(request):
+    if order := request.config.getoption("--emulate-metal"):
+        with metal_emulator.emulated_metal(order == "reversed"):
+            yield
+    else:
+        yield
+
+
 @pytest.fixture(scope="session")
 def recorded_launches():
     launches = {}
     with pytest.MonkeyPatch.context() as patch:
-        # A library is also tested where it is the only one installed.
-        for package in filter(importlib.util.find_spec, gpu_sources.PACKAGES):
-            simt = importlib.import_module(f"{package}._simt")
+        for simt in gpu_sources.launchers():
             patch.setattr(simt.host, "fresh_byte", 0xFF)
             patch.setattr(simt.Kernel, "launch", gpu_sources.recording(simt, launches))
         yield launches

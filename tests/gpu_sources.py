@@ -1,9 +1,12 @@
 """Repeat a recorded launch as far as its Metal and CUDA source, and hand that to a compiler."""
 
 import functools
+import importlib
+import importlib.util
 import inspect
 import json
 import os
+import re
 import shutil
 import subprocess
 import tempfile
@@ -27,6 +30,23 @@ class Launch(NamedTuple):
     inputs: dict  # name: (shape, dtype)
     others: dict
     stacked: bool = False  # under mx.vmap
+
+
+def launchers():
+    """Each package's copy of `_simt`. A library is also tested where it is the only one here."""
+    installed = filter(importlib.util.find_spec, PACKAGES)
+    return [importlib.import_module(f"{package}._simt") for package in installed]
+
+
+def kernel_files():
+    """The name of the kernel in each file of the four packages that holds one."""
+    folders = [Path(simt.__file__).parents[1] for simt in launchers()]
+    return {
+        path: name
+        for folder in folders
+        for path in folder.rglob("*.h")
+        for name in re.findall(r"^KERNEL (\w+)", path.read_text(), re.M)
+    }
 
 
 def recording(simt, launches, run=None):

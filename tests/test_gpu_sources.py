@@ -1,9 +1,6 @@
 """Every kernel file is launched, for two atoms and for many, and its GPU source builds."""
 
 import dataclasses
-import importlib
-import re
-from pathlib import Path
 
 import mlx.core as mx
 import numpy as np
@@ -19,13 +16,7 @@ from mlx_md.system import MixedLennardJones, Nonbonded
 from mlx_md.terms import Bonds, OffsetSites
 from mlx_pme import PME
 
-SIMTS = [importlib.import_module(f"{package}._simt") for package in gpu_sources.PACKAGES]
-KERNEL_FILES = {
-    path
-    for simt in SIMTS
-    for path in Path(simt.__file__).parents[1].glob("kernels/*.h")
-    if re.search(r"^KERNEL ", path.read_text(), re.M)
-}
+SIMTS = gpu_sources.launchers()
 
 PROBLEMS = {"metal": gpu_sources.metal_problems, "cuda": gpu_sources.cuda_problems}
 # By spline order: the longest axes that the fused convolution takes, and DHFR's mesh.
@@ -114,7 +105,7 @@ def test_every_kernel(gpu, side, launches, monkeypatch):
     system, positions = dimers(side)
     simulate(system, positions)
     plan_for_a_gpu(gpu, system.atoms, launches)
-    assert {launch.kernel.path for launch in launches.values()} == KERNEL_FILES
+    assert {launch.kernel.path for launch in launches.values()} == gpu_sources.kernel_files().keys()
     assert PROBLEMS[gpu](launches.values()) == []
 
 
