@@ -12,6 +12,8 @@ from ._inputs import Array, check_lazy, checked_box, checked_graph, checked_vect
 from ._kernels import KernelSolver
 from ._partition import Clusters, Partition, clusters, partition
 from ._plain import PlainSolver
+from ._rank import independent_count
+from ._rigid_groups import check_rigid_groups
 
 # Rounding a bond to float32 already costs a fifth of this.
 MIN_TOLERANCE = 1e-6
@@ -43,6 +45,8 @@ class Constraints:
         self._graph = checked_graph(pairs, lengths, masses)
         self._partition = partition(self._graph)
         self._clusters = clusters(self._graph, self._partition)
+        check_rigid_groups(self._graph, self._partition, self._tolerance)
+        self._count: int | None = None
         self._solvers: dict[str, KernelSolver | PlainSolver] = {}
         self._solver()  # now, as checks and uploads cannot run under mx.compile
 
@@ -52,8 +56,13 @@ class Constraints:
 
     @property
     def count(self) -> int:
-        """The distinct constraints, without those between two immovable atoms."""
-        return len(self._graph.pairs)
+        """The independent constraints, each of which takes away one degree of freedom.
+
+        One that follows from the others does not count, as the tenth of a rigid methane does.
+        """
+        if self._count is None:
+            self._count = independent_count(self._graph)
+        return self._count
 
     @property
     def partition(self) -> Partition:
@@ -168,7 +177,7 @@ class Constraints:
     def _failure(self, atom: int, velocities: bool) -> ConstraintError:
         pairs = self._graph.pairs
         atoms = np.append(atom, np.setdiff1d(pairs[(pairs == atom).any(axis=1)], atom))
-        cause = "bonds are degenerate, such as collinear or of zero length"
+        cause = "bonds are of zero length, or redundant as they are collinear or in one plane"
         if not velocities:
             cause = f"atoms moved too far, the lengths cannot all hold, or the reference {cause}"
         message = f"the constraints of {named(atoms)} cannot be met: the {cause}"

@@ -41,6 +41,8 @@ def partition(graph: Graph) -> Partition:
     has_centre = np.zeros(count, bool)
     has_centre[labels[graph.degrees == edges[labels]]] = True
     kinds = np.where(has_centre & (sizes <= LARGEST_STAR), sizes, COUPLED)
+    # Four bonds to immovable atoms are one too many for a star's solver.
+    kinds[np.bincount(labels, graph.masses == 0, count) > 3] = COUPLED
     kinds[(sizes == 3) & (edges == 3)] = TRIANGLE
     return Partition(labels.astype(np.int32), kinds[labels].astype(np.int32))
 
@@ -77,7 +79,7 @@ def clusters(graph: Graph, parts: Partition) -> Clusters:
     for k in np.flatnonzero(2 * sides.max(axis=0) > (1 - FLAT) * sides.sum(axis=0))[:1]:
         raise ValueError(
             f"lengths {sides[:, k]} of {named(np.sort(atoms[:3, k]))} "
-            "make a flat or impossible triangle"
+            "make a flat or impossible triangle. In a flat one, a constraint is redundant"
         )
     masses = graph.masses[atoms[:3, :triangles]]
     parameters[3:5, :triangles] = masses[1:] / masses.sum(axis=0) * (masses[0] > 0)

@@ -14,11 +14,12 @@ from scipy.sparse import csr_array, diags_array
 from ._elimination import MAX_LEVELS, Elimination, eliminate
 from ._graph import Graph, Indices
 from ._partition import COUPLED, SPAN, Partition, runs
+from ._rank import maybe_redundant
 
 # Small components are packed until each thread of the largest team has an edge.
 BIN_EDGES = 1024
-# A component with more edges than internal degrees of freedom has a singular matrix. Its diagonal
-# is raised by this much, which spreads the impulses over all its edges.
+# Redundant constraints make the matrix singular. The diagonal of those that may be redundant is
+# raised by this much, which spreads the impulses over them all.
 DAMPING = 3e-4
 SWEEP, FACTOR, PUSH = range(3)
 STEPS = 2 * MAX_LEVELS
@@ -83,8 +84,7 @@ def plan(graph: Graph, parts: Partition) -> Plan:
     for job in (SWEEP, FACTOR, PUSH):
         bins.append(np.searchsorted(keys, (job * bin_count + np.arange(bin_count + 1)) * STEPS))
     bins.append(np.append(incomplete[opens], 0))
-    freedom = 3 * np.bincount(parts.components)[parts.components[pairs[:, 0]]] - 6
-    diagonal = weights[pairs].sum(axis=1) * (1 + DAMPING * (sizes[components] > freedom))
+    diagonal = weights[pairs].sum(axis=1) * (1 + DAMPING * maybe_redundant(graph)[coupled])
     shared = couplings[pivots, others] if len(pivots) else pivots
     return Plan(
         np.column_stack(bins).astype(np.int32),
