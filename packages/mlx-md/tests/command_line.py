@@ -2,9 +2,11 @@
 
 import contextlib
 import io
+import re
 import shlex
 import subprocess
 import sys
+from pathlib import Path
 from typing import NamedTuple
 
 import mlx.core as mx
@@ -44,8 +46,19 @@ def refusal(line):
     return result.err
 
 
-def launch(line, **options):
+def overridden(options, more):
+    """Both lines of options, less those of the first that the second gives again."""
+    again = set(re.findall(r"--[\w-]+", more))
+    kept = [item for item in re.split(r" (?=--)", options) if item.split()[0] not in again]
+    return " ".join([*kept, more])
+
+
+def launch(line, first="", **options):
+    """In a process of its own, which `first`, in Python, sets up."""
     command = [sys.executable, "-m", "mlx_md", *shlex.split(line)]
+    if first:
+        script = f"{first}\nimport os, sys\nos.execv(sys.argv[1], sys.argv[1:])"
+        command = [sys.executable, "-c", script, *command]
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
     return subprocess.Popen(command, **pipes | options)
 
@@ -55,7 +68,13 @@ def write_water(path):
 
 
 def contents(folder):
-    return {file.name: file.read_bytes() for file in folder.iterdir()}
+    found = Path(folder).rglob("*")
+    return {file.relative_to(folder): file.is_file() and file.read_bytes() for file in found}
+
+
+def header_of(text):
+    """The lines of a run's header, by name."""
+    return {line[:17].strip(): line[17:] for line in text.split("\n\n")[0].splitlines()}
 
 
 def log_of(folder):

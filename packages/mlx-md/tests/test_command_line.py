@@ -14,6 +14,7 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from typer.main import get_command
 
 import cases
 import input_samples as samples
@@ -22,6 +23,7 @@ from command_line import (
     attempt,
     contents,
     frame_steps,
+    header_of,
     launch,
     log_of,
     mdtraj,
@@ -30,8 +32,10 @@ from command_line import (
     write_water,
 )
 from mlx_md import check, files
+from mlx_md.cli import app
 from mlx_md.cli.arguments import spread_lists
 from mlx_md.cli.run_options import Length, RunOptions
+from mlx_md.cli.run_settings import make_settings
 from mlx_md.runs import RunFolder
 from mlx_md.runs.reference import read_reference
 
@@ -106,9 +110,9 @@ def test_a_run_says_what_it_does_and_leaves_files_that_others_read():
     )
     header = Path("a/b/header.txt").read_text()
     assert out.startswith(header)
-    said = dict(line.split("  ", 1) for line in header.splitlines() if line)
+    said = header_of(header)
     assert {"device", "cutoff", "switch", "PME", "tail correction"} < said.keys()
-    assert [said[name].strip() for name in ("route", "barostat", "seed")] == [
+    assert [said[name] for name in ("route", "barostat", "seed")] == [
         "kernels",
         "Monte Carlo, isotropic, 1 bar, every 5 steps",
         "7",
@@ -127,7 +131,7 @@ def test_a_run_says_what_it_does_and_leaves_files_that_others_read():
     np.testing.assert_allclose(trajectory.time, [0.05, 0.1, 0.15, 0.2], rtol=1e-6)
     np.testing.assert_allclose(trajectory.xyz[-1], state.positions, atol=6e-4)
     np.testing.assert_allclose(trajectory.unitcell_vectors[-1], state.box, atol=1e-5)
-    pairs = simulations.water()[0].constraint_pairs
+    pairs = simulations.water()[0].constraint_pairs.copy()  # MDTraj wants it writable
     assert mdtraj.compute_distances(trajectory, pairs, periodic=False).max() < 0.16
     assert Path(succeed("plot a/b").strip()).read_bytes().startswith(b"\x89PNG")
 
@@ -165,7 +169,7 @@ def test_stages_follow_each_other():
     np.testing.assert_allclose(start.positions, heat.positions, atol=1e-12)
     np.testing.assert_array_equal(start.velocities, heat.velocities)
     reference = files.read_state("next/restraint-reference.xml").positions
-    np.testing.assert_allclose(reference, first.positions, atol=1e-12)
+    np.testing.assert_allclose((reference - first.positions + 1) % 2, 1, atol=1e-12)
     moved = np.linalg.norm((last.positions - first.positions + 1) % 2 - 1, axis=1)
     assert moved[:30].max() < 0.04 < moved[30:].mean()
     seeds = {RunFolder(name).read_settings().noise_seed for name in ("first", "heat", "next")}
@@ -178,18 +182,21 @@ def test_stages_follow_each_other():
     )
 
 
-def test_a_reference_moves_with_the_box_and_keeps_its_shape():
+def test_a_reference_moves_with_the_box_as_one_body():
     start = files.read_input("water.mlxmd")
+    distances = np.linalg.norm(start.positions[::3] - 1, axis=1)
+    held = (3 * np.argsort(distances)[:4, None] + np.arange(3)).ravel()
     files.write_state("old.xml", start.positions, None, start.system.box)
     grown = replace(start, system=replace(start.system, box=1.1 * start.system.box))
-    old, new = (x.reshape(-1, 3, 3) for x in (start.positions, read_reference("old.xml", grown)))
-    np.testing.assert_allclose(new.mean(axis=1), 1.1 * old.mean(axis=1), atol=1e-12)
-    np.testing.assert_allclose(np.diff(new, axis=1), np.diff(old, axis=1), atol=1e-12)
+    old = start.positions[held]
+    new = read_reference("old.xml", grown, "index " + " ".join(map(str, held)))[held]
+    np.testing.assert_allclose(new - new[0], old - old[0], atol=1e-12)
+    np.testing.assert_allclose(new.mean(axis=0), 1.1 * old.mean(axis=0), atol=0.005)
 
 
 @given(st.integers(1, 10**12))
 def test_default_intervals_give_every_run_rows_and_frames(steps):
-    settings = RunOptions().settings(Length(steps))
+    settings = make_settings(RunOptions(), Length(steps))
     assert steps // settings.report_every >= min(steps, 20)
     assert steps // settings.frame_every >= min(steps, 10)
     assert steps < 50_000 or (settings.report_every, settings.frame_every) == (1000, 5000)
@@ -210,6 +217,21 @@ def test_default_intervals_give_every_run_rows_and_frames(steps):
         ("water.mlxmd --steps 1 --integrator verlet --pressure 1", "with a thermostat"),
         ("water.mlxmd --steps 1 --integrator VRV --heat-from 0", "with a thermostat"),
         ("water.mlxmd --steps 1 --semi-isotropic", "needs --pressure"),
+        ("water.mlxmd --steps 1 --isotropic", "needs --pressure"),
+        ("water.mlxmd --steps 1 --pressure 1 --constant-volume", "not both"),
+        ("water.mlxmd --steps 1 --pressure 1 --isotropic --semi-isotropic", "not both"),
+        ("water.mlxmd --steps 1 --integrator verlet --temperature 310", "has no effect"),
+        ("water.mlxmd --steps 1 --friction 0 --temperature 310", "has no effect"),
+        ("water.mlxmd --steps 1 --friction 0 --heat-from 10", "--friction above 0"),
+        ("water.mlxmd --steps 0 --heat-from 10", "needs a length"),
+        ("water.mlxmd --steps 1 --frame-every 0 --save all", "--save has no effect"),
+        ("water.mlxmd --steps 1 --frame-every 0 --trajectory-format xtc", "has no effect"),
+        ("water.mlxmd --minimize --temperature 300", "--temperature has no effect"),
+        ("water.mlxmd --minimize --timestep-fs 2", "--timestep-fs has no effect"),
+        ("water.mlxmd --minimize --frame-every 5", "--frame-every has no effect"),
+        ("water.mlxmd --steps 1 --minimize-tolerance 5", "needs --minimize"),
+        ("water.mlxmd --minimize --minimize-iterations 0", "must be from 1"),
+        ("water.mlxmd --minimize --minimize-tolerance nan", "must be from 0"),
         ("water.mlxmd --steps 1 --restraint-k 0", "needs --restrain"),
         ("water.mlxmd --steps 1 --restrain protein", "matches no atom"),
         ("water.mlxmd --steps 1 --restrain all --restraint-reference gas.pdb", "has 81 atoms"),
@@ -228,6 +250,22 @@ def test_a_mistake_gets_one_message_and_leaves_no_folder(line, cause):
     assert cause in result.err
     assert result.err.lower().count("error") == 1
     assert not Path("new").exists()
+
+
+@pytest.mark.parametrize("command", ["run", "resume", "energy", "prepare", "plot", "demo", "check"])
+def test_any_option_given_twice_is_refused(command):
+    options = [p for p in get_command(app).commands[command].params if p.opts[0].startswith("--")]
+    lists = {"--params", "--forcefield", "--include", "--temperatures"}
+    names = {option.opts[0]: option.is_flag for option in options if option.opts[0] not in lists}
+    assert names
+    for name, is_flag in names.items():
+        result = attempt(f"{command} {name} {name}" if is_flag else f"{command} {name} 3 {name}=3")
+        assert (result.status, f"{name} is given twice" in result.err) == (2, True)
+
+
+def test_a_repeated_list_is_joined():
+    out = succeed("run water.mlxmd --out a --steps 1 --temperatures 300 301 --temperatures 302")
+    assert header_of(out)["thermostat"].startswith("300, 301, 302 K")
 
 
 @pytest.mark.skipif(mx.is_available(mx.gpu), reason="there is a GPU")
@@ -265,7 +303,8 @@ def test_a_box_under_two_cutoffs_leaves_a_state_to_go_on_from():
     assert "under twice the cutoff" in error
     assert f"checkpoint of step {files.read_state('a/stopped.xml').step:,} is kept" in error
     assert "start anew from" in refusal("resume a")
-    succeed(f"run {line} --cutoff-nm 0.7 a/stopped.xml --out b --steps 10")
+    out = succeed(f"run {line} --cutoff-nm 0.7 a/stopped.xml --out b --steps 10")
+    assert "pressure 2000 bar" in header_of(out)["kept"]
 
 
 def test_steps_past_32_bits_are_written_and_resumed():

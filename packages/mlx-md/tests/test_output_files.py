@@ -284,3 +284,26 @@ def test_an_endless_molecule_is_refused():
     ring = np.c_[np.arange(10), np.roll(np.arange(10), 1)]
     with pytest.raises(ValueError, match="its own periodic image"):
         files.make_whole(np.arange(10)[:, None] / 10 * BOX[0], BOX, ring)
+
+
+def test_writers_convert_quantities(tmp_path):
+    angstrom, femtosecond = openmm.unit.angstrom, openmm.unit.femtosecond
+    plain = 4.0, POSITIONS, VELOCITIES, BOX
+    with_units = (
+        4000 * femtosecond,
+        10 * POSITIONS * angstrom,
+        VELOCITIES / 100 * (angstrom / femtosecond),
+        10 * BOX * angstrom,
+    )
+    time, positions, velocities, box = with_units
+    files.write_state(tmp_path / "b.xml", positions, velocities, box, time=time)
+    files.write_pdb(tmp_path / "b.pdb", waters(27), positions, box)
+    with files.TrajectoryWriter(tmp_path / "b.xtc", ATOMS, interval=1) as writer:
+        writer.write(1, time, positions, box)
+    state = files.read_state(tmp_path / "b.xml")
+    for found, expected in zip((state.time, *dataclasses.astuple(state)[:3]), plain, strict=True):
+        assert_allclose(found, expected, atol=1e-12)
+    for read in mdtraj.load(tmp_path / "b.pdb"), load(tmp_path / "b.xtc"):
+        assert_allclose(read.xyz[0], POSITIONS, atol=6e-4)
+        assert_allclose(read.unitcell_vectors[0], BOX, atol=1e-3)
+    assert load(tmp_path / "b.xtc").time[0] == pytest.approx(4)

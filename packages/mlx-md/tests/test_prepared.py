@@ -142,7 +142,8 @@ def test_an_edited_member_is_refused(path, tmp_path):
     ("kind", "version", "cause"),
     [
         ("prepared system", 2, "version 2.*upgrade"),
-        ("checkpoint", 1, "not an mlx-md prepared system.*checkpoint"),
+        ("picture", 1, "not an mlx-md prepared system.*picture"),
+        ("checkpoint", 1, "cannot be read as a checkpoint"),
         ("prepared system", 1, "unknown class 'Path'"),
     ],
 )

@@ -411,6 +411,31 @@ def test_constraints_and_hydrogen_mass(write):
     assert loaded.openmm_system.getParticleMass(0)._value == 3
 
 
+def test_options_with_units_are_converted(write):
+    from openmm import unit
+
+    files = write("chain.top", CHAIN), write("a.rst7", samples.amber_restart())
+    lengths = {"cutoff": 8, "switch": 7, "box": [21, 22, 23]}
+    options = {name: value * unit.angstrom for name, value in lengths.items()}
+    system = read_input(*files, hydrogen_mass=3 * unit.dalton, **options).system
+    assert_allclose([system.nonbonded.cutoff, system.nonbonded.switch], [0.8, 0.7])
+    assert_allclose([system.masses[0], *np.diag(system.box)], [3, 2.1, 2.2, 2.3])
+    with pytest.raises(ValueError, match="in nm"):
+        read_input(*files, cutoff=9 * unit.kelvin)
+
+
+def test_a_stretched_spring_is_no_sign_of_a_wrong_box(write):
+    import openmm
+
+    system, springs = samples.openmm_system(nonbondedCutoff=0.9), openmm.HarmonicBondForce()
+    for other in (39, 78):
+        springs.addBond(0, other, 0.3, 100)
+    system.addForce(springs)
+    xml = write("system.xml", openmm.XmlSerializer.serialize(system))
+    loaded = read_input(xml, write("a.rst7", samples.amber_restart()))
+    assert_allclose(loaded.positions, samples.POSITIONS, atol=1e-6)
+
+
 def test_gromacs_residues_keep_their_numbers(write):
     files = write("chain.top", CHAIN), write("a.rst7", samples.amber_restart())
     topology = read_input(*files).system.topology

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from scipy import stats
 
 from argon import write_argon
 from command_line import log_of, succeed
@@ -15,7 +16,6 @@ from mlx_md.replicas.ladder import Ladder, enthalpy
 from mlx_md.runs import RunSettings
 
 pymbar = pytest.importorskip("pymbar")
-stats = pytest.importorskip("scipy.stats")
 
 R, BAR = 8.314462618e-3, 6.02214076e-2  # in kJ/mol/K and kJ/mol/nm^3
 EVERY, SKIPPED = 10, 15  # steps between samples, and samples taken for equilibration

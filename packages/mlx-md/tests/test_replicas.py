@@ -11,8 +11,8 @@ import numpy as np
 import pytest
 
 from argon import assert_same_job, write_argon
-from command_line import log_of, refusal, succeed, write_water
-from mlx_md import Ensemble, Simulation, SimulationError, files
+from command_line import log_of, overridden, refusal, succeed, write_water
+from mlx_md import Ensemble, Minimization, Simulation, SimulationError, files
 from mlx_md.replicas import driver, read_exchanges
 from mlx_md.runs import RunSettings
 
@@ -52,7 +52,7 @@ def test_replicas_are_unrelated_also_between_seeds(integrator):
 
 def test_stacked_replicas_follow_those_that_take_turns(monkeypatch):
     write_water("water.mlxmd")
-    options, ensembles = f"{EXCHANGE} --replicas 3 --pressure 1", []
+    options, ensembles = overridden(EXCHANGE, "--replicas 3 --pressure 1"), []
 
     def ensemble(simulations, stacked):
         ensembles.append(Ensemble(simulations, stacked))
@@ -70,7 +70,7 @@ def test_stacked_replicas_follow_those_that_take_turns(monkeypatch):
 
 
 def test_the_logs_agree_on_each_replicas_temperature_and_energy():
-    found = read_exchanges(run("a", 48, f"{EXCHANGE} --replicas 3 --report-every 3"))
+    found = read_exchanges(run("a", 48, overridden(EXCHANGE, "--replicas 3 --report-every 3")))
     np.testing.assert_allclose(found.temperatures, [300, (300 * 302) ** 0.5, 302])
     assert len(np.unique(found.replicas, axis=0)) > 2
     for replica in range(3):
@@ -84,13 +84,13 @@ def test_the_logs_agree_on_each_replicas_temperature_and_energy():
     assert read_exchanges("a").steps.tolist() == found.steps.tolist()[:-1]
 
 
-def test_a_kill_before_any_rename_is_recoverable(monkeypatch):
+def test_a_kill_before_any_rename_is_recoverable(monkeypatch, tmp_path):
     """A copy of the folder at that moment is what the kill would leave."""
     copies, rename = [], os.replace
 
     def copy_then_rename(old, new):
-        if Path(new).parts[0] == "unbroken":
-            copies.append(Path(shutil.copytree("unbroken", f"copy-{len(copies)}")))
+        if Path(new).absolute().is_relative_to(tmp_path / "unbroken"):
+            copies.append(shutil.copytree(tmp_path / "unbroken", tmp_path / f"copy-{len(copies)}"))
         rename(old, new)
 
     with monkeypatch.context() as patch:
@@ -174,7 +174,7 @@ def test_one_replica_starts_the_next_stage():
     ],
 )
 def test_bad_options_are_refused_and_leave_nothing(options, cause):
-    assert cause in refusal(f"run argon.mlxmd --out a --steps 5 {options}")
+    assert cause in refusal(f"run argon.mlxmd --out a {overridden('--steps 5', options)}")
     assert not Path("a").exists()
 
 
@@ -183,9 +183,10 @@ def test_replicas_that_do_not_fit_or_start_leave_nothing(monkeypatch):
         patch.setattr(files.limits, "device_memory", lambda: 100 * files.limits.BYTES_PER_ATOM)
         assert "4 replicas on one rank" in refusal("run argon.mlxmd --out a --steps 5 --replicas 4")
 
-    def minimize(simulation):
+    def minimize(simulation, *_):
         if simulation.target_temperature > 301:
             raise SimulationError("it is stuck", 0)
+        return Minimization(True, 0, 0.0, 0.0, "")
 
     monkeypatch.setattr(Simulation, "minimize", minimize)
     assert "stuck" in refusal(f"run argon.mlxmd --out a/b --steps 5 {EXCHANGE} --minimize")

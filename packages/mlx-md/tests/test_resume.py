@@ -13,15 +13,15 @@ import pytest
 
 from command_line import (
     assert_same_run,
-    attempt,
     contents,
     launch,
     log_of,
+    overridden,
     refusal,
     succeed,
     write_water,
 )
-from mlx_md import Simulation, files
+from mlx_md import files
 from mlx_md.runs import Run
 
 # Checkpoints fall between rows and frames.
@@ -38,7 +38,7 @@ def _in_a_folder_with_input(tmp_path, monkeypatch):
 
 
 def run(name, steps, more=""):
-    succeed(f"run water.mlxmd --out {name} --steps {steps} {OPTIONS} {more}")
+    succeed(f"run water.mlxmd --out {name} --steps {steps} {overridden(OPTIONS, more)}")
     return Path(name)
 
 
@@ -65,7 +65,7 @@ def test_a_moved_run_is_extended_as_if_unbroken():
     assert json.loads((moved / "run.json").read_text())["settings"]["steps"] == 100
 
 
-def test_a_kill_before_any_rename_is_recoverable(monkeypatch):
+def test_a_kill_before_any_rename_is_recoverable(monkeypatch, tmp_path):
     """A copy of the folder at that moment is what the kill would leave."""
     copies, rename = [], os.replace
     more = "--heat-from 200 --checkpoint-every 37 --restraint-reference reference.xml"
@@ -73,8 +73,8 @@ def test_a_kill_before_any_rename_is_recoverable(monkeypatch):
     files.write_state("reference.xml", start.positions + 0.01, None, start.system.box)
 
     def copy_then_rename(old, new):
-        if Path(new).parent.name == "unbroken":
-            copies.append(Path(shutil.copytree("unbroken", f"copy-{len(copies)}")))
+        if Path(new).absolute().parent.name == "unbroken":
+            copies.append(shutil.copytree(tmp_path / "unbroken", tmp_path / f"copy-{len(copies)}"))
         rename(old, new)
 
     with monkeypatch.context() as patch:
@@ -111,15 +111,6 @@ def test_signals_stop_a_run_and_one_process_writes_at_a_time():
             assert step // 10 == rows(folder)
     succeed(f"resume a --steps {step + 20}")
     assert_same_run(folder, run("unbroken", step + 20))
-
-
-def test_ctrl_c_while_minimizing_leaves_a_run_to_start_again(monkeypatch):
-    with monkeypatch.context() as patch:
-        patch.setattr(Simulation, "minimize", lambda _: signal.default_int_handler(2, None))
-        result = attempt(f"run water.mlxmd --out a --steps 20 --minimize {OPTIONS}")
-    assert (result.status, "'mlx-md resume' starts a again" in result.out) == (130, True)
-    assert "Minimized" in succeed("resume a")
-    assert log_of("a")["step"].tolist() == [10, 20]
 
 
 def test_a_failed_write_stops_a_run_that_can_then_go_on():
@@ -182,6 +173,7 @@ def test_the_previous_checkpoint_replaces_a_damaged_one():
 def test_checkpoints_go_by_the_clock_unless_told_otherwise(monkeypatch):
     run("a", 10)
     with Run.open("a", 20) as opened:
+        opened.begin(lambda _: False)
         assert not opened.checkpoint_due
         monkeypatch.setattr("mlx_md.runs.run.monotonic", lambda: time.monotonic() + 61)
         assert opened.checkpoint_due

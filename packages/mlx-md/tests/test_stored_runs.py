@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from command_line import frame_steps, log_of, succeed
+from command_line import frame_steps, header_of, log_of, succeed
 from mlx_md import files
 from mlx_md.replicas import read_exchanges
 
@@ -55,8 +55,21 @@ def test_replicas_are_extended():
     assert read_exchanges("replicas").steps.tolist() == list(range(4, 37, 4))
 
 
-@pytest.mark.parametrize("folder", ["finished", "replicas/replica-001"])
-def test_a_new_stage_starts(folder):
-    succeed(f"run {folder} --out next --steps 2")
+@pytest.mark.parametrize(
+    ("source", "kept"),
+    [
+        ("finished", ["temperature 320 K", "time step 3 fs", "friction 5/ps", "mass 1.5 amu"]),
+        ("stopped/checkpoint.mlxmd", ["temperature 310 K", "50 bar, semi-isotropic", "every 4"]),
+        ("replicas/replica-001", ["temperature 306 K", "20 bar, isotropic", "time step 2 fs"]),
+    ],
+)
+def test_a_new_stage_starts(source, kept):
+    header = header_of(succeed(f"run {source} --out next --steps 2"))
+    assert [words for words in kept if words not in header["kept"]] == []
+    assert header["restraints"] == "none"
+    # The logged kinetic energy leaves out the centre of mass, and comes before an exchange.
+    log = log_of(source.removesuffix("/checkpoint.mlxmd"))
     start = files.read_input("next/system.mlxmd")
-    np.testing.assert_array_equal(start.velocities, files.read_state(folder).velocities)
+    assert np.linalg.det(start.system.box) == pytest.approx(log["volume_nm3"][-1], rel=1e-6)
+    kinetic = (start.system.masses[:, None] * start.velocities**2).sum() / 2
+    assert kinetic == pytest.approx(log["kinetic_kj_mol"][-1], rel=0.05)

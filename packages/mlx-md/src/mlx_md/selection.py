@@ -11,6 +11,7 @@ from fnmatch import fnmatchcase
 import numpy as np
 from numpy.typing import NDArray
 
+from .text import printable
 from .topology import ELEMENTS, Indices, Names, Topology
 
 Mask = NDArray[np.bool_]
@@ -45,7 +46,7 @@ def select(topology: Topology | None, text: str) -> Indices:
         if not mask.any():
             raise ValueError("it matches no atom")
     except ValueError as error:
-        raise ValueError(f"the selection {text!r} is refused: {error}") from None
+        raise ValueError(printable(f"the selection {text!r} is refused: {error}")) from None
     return np.flatnonzero(mask).astype(np.int32)
 
 

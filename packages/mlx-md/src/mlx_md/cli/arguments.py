@@ -1,4 +1,4 @@
-"""Two things that Typer lacks: options shared between commands, and options that take a list."""
+"""What Typer lacks: shared options, options that take a list, and a check for repeated ones."""
 
 import dataclasses
 import functools
@@ -8,6 +8,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import typer
+from typer.core import TyperCommand
 
 _NUMBER = r"-?[\d.]+(?:[eE][+-]?\d+)?"
 # What a further value of each looks like.
@@ -18,6 +19,21 @@ _LISTS = {
     "--box-nm": _NUMBER,
     "--temperatures": rf"{_NUMBER}(?:,{_NUMBER})*,?",
 }
+
+
+class Command(TyperCommand):
+    """Refuses an option that is given twice, of which Typer would keep the last."""
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        spread = spread_lists(args)
+        given = self.make_parser(ctx).parse_args(args=list(spread))[2]
+        names = [p.opts[0] for p in given if not p.multiple and p.name != "help"]
+        # The numbers of a box make one value, unlike the items of the other lists.
+        names += [name for word in args if (name := word.partition("=")[0]) == "--box-nm"]
+        for name in names:
+            if names.count(name) > 1:
+                ctx.fail(f"{name} is given twice; give it once.")
+        return super().parse_args(ctx, spread)
 
 
 def option(panel: str, metavar: str, text: str, default: str = "") -> Any:

@@ -14,6 +14,7 @@ from ..integrators import Verlet
 from ..runs.header import as_text, describe_forces
 from ..simulation import Simulation
 from .comparison import compare_with_openmm
+from .console import answer
 from .input_options import Device, InputOptions, check_new_file, use_device
 
 
@@ -58,26 +59,26 @@ def energy(
         with whole_file(forces) as stream:
             np.save(stream, simulation.forces())
     if as_json:
-        print(json.dumps(result, indent=2))
+        answer(json.dumps(result, indent=2))
         return
-    print(as_text(describe_forces(simulation)), end="\n\n")
+    answer(as_text(describe_forces(simulation)) + "\n")
     if compare:
         _print_comparison(result["comparison"])
         return
-    print(f"{'':24}{'kJ/mol':>16}")
+    answer(f"{'':24}{'kJ/mol':>16}")
     for name, value in (terms | {"total": total}).items():
-        print(f"{name:24}{value:16.3f}")
+        answer(f"{name:24}{value:16.3f}")
 
 
 def _print_comparison(comparison: dict[str, Any]) -> None:
-    print(f"{'kJ/mol':40}{'mlx-md':>14}{'OpenMM':>14}{'difference':>12}")
+    answer(f"{'kJ/mol':40}{'mlx-md':>14}{'OpenMM':>14}{'difference':>12}")
     for name, row in (comparison["terms"] | {"total": comparison["total"]}).items():
         ours, theirs = row["mlx_md"], row["openmm"]
-        print(f"{name:40}{ours:14.3f}{theirs:14.3f}{ours - theirs:12.3f}")
+        answer(f"{name:40}{ours:14.3f}{theirs:14.3f}{ours - theirs:12.3f}")
     lines = {
         "energy error": "{relative_energy_error:.1e} of the summed magnitudes of the terms",
         "force error": "{relative_rms_force_error:.1e} relative RMS",
         "worst atom": "{worst_atom} (counted from 0), off by {worst_force_error:.3g} of "
         "{worst_atom_force:.0f} kJ/mol/nm",
     }
-    print("\n" + as_text(lines).format(**comparison))
+    answer("\n" + as_text(lines).format(**comparison))

@@ -34,6 +34,8 @@ def check_new_file(path: Path) -> None:
         raise FileError(path, "exists already, and is never overwritten; choose another name")
     if not path.parent.is_dir():
         raise FileError(path, f"cannot be written: there is no folder {path.parent}")
+    if not os.access(path.parent, os.W_OK):
+        raise FileError(path, "cannot be written: its folder is read-only")
 
 
 @dataclass(frozen=True)
@@ -43,15 +45,15 @@ class InputOptions:
         typer.Argument(
             metavar="TOPOLOGY",
             help="prmtop, PSF, GROMACS top, PDB, mmCIF, OpenMM System XML, prepared system, or "
-            "the folder of a finished run.",
+            "a run: its folder if it has finished, or a state or checkpoint in it.",
         ),
     ]
     coordinates: Annotated[
         Path | None,
         typer.Argument(
             metavar="COORDINATES",
-            help="PDB, mmCIF, GRO, AMBER or CHARMM coordinates or restart, OpenMM State XML, or "
-            "the folder of a finished run.",
+            help="PDB, mmCIF, GRO, AMBER or CHARMM coordinates or restart, OpenMM State XML, "
+            "checkpoint, or the folder of a finished run.",
         ),
     ] = None
     params: Annotated[
@@ -85,7 +87,12 @@ class InputOptions:
     ] = None
     hydrogen_mass: Annotated[
         float | None,
-        option("Input", "M", "Repartition to this mass; 1.5 allows 4 fs.", "unchanged"),
+        option(
+            "Input",
+            "M",
+            "Repartition to this mass; 1.5 allows 4 fs.",
+            "as in the last stage, or unchanged",
+        ),
     ] = None
     constraints: Annotated[
         Literal["none", "hbonds", "allbonds"] | None,

@@ -2,61 +2,94 @@
 
 import sys
 from collections import deque
+from collections.abc import Callable
+from contextlib import suppress
 from datetime import timedelta
 from time import monotonic
-from typing import Self
+from typing import TYPE_CHECKING, Self
 
+from ..engine.minimizer import Minimization
 from ..replicas.group import ReplicaGroup
-from ..runs import Run
+from ..runs import Run, RunSettings
 from ..runs.outputs import ns_per_day
+from .console import say
+
+if TYPE_CHECKING:
+    import rich.progress
 
 SPEED_WINDOW = 30.0  # seconds
 FIRST_LINE, RAREST_LINES = 3.0, 300.0  # seconds; the wait between lines doubles up to the second
-
-
-def say(text: str) -> None:
-    print(text, flush=True)
+REDRAW = 0.5  # seconds between the states of a bar
 
 
 class Progress:
-    """Call it with the run after each slice."""
+    """Tell it of each iteration of a minimization, and of each slice of dynamics."""
 
     def __init__(self) -> None:
         self._samples: deque[tuple[float, int]] = deque()
-        self._wait, self._last_line = FIRST_LINE, 0.0
-        self._bar = None
-        if sys.stdout.isatty():
-            from rich import progress
-
-            self._bar = progress.Progress(
-                progress.BarColumn(bar_width=12), "{task.description}", refresh_per_second=2
-            )
-            self._task = self._bar.add_task("starting", total=None)
+        self._terminal = sys.stdout.isatty()
+        self._bar: rich.progress.Progress | None = None
+        self._wait, self._last_shown = FIRST_LINE, 0.0
 
     def __enter__(self) -> Self:
-        if self._bar:
-            self._bar.start()
         return self
 
     def __exit__(self, *_: object) -> None:
-        if self._bar:
-            self._bar.stop()
+        self._end_bar()
 
-    def __call__(self, run: Run | ReplicaGroup) -> None:
+    def say(self, text: str) -> None:
+        """Print below the progress so far."""
+        self._end_bar()
+        self._wait, self._last_shown = FIRST_LINE, 0.0
+        say(text)
+
+    def minimizing(self, so_far: Minimization, settings: RunSettings) -> None:
+        def text() -> str:
+            force = f"RMS force {so_far.rms_force:.3g} kJ/mol/nm"
+            return f"iteration {so_far.iterations:,}  {so_far.energy:,.1f} kJ/mol  {force}"
+
+        self._show(so_far.iterations, settings.minimize_iterations, text)
+
+    def running(self, run: Run | ReplicaGroup) -> None:
         now, total = monotonic(), run.settings.steps
         done = total - run.steps_left
         # The first sample follows the first step, which compiles the kernels.
         self._samples.append((now, done))
-        self._last_line = self._last_line or now
         while len(self._samples) > 2 and now - self._samples[1][0] > SPEED_WINDOW:
             self._samples.popleft()
-        if self._bar:
-            self._bar.update(self._task, total=total, completed=done, description=self._text(run))
-        elif not run.steps_left or now >= self._last_line + self._wait:
-            say(self._text(run))
-            self._wait, self._last_line = min(2 * self._wait, RAREST_LINES), now
+        self._show(done, total, lambda: self._describe(run))
 
-    def _text(self, run: Run | ReplicaGroup) -> str:
+    def _show(self, done: int, total: int, text: Callable[[], str]) -> None:
+        now = monotonic()
+        if self._terminal:
+            if done == total or now >= self._last_shown + REDRAW:
+                self._draw(done, total, text())
+                self._last_shown = now
+            return
+        self._last_shown = self._last_shown or now
+        if done == total or now >= self._last_shown + self._wait:
+            say(text())
+            self._wait, self._last_shown = min(2 * self._wait, RAREST_LINES), now
+
+    def _draw(self, done: int, total: int, text: str) -> None:
+        from rich import progress
+
+        with suppress(OSError):  # the terminal may have gone
+            if self._bar is None:
+                bar = progress.BarColumn(bar_width=12)
+                self._bar = progress.Progress(bar, "{task.description}", auto_refresh=False)
+                self._bar.add_task(text)
+                self._bar.start()
+            (task,) = self._bar.task_ids
+            self._bar.update(task, total=total, completed=done, description=text, refresh=True)
+
+    def _end_bar(self) -> None:
+        if self._bar:
+            with suppress(OSError):
+                self._bar.stop()
+            self._bar = None
+
+    def _describe(self, run: Run | ReplicaGroup) -> str:
         (start, first), (now, done) = self._samples[0], self._samples[-1]
         parts = [f"{100 * done // run.settings.steps:3}%", f"step {run.step:,}"]
         parts += filter(None, [run.remark])

@@ -1,8 +1,6 @@
-"""The options of a run, and how they become its settings."""
+"""The options of a run, and what can be refused from them alone."""
 
 import itertools
-import math
-import secrets
 from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -11,21 +9,36 @@ import numpy as np
 import typer
 
 from ..integrators import LONGEST_TIMESTEP
-from ..runs import RunSettings
+from ..runs.settings import MOST_REPLICAS, MOST_STEPS, RANGES
 from .arguments import option
 
 _SHORTEST_TIMESTEP_FS = 0.01  # anything shorter was meant in ps
-_MOST_STEPS = 2**62
-_MOST_REPLICAS = 1000
-_EXCHANGE_EVERY = 500
+_RANGES = {name: span for name, span in RANGES.items() if name != "temperatures"} | {
+    "timestep_fs": (_SHORTEST_TIMESTEP_FS, 1000 * LONGEST_TIMESTEP),
+    "replicas": (1, MOST_REPLICAS),
+    "exchange_every": (1, MOST_STEPS),
+}
 # Options that mean nothing without another.
 _NEEDS = {
-    "semi_isotropic": "pressure",
-    "barostat_every": "pressure",
+    "minimize_tolerance": "minimize",
+    "minimize_iterations": "minimize",
     "restraint_k": "restrain",
     "restraint_reference": "restrain",
     "exchange_every": "temperatures",
 }
+_EITHER = [
+    ("pressure", "constant_volume"),
+    ("semi_isotropic", "isotropic"),
+    ("temperatures", "temperature"),
+    ("temperatures", "heat_from"),
+]
+# What a run that only minimizes has no use for.
+_OF_DYNAMICS = (
+    *("integrator", "timestep_fs", "temperature", "friction", "heat_from", "pressure"),
+    *("constant_volume", "semi_isotropic", "isotropic", "barostat_every", "report_every"),
+    *("log_pressure", "trajectory_format", "checkpoint_every"),
+)
+_KEPT = "as in the last stage, or "
 
 
 def _flag(panel: str, name: str, text: str) -> Any:
@@ -43,39 +56,46 @@ class Length:
 
     def in_steps(self, timestep: float) -> int | None:
         if self.time_ns is None:
-            if self.steps is not None and not 0 <= self.steps < _MOST_STEPS:
+            if self.steps is not None and not 0 <= self.steps < MOST_STEPS:
                 raise ValueError(f"--steps must be from 0 to 2^62, not {self.steps}")
             return self.steps
         if self.steps is not None:
             raise ValueError("give --steps or --time-ns, not both")
         steps = 1000 * self.time_ns / timestep
-        if not 0.5 < steps < _MOST_STEPS:
+        if not 0.5 < steps < MOST_STEPS:
             raise ValueError(f"--time-ns must be from one step to 2^62 steps, not {self.time_ns}")
         return round(steps)
 
 
 @dataclass(frozen=True)
 class RunOptions:
-    """A field that RunSettings has too goes there as it is, unless it is None."""
+    """None or False stands for an option that was not given."""
 
     minimize: Annotated[
         bool, _flag("Dynamics", "--minimize", "Minimize first; without a length, only that.")
     ] = False
+    minimize_tolerance: Annotated[
+        float | None, option("Dynamics", "F", "The RMS force to reach, in kJ/mol/nm.", "10")
+    ] = None
+    minimize_iterations: Annotated[
+        int | None, option("Dynamics", "N", "The most iterations to minimize for.", "1000")
+    ] = None
     integrator: Annotated[
-        str,
+        str | None,
         option(
             "Dynamics",
             "NAME",
             "langevin, verlet, rescale, or a splitting such as VRORV.",
-            "langevin",
+            f"{_KEPT}langevin",
         ),
-    ] = "langevin"
-    timestep_fs: Annotated[float, option("Dynamics", "DT", "Time step.", "2")] = 2.0
+    ] = None
+    timestep_fs: Annotated[float | None, option("Dynamics", "DT", "Time step.", f"{_KEPT}2")] = None
     temperature: Annotated[
-        float | None, option("Dynamics", "K", "Of the thermostat, and of new velocities.", "300")
+        float | None,
+        option("Dynamics", "K", "Of the thermostat, and of new velocities.", f"{_KEPT}300"),
     ] = None
     friction: Annotated[
-        float | None, option("Dynamics", "G", "Coupling to the thermostat, in 1/ps.", "1")
+        float | None, option("Dynamics", "G", "Coupling to the thermostat, in 1/ps.", f"{_KEPT}1")
     ] = None
     heat_from: Annotated[
         float | None,
@@ -86,13 +106,19 @@ class RunOptions:
     ] = False
     seed: Annotated[int | None, option("Dynamics", "S", "Of all random numbers.", "drawn")] = None
     pressure: Annotated[
-        float | None, option("Pressure", "BAR", "Use a Monte Carlo barostat.", "constant volume")
+        float | None, option("Pressure", "BAR", "Use a Monte Carlo barostat.", f"{_KEPT}none")
     ] = None
+    constant_volume: Annotated[
+        bool, _flag("Pressure", "--constant-volume", "End the pressure of the last stage.")
+    ] = False
     semi_isotropic: Annotated[
         bool, _flag("Pressure", "--semi-isotropic", "Scale z apart from x and y, for a membrane.")
     ] = False
+    isotropic: Annotated[
+        bool, _flag("Pressure", "--isotropic", "Scale all alike, after a semi-isotropic stage.")
+    ] = False
     barostat_every: Annotated[
-        int | None, option("Pressure", "N", "Steps between volume moves.", "25")
+        int | None, option("Pressure", "N", "Steps between volume moves.", f"{_KEPT}25")
     ] = None
     restrain: Annotated[
         str | None, option("Restraints", "SELECTION", "Such as 'protein and heavy'.")
@@ -133,60 +159,56 @@ class RunOptions:
         int | None, option("Output", "N", "Steps between frames; 0 for none.", "up to 5000")
     ] = None
     trajectory_format: Annotated[
-        Literal["xtc", "dcd"], option("Output", "FORMAT", "xtc or dcd.", "xtc")
-    ] = "xtc"
+        Literal["xtc", "dcd"] | None, option("Output", "FORMAT", "xtc or dcd.", "xtc")
+    ] = None
     save: Annotated[
         str | None, option("Output", "SELECTION", "Atoms of the trajectory.", "all")
     ] = None
     checkpoint_every: Annotated[
         int | None, option("Output", "N", "Steps between checkpoints.", "each minute")
     ] = None
-    first_step: Annotated[int, option("Output", "N", "Where steps are counted from.", "0")] = 0
+    first_step: Annotated[
+        int | None, option("Output", "N", "Where steps are counted from.", "0")
+    ] = None
 
-    def settings(self, length: Length) -> RunSettings:
-        self._check()
-        timestep = self.timestep_fs / 1000
-        steps = length.in_steps(timestep)
-        if steps is None and not self.minimize:
-            raise ValueError("give the length of the run, with --steps or --time-ns")
-        steps = steps or 0
-        defaults = {
-            "seed": secrets.randbits(31),
-            "report_every": _interval(steps, 20, RunSettings.report_every),
-            "frame_every": _interval(steps, 10, RunSettings.frame_every),
-        }
-        values = {field.name: getattr(self, field.name, None) for field in fields(RunSettings)}
-        values |= {"steps": steps, "timestep": timestep, "integrator": self._integrator()}
-        values["heat_steps"] = 0 if self.heat_from is None else steps
-        if self.temperatures:
-            ladder = self._ladder()
-            values |= {"temperatures": ladder, "replicas": len(ladder)}
-            defaults["exchange_every"] = _interval(steps, 20, _EXCHANGE_EVERY)
-        given: dict[str, Any] = defaults | {k: v for k, v in values.items() if v is not None}
-        settings = RunSettings(**given)
-        if settings.make_integrator().temperature is None:
-            for name in ("friction", "heat_from", "pressure", "temperatures"):
-                if self._given(name):
-                    raise ValueError(f"{_flag_of(name)} needs an --integrator with a thermostat")
-        if settings.replicas and not steps:
-            raise ValueError("replicas need a length: give --steps or --time-ns")
-        return settings
+    def given(self, name: str) -> bool:
+        return getattr(self, name) is not None and getattr(self, name) is not False
 
-    def _ladder(self) -> list[float]:
-        for name in ("temperature", "heat_from"):
-            if self._given(name):
-                raise ValueError(f"give --temperatures or {_flag_of(name)}, not both")
-        if self.friction == 0:
-            raise ValueError("--temperatures needs a --friction above 0")
-        words = " ".join(self.temperatures or ()).replace(",", " ").split()
+    def refuse(self, names: tuple[str, ...], cause: str) -> None:
+        """Raise ValueError if one of these options was given."""
+        for name in filter(self.given, names):
+            raise ValueError(f"{_flag_of(name)} {cause}")
+
+    def check(self, length: Length) -> None:
+        """All that does not depend on the input."""
+        for name, needed in _NEEDS.items():
+            if not self.given(needed):
+                self.refuse((name,), f"needs {_flag_of(needed)}")
+        for one, other in _EITHER:
+            if self.given(one) and self.given(other):
+                raise ValueError(f"give {_flag_of(one)} or {_flag_of(other)}, not both")
+        for name in (field.name for field in fields(self) if field.name in _RANGES):
+            least, most = _RANGES[name]
+            if self.given(name) and not least <= (value := getattr(self, name)) <= most:
+                self.refuse((name,), f"must be from {least:g} to {most:g}, not {value}")
+        for name in ("restrain", "save"):
+            if getattr(self, name) == "":
+                self.refuse((name,), "needs a selection, such as 'protein'")
+        self._check_length(length)
+
+    def ladder(self) -> list[float] | None:
+        """The temperatures to exchange, one for each replica."""
+        if not self.temperatures:
+            return None
+        words = " ".join(self.temperatures).replace(",", " ").split()
         try:
             ladder = [float(word) for word in words]
         except ValueError:
             raise ValueError(f"--temperatures takes numbers, not {' '.join(words)}") from None
         rising = all(a < b for a, b in itertools.pairwise([0, *ladder, 10**6]))
-        if not (rising and 2 <= len(ladder) <= _MOST_REPLICAS):
+        if not (rising and 2 <= len(ladder) <= MOST_REPLICAS):
             raise ValueError(
-                f"--temperatures takes 2 to {_MOST_REPLICAS} values, each above the last and "
+                f"--temperatures takes 2 to {MOST_REPLICAS} values, each above the last and "
                 f"between 0 and 1e+06, not {' '.join(words)}"
             )
         if self.replicas in (None, len(ladder)):
@@ -195,10 +217,10 @@ class RunOptions:
             raise ValueError(f"{len(ladder)} --temperatures do not suit --replicas {self.replicas}")
         return [float(t) for t in np.geomspace(ladder[0], ladder[1], self.replicas or 0)]
 
-    def _given(self, name: str) -> bool:
-        return getattr(self, name) is not None and getattr(self, name) is not False
-
-    def _integrator(self) -> str:
+    def integrator_name(self) -> str | None:
+        """As RunSettings spells it."""
+        if self.integrator is None:
+            return None
         if self.integrator.lower() in ("langevin", "verlet", "rescale"):
             return self.integrator.lower()
         letters = "".join(self.integrator.upper().split())
@@ -209,44 +231,21 @@ class RunOptions:
             )
         return " ".join(letters)
 
-    def _check(self) -> None:
-        for name, needed in _NEEDS.items():
-            if self._given(name) and not self._given(needed):
-                raise ValueError(f"{_flag_of(name)} needs {_flag_of(needed)}")
-        ranges = {
-            "timestep_fs": (_SHORTEST_TIMESTEP_FS, 1000 * LONGEST_TIMESTEP),
-            "temperature": (0, 10**6),
-            "heat_from": (0, 10**6),
-            "friction": (0, 10**6),
-            "pressure": (-(10**7), 10**7),
-            "restraint_k": (0, 10**9),
-            "seed": (0, 2**63 - 1),
-            "first_step": (0, _MOST_STEPS),
-            "report_every": (1, _MOST_STEPS),
-            "checkpoint_every": (1, _MOST_STEPS),
-            "barostat_every": (1, _MOST_STEPS),
-            "frame_every": (0, 2**31 - 1),
-            "replicas": (1, _MOST_REPLICAS),
-            "exchange_every": (1, _MOST_STEPS),
-        }
-        for name, (least, most) in ranges.items():
-            if self._given(name) and not least <= (value := getattr(self, name)) <= most:
-                raise ValueError(
-                    f"{_flag_of(name)} must be from {least:g} to {most:g}, not {value}"
-                )
-        if self.friction == 0 and self._integrator() == "rescale":
-            raise ValueError("--friction must be above 0 for --integrator rescale")
-        for name in ("restrain", "save"):
-            if getattr(self, name) == "":
-                raise ValueError(f"{_flag_of(name)} needs a selection, such as 'protein'")
+    def _check_length(self, length: Length) -> None:
+        without_length = length.steps is None and length.time_ns is None
+        if without_length and not self.minimize:
+            raise ValueError("give the length of the run, with --steps or --time-ns")
+        if without_length or length.steps == 0:
+            if self.replicas or self.temperatures:
+                raise ValueError("replicas need a length: give --steps or --time-ns")
+            self.refuse(("heat_from",), "needs a length: give --steps or --time-ns")
+        if without_length:
+            unused = _OF_DYNAMICS + ("frame_every",) * bool(self.frame_every)
+            cause = "has no effect on a minimization; give it to the stage with the dynamics"
+            self.refuse(unused, f"{cause}, or give this one --steps or --time-ns")
+        elif self.frame_every == 0:
+            self.refuse(("save", "trajectory_format"), "has no effect with --frame-every 0")
 
 
 def _flag_of(name: str) -> str:
     return "--" + name.replace("_", "-")
-
-
-def _interval(steps: int, records: int, longest: int) -> int:
-    """The longest of 1, 2, 5, 10, 20 ... `longest` steps that gives a run so many records."""
-    most = min(max(steps // records, 1), longest) if steps else longest
-    unit: int = 10 ** int(math.log10(most))
-    return max(n * unit for n in (1, 2, 5) if n * unit <= most)

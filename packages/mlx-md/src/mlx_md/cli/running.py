@@ -2,8 +2,6 @@
 
 import itertools
 import os
-import shlex
-from contextlib import nullcontext
 from dataclasses import replace
 from importlib.util import find_spec
 from pathlib import Path
@@ -11,16 +9,21 @@ from typing import Annotated
 
 import typer
 
-from ..errors import SimulationError
+from ..engine.minimizer import Minimization
 from ..files.reading import FileError
 from ..replicas.driver import drive_replicas
 from ..replicas.group import ReplicaGroup, Start
-from ..runs import Run, RunFolder, RunSettings, Stop, drive
-from ..runs.failures import report
+from ..runs import Run, RunFolder, Stop, drive
+from ..runs.failures import FAILURES, report
 from ..runs.reference import read_reference
+from ..runs.stages import last_stage
+from ..text import printable
+from . import ways_on
+from .console import say, shell_word
 from .input_options import Device, InputOptions, use_device
-from .progress import Progress, say
+from .progress import Progress
 from .run_options import Length, RunOptions
+from .run_settings import check_velocities, make_settings
 
 
 def run(
@@ -31,15 +34,18 @@ def run(
     device: Device = "auto",
 ) -> None:
     """Minimize or run dynamics, in a new folder."""
-    settings = options.settings(length)
+    options.check(length)
     use_device(device)
-    if settings.replicas:
-        _complete(
-            ReplicaGroup.create(out, settings, lambda: _start(source, options, settings), say)
-        )
+    progress = Progress()
+
+    def read() -> Start:
+        return _start(source, options, length)
+
+    if options.replicas or options.temperatures:
+        _complete(ReplicaGroup.create(out, read, progress.say), progress)
     else:
         RunFolder(out).check_unused()
-        _complete(Run.create(out, *_start(source, options, settings), say))
+        _complete(Run.create(out, *read(), progress.say), progress)
 
 
 def resume(
@@ -49,18 +55,24 @@ def resume(
 ) -> None:
     """Go on from a run's last checkpoint, to its original length or to a new one."""
     use_device(device)
-    files = RunFolder(folder)
-    settings = files.read_settings()
-    if settings.replica is not None:
-        raise FileError(folder, "it is one of several replicas; resume the folder that holds them")
-    steps = length.in_steps(settings.timestep)
-    if (files.completion if settings.replicas else files.state).exists() and steps in (
-        None,
-        settings.steps,
-    ):
-        say(f"{folder} has finished its {settings.steps:,} steps. A greater --steps extends it.")
-        return
-    _complete((ReplicaGroup if settings.replicas else Run).open(folder, steps, say))
+    files, progress = RunFolder(folder), Progress()
+    try:
+        settings = files.read_settings()
+        if settings.replica is not None:
+            cause = "it is one of several replicas; resume the folder that holds them"
+            raise FileError(folder, cause)
+        steps = length.in_steps(settings.timestep)
+        finished = (files.completion if settings.replicas else files.state).exists()
+        if finished and steps in (None, settings.steps):
+            done = f"{printable(str(folder))} has finished its {settings.steps:,} steps"
+            say(f"{done}. A greater --steps extends it.")
+            return
+        opened = (ReplicaGroup if settings.replicas else Run).open(folder, steps, progress.say)
+    except FAILURES as error:
+        for line in ways_on.new_stage(files):
+            error.add_note(line)
+        raise
+    _complete(opened, progress)
 
 
 def demo(
@@ -80,47 +92,51 @@ def demo(
     forcefield = [Path("amber99sb.xml"), Path("tip3p.xml")]
     source = InputOptions(pdb, forcefield=forcefield, hydrogen_mass=1.5)
     run(source, out, Length(steps=500), RunOptions(timestep_fs=4.0, friction=5.0), device)
-    say(f"To draw its energy and temperature: mlx-md plot {shlex.quote(str(out))}")
+    say(f"To draw its energy and temperature: mlx-md plot {shell_word(out)}")
 
 
-def _start(source: InputOptions, options: RunOptions, settings: RunSettings) -> Start:
-    start = source.read()
-    earlier = source.coordinates or source.topology
-    earlier_run = RunFolder(earlier if earlier.is_dir() else earlier.parent)
-    if earlier in (earlier_run.path, earlier_run.state) and earlier_run.settings.exists():
-        settings = replace(settings, stage=earlier_run.read_settings().stage + 1)
+def _start(source: InputOptions, options: RunOptions, length: Length) -> Start:
+    last = last_stage(source.topology, source.coordinates)
+    settings = make_settings(options, length, last, source.hydrogen_mass)
+    start = replace(source, hydrogen_mass=settings.hydrogen_mass).read()
     # Without a thermostat, only their velocities set replicas apart.
     if options.new_velocities or options.heat_from is not None or settings.replicas:
         start = replace(start, velocities=None)
+    check_velocities(options, settings, drawn=start.velocities is None)
     reference = None
-    if options.restraint_reference:
-        reference = read_reference(options.restraint_reference, start)
+    if options.restraint_reference and settings.restrain:
+        reference = read_reference(options.restraint_reference, start, settings.restrain)
     return replace(start, openmm_system=None), settings, reference  # that is large, and has served
 
 
-def _complete(run: Run | ReplicaGroup) -> None:
-    folder = run.folder.path
-    command = f"mlx-md resume {shlex.quote(str(folder))}"
+def _complete(run: Run | ReplicaGroup, progress: Progress) -> None:
     speaks = isinstance(run, Run) or run.ranks.leads
-    with Stop() as stop:
+    show = progress.running if speaks else lambda _: None
+
+    def watch(so_far: Minimization) -> bool:
+        if speaks:
+            progress.minimizing(so_far, run.settings)
+        return stop.signal is not None
+
+    with Stop() as stop, run:
         try:
-            with run, Progress() if speaks else nullcontext(lambda _: None) as progress:
+            with progress:
                 if isinstance(run, Run):
-                    drive(run, stop, progress)
+                    begun = drive(run, stop, watch, show)
                 else:
-                    drive_replicas(run, stop, progress)
-        except (RuntimeError, OSError) as error:
-            note = f"The checkpoint of step {run.checkpoint_step:,} is kept in {folder}."
-            error.add_note(
-                note if isinstance(error, SimulationError) else f"{note} To go on: {command}"
-            )
+                    begun = drive_replicas(run, stop, watch, show)
+        except FAILURES as error:
+            for line in ways_on.after_failure(run, error):
+                error.add_note(line)
             # Before signals act again, as mlx.launch sends one to each rank that outlives another.
             report(error)
             raise typer.Exit(1) from error
-    if stop.signal and run.steps_left:
+    if not begun or run.steps_left:
+        assert stop.signal
         if speaks:
-            where = f"with a checkpoint at step {run.checkpoint_step:,}"
-            say(f"Stopped by {stop.signal.name}, {where}.\nTo go on: {command}")
+            where = f"at step {run.checkpoint_step:,}" if begun else "of the minimization"
+            say(f"Stopped by {stop.signal.name}, with a checkpoint {where}.")
+            say(f"To go on: {ways_on.resume_command(run.folder)}")
         raise typer.Exit(128 + stop.signal)
     if speaks:
-        say(f"Finished. The results are in {folder}.")
+        say(f"Finished. The results are in {printable(str(run.folder.path))}.")

@@ -8,6 +8,8 @@ import typer
 from .. import files
 from ..check import report
 from ..runs import RunFolder
+from ..text import printable
+from .console import answer, say
 from .input_options import Device, InputOptions, check_new_file, use_device
 
 
@@ -21,7 +23,7 @@ def prepare(
     check_new_file(out)
     start = source.read()
     files.write_prepared(out, start)
-    print(f"{out}: {start.system.atoms:,} atoms")
+    say(f"{printable(str(out))}: {start.system.atoms:,} atoms")
 
 
 def plot(
@@ -32,13 +34,13 @@ def plot(
 ) -> None:
     """Draw a run's energy, temperature and density."""
     RunFolder(folder).check_single()
-    print(files.plot(folder, out))
+    say(printable(str(files.plot(folder, out))))
 
 
 def check(device: Device = "auto") -> None:
     """Compare every kernel with plain MLX on this device, and print a report."""
     use_device(device)
     text, passed = report()
-    print(text)
+    answer(text)
     if not passed:
         raise typer.Exit(1)

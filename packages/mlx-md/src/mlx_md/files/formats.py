@@ -13,6 +13,7 @@ class Format(StrEnum):
     TOP = "a GROMACS topology"
     SYSTEM = "an OpenMM System"
     PREPARED = "a prepared system"
+    CHECKPOINT = "a checkpoint"
     PDB = "a PDB file"
     MMCIF = "an mmCIF file"
     GRO = "a GRO file"
@@ -55,9 +56,9 @@ def identify(path: Path) -> Format:
     if path.is_dir():
         return Format.RUN
     with blame(path), open(path, "rb") as stream:
-        start = stream.read(4)
-    if start in _MAGIC:
-        return _MAGIC[start]
+        start = stream.read(128)  # an archive's header comes first, and is not compressed
+    if found := _MAGIC.get(start[:4]):
+        return Format.CHECKPOINT if b'"mlx-md checkpoint"' in start else found
     for magic, cause in _UNREADABLE.items():
         if start.startswith(magic):
             raise FileError(path, cause)

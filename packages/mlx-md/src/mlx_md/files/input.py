@@ -2,9 +2,10 @@
 
 import os
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -14,21 +15,33 @@ from ..importer import from_openmm
 from ..sites import place_sites
 from ..system import Floats, System
 from ..topology import Names, Topology
+from ..units import in_units
 from . import amber, charmm, gromacs, structures
-from .cells import atom_vectors, box_vectors, make_whole, standard_form
+from .cells import (
+    LONGEST_BOND,
+    atom_vectors,
+    box_vectors,
+    chemical_bonds,
+    standard_form,
+    whole_molecules,
+)
 from .formats import Format, identify
 from .limits import check_file_size, check_size
 from .parameterised import Settings
-from .prepared import SYSTEM_NAME, Input, read_prepared
+from .prepared import Input, read_prepared
 from .reading import Coordinates, FileError, PathLike, blame
+from .run_files import SYSTEM_NAME, run_folder_of
 from .state import read_state
+from .velocities import suit_new_masses, with_new_masses
+
+if TYPE_CHECKING:
+    from ..checkpoint import Particles
 
 Paths = PathLike | Iterable[PathLike]
 
 _STRUCTURES = (Format.PDB, Format.MMCIF)
 _FINISHED = (Format.SYSTEM, Format.PREPARED)
 _TOPOLOGIES = (Format.PRMTOP, Format.PSF, Format.TOP, *_STRUCTURES, *_FINISHED)
-_CHEMICAL_BOND = 0.35  # nm; a longer spring is a restraint, and may be meant to span the box
 _PLACEHOLDER = 0.1001  # nm; the edge of the cell that a PDB file has when it has none
 
 
@@ -54,15 +67,13 @@ def read_input(
     topology's. None stands for what a System XML or prepared system says, and otherwise for a
     cutoff of 0.9 nm, no switch, a tolerance of 5e-4, unchanged masses and "hbonds". Water is rigid
     even with constraints of "none". The folder of a finished run stands for its system, its final
-    state, or both.
+    state, or both, and so does a state or checkpoint in a run's folder. Velocities keep their
+    temperature if the masses change. OpenMM quantities are converted.
 
     Raises ValueError, naming the file and the cause, also for an option that cannot apply.
     """
-    path = Path(topology)
-    if path.is_dir():
-        if not (path / SYSTEM_NAME).exists():
-            raise FileError(path, f"the folder has no {SYSTEM_NAME}, so it holds no run")
-        path, coordinates = path / SYSTEM_NAME, coordinates or path
+    path, coordinates = _system_and_coordinates(Path(topology), coordinates)
+    cutoff, switch = in_units(cutoff, "nm"), in_units(switch, "nm")
     parameter_files, forcefields, folders = _paths(params), _paths(forcefield), _paths(include_dirs)
     settings = Settings(cutoff, switch, ewald_tolerance, constraints)
     given_box = None if box is None else box_vectors(box)
@@ -78,7 +89,9 @@ def read_input(
         if kind is Format.PREPARED:
             prepared = read_prepared(path)
             system = _reconfigured(prepared.system, settings, path)
-            frame = frame or Coordinates(prepared.positions, prepared.velocities)
+            frame = frame or Coordinates(
+                prepared.positions, prepared.velocities, masses=system.masses
+            )
             cell = system.box if cell is None else cell
         elif kind in _STRUCTURES:
             names, own = structures.read_structure(path, kind)
@@ -105,8 +118,9 @@ def read_input(
         if openmm_system is not None:
             openmm_system.setDefaultPeriodicBoxVectors(*cell.tolist())
             system = from_openmm(openmm_system, names)
+        own_masses = system.masses
         if hydrogen_mass is not None:
-            system = _repartitioned(system, hydrogen_mass, openmm_system)
+            system = _repartitioned(system, in_units(hydrogen_mass, "amu"), openmm_system)
         system = replace(
             system, box=cell, topology=system.topology or Topology.generic(system.molecules)
         )
@@ -116,7 +130,13 @@ def read_input(
         # Molecules were cut by the box that they were saved in, which an option may have replaced.
         saved_box = cell @ rotation.T if frame.box is None else frame.box
         positions = place_sites(system, _whole(system, frame.positions, saved_box, path) @ rotation)
-    velocities = None if frame.velocities is None else frame.velocities @ rotation
+    if frame.velocities is None:
+        return Input(system, positions, None, openmm_system)
+    velocities = frame.velocities @ rotation
+    if frame.masses is not None:
+        velocities = with_new_masses(velocities, positions, system, frame.masses)
+    elif not suit_new_masses(velocities, positions, system, own_masses):
+        velocities = with_new_masses(velocities, positions, system, own_masses)
     return Input(system, positions, velocities, openmm_system)
 
 
@@ -128,6 +148,40 @@ def read_positions(path: PathLike, system: System) -> tuple[Floats, Floats]:
     with blame(path):
         _check_match(system, frame, name)
         return _whole(system, frame.positions, saved_box, name) @ rotation, cell
+
+
+def _system_and_coordinates(
+    path: Path, coordinates: PathLike | None
+) -> tuple[Path, PathLike | None]:
+    """The file with the topology and that with the positions, where `path` may stand for both."""
+    if path.is_dir():
+        if not (path / SYSTEM_NAME).exists():
+            raise FileError(path, f"the folder has no {SYSTEM_NAME}, so it holds no run")
+        return path / SYSTEM_NAME, coordinates or path
+    if coordinates is None and (kind := identify(path)) in (Format.STATE, Format.CHECKPOINT):
+        if _system_beside(path, kind) is None:
+            cause = f"this is {kind}, and the {SYSTEM_NAME} of its run is not beside it"
+            raise FileError(path, f"{cause}, or is damaged; give the topology first")
+        return (run_folder_of(path) or path.parent) / SYSTEM_NAME, path
+    return path, coordinates
+
+
+def _system_beside(path: Path, kind: Format) -> System | None:
+    """That of the run which wrote this state or checkpoint."""
+    folder = run_folder_of(path)
+    particles = read_checkpoint(path) if kind is Format.CHECKPOINT else None
+    if folder is not None or particles is not None:
+        with suppress(FileError):
+            system = read_prepared((folder or path.parent) / SYSTEM_NAME).system
+            return system if particles is None or particles.fits(system) else None
+    return None
+
+
+def read_checkpoint(path: Path) -> "Particles":
+    from ..checkpoint import read_particles  # which imports this package
+
+    with blame(path, Format.CHECKPOINT):
+        return read_particles(path)
 
 
 def _paths(given: Paths) -> list[Path]:
@@ -164,8 +218,10 @@ def _check_options(
 
 def _read_coordinates(path: Path) -> Coordinates:
     def state(path: Path) -> Coordinates:
-        found = read_state(path)
-        return Coordinates(found.positions, found.velocities, found.box)
+        found = read_checkpoint(path) if kind is Format.CHECKPOINT else read_state(path)
+        system = _system_beside(path, kind)
+        masses = system.masses if system and system.atoms == len(found.positions) else None
+        return Coordinates(found.positions, found.velocities, found.box, masses=masses)
 
     readers: dict[Format, Callable[[Path], Coordinates]] = {
         Format.PDB: structures.read_pdb_coordinates,
@@ -177,6 +233,7 @@ def _read_coordinates(path: Path) -> Coordinates:
         Format.NETCDF: amber.read_netcdf_restart,
         Format.STATE: state,
         Format.RUN: state,
+        Format.CHECKPOINT: state,
     }
     kind = identify(path)
     if kind not in readers:
@@ -217,9 +274,8 @@ def _system_box(openmm_system: Any, source: Path) -> Floats:
 
 def _names_beside(source: Path, atoms: int) -> Any:
     """A System has no names, but its coordinates may, and so may the run that they come from."""
-    if (source / SYSTEM_NAME).exists():
-        names = read_prepared(source / SYSTEM_NAME).system.topology
-        return names if names is not None and names.atoms == atoms else None
+    if system := _system_beside(source, identify(source)):
+        return system.topology if system.atoms == atoms else None
     file = source / "topology.pdb" if source.is_dir() else source
     if not file.exists() or (kind := identify(file)) not in _STRUCTURES:
         return None
@@ -270,19 +326,18 @@ def _named_h(names: Names) -> NDArray[np.bool_]:
 
 
 def _whole(system: System, positions: Floats, box: Floats, topology: Path) -> Floats:
-    short = system.bonds.atoms[system.bonds.length < _CHEMICAL_BOND]
-    bonds = np.concatenate([short, system.constraint_pairs])
+    bonds = chemical_bonds(system)
     spans = (positions[bonds[:, 1]] - positions[bonds[:, 0]]) @ np.linalg.inv(box)
-    stretched = np.linalg.norm((spans - np.rint(spans)) @ box, axis=1) > 2 * _CHEMICAL_BOND
+    stretched = np.linalg.norm((spans - np.rint(spans)) @ box, axis=1) > 2 * LONGEST_BOND
     # A model may have a few gaps in its chains, which minimisation closes.
     if stretched.sum() > 0.01 * len(bonds):
         a, b = bonds[stretched.argmax()] + 1
         raise ValueError(
             f"it does not fit {topology}: {stretched.sum()} bonds are longer than "
-            f"{2 * _CHEMICAL_BOND} nm, such as that of atoms {a} and {b}; check the box and the "
+            f"{2 * LONGEST_BOND} nm, such as that of atoms {a} and {b}; check the box and the "
             "order of the atoms"
         )
-    return make_whole(positions, box, bonds)
+    return whole_molecules(system, positions, box)
 
 
 def _check_box(system: System, positions: Floats, given: bool) -> None:

@@ -48,7 +48,7 @@ class LogWriter(GrowingFile):
     def write(self, row: Mapping[str, float | None]) -> None:
         """Add a value for every column. None leaves the cell empty."""
         if odd := set(row) ^ set(self.columns):
-            raise ValueError(f"{self.path}: the row and the columns differ in {sorted(odd)}")
+            raise FileError(self.path, f"the row and the columns differ in {sorted(odd)}")
         cells = (
             "" if (value := row[name]) is None else format(value, "d" if name == "step" else ".12g")
             for name in self.columns

@@ -3,6 +3,7 @@
 import itertools
 from pathlib import Path
 
+from ..text import printable
 from .log import LOG_NAME, read_log
 from .reading import FileError, PathLike
 from .writing import whole_file
@@ -34,7 +35,7 @@ def plot(folder: PathLike, out: PathLike | None = None) -> Path:
 
     scale, unit = (1e-3, "ns") if time[-1] >= 1000 else (1.0, "ps")
     figure = Figure(figsize=(8, 8), layout="constrained")
-    figure.suptitle(Path(folder).resolve().name, parse_math=False)
+    figure.suptitle(printable(Path(folder).resolve().name), parse_math=False)
     panels = figure.subplots(len(_PANELS), sharex=True, squeeze=False)[:, 0]
     for axes, (column, label) in zip(panels, _PANELS.items(), strict=True):
         axes.plot(time * scale, log[column], linewidth=0.8, marker="." if len(time) < 50 else "")

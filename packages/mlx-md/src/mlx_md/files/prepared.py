@@ -18,7 +18,6 @@ from .cells import atom_vectors
 from .formats import Format
 from .reading import PathLike, blame
 
-SYSTEM_NAME = "system.mlxmd"  # in the folder of a run
 VERSION = 1
 _KIND = "prepared system"
 

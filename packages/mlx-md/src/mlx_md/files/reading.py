@@ -1,6 +1,7 @@
 """What all readers share: text, and errors that name the file."""
 
 import os
+import re
 import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -11,16 +12,21 @@ from typing import Any
 import numpy as np
 
 from ..system import Floats
+from ..text import printable
 from ..topology import Names
 
 PathLike = str | os.PathLike[str]
+
+# Those that are not white space. OpenMM quotes names in its errors and warnings as it finds them.
+_CONTROL_CHARACTERS = re.compile(r"[\x00-\x08\x0e-\x1b\x7f-\x84\x86-\x9f]")
 
 
 class FileError(ValueError):
     """A fault whose message starts with the file that has it."""
 
     def __init__(self, path: PathLike, cause: str) -> None:
-        super().__init__(f"{os.fspath(path)}: {cause}")
+        super().__init__(printable(f"{os.fspath(path)}: {cause}"))
+        self.path, self.cause = path, cause
 
 
 @dataclass(frozen=True)
@@ -31,6 +37,7 @@ class Coordinates:
     velocities: Floats | None = None
     box: Floats | None = None  # (3, 3) row vectors
     atom_names: Names | None = None
+    masses: Floats | None = None  # (atoms,) of the run that they come from, if that is known
 
 
 @contextmanager
@@ -50,13 +57,24 @@ def blame(path: PathLike, kind: str = "") -> Iterator[None]:
         cause = " ".join(str(error).split())
         if isinstance(error, LookupError | AttributeError | NameError | AssertionError):
             cause = f"it is cut off or malformed ({type(error).__name__}: {cause})"
+        _make_printable(error)
         raise FileError(path, f"cannot be read as {kind}: {cause}" if kind else cause) from error
 
 
+def _make_printable(error: BaseException | None) -> None:
+    """A traceback also shows the errors that led to the last one."""
+    while error:
+        error.args = tuple(printable(a) if isinstance(a, str) else a for a in error.args)
+        error = error.__cause__ or error.__context__
+
+
 def read_text(path: PathLike, limit: int = -1) -> str:
-    # Bytes that are not UTF-8 occur in titles and comments; in a number they still fail.
+    """With U+FFFD for control characters, and for bytes that are not UTF-8.
+
+    They occur in titles and comments. In a number they still fail.
+    """
     with blame(path), open(path, encoding="utf-8-sig", errors="replace") as stream:
-        return stream.read(limit)
+        return _CONTROL_CHARACTERS.sub("\ufffd", stream.read(limit))
 
 
 @contextmanager

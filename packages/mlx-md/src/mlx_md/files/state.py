@@ -9,12 +9,13 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from ..system import Floats
+from ..units import in_units
 from .cells import atom_vectors, standard_form, upright_box
 from .formats import Format
 from .reading import FileError, PathLike, blame
+from .run_files import CHECKPOINT_NAME, STATE_NAME
 from .writing import whole_file
 
-STATE_NAME = "state.xml"
 _CHUNK = 1 << 14  # atoms formatted at once
 
 
@@ -41,7 +42,7 @@ def write_state(
 
     A folder stands for its state.xml. `replace` is for a run that goes on past its own end.
     """
-    positions = atom_vectors(positions, "positions")
+    positions, time = atom_vectors(positions, "positions"), in_units(time, "ps")
     sections = [("Positions", "Position", positions)]
     if velocities is not None:
         checked = atom_vectors(velocities, "velocities", len(positions))
@@ -69,6 +70,8 @@ def read_state(path: PathLike) -> State:
     file = _file(path)
     if Path(path).is_dir() and not file.exists():
         cause = f"the folder has no {STATE_NAME}, so it holds no finished run"
+        if (checkpoint := Path(path, CHECKPOINT_NAME)).exists():
+            cause += f"; to start from where it got, name {checkpoint}"
         raise FileError(path, f"{cause}; 'mlx-md resume' finishes one that was stopped")
     numbers = {tag: array("d") for tag in ("A", "B", "C", "Position", "Velocity")}
     root: dict[str, str] = {}

@@ -14,6 +14,7 @@ from numpy.typing import ArrayLike
 
 from ..system import Floats
 from ..topology import atom_indices
+from ..units import in_units
 from .cells import atom_vectors, upright_box
 from .reading import FileError, PathLike
 from .writing import GrowingFile, Mark
@@ -24,6 +25,11 @@ _AKMA = 0.04888821  # ps in DCD's unit of time
 _DCD_HEADER = 116  # bytes, with no title
 _DCD_COUNTS = 8  # offset of the frame count, first step, steps between frames and last step
 _DCD_TIMESTEP = 44
+
+
+def header_size(path: PathLike) -> int:
+    """How many bytes at the start of this trajectory are rewritten as it grows."""
+    return _DCD_HEADER if Path(path).suffix.upper() == ".DCD" else 0
 
 
 class TrajectoryWriter(GrowingFile):
@@ -55,18 +61,18 @@ class TrajectoryWriter(GrowingFile):
         self._frame.resize(len(self._kept))
         # Four Fortran records, each between two lengths: the cell, then x, y and z.
         self._dcd_frame = 48 + 12 * len(self._kept) + 4 * 8
-        super().__init__(path, resume, header=_DCD_HEADER if self._format == "DCD" else 0)
+        super().__init__(path, resume, header_size(path))
         if self._format == "DCD" and self._size:
             self._stream.seek(_DCD_COUNTS + 4)
             self._write_dcd_counts(*struct.unpack("<2i", self._stream.read(8)))
 
     def write(self, step: int, time: float, positions: ArrayLike, box: ArrayLike) -> None:
         """Add a frame. `positions` are those of all atoms, in nm, and `time` is in ps."""
-        step = int(step)
+        step, time = int(step), float(in_units(time, "ps"))
         kept = atom_vectors(positions, "positions", self._atoms)[self._kept]
         if self._format == "XTC" and abs(kept).max() >= _XTC_REACH:
             raise FileError(self.path, f"XTC cannot hold positions beyond {_XTC_REACH:g} nm")
-        data = self._encode(step % _STEP_LIMIT, float(time), kept, upright_box(box))
+        data = self._encode(step % _STEP_LIMIT, time, kept, upright_box(box))
         if self._format == "XTC":
             self._append(data)
             return

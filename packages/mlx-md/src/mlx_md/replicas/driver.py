@@ -11,14 +11,18 @@ from ..ensemble import Ensemble
 from ..errors import SimulationError
 from ..runs import Run, Stop
 from ..runs.driver import longest_slice
+from ..runs.minimizing import Watch
 from .group import ReplicaGroup
 
 
 def drive_replicas(
-    group: ReplicaGroup, stop: Stop, show: Callable[[ReplicaGroup], None] = lambda group: None
-) -> None:
-    """Finish all, unless any rank's `stop` gets a signal first, which then all have."""
+    group: ReplicaGroup, stop: Stop, watch: Watch, show: Callable[[ReplicaGroup], None]
+) -> bool:
+    """As `drive`, for all replicas. A signal to any rank stops all, and each `stop` then has it."""
     ranks, every = group.ranks, group.settings.exchange_every
+    if not group.begin(watch):
+        stop.signal = signal.Signals(max(ranks.each(lambda: stop.signal or 0)))
+        return False
     ensemble = Ensemble([run.simulation for run in group.runs])
     longest, stopping = 1, False
 
@@ -30,6 +34,7 @@ def drive_replicas(
             "samples": samples,
             "seconds": perf_counter() - began,
             "signal": stop.signal or 0,
+            "displaced": group.displaced(),
         }
 
     with ranks.watched():
@@ -45,16 +50,18 @@ def drive_replicas(
             ]
             if exchanging:
                 group.exchange([sample["measured"] for sample in samples])
+            group.stop_if_displaced([answer["displaced"] for answer in answers])
             if any(sample["checkpoint_due"] for sample in samples):
                 group.checkpoint()
             if number := max(answer["signal"] for answer in answers):
                 stop.signal, stopping = signal.Signals(number), True
-            if not stop.signal:  # which may have ended the reader of what is shown
-                show(group)
+            show(group)
         if group.checkpoint_step != group.step:
             group.checkpoint()
+        group.stop_if_displaced(ranks.each(lambda: group.displaced(not group.steps_left)))
         if not group.steps_left:
             group.finish()
+    return True
 
 
 def _advance(runs: list[Run], ensemble: Ensemble, target: int) -> None:

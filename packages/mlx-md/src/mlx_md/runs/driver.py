@@ -2,10 +2,14 @@
 
 import signal
 from collections.abc import Callable
+from contextlib import suppress
 from time import perf_counter
 from typing import Any, Self
 
 from ..errors import SimulationError
+from .failures import FAILURES
+from .held_folder import Displaced
+from .minimizing import Watch
 from .run import Run
 
 # Each slice drains a GPU's queue, and a request to stop waits for the end of one.
@@ -42,24 +46,41 @@ def longest_slice(longest: int, steps: int, pace: float) -> int:
     return longest
 
 
-def drive(run: Run, stop: Stop, show: Callable[[Run], None] = lambda run: None) -> None:
-    """Finish the run, unless `stop` gets a signal first. `show` is called after each slice."""
-    simulation, longest = run.simulation, 1
+def drive(run: Run, stop: Stop, watch: Watch, show: Callable[[Run], None]) -> bool:
+    """Finish the run, unless `stop` gets a signal first. `show` is called after each slice.
+
+    Returns false if `watch` interrupted its minimization.
+    """
+    if not run.begin(watch):
+        return False
+    try:
+        _advance(run, stop, show)
+        if run.checkpoint_step != run.step:
+            run.checkpoint()
+        run.check(read_through=not run.steps_left)
+        if not run.steps_left:
+            run.finish()
+    except Displaced:
+        with suppress(*FAILURES):  # there may be no folder left
+            if run.checkpoint_step != run.step:
+                run.checkpoint()
+        raise
+    return True
+
+
+def _advance(run: Run, stop: Stop, show: Callable[[Run], None]) -> None:
+    longest = 1
     while run.steps_left and not stop.signal:
-        steps, began = min(longest, run.next_stop - simulation.step), perf_counter()
+        steps, began = min(longest, run.next_stop - run.step), perf_counter()
         try:
-            simulation.run(steps)
+            run.simulation.run(steps)
             pace = (perf_counter() - began) / steps
             run.write_outputs()
         except SimulationError:
             run.salvage()
             raise
+        run.check()
         longest = longest_slice(longest, steps, pace)
         if run.checkpoint_due:
             run.checkpoint()
-        if not stop.signal:  # which may have ended the reader of what is shown
-            show(run)
-    if not run.steps_left:
-        run.finish()
-    elif run.checkpoint_step != simulation.step:
-        run.checkpoint()
+        show(run)

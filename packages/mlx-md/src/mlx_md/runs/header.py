@@ -7,6 +7,7 @@ import numpy as np
 from ..files.cells import lengths_and_angles
 from ..selection import select
 from ..simulation import Simulation
+from ..text import printable
 from .settings import RunSettings
 
 Lines = dict[str, str]
@@ -23,7 +24,7 @@ def version() -> str:
 
 
 def as_text(lines: Lines) -> str:
-    return "\n".join(f"{name:17}{text}" for name, text in lines.items())
+    return "\n".join(f"{name:17}{printable(text)}" for name, text in lines.items())
 
 
 def describe_forces(simulation: Simulation) -> Lines:
@@ -54,7 +55,7 @@ def describe_run(simulation: Simulation, settings: RunSettings, new_velocities: 
         return f"{len(select(topology, selection)):,} atoms ({selection})"
 
     thermostat = barostat = restraints = frames = "none"
-    if s.make_integrator().temperature is not None:
+    if s.has_thermostat:
         ramp = f" after {s.heat_steps:,} steps of a ramp from {s.start_temperature:g} K"
         thermostat = f"{s.temperature:g} K{ramp * bool(s.heat_steps)}, friction {s.friction:g}/ps"
     if s.temperatures:
@@ -62,25 +63,51 @@ def describe_run(simulation: Simulation, settings: RunSettings, new_velocities: 
         exchanges = f"exchanged every {s.exchange_every:,} steps"
         thermostat = f"{ladder} K, {exchanges}, friction {s.friction:g}/ps"
     if s.pressure is not None:
-        kind = "semi-isotropic" if s.semi_isotropic else "isotropic"
-        barostat = f"Monte Carlo, {kind}, {s.pressure:g} bar, every {s.barostat_every:,} steps"
+        barostat = (
+            f"Monte Carlo, {_scaling(s)}, {s.pressure:g} bar, every {s.barostat_every:,} steps"
+        )
     if s.restrain:
         restraints = f"{atoms(s.restrain)}, k = {s.restraint_k:g} kJ/mol/nm^2"
     if s.frame_every:
         frames = f"{atoms(s.save or 'all')} every {s.frame_every:,} steps"
     name = _INTEGRATORS.get(s.integrator, f"splitting {s.integrator}")
     lines = {"mlx-md": version(), **describe_forces(simulation), "restraints": restraints}
+    if s.minimize:
+        lines["minimization"] = (
+            f"to an RMS force of {s.minimize_tolerance:g} kJ/mol/nm, in at most "
+            f"{s.minimize_iterations:,} iterations"
+        )
     if not s.steps:
-        return lines
+        return lines | _describe_kept(s)
     if s.replicas:
         lines["replica"] = f"{s.replica}, of 0 to {s.replicas - 1}"
     return lines | {
         "integrator": f"{name}, {1000 * s.timestep:g} fs",
         "thermostat": thermostat,
         "barostat": barostat,
+        **_describe_kept(s),
         "velocities": f"drawn at {s.start_temperature:g} K" if new_velocities else "from the input",
         "seed": f"{s.seed}" + f", stage {s.stage}" * (s.stage > 1),
         "steps": f"{simulation.step:,} to {s.last_step:,}, of {s.steps * s.timestep:g} ps in all",
         "log": f"every {s.report_every:,} steps",
         "trajectory": frames,
     }
+
+
+def _scaling(settings: RunSettings) -> str:
+    return "semi-isotropic" if settings.semi_isotropic else "isotropic"
+
+
+def _describe_kept(s: RunSettings) -> Lines:
+    words = {
+        "temperature": f"temperature {s.temperature:g} K",
+        "pressure": f"pressure {s.pressure or 0:g} bar",
+        "semi_isotropic": _scaling(s),
+        "barostat_every": f"volume moves every {s.barostat_every:,} steps",
+        "timestep": f"time step {1000 * s.timestep:g} fs",
+        "integrator": f"integrator {s.integrator}",
+        "friction": f"friction {s.friction:g}/ps",
+        "hydrogen_mass": f"hydrogen mass {s.hydrogen_mass or 0:g} amu",
+    }
+    kept = ", ".join(text for name, text in words.items() if name in s.kept)
+    return {"kept": f"from the last stage: {kept}"} if kept else {}

@@ -1,24 +1,45 @@
 """The log and the trajectory of a run."""
 
 import math
-from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import ExitStack
+from concurrent.futures import Future, ThreadPoolExecutor, wait
+from contextlib import ExitStack, suppress
 from time import perf_counter
 
 from ..errors import SimulationError
 from ..files import LogWriter, Mark, TrajectoryWriter
-from ..files.writing import check_mark
+from ..files.trajectory import header_size
+from ..files.writing import ChangedByOthers, GrowingFile, check_mark
 from ..selection import select
 from ..simulation import Simulation
 from ..system import BOLTZMANN
 from .folder import RunFolder
+from .held_folder import Displaced
 from .settings import RunSettings
 
 Marks = dict[str, Mark]
 
+# Encoding a frame takes as long as dozens of steps on a GPU, and needs no device. Replicas share
+# these threads, as each has scratch files open.
+_ENCODERS = ThreadPoolExecutor(4)
+
 
 def ns_per_day(picoseconds: float, seconds: float) -> float:
     return 86.4 * picoseconds / seconds
+
+
+def check_marks(folder: RunFolder, settings: RunSettings, marks: Marks) -> None:
+    """Refuse files that cannot be cut back to their marks, before any of them is."""
+    check_mark(folder.log, Mark(*marks["log"]))
+    if settings.frame_every:
+        trajectory = folder.trajectory(settings)
+        check_mark(trajectory, Mark(*marks["trajectory"]), header_size(trajectory))
+
+
+def check_in_place(folder: RunFolder, file: GrowingFile, read_through: bool) -> None:
+    """Raise Displaced unless `file` is in the folder, and was found as it was written."""
+    folder.held.check_file(file.path.name, file.fileno())
+    if file.changed or (read_through and not file.is_intact()):
+        raise Displaced(f"{file.path}: something else changed it during the run")
 
 
 class Outputs:
@@ -31,31 +52,30 @@ class Outputs:
         simulation: Simulation,
         marks: Marks | None = None,
     ) -> None:
-        self._settings, self._simulation = settings, simulation
+        self._folder, self._settings, self._simulation = folder, settings, simulation
         self.last_row: dict[str, float] = {}
         self._timed_from = simulation.time, perf_counter()
         self._trajectory: TrajectoryWriter | None = None
         self._frame: Future[None] | None = None
         marks = {name: Mark(*mark) for name, mark in (marks or {}).items()}
-        if marks:
-            check_mark(folder.log, marks["log"])  # so that neither file is cut if one is refused
-        with ExitStack() as stack:
+        with ExitStack() as stack, folder.writing() as here:
             if settings.frame_every:
                 system = simulation.system
                 self._trajectory = stack.enter_context(
                     TrajectoryWriter(
-                        folder.trajectory(settings),
+                        here.trajectory(settings),
                         system.atoms,
                         interval=settings.frame_every,
                         selection=select(system.topology, settings.save) if settings.save else None,
                         resume=marks.get("trajectory"),
                     )
                 )
+                self._trajectory.path = folder.trajectory(settings)
             extra = ["pressure_bar"] if settings.log_pressure else []
             extra += ["thermostat_k"] if settings.temperatures else []
-            self._log = stack.enter_context(LogWriter(folder.log, extra, resume=marks.get("log")))
-            # Encoding a frame takes as long as dozens of steps on a GPU, and needs no device.
-            self._worker = stack.enter_context(ThreadPoolExecutor(1))
+            self._log = stack.enter_context(LogWriter(here.log, extra, resume=marks.get("log")))
+            self._log.path = folder.log
+            stack.callback(lambda: wait([self._frame] if self._frame else []))
             self.close = stack.pop_all().close
 
     def write(self) -> None:
@@ -63,13 +83,22 @@ class Outputs:
         simulation, settings = self._simulation, self._settings
         if simulation.step % settings.report_every == 0:
             self.last_row = self._row()
-            self._log.write(self.last_row)
+            with suppress(ChangedByOthers):  # which `check` reports, once the step is complete
+                self._log.write(self.last_row)
         if self._trajectory and simulation.step % settings.frame_every == 0:
             frame = simulation.step, simulation.time, simulation.wrapped_positions, simulation.box
             self._wait()
-            self._frame = self._worker.submit(self._trajectory.write, *frame)
+            self._frame = _ENCODERS.submit(self._trajectory.write, *frame)
         elif self._frame and self._frame.done():
             self._wait()
+
+    def check(self, read_through: bool = False) -> None:
+        """Raise Displaced unless each file is in its place, and as it was written."""
+        if read_through:
+            self._wait()
+        check_in_place(self._folder, self._log, read_through)
+        if self._trajectory:
+            check_in_place(self._folder, self._trajectory, read_through)
 
     def marks(self) -> Marks:
         """Force all onto the disk, and say how far each file has got."""
@@ -80,7 +109,8 @@ class Outputs:
     def _wait(self) -> None:
         """Raises what writing the last frame raised."""
         if self._frame:
-            self._frame.result()
+            with suppress(ChangedByOthers):
+                self._frame.result()
             self._frame = None
 
     def _row(self) -> dict[str, float]:

@@ -1,19 +1,18 @@
 """Restraint references that come from another stage or file."""
 
-import numpy as np
-
 from ..files import Input, read_state
 from ..files.input import read_positions
 from ..files.prepared import read_prepared
 from ..files.reading import FileError, PathLike
+from ..restraints import carried
 from ..system import Floats
 from .folder import RunFolder
 
 
-def read_reference(source: PathLike, start: Input) -> Floats:
+def read_reference(source: PathLike, start: Input, selection: str) -> Floats:
     """Positions from coordinates, or from the folder of a restrained run those it was held to.
 
-    Each molecule keeps its shape, and its place relative to the box, which is now that of `start`.
+    They are carried to the box of `start` as the restraints on `selection` would carry them.
     """
     system, folder = start.system, RunFolder(source)
     if folder.reference.exists():
@@ -26,6 +25,4 @@ def read_reference(source: PathLike, start: Input) -> Floats:
         positions, box = read_positions(source, system)
     if len(positions) != system.atoms:
         raise FileError(source, f"it has {len(positions)} atoms, but the system has {system.atoms}")
-    sums = np.column_stack([np.bincount(system.molecules, column) for column in positions.T])
-    centers = (sums / np.bincount(system.molecules)[:, None])[system.molecules]
-    return positions + centers @ (np.linalg.solve(box, system.box) - np.eye(3))
+    return carried(system, selection, positions, box, system.box)

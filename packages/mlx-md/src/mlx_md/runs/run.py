@@ -10,15 +10,17 @@ from ..engine.frame import least_width
 from ..files import Input, write_pdb, write_state
 from ..files.limits import check_size
 from ..files.prepared import read_prepared
-from ..files.reading import FileError, PathLike
-from ..files.writing import whole_file
+from ..files.reading import FileError, PathLike, blame
+from ..files.writing import flush_folder, whole_file
 from ..restraints import Restraints
 from ..selection import select
 from ..simulation import Simulation
 from ..system import Floats
 from .folder import RunFolder
 from .header import as_text, describe_run
-from .outputs import Outputs
+from .held_folder import Displaced
+from .minimizing import Watch, describe_result, minimize
+from .outputs import Marks, Outputs, check_marks
 from .settings import RunSettings
 
 # By default a checkpoint is due after this many seconds, or so many times what the last one took.
@@ -32,20 +34,34 @@ class NoCheckpoint(FileError):
 
 
 class Run:
-    """Made by `create` or `open`, it holds the folder's lock until it is closed.
+    """`create` and `open` check all that can be refused, and change no file. `begin` does.
 
-    A driver runs `simulation` no further than `next_stop`, then calls `write_outputs`, then
-    `checkpoint` if one is due or it is stopping, or `finish` at the last step.
+    A driver then runs `simulation` no further than `next_stop`, and calls `write_outputs`, `check`,
+    and `checkpoint` if one is due or it is stopping, or `finish` at the last step.
     """
 
-    outputs: Outputs
-
-    def __init__(self, folder: RunFolder, settings: RunSettings, start: Input, say: Say) -> None:
+    def __init__(
+        self,
+        folder: RunFolder,
+        settings: RunSettings,
+        start: Input,
+        reference: Floats | None,
+        say: Say,
+    ) -> None:
         self.folder, self.settings, self._say = folder, settings, say
         self._new_velocities = start.velocities is None
-        self.simulation = _simulation(folder, settings, start)
+        if settings.save:
+            select(start.system.topology, settings.save)
+        self.simulation = _simulation(settings, start, reference)
         self.checkpoint_step = self._written = self.simulation.step
         self._checkpoint_time = monotonic() + CHECKPOINT_SECONDS
+        self._outputs: Outputs | None = None
+        # What `begin` starts from: a new folder's content, or else what the old one holds.
+        self._to_store: tuple[Input, Floats | None] | None = None
+        self._stored_settings = settings
+        self._loaded: Path | None = None
+        self._marks: Marks | None = None
+        self._iterations = 0  # of a minimization that was interrupted
 
     @classmethod
     def create(
@@ -56,25 +72,11 @@ class Run:
         reference: Floats | None = None,
         say: Say = print,
     ) -> Self:
-        """Start a run in a new folder, which is removed if there is an error before the first step.
-
-        `reference` holds the positions to restrain to, where they are not those of `start`.
-        """
+        """A run for a new folder. `reference` holds other positions to restrain to than `start`."""
         folder = RunFolder(path)
-        folder.claim()
-        try:
-            folder.fill(start, settings, reference)
-            run = cls(folder, settings, start, say)
-            run._begin()
-        except KeyboardInterrupt:
-            folder.unlock()
-            if folder.settings.exists():
-                job = folder.path if settings.replica is None else folder.path.parent
-                say(f"Interrupted before step 1. 'mlx-md resume' starts {job} again.")
-            raise
-        except BaseException:
-            folder.discard(settings)
-            raise
+        folder.check_unused()
+        run = cls(folder, settings, start, reference, say)
+        run._to_store = start, reference
         return run
 
     @classmethod
@@ -86,30 +88,51 @@ class Run:
         at: int | None = None,
         start: Input | None = None,
     ) -> Self:
-        """Go back to the last checkpoint, or to the start if there was none yet.
+        """Lock the folder, and load its last checkpoint if it has one.
 
         `steps` is a new length for the whole run. `at` is the step of the checkpoint to take, of
-        the last two; a later one is dropped. `start` is the folder's system, if that has been read.
-        A run that is refused is left as it was.
+        the last two; `begin` drops a later one. `start` is the folder's system, if that was read.
         """
         folder = RunFolder(path)
-        folder.read_settings()  # before the lock, which leaves a file
-        folder.lock()
+        folder.read_settings()  # which says what is wrong with a folder that cannot be opened
+        folder.open()
         try:
             stored = folder.read_settings()
             settings = stored if steps is None else replace(stored, steps=steps)
             start = start or read_prepared(folder.system)
             check_size(start.system.atoms, folder.system)
-            run = cls(folder, settings, start, say)
+            run = cls(folder, settings, start, folder.read_reference(), say)
+            run._stored_settings = stored
             run._restore(at)
-            # In this order, a kill never leaves a final state beside a later target.
-            folder.state.unlink(missing_ok=True)
-            if settings != stored:
-                folder.write_settings(settings)
         except BaseException:
-            folder.unlock()
+            folder.close()
             raise
         return run
+
+    def begin(self, watch: Watch) -> bool:
+        """Make the folder ready for the next step, which may take a minimization.
+
+        Returns false, with a checkpoint, if `watch` interrupted that. A new folder is removed again
+        if there is an error.
+        """
+        if self._to_store is None:
+            self._reopen()
+            return self._start(watch)
+        (start, reference), self._to_store = self._to_store, None
+        self.folder.claim()
+        try:
+            self.folder.fill(start, self.settings, reference)
+            return self._start(watch)
+        except Displaced:
+            raise
+        except Exception:
+            self.folder.discard(self.settings)
+            raise
+
+    @property
+    def outputs(self) -> Outputs:
+        assert self._outputs, "the run has not begun"
+        return self._outputs
 
     @property
     def step(self) -> int:
@@ -143,30 +166,35 @@ class Run:
             self.outputs.write()
             self._written = self.simulation.step
 
+    def check(self, read_through: bool = False) -> None:
+        """Raise Displaced if the folder or a file of the run was moved, replaced or deleted."""
+        self.folder.check()
+        self.outputs.check(read_through)
+
     def checkpoint(self) -> None:
         began = monotonic()
-        extra = {"settings": asdict(self.settings), "marks": self.outputs.marks()}
-        self.simulation.save_checkpoint(self.folder.checkpoint, extra)
-        self.checkpoint_step, now = self.simulation.step, monotonic()
-        self._checkpoint_time = now + max(CHECKPOINT_SECONDS, CHECKPOINT_RATIO * (now - began))
+        self._save(marks=self.outputs.marks())
+        # Replicas write theirs one after another.
+        took = (monotonic() - began) * max(self.settings.replicas, 1)
+        self._checkpoint_time = monotonic() + max(CHECKPOINT_SECONDS, CHECKPOINT_RATIO * took)
 
     def finish(self) -> None:
-        if self.checkpoint_step != self.simulation.step:
-            self.checkpoint()
-        self._write_state(self.folder.state)
+        """At the last step, which has its checkpoint, and after a `check` that read through."""
+        self._write_state(self.folder.state.name)
 
     def salvage(self) -> None:
         """After a SimulationError. Only a box that has become too small leaves a state to keep."""
         if self._box_too_small:
             self.checkpoint()
-            self._write_state(self.folder.stopped_state)
+            self._write_state(self.folder.stopped_state.name)
             self._say(f"{self.folder.stopped_state} has the last state, to start another run from.")
 
     def close(self) -> None:
         try:
-            self.outputs.close()
+            if self._outputs:
+                self._outputs.close()
         finally:
-            self.folder.unlock()
+            self.folder.close()
 
     def __enter__(self) -> Self:
         return self
@@ -178,32 +206,19 @@ class Run:
     def _box_too_small(self) -> bool:
         return least_width(self.simulation.box) < 2 * self.simulation.system.nonbonded.cutoff
 
-    def _begin(self) -> None:
-        """All up to the first checkpoint, which comes before any row or frame."""
-        simulation, settings, folder = self.simulation, self.settings, self.folder
-        self._announce()
-        if settings.minimize:
-            before = simulation.potential_energy()
-            self._say(f"Minimizing from {before:,.1f} kJ/mol ...")
-            simulation.minimize()
-            self._say(f"Minimized to {simulation.potential_energy():,.1f} kJ/mol.")
-        topology = simulation.system.topology
-        assert topology is not None
-        kept = select(topology, settings.save or "all")
-        positions = simulation.wrapped_positions[kept]
-        write_pdb(folder.topology, topology.subset(kept), positions, simulation.box)
-        self.outputs = Outputs(folder, settings, simulation)
-        self.checkpoint()
+    # Reading an old folder
 
     def _restore(self, at: int | None) -> None:
         folder, settings, simulation = self.folder, self.settings, self.simulation
-        found = [file for file in (folder.checkpoint, folder.previous_checkpoint) if file.exists()]
+        if folder.header.exists():
+            with blame(folder.header):
+                folder.header.read_bytes()
+        found = folder.checkpoints()
         if not found and at in (None, settings.first_step):
-            self._clear()
-            self._begin()
+            self._check_no_results()
             return
         file, extra = self._load_latest(found) if at is None else self._load_step(found, at)
-        if "settings" not in extra:
+        if not {"settings", "marks"} <= extra.keys():
             raise FileError(file, "it is not the checkpoint of this run")
         for name, then in extra["settings"].items():
             if name != "steps" and then != (now := getattr(settings, name, None)):
@@ -216,10 +231,12 @@ class Run:
             cause = f"the box is under twice the cutoff; start anew from {folder.stopped_state}"
             raise FileError(file, f"{cause}, with a shorter cutoff")
         self.checkpoint_step = self._written = simulation.step
-        self.outputs = Outputs(folder, settings, simulation, extra["marks"])
-        if file != found[0]:  # or the next checkpoint would push out this one, and keep the later
-            file.replace(folder.checkpoint)
-        self._announce()
+        self._loaded, self._marks = file, extra["marks"]
+        self._iterations = extra.get("minimizer_iterations", 0)
+        if self._marks:
+            check_marks(folder, settings, self._marks)
+        else:
+            self._check_no_results()
 
     def _load_latest(self, found: list[Path]) -> tuple[Path, dict[str, Any]]:
         try:
@@ -240,39 +257,97 @@ class Run:
                     return file, extra
         raise NoCheckpoint(self.folder.path, f"it has no sound checkpoint of step {step:,}{damage}")
 
-    def _clear(self) -> None:
-        """Remove what a run killed before its first checkpoint has written, which is no result."""
+    def _check_no_results(self) -> None:
+        """Before a run starts again from its first step."""
         folder, trajectory = self.folder, self.folder.trajectory(self.settings)
         rows = folder.log.exists() and folder.log.read_bytes().count(b"\n") > 1
         if rows or folder.state.exists() or (trajectory.exists() and trajectory.stat().st_size):
             raise FileError(folder.checkpoint, "it is missing, so the run cannot be continued")
-        for file in (folder.header, folder.topology, folder.log, trajectory):
-            file.unlink(missing_ok=True)
 
-    def _announce(self) -> None:
-        text = as_text(describe_run(self.simulation, self.settings, self._new_velocities)) + "\n"
-        earlier = self.folder.header.read_bytes() if self.folder.header.exists() else b""
-        with whole_file(self.folder.header, replace=True) as stream:
-            stream.write(earlier + f"{text}\n".encode())
-        self._say(text)
+    # Writing
 
-    def _write_state(self, path: PathLike) -> None:
+    def _reopen(self) -> None:
+        folder, settings = self.folder, self.settings
+        folder.check()
+        folder.remove_drafts()
+        with folder.writing() as here:
+            # In this order, a kill never leaves a final state beside a later target.
+            here.state.unlink(missing_ok=True)
+            if self._loaded == folder.previous_checkpoint:
+                # Or the next checkpoint would push out this one, and keep the later.
+                here.previous_checkpoint.replace(here.checkpoint)
+            if not self._marks:
+                for file in (here.topology, here.log, here.trajectory(settings)):
+                    file.unlink(missing_ok=True)
+            if not self._loaded:
+                here.header.unlink(missing_ok=True)
+        if settings != self._stored_settings:
+            folder.write_settings(settings)
+
+    def _start(self, watch: Watch) -> bool:
+        """The first checkpoint comes before any row or frame."""
+        simulation, settings, folder = self.simulation, self.settings, self.folder
+        folder.remove_drafts()
+        self._announce(as_text(describe_run(simulation, settings, self._new_velocities)))
+        if not self._marks:
+            if settings.minimize and not self._minimize(watch):
+                return False
+            topology = simulation.system.topology
+            assert topology is not None
+            kept = select(topology, settings.save or "all")
+            positions = simulation.wrapped_positions[kept]
+            with folder.writing() as here:
+                write_pdb(here.topology, topology.subset(kept), positions, simulation.box)
+        self._outputs = Outputs(folder, settings, simulation, self._marks)
+        if not self._marks:
+            self.checkpoint()
+        folder.watch()
+        self.check()
+        return True
+
+    def _minimize(self, watch: Watch) -> bool:
+        simulation, settings = self.simulation, self.settings
+        self._say(f"Minimizing from {simulation.potential_energy():,.1f} kJ/mol ...")
+        result, interrupted = minimize(simulation, settings, self._iterations, watch)
+        if interrupted:
+            self._save(marks=None, minimizer_iterations=result.iterations)
+            self._announce(f"Interrupted after {result.iterations:,} iterations.")
+            self.folder.check()
+            return False
+        self._announce(describe_result(result, settings))
+        return True
+
+    def _announce(self, text: str) -> None:
+        """On the screen, and at the end of header.txt."""
+        with self.folder.writing() as here:
+            earlier = here.header.read_bytes() if here.header.exists() else b""
+            with whole_file(here.header, replace=True) as stream:
+                stream.write(earlier + f"{text}\n\n".encode())
+        self._say(f"{text}\n")
+
+    def _save(self, **extra: Any) -> None:
+        with self.folder.writing() as here:
+            extra["settings"] = asdict(self.settings)
+            self.simulation.save_checkpoint(here.checkpoint, extra)
+            flush_folder(here.path)
+        self.checkpoint_step = self.simulation.step
+
+    def _write_state(self, name: str) -> None:
         s = self.simulation
         # Velocities that were drawn and never used would set the next stage's temperature.
         velocities = None if self._new_velocities and not self.settings.steps else s.velocities
-        write_state(
-            path, s.wrapped_positions, velocities, s.box, time=s.time, step=s.step, replace=True
-        )
+        positions = s.wrapped_positions
+        with self.folder.writing():
+            write_state(name, positions, velocities, s.box, time=s.time, step=s.step, replace=True)
 
 
-def _simulation(folder: RunFolder, settings: RunSettings, start: Input) -> Simulation:
+def _simulation(settings: RunSettings, start: Input, reference: Floats | None) -> Simulation:
     restraints = None
     if settings.restrain:
-        restraints = Restraints(settings.restrain, settings.restraint_k, folder.read_reference())
-    integrator = settings.make_integrator()
+        restraints = Restraints(settings.restrain, settings.restraint_k, reference)
     simulation = Simulation(
         start.system,
-        integrator,
+        settings.make_integrator(),
         start.positions,
         start.velocities,
         seed=settings.noise_seed,
@@ -281,7 +356,7 @@ def _simulation(folder: RunFolder, settings: RunSettings, start: Input) -> Simul
         step=settings.first_step,
         time=settings.first_step * settings.timestep,
     )
-    if start.velocities is None and integrator.temperature is None:
+    if start.velocities is None and not settings.has_thermostat:
         simulation.set_velocities_to_temperature(settings.temperature)
     if settings.heat_from is not None:
         simulation.ramp_temperature(settings.temperature, settings.heat_steps)

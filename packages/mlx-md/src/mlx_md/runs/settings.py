@@ -1,15 +1,46 @@
 """What a run is asked to do. With the prepared system, that decides all of it."""
 
 import json
-from dataclasses import asdict, dataclass, replace
-from typing import Self
+import re
+from dataclasses import asdict, dataclass, field, fields, replace
+from types import UnionType
+from typing import Any, Self, get_args, get_origin
 
 import numpy as np
 
 from ..barostat import MonteCarloBarostat
-from ..integrators import Integrator, Langevin, VelocityRescale, Verlet
+from ..integrators import LONGEST_TIMESTEP, Integrator, Langevin, VelocityRescale, Verlet
 
 FORMAT, VERSION = "mlx-md run", 1
+
+MOST_STEPS = 2**62
+MOST_REPLICAS = 1000
+# The least and greatest value of each number, or of each in a list.
+RANGES: dict[str, tuple[float, float]] = {
+    "steps": (0, MOST_STEPS),
+    "seed": (0, 2**63 - 1),
+    "stage": (1, MOST_STEPS),
+    "first_step": (0, MOST_STEPS),
+    "timestep": (1e-6, LONGEST_TIMESTEP),
+    "temperature": (0, 10**6),
+    "friction": (0, 10**6),
+    "heat_from": (0, 10**6),
+    "heat_steps": (0, MOST_STEPS),
+    "pressure": (-(10**7), 10**7),
+    "barostat_every": (1, MOST_STEPS),
+    "restraint_k": (0, 10**9),
+    "minimize_tolerance": (0, 10**9),
+    "minimize_iterations": (1, 10**9),
+    "report_every": (1, MOST_STEPS),
+    "frame_every": (0, 2**31 - 1),
+    "checkpoint_every": (1, MOST_STEPS),
+    "replicas": (0, MOST_REPLICAS),
+    "temperatures": (1e-300, 10**6),
+    "exchange_every": (0, MOST_STEPS),
+    "replica": (0, MOST_REPLICAS - 1),
+    "hydrogen_mass": (1e-300, 10**6),
+}
+_WORDS = {"integrator": "langevin|verlet|rescale|[VRO ]+", "trajectory_format": "xtc|dcd"}
 
 
 @dataclass(frozen=True)
@@ -32,6 +63,8 @@ class RunSettings:
     restrain: str | None = None
     restraint_k: float = 1000.0
     minimize: bool = False
+    minimize_tolerance: float = 10.0  # kJ/mol/nm
+    minimize_iterations: int = 1000
     report_every: int = 1000
     log_pressure: bool = False
     frame_every: int = 5000  # zero for no trajectory
@@ -42,6 +75,8 @@ class RunSettings:
     temperatures: list[float] | None = None  # ascending, one for each replica that exchanges them
     exchange_every: int = 0
     replica: int | None = None  # which one this is; None in the folder that holds them all
+    hydrogen_mass: float | None = None  # for the next stage to keep; the system has it already
+    kept: list[str] = field(default_factory=list)  # the fields that come from the last stage
 
     @property
     def last_step(self) -> int:
@@ -50,6 +85,10 @@ class RunSettings:
     @property
     def start_temperature(self) -> float:
         return self.temperature if self.heat_from is None else self.heat_from
+
+    @property
+    def has_thermostat(self) -> bool:
+        return self.integrator in ("langevin", "rescale") or "O" in self.integrator
 
     @property
     def noise_seed(self) -> int:
@@ -100,7 +139,30 @@ class RunSettings:
                 f"it has format version {document['version']}, and this mlx-md reads up to "
                 f"version {VERSION}; upgrade mlx-md"
             )
-        settings = cls(**document["settings"])
-        if not isinstance(settings.steps, int) or settings.steps < 0:
-            raise ValueError(f"{settings.steps!r} is not a number of steps")
+        return cls.from_fields(document["settings"])
+
+    @classmethod
+    def from_fields(cls, values: dict[str, Any]) -> Self:
+        """From a file, so each value is checked."""
+        settings = cls(**values)
+        for each in fields(cls):
+            if not _is_valid(each.name, value := getattr(settings, each.name), each.type):
+                raise ValueError(f"{each.name} cannot be {value!r}")
+        ladder = settings.temperatures
+        if ladder is not None and not (
+            len(ladder) == settings.replicas and settings.exchange_every
+        ):
+            raise ValueError("temperatures need as many replicas, and an interval of exchange")
+        if settings.integrator == "rescale" and not settings.friction:
+            raise ValueError("friction cannot be 0")
         return settings
+
+
+def _is_valid(name: str, value: Any, kind: Any) -> bool:
+    if isinstance(kind, UnionType):
+        return any(_is_valid(name, value, member) for member in get_args(kind))
+    if get_origin(kind) is list:
+        return type(value) is list and all(_is_valid(name, v, *get_args(kind)) for v in value)
+    if kind in (int, float):
+        return type(value) in (int, kind) and RANGES[name][0] <= value <= RANGES[name][1]
+    return type(value) is kind and (name not in _WORDS or bool(re.fullmatch(_WORDS[name], value)))

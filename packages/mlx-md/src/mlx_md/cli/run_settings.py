@@ -1,0 +1,115 @@
+"""The settings of a run: its options, or else what it keeps of the last stage, or else defaults."""
+
+import math
+import secrets
+from dataclasses import fields, replace
+from typing import Any
+
+from ..runs import RunSettings
+from ..runs.stages import KEPT
+from .run_options import Length, RunOptions
+
+_EXCHANGE_EVERY = 500
+_OF_A_BAROSTAT = ("pressure", "semi_isotropic", "barostat_every")
+
+
+def make_settings(
+    options: RunOptions,
+    length: Length,
+    last: RunSettings | None = None,
+    hydrogen_mass: float | None = None,
+) -> RunSettings:
+    """`options` have been checked. `last` is the stage that this one follows."""
+    given = _given(options) | ({} if hydrogen_mass is None else {"hydrogen_mass": hydrogen_mass})
+    kept = {name: getattr(last, name) for name in KEPT if last and name not in given}
+    drawn: dict[str, Any] = {"seed": secrets.randbits(31)}
+    settings = RunSettings(steps=0, **drawn | kept | given)
+    # Constant energy means constant volume.
+    if settings.pressure is None or options.constant_volume or not settings.has_thermostat:
+        settings = replace(
+            settings, **{name: getattr(RunSettings, name) for name in _OF_A_BAROSTAT}
+        )
+    _check(options, settings, last)
+
+    steps = length.in_steps(settings.timestep) or 0
+    intervals: dict[str, Any] = {
+        "report_every": _interval(steps, 20, RunSettings.report_every),
+        "frame_every": _interval(steps, 10, RunSettings.frame_every),
+        "exchange_every": _interval(steps, 20, _EXCHANGE_EVERY) if settings.temperatures else 0,
+    }
+    return replace(
+        settings,
+        **{name: interval for name, interval in intervals.items() if name not in given},
+        steps=steps,
+        heat_steps=0 if settings.heat_from is None else steps,
+        stage=last.stage + 1 if last else 1,
+        kept=[name for name in kept if _is_used(name, settings)],
+    )
+
+
+def check_velocities(options: RunOptions, settings: RunSettings, drawn: bool) -> None:
+    """Once it is known whether the run draws velocities, or has those of its input."""
+    if not drawn and not (settings.has_thermostat and settings.friction):
+        options.refuse(
+            ("temperature",),
+            "has no effect, as the input has velocities and no thermostat acts on them; add "
+            "--new-velocities, or an --integrator with a thermostat and a --friction above 0",
+        )
+
+
+def _given(options: RunOptions) -> dict[str, Any]:
+    """By the names of RunSettings, and in its units."""
+    names = {field.name for field in fields(RunSettings)} & {
+        field.name for field in fields(options)
+    }
+    given = {name: getattr(options, name) for name in names if options.given(name)}
+    if options.integrator is not None:
+        given["integrator"] = options.integrator_name()
+    if options.timestep_fs is not None:
+        given["timestep"] = options.timestep_fs / 1000
+    if options.isotropic:
+        given["semi_isotropic"] = False
+    if ladder := options.ladder():
+        given |= {"temperatures": ladder, "replicas": len(ladder)}
+    return given
+
+
+def _check(options: RunOptions, settings: RunSettings, last: RunSettings | None) -> None:
+    def origin(name: str) -> str:
+        if options.given(name) or not last:
+            return ""
+        return f"; this stage keeps the {name} {getattr(last, name)} of the last one"
+
+    if not settings.has_thermostat:
+        options.refuse(
+            ("friction", "heat_from", "pressure", "temperatures"),
+            f"needs an --integrator with a thermostat{origin('integrator')}",
+        )
+    elif settings.friction == 0:
+        cause = f"needs a --friction above 0{origin('friction')}"
+        options.refuse(("temperatures", "heat_from"), cause)
+        if settings.integrator == "rescale":
+            raise ValueError(f"--integrator rescale {cause}")
+    if settings.pressure is None:
+        options.refuse(("semi_isotropic", "isotropic", "barostat_every"), "needs --pressure")
+    if last and last.temperatures and not any(map(options.given, ("temperature", "temperatures"))):
+        raise ValueError(
+            "the replica's checkpoint is gone, which had its last temperature; give --temperature"
+        )
+
+
+def _is_used(name: str, settings: RunSettings) -> bool:
+    if name in _OF_A_BAROSTAT:
+        return settings.pressure is not None
+    if name == "temperature":
+        return not settings.temperatures
+    if name == "friction":
+        return settings.has_thermostat
+    return getattr(settings, name) is not None
+
+
+def _interval(steps: int, records: int, longest: int) -> int:
+    """The longest of 1, 2, 5, 10, 20 ... `longest` steps that gives a run so many records."""
+    most = min(max(steps // records, 1), longest) if steps else longest
+    unit: int = 10 ** int(math.log10(most))
+    return max(n * unit for n in (1, 2, 5) if n * unit <= most)

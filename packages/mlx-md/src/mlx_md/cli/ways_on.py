@@ -1,0 +1,46 @@
+"""What a user can do with a run that has failed, or cannot be resumed."""
+
+from contextlib import suppress
+
+from ..errors import SimulationError
+from ..files.input import read_checkpoint
+from ..replicas.group import ReplicaGroup
+from ..runs import Run, RunFolder
+from ..runs.held_folder import Displaced
+from ..text import printable
+from .console import shell_word
+
+
+def resume_command(folder: RunFolder) -> str:
+    return f"mlx-md resume {shell_word(folder.path)}"
+
+
+def after_failure(run: Run | ReplicaGroup, error: BaseException) -> list[str]:
+    """While the run is still open."""
+    if (place := run.folder.whereabouts()) is None:
+        return []
+    folder = RunFolder(place)
+    if not (folder.checkpoints() or folder.common_checkpoint.exists()):
+        return []
+    kept = f"The checkpoint of step {run.checkpoint_step:,} is kept in {printable(str(place))}."
+    if isinstance(error, SimulationError):
+        return [kept]
+    if isinstance(error, Displaced):
+        return [
+            f"{kept} To go on, with its files back in it: {resume_command(folder)}",
+            *new_stage(folder),
+        ]
+    return [f"{kept} To go on: {resume_command(folder)}"]
+
+
+def new_stage(folder: RunFolder) -> list[str]:
+    """The command that starts one from the folder's latest sound checkpoint, if there is any."""
+    replicas = [RunFolder(path) for path in sorted(folder.path.glob("replica-*"))]
+    for each in replicas or [folder]:
+        for file in each.checkpoints():
+            with suppress(ValueError):
+                step = read_checkpoint(file).step
+                source = "TOPOLOGY " * (not each.system.exists()) + shell_word(file)
+                origin = f"step {step:,}" + " of any replica" * bool(replicas)
+                return [f"A new stage can start from {origin}: mlx-md run {source} --out DIR ..."]
+    return []
