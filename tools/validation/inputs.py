@@ -20,7 +20,7 @@ WATER_VOLUME = 0.03037  # nm^3 a molecule: 0.985 g/ml, as TIP3P has at 300 K and
 
 def prepare(cases: Path, folder: Path) -> None:
     for name in "dhfr", *PROTOCOL_CASES:
-        store(folder, name, _read_case(cases / name))
+        store(folder, name, read_case(cases / name))
     store_water(folder, WATERS, cutoff=0.9, steps=2500)
 
 
@@ -67,11 +67,13 @@ def load_xml(folder: Path, name: str) -> str:
     return gzip.decompress((folder / f"{name}.xml.gz").read_bytes()).decode()
 
 
-def _read_case(folder: Path) -> Input:
+def read_case(folder: Path) -> Input:
     case = json.loads((folder / "case.json").read_text())
     return mlx_md.read_input(
         folder / case["topology"],
         folder / case["coordinates"],
         forcefield=case.get("forcefield", ()),
+        params=[folder / name for name in case.get("parameters", ())],
+        box=case["box"],
         cutoff=case["cutoff_nm"],
     )

@@ -162,7 +162,7 @@ class Simulation:
         velocities keep their kinetic energy.
 
         Args:
-            tolerance: The RMS force component at which to stop, in kJ/mol/nm.
+            tolerance: The RMS force on an atom at which to stop, in kJ/mol/nm.
             max_iterations: At which to stop anyway.
             report: Called after each iteration. If it returns true, the minimization stops there.
         """

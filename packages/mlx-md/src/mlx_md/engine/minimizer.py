@@ -39,7 +39,7 @@ class Minimization(NamedTuple):
     converged: bool  # whether `rms_force` is within the tolerance
     iterations: int
     energy: float  # the potential energy, in kJ/mol
-    rms_force: float  # of the components on movable atoms, less what constraints bear; kJ/mol/nm
+    rms_force: float  # on a movable atom, less what its constraints bear, in kJ/mol/nm
     outcome: str  # why it ended, in words; empty while it goes on
 
 
@@ -61,7 +61,7 @@ class Minimizer:
         self._constraints = field.libraries.constraints(
             dataclasses.replace(system, masses=stiffness)
         )
-        self._count = max(3 * np.count_nonzero(stiffness), 1)
+        self._count = max(np.count_nonzero(stiffness), 1)
         inverse = np.divide(1, stiffness, out=np.zeros_like(stiffness), where=stiffness > 0)
         self._stiffness, self._root, self._inverse_root, self._inverse = (
             rows_of(np.repeat(values[:, None], 3, axis=1))
