@@ -34,6 +34,13 @@ NAMES = [
     "villin_charmm36",
 ]
 DEFAULTS = {"nonbondedMethod": app.PME, "constraints": app.HBonds, "rigidWater": True}
+# Boxes in OpenMM's reduced form, whose nearest images are a unit apart.
+SHAPES = {
+    "cube": np.eye(3),
+    "dodecahedron": np.array([[2, 0, 0], [0, 2, 0], [1, 1, 2**0.5]]) / 2,
+    "hexagonal dodecahedron": np.array([[6, 0, 0], [3, 27**0.5, 0], [3, 3**0.5, 24**0.5]]) / 6,
+    "octahedron": np.array([[3, 0, 0], [1, 8**0.5, 0], [-1, 2**0.5, 6**0.5]]) / 3,
+}
 
 
 def load_case(name, **options):
@@ -48,9 +55,27 @@ def water_box(edge_nm, model="tip3p", **options):
     return _create(_fill_box, (edge_nm, model), options)
 
 
-def peptide(forcefield=("amber99sb.xml", "tip3p.xml"), **options):
-    """Five residues of villin in a 2.6 nm cube of water. Neutral, and not equilibrated."""
-    return _create(_solvate_peptide, (tuple(forcefield),), options)
+def peptide(forcefield=("amber99sb.xml", "tip3p.xml"), shape="cube", **options):
+    """Five residues of villin in a 2.6 nm box of water. Neutral, and not equilibrated."""
+    return _create(_solvate_peptide, (tuple(forcefield), shape), options)
+
+
+def villin(forcefield=("amber14-all.xml", "amber14/tip3p.xml"), **options):
+    """OpenMM's test.pdb: the villin headpiece in water, of 8,867 atoms."""
+    return _create(_read_villin, (tuple(forcefield),), options)
+
+
+def ions(positions, box, cutoff=0.9):
+    """An openmm.System of Lennard-Jones particles with charges of 1 and -1 in turn."""
+    system, force = openmm.System(), openmm.NonbondedForce()
+    system.setDefaultPeriodicBoxVectors(*box.tolist())
+    force.setNonbondedMethod(force.PME)
+    force.setCutoffDistance(cutoff)
+    for k in range(len(positions)):
+        system.addParticle(20)
+        force.addParticle((-1) ** k, 0.3, 0.5)
+    system.addForce(force)
+    return system
 
 
 def reference(openmm_system, positions, alpha=None, grid=None):
@@ -58,6 +83,7 @@ def reference(openmm_system, positions, alpha=None, grid=None):
 
     Forces of one class are summed. NonbondedForce's mesh, self and background terms are under
     "reciprocal". The forces on virtual sites have been passed on to their parents, and are zero.
+    The platform can miss pairs in a skewed box, for which there is `cli.openmm_reference`.
     """
     system = copy.deepcopy(openmm_system)
     groups = {}
@@ -155,7 +181,14 @@ def _fill_box(edge, model):
 
 
 @functools.cache
-def _solvate_peptide(files):
+def _read_villin(files):
+    pdb = app.PDBFile(str(DATA / "test.pdb"))
+    create = functools.partial(_force_field(*files).createSystem, pdb.topology)
+    return create, pdb.topology, pdb.positions, 0.9
+
+
+@functools.cache
+def _solvate_peptide(files, shape):
     """The protein's last residues, with hydrogens added to make the cut an ammonium end."""
     pdb = app.PDBFile(str(DATA / "test.pdb"))
     protein = list(next(pdb.topology.chains()).residues())
@@ -168,7 +201,9 @@ def _solvate_peptide(files):
     try:
         amber = _force_field("amber99sb.xml", "tip3p.xml")
         modeller.addHydrogens(amber, platform=openmm.Platform.getPlatformByName("Reference"))
-        modeller.addSolvent(amber, boxSize=openmm.Vec3(2.6, 2.6, 2.6))
+        modeller.addSolvent(
+            amber, boxVectors=[openmm.Vec3(*v) for v in (2.6 * SHAPES[shape]).tolist()]
+        )
     finally:
         random.setstate(state)
     force_field = _force_field(*files)

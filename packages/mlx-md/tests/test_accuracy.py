@@ -1,20 +1,15 @@
-"""The forces of the run loop against OpenMM's Reference platform, at the same alpha and mesh."""
+"""Each term and the forces against OpenMM's Reference platform, at the same alpha and mesh."""
+
+from typing import NamedTuple
 
 import numpy as np
-import openmm
 import pytest
 from scipy.spatial import cKDTree
 
 import cases
 import mlx_md
 import mlx_neighbor
-
-BONDED = {
-    "HarmonicBondForce": "bonds",
-    "HarmonicAngleForce": "angles",
-    "CustomTorsionForce": "impropers",
-    "CMAPTorsionForce": "cmap",
-}
+from mlx_md.cli.openmm_reference import openmm_reference
 
 
 def near_the_cutoff(simulation, band=3e-6):
@@ -27,36 +22,43 @@ def near_the_cutoff(simulation, band=3e-6):
     return counts[0] != counts[1]
 
 
+class Errors(NamedTuple):
+    route: str
+    of_total: dict  # each energy's error, over the summed magnitudes of the terms
+    of_term: dict  # each energy's error, over its own magnitude
+    rms_force: float  # relative
+    worst_force: float  # kJ/mol/nm
+
+
 def errors(source, positions):
-    system = mlx_md.from_openmm(source)
-    simulation = mlx_md.Simulation(system, mlx_md.Verlet(0.001), positions)
+    simulation = mlx_md.Simulation(mlx_md.from_openmm(source), mlx_md.Verlet(0.001), positions)
     mesh = simulation.long_range
-    energies, forces = cases.reference(source, positions, mesh.alpha, mesh.grid)
-    terms = simulation.energy_terms()
-    expected = {name: energies.pop(force, 0) for force, name in BONDED.items()}
-    expected["torsions"] = sum(energies.pop(f"{k}TorsionForce", 0) for k in ("Periodic", "RB"))
-    expected["coulomb_reciprocal"] = energies.pop("reciprocal")
-    found = {name: terms.pop(name, 0) for name in expected}
-    expected["direct"], found["direct"] = sum(energies.values()), sum(terms.values())
-    # The mesh and direct parts each hold the self energy, which cancels and so does not count.
-    nonbonded = expected["direct"] + expected["coulomb_reciprocal"]
-    scale = abs(nonbonded) + sum(abs(expected[name]) for name in [*BONDED.values(), "torsions"])
-    off = [found[name] - expected[name] for name in expected]
-    off.append(simulation.potential_energy() - sum(expected.values()))
+    expected, forces = openmm_reference(source, positions, mesh.alpha, mesh.grid)
+    found = simulation.energy_terms()
+    off = {name: abs(found.get(name, 0) - expected.get(name, 0)) for name in found | expected}
+    # The mesh and the exclusions each hold the self energy, which cancels and so does not count.
+    bonded = [expected[name] for name in ("bonds", "angles", "torsions", "impropers", "cmap")]
+    scale = abs(sum(expected.values()) - sum(bonded)) + np.abs(bonded).sum()
+    total = abs(simulation.potential_energy() - sum(expected.values()))
 
     difference = np.linalg.norm(simulation.forces() - forces, axis=1)
     clear = ~near_the_cutoff(simulation) if difference.max() > 1 else slice(None)
-    relative = np.sqrt((difference**2).sum() / (forces**2).sum())
-    return simulation.route, np.abs(off).max() / scale, relative, difference[clear].max()
+    return Errors(
+        simulation.route,
+        {name: error / scale for name, error in (off | {"total": total}).items()},
+        {name: error / max(abs(expected.get(name, 0)), 1) for name, error in off.items()},
+        np.linalg.norm(difference) / np.linalg.norm(forces),
+        difference[clear].max(),
+    )
 
 
 def assert_accurate(source, positions, route="kernels"):
-    used, energy, relative, worst = errors(source, positions)
-    print(f"energy {energy:.1e}, RMS force {relative:.1e}, worst atom {worst:.2f}")
-    assert used == route
-    assert energy < 1e-5
-    assert relative < 5e-5
-    assert worst < 1
+    found = errors(source, positions)
+    assert found.route == route
+    assert {name: error for name, error in found.of_total.items() if not error < 1e-5} == {}
+    assert {name: error for name, error in found.of_term.items() if not error < 1e-4} == {}
+    assert found.rms_force < 5e-5
+    assert found.worst_force < 1
 
 
 @pytest.mark.parametrize("name", cases.NAMES)
@@ -71,24 +73,44 @@ def test_switched_reference_cases(name):
     assert_accurate(source, positions)
 
 
-@pytest.mark.parametrize("route", ["kernels", "plain"])
+CHARMM = "charmm36.xml", "charmm36/water.xml"
+BUILT = {
+    "amber": cases.peptide,
+    "charmm": lambda: cases.peptide(CHARMM, switchDistance=0.7),
+    "tip5p": lambda: cases.water_box(1.9, "tip5p"),
+}
+ALSO_BUILT = {
+    "villin": cases.villin,
+    "amber in a dodecahedron": lambda: cases.peptide(shape="dodecahedron"),
+    "charmm in an octahedron": lambda: cases.peptide(CHARMM, "octahedron", switchDistance=0.7),
+    "ff19SB with four-site water in a hexagonal dodecahedron": lambda: cases.peptide(
+        ("amber19/protein.ff19SB.xml", "amber19/opc.xml"), "hexagonal dodecahedron"
+    ),
+}
+
+
 @pytest.mark.parametrize(
-    "build",
-    [
-        cases.peptide,
-        lambda: cases.peptide(("charmm36.xml", "charmm36/water.xml"), switchDistance=0.7),
-        lambda: cases.water_box(1.9, "tip5p"),
-    ],
-    ids=["amber", "charmm", "tip5p"],
+    ("name", "route"),
+    [*((name, "kernels") for name in BUILT | ALSO_BUILT), *((name, "plain") for name in BUILT)],
 )
-def test_built_systems(build, route, monkeypatch):
-    source, _, positions = build()
+def test_built_systems(name, route, monkeypatch):
+    source, _, positions = (BUILT | ALSO_BUILT)[name]()
     # A box as it is filled has overlaps, with forces at which one ulp is 0.1 kJ/mol/nm.
     relaxed = mlx_md.Simulation(mlx_md.from_openmm(source), mlx_md.Verlet(0.001), positions)
     relaxed.minimize(max_iterations=5)
     if route == "plain":
         monkeypatch.setattr(mlx_md.check, "use_kernels", lambda: False)
     assert_accurate(source, relaxed.positions, route)
+
+
+@pytest.mark.parametrize("shape", cases.SHAPES)
+@pytest.mark.parametrize(("side", "spacing"), [(8, 0.37), (10, 0.41)])
+def test_atoms_on_faces_edges_and_cell_borders(shape, side, spacing):
+    """A lattice that fits the box, with some sites left empty and each atom in any nearby image."""
+    rng, box = np.random.default_rng(side), side * spacing * cases.SHAPES[shape]
+    sites = rng.permutation(np.indices((side,) * 3).reshape(3, -1).T)[: side**3 * 4 // 5]
+    positions = (sites / side + rng.integers(-1, 2, sites.shape)) @ box
+    assert_accurate(cases.ions(positions, box), positions)
 
 
 def test_molecules_far_away_or_split_by_the_box():
@@ -107,17 +129,9 @@ def test_molecules_far_away_or_split_by_the_box():
 
 def ions(count):
     """Charged Lennard-Jones particles on the sites of a lattice, shaken a little."""
-    rng, source = np.random.default_rng(count), openmm.System()
-    source.setDefaultPeriodicBoxVectors(*2.0 * np.eye(3))
-    force = openmm.NonbondedForce()
-    force.setNonbondedMethod(force.PME)
-    force.setCutoffDistance(0.9)
-    for k in range(count):
-        source.addParticle(20)
-        force.addParticle((-1) ** k, 0.3, 0.5)
-    source.addForce(force)
     sites = 0.5 * np.indices((4, 4, 4)).reshape(3, -1).T[:count]
-    return source, sites + rng.uniform(-0.08, 0.08, (count, 3))
+    positions = sites + np.random.default_rng(count).uniform(-0.08, 0.08, (count, 3))
+    return cases.ions(positions, 2.0 * np.eye(3)), positions
 
 
 @pytest.mark.parametrize("count", [2, 31, 32, 33])
@@ -136,6 +150,21 @@ def test_one_atom_runs():
 
 def test_the_comparison_notices_one_missing_pair(monkeypatch):
     source, positions = ions(33)
-    every = mlx_neighbor.Exclusions
-    monkeypatch.setattr(mlx_md.simulation, "Exclusions", lambda atoms, _: every(atoms, [[0, 1]]))
-    assert errors(source, positions)[3] > 1
+    mlx_md.check.use_kernels()  # now, as the self-checks have exclusions too
+    exclude = mlx_neighbor.Exclusions.__init__
+    monkeypatch.setattr(
+        mlx_neighbor.Exclusions, "__init__", lambda self, atoms, _: exclude(self, atoms, [[0, 1]])
+    )
+    assert errors(source, positions).worst_force > 1
+
+
+def test_the_comparison_notices_errors_that_cancel(monkeypatch):
+    def shifted(simulation):
+        terms = right(simulation)
+        terms["lennard_jones"] += terms.pop("dispersion_correction")
+        return terms
+
+    right = mlx_md.Simulation.energy_terms
+    monkeypatch.setattr(mlx_md.Simulation, "energy_terms", shifted)
+    with pytest.raises(AssertionError, match="dispersion_correction"):
+        assert_accurate(*ions(33))

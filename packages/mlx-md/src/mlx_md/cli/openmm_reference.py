@@ -1,0 +1,226 @@
+"""Each energy term, and the forces, from OpenMM's Reference platform, which works in float64.
+
+That platform's pair search (ReferenceNeighborList.cpp) loses pairs in three cases:
+
+- In a skewed box under three cutoffs wide, it visits each layer of its grid for one image only.
+- Where the tilts along x add up to nearly a whole box, it looks in cells of negative index.
+- It files an atom that lies a rounding error below a face under a cell that does not exist.
+
+So pairs are summed in a supercell that is clear of the first two, with all atoms moved off the
+faces. Every distance and energy is still OpenMM's own.
+"""
+
+import copy
+import math
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ..arrays import Floats
+from ..importer.reading import plain, rows
+
+# Our name for the term that each class of bonded force holds.
+_BONDED = {
+    "HarmonicBondForce": "bonds",
+    "HarmonicAngleForce": "angles",
+    "CustomAngleForce": "angles",
+    "PeriodicTorsionForce": "torsions",
+    "RBTorsionForce": "torsions",
+    "CustomTorsionForce": "impropers",
+    "CMAPTorsionForce": "cmap",
+    "CustomBondForce": "pairs_14",
+}
+_NO_PAIRS = 1e-4  # nm; with this cutoff, only the terms of exceptions are left
+_OFF_THE_FACES = np.sqrt([2.0, 3.0, 5.0]) / 100  # nm
+
+
+class Reference(NamedTuple):
+    energies: dict[str, float]  # in kJ/mol, by the names of `Simulation.energy_terms`
+    forces: Floats  # (atoms, 3) in kJ/mol/nm; those of virtual sites are on their parents
+
+
+def openmm_reference(
+    system: Any, positions: Floats, alpha: float, grid: Sequence[int]
+) -> Reference:
+    """For an `openmm.System` that `from_openmm` accepts, in its own box, with this PME mesh."""
+    box = np.array([plain(vector) for vector in system.getDefaultPeriodicBoxVectors()])
+    sites = _VirtualSites(system, positions)
+    positions = sites.positions
+
+    def of_class(*names: str) -> list[Any]:
+        return [force for force in system.getForces() if type(force).__name__ in names]
+
+    # A term is one array, of its energy and then its forces, so that terms can be subtracted.
+    terms = {
+        term: _evaluate(of_class(*(k for k in _BONDED if _BONDED[k] == term)), box, positions)
+        for term in dict.fromkeys(_BONDED.values())
+    }
+    (whole,) = map(copy.deepcopy, of_class("NonbondedForce"))
+    whole.setPMEParameters(alpha, *map(int, grid))
+    cutoff = plain(whole.getCutoffDistance())
+    coulomb, lennard_jones = _charges_and_wells(whole)
+    wells = [lennard_jones, *of_class("CustomNonbondedForce")]
+
+    terms["exclusion_correction"] = _evaluate([_without_pairs(coulomb)], box, positions)
+    exceptions = _without_pairs(whole)
+    terms["pairs_14"] += _evaluate([exceptions], box, positions) - terms["exclusion_correction"]
+    terms["coulomb_reciprocal"] = _evaluate([exceptions], box, positions, reciprocal=True)
+
+    supercell = _Supercell(box, positions, cutoff)
+    terms["lennard_jones"] = supercell.evaluate([supercell.filled(force) for force in wells])
+    charges = supercell.filled(coulomb)
+    terms["coulomb_direct"] = supercell.evaluate([charges])
+    terms["coulomb_direct"] -= supercell.evaluate([_without_pairs(charges)])
+
+    energies = {name: float(term[0]) for name, term in terms.items()}
+    energies["dispersion_correction"] = _tail(wells, len(positions), cutoff, box)
+    forces = np.sum([term[1:] for term in terms.values()], axis=0).reshape(-1, 3)
+    return Reference(energies, sites.passed_on(forces))
+
+
+def _evaluate(
+    forces: list[Any], box: Floats, positions: Floats, reciprocal: bool = False
+) -> Floats:
+    """The energy, and then the forces, of the mesh or of all else. Every particle is an atom."""
+    import openmm
+
+    if not forces:
+        return np.zeros(1 + positions.size)
+    system = openmm.System()
+    system.setDefaultPeriodicBoxVectors(*box.tolist())
+    for _ in positions:
+        system.addParticle(1.0)
+    for force in map(copy.deepcopy, forces):
+        force.setForceGroup(0)
+        if isinstance(force, openmm.NonbondedForce):
+            force.setReciprocalSpaceForceGroup(1)
+        system.addForce(force)
+    state = _context(system, positions).getState(energy=True, forces=True, groups={int(reciprocal)})
+    return np.append(plain(state.getPotentialEnergy()), plain(state.getForces(asNumpy=True)))
+
+
+def _context(system: Any, positions: Floats) -> Any:
+    import openmm
+
+    platform = openmm.Platform.getPlatformByName("Reference")
+    context = openmm.Context(system, openmm.VerletIntegrator(0.001), platform)
+    context.setPositions(positions)
+    context.computeVirtualSites()
+    return context
+
+
+def _charges_and_wells(whole: Any) -> tuple[Any, Any]:
+    """A NonbondedForce's Coulomb and Lennard-Jones parts, with each exception an exclusion."""
+    charges = copy.deepcopy(whole)
+    for pair in range(whole.getNumExceptions()):
+        charges.setExceptionParameters(pair, *whole.getExceptionParameters(pair)[:2], 0, 1, 0)
+    wells = copy.deepcopy(charges)
+    for atom in range(whole.getNumParticles()):
+        charge, sigma, epsilon = map(plain, whole.getParticleParameters(atom))
+        charges.setParticleParameters(atom, charge, sigma, 0)
+        wells.setParticleParameters(atom, 0, sigma, epsilon)
+    return charges, wells
+
+
+def _without_pairs(nonbonded: Any) -> Any:
+    force = copy.deepcopy(nonbonded)
+    force.setCutoffDistance(_NO_PAIRS)
+    force.setUseSwitchingFunction(False)
+    force.setUseDispersionCorrection(False)
+    return force
+
+
+def _tail(wells: list[Any], atoms: int, cutoff: float, box: Floats) -> float:
+    """The dispersion correction, which goes as 1/V, is all that is left with no atom in reach."""
+    tube = 3 * cutoff * np.diag([atoms, 1.0, 1.0])
+    in_a_line = np.outer(np.arange(atoms) / atoms, tube[0])
+    return float(_evaluate(wells, tube, in_a_line)[0] * np.prod(np.diag(tube) / np.diag(box)))
+
+
+class _Supercell:
+    """Enough copies of a box, which is in OpenMM's reduced form, for OpenMM to find every pair."""
+
+    def __init__(self, box: Floats, positions: Floats, cutoff: float) -> None:
+        na = nb = nc = 1
+        if np.tril(box, -1).any():
+            # With na >= nb >= nc, the supercell is in reduced form too.
+            nc = math.ceil(4 * cutoff / box[2, 2])
+            nb = max(nc, math.ceil(4 * cutoff / box[1, 1]))
+            tilt = nb * abs(box[1, 0]) + nc * abs(box[2, 0])
+            na = max(nb, math.ceil(max(4 * cutoff, tilt + 3 * cutoff) / box[0, 0]))
+        self._box, self._positions, self._counts = box, positions, (na, nb, nc)
+        self._cells = np.indices(self._counts).reshape(3, -1).T
+
+    def filled(self, given: Any) -> Any:
+        """A nonbonded force without 1-4 terms, for all copies, less its dispersion correction."""
+        force = copy.deepcopy(given)
+        parameters = [*map(given.getParticleParameters, range(len(self._positions)))]
+        parameters *= len(self._cells) - 1
+        if type(force).__name__ == "NonbondedForce":
+            force.setUseDispersionCorrection(False)
+            for values in parameters:
+                force.addParticle(*map(plain, values))
+            pairs = rows(given.getExceptionParameters, given.getNumExceptions(), 5)[:, :2]
+            change, add, zero = force.setExceptionParameters, force.addException, [0, 1, 0]
+        else:
+            force.setUseLongRangeCorrection(False)
+            for values in parameters:
+                force.addParticle(values)
+            pairs = rows(given.getExclusionParticles, given.getNumExclusions(), 2)
+            change, add, zero = force.setExclusionParticles, force.addExclusion, []
+        for index, pair in enumerate(self._excluded(pairs)):
+            if index < len(pairs):
+                change(index, *pair, *zero)
+            else:
+                add(*pair, *zero)
+        return force
+
+    def evaluate(self, forces: list[Any]) -> Floats:
+        """The energy of one copy, and then its forces."""
+        everywhere = self._positions + (self._cells @ self._box)[:, None] + _OFF_THE_FACES
+        box = self._box * np.array(self._counts)[:, None]
+        term = _evaluate(forces, box, everywhere.reshape(-1, 3))
+        return np.append(term[0] / len(self._cells), term[1 : 1 + self._positions.size])
+
+    def _excluded(self, pairs: Floats) -> list[list[int]]:
+        """Each copy of a pair's first atom, with the nearest copy of its second."""
+        i, j = pairs.astype(int).T
+        apart = np.rint((self._positions[j] - self._positions[i]) @ np.linalg.inv(self._box))
+        cells = np.moveaxis(self._cells[:, None] - apart.astype(int), -1, 0)
+        partners = np.ravel_multi_index(tuple(cells), self._counts, mode="wrap")
+        own, atoms = np.arange(len(self._cells))[:, None], len(self._positions)
+        copies = np.stack([atoms * own + i, atoms * partners + j], axis=-1)
+        excluded: list[list[int]] = copies.reshape(-1, 2).tolist()
+        return excluded
+
+
+class _VirtualSites:
+    """Has OpenMM place a system's virtual sites, and pass their forces on."""
+
+    def __init__(self, system: Any, positions: Floats) -> None:
+        self._sites = [atom for atom in range(len(positions)) if system.isVirtualSite(atom)]
+        self.positions = np.asarray(positions, np.float64)
+        if self._sites:
+            self._system = copy.deepcopy(system)
+            while self._system.getNumForces():
+                self._system.removeForce(0)
+            state = _context(self._system, self.positions).getState(positions=True)
+            self.positions = plain(state.getPositions(asNumpy=True))
+
+    def passed_on(self, forces: Floats) -> Floats:
+        import openmm
+
+        if not self._sites:
+            return forces
+        pull = openmm.CustomExternalForce("-(fx*x + fy*y + fz*z)")
+        for name in "fx", "fy", "fz":
+            pull.addPerParticleParameter(name)
+        for site in self._sites:
+            pull.addParticle(site, forces[site].tolist())
+        system = copy.deepcopy(self._system)
+        system.addForce(pull)
+        state = _context(system, self.positions).getState(forces=True)
+        total: Floats = forces + plain(state.getForces(asNumpy=True))
+        total[self._sites] = 0
+        return total
