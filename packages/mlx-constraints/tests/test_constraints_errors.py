@@ -164,3 +164,42 @@ def test_lengths_that_no_ring_can_have():
     constraints = Constraints(ring.pairs, [0.1, 0.1, 0.1, 0.4], ring.masses)
     with pytest.raises(ConstraintError, match="cannot all hold"):
         constraints.project_positions(ring.positions, ring.positions)
+
+
+@both_routes
+@pytest.mark.parametrize("width", [0.31, 0.29, 0.12, 0, np.nan])
+def test_lazy_calls_report_a_box_that_is_too_narrow(width):
+    case, box = cases.water(), np.array([[3, 0, 0], [1, width, 0], [0, 0, 3]])
+    constraints = case.constraints()
+    for call in (constraints.solve, constraints.solve_velocities):
+        assert (solved(call, case.positions, case.thermal() * 0.002, box)[1] == 0) == (width > 0.3)
+
+
+@pytest.mark.parametrize("name", ["tolerance", "count", "lengths", "masses", "pairs", "route"])
+def test_an_assignment_is_refused(name):
+    with pytest.raises(AttributeError):
+        setattr(Constraints(**GOOD), name, 1)
+
+
+def test_nothing_that_goes_in_or_comes_out_can_change_the_constraints():
+    case = cases.everything(1)
+    given = case.pairs.copy(), cases.float32(case.lengths), case.masses.copy()
+    constraints = Constraints(*given)
+    for array in given:
+        array[...] = 0
+    for table in (*constraints.partition, *constraints.clusters[:3]):
+        with pytest.raises(ValueError, match="read-only"):
+            table[...] = 0
+    start, same = 1.01 * case.positions, constraints.permuted(range(len(case.masses)))
+    assert constraints.count == len(case.pairs)
+    assert case.bond_error(same.project_positions(start, start)) < 1e-5
+
+
+def test_a_failed_computation_is_raised():
+    """MLX reports the inverse of a singular matrix as it does a GPU's error: when it is awaited."""
+    with mx.stream(mx.cpu):
+        slow = sum(mx.linalg.inv(mx.eye(300) * (k + 1)).sum() for k in range(5))
+        failed = mx.linalg.inv(mx.zeros((3, 3)) * slow)
+        mx.async_eval(failed)
+    with pytest.raises(RuntimeError):
+        Constraints(**GOOD).project_velocities(cases.water().positions, failed)

@@ -7,10 +7,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import constraint_cases as cases
-import mlx_constraints
 from constraint_cases import TRICLINIC, float32, solved, split
 from constraint_routes import route  # noqa: F401
-from mlx_constraints import Constraints, _check, _plan, _simt
+from mlx_constraints import _plan, _simt
 
 both_routes = pytest.mark.usefixtures("route")
 
@@ -153,17 +152,6 @@ def test_clusters_heal_from_far_worse(scale):
 
 
 @both_routes
-@pytest.mark.parametrize("unit", [1e-3, 10, 1e4])
-def test_any_unit_of_length(unit):
-    case = cases.everything()
-    step = case.thermal() * 0.002
-    scaled = case._replace(positions=case.positions * unit)
-    displacement, status = solved(scaled.constraints().solve, scaled.positions, step * unit)
-    assert status == 0
-    np.testing.assert_allclose(displacement / unit, case.exact_displacement(step), atol=1e-6)
-
-
-@both_routes
 @pytest.mark.parametrize("box", [np.diag([3.0, 3.5, 4.0]), TRICLINIC, -TRICLINIC[::-1]])
 def test_molecules_split_across_the_boundary(box):
     case = cases.everything()
@@ -257,16 +245,3 @@ def test_permuted():
     displacement, _ = solved(constraints.solve, case.positions[order], step[order])
     np.testing.assert_allclose(displacement, case.exact_displacement(step)[order], atol=2e-7)
     assert constraints.tolerance == 2e-6
-
-
-def test_self_check():
-    comparison = mlx_constraints.self_check()
-    assert {"SETTLE positions", "factored velocities", "iterated positions"} <= set(comparison)
-    assert all(error <= limit for error, limit in comparison.values()), comparison
-
-
-def test_plain_route_takes_over_from_a_wrong_kernel(monkeypatch):
-    wrong = _simt.Route("mlx-constraints", lambda: {"SETTLE positions": (1.0, 1e-3)})
-    monkeypatch.setitem(_check.ROUTES, True, wrong)
-    with pytest.warns(RuntimeWarning, match="SETTLE positions is off"):
-        assert Constraints([(0, 1)], [0.1], [1, 1]).route == "plain"

@@ -16,6 +16,7 @@ from ._plain import PlainSolver
 
 # Of the largest correction. The routes stop at different errors, each within the tolerance.
 LIMIT = 1e-3
+TOLERANCE = 1e-6
 
 
 def self_check() -> Mapping[str, tuple[float, float]]:
@@ -25,48 +26,59 @@ def self_check() -> Mapping[str, tuple[float, float]]:
 
 def _compare(complete: bool) -> dict[str, tuple[float, float]]:
     rng = np.random.default_rng(0)
-    graph, positions, groups = _case(complete)
+    graph, whole, groups = _case(complete)
     parts = partition(graph)
-    kernel, twin = KernelSolver(graph, parts, clusters(graph, parts)), PlainSolver(graph, parts)
+    kernel = functools.partial(KernelSolver, graph, parts, clusters(graph, parts))
+    twin = PlainSolver(graph, parts)
     box = np.array([[3, 0, 0], [1, 3, 0], [-1, 1, 3]])
-    positions = positions + rng.integers(-1, 2, positions.shape) @ box
-    given = rng.normal(0, 0.002, positions.shape)
-    arrays = positions, positions - positions.astype(np.float32), given, box
-    reference, correction, vectors, cell = map(_simt.to_device, arrays)
+    split = whole + rng.integers(-1, 2, whole.shape) @ box
+    given = rng.normal(0, 0.002, whole.shape)
+    vectors, cell = _simt.to_device(given), _simt.to_device(box)
+    in_box, unboxed = (
+        (_simt.to_device(x), _simt.to_device(x - x.astype(np.float32)), vectors, periodic)
+        for x, periodic in ((split, cell), (whole, None))
+    )
+    # The second is without a box, and out of scratch, as a large component is solved.
+    launches = (kernel(), in_box), (kernel(room=0), unboxed)
 
     comparison, failures = {}, 0
     for stage, velocities in ("positions", False), ("velocities", True):
-        results = [kernel(reference, correction, vectors, cell, 1e-6, velocities)]
         with mx.stream(mx.cpu):
-            results.append(twin(reference, correction, vectors, cell, 1e-6, velocities))
-        ours, plain = (_simt.to_host(result) - given for result, _ in results)
-        failures += int(_simt.to_host(results[0][1]).any())
+            plain = _simt.to_host(twin(*in_box, TOLERANCE, velocities)[0]) - given
+        results = [solver(*arrays, TOLERANCE, velocities) for solver, arrays in launches]
+        failures += sum(int(_simt.to_host(status).any()) for _, status in results)
+        ours = np.stack([_simt.to_host(result) - given for result, _ in results])
         for name, atoms in groups.items():
-            comparison[f"{name} {stage}"] = _simt.disagreement(ours[atoms], plain[atoms]), LIMIT
+            error = _simt.disagreement(ours[:, atoms], np.stack([plain[atoms]] * 2))
+            comparison[f"{name} {stage}"] = error, LIMIT
     return comparison | {f"{'cluster' if complete else 'coupled'} status": (float(failures), 0.0)}
 
 
 def _case(complete: bool) -> tuple[Graph, Floats, dict[str, slice]]:
     corners = 0.06 * np.array([[0, 0, 0], [1, 1, 1], [1, -1, -1], [-1, 1, -1], [-1, -1, 1]])
-    star = [(0, 1), (0, 2), (0, 3), (0, 4)]
     turns = np.arange(40)
     ring = np.column_stack(
         [np.cos(turns * np.pi / 20), np.sin(turns * np.pi / 20), turns % 2 * 0.2]
     )
     # So many bonds at one atom are more than the factorisation takes on.
     spokes = np.vstack([[0, 0, 0], 0.1 * ring[:28]])
-    water = [(corners[:3], list(itertools.combinations(range(3), 2)))]
-    stars = [(corners[:size], star[: size - 1]) for size in range(1, 6)]
-    coupled = {
-        "clusters beside coupled": water + stars,
-        "factored": [(0.6 * ring, [(k, (k + 1) % 40) for k in range(40)])],
-        "iterated": [(spokes, [(0, k) for k in range(1, 29)])],
+    rigid = {size: (corners[:size], [*itertools.combinations(range(size), 2)]) for size in (3, 5)}
+    star = {size: (corners[:size], [(0, k) for k in range(1, size)]) for size in range(1, 6)}
+    molecules = {
+        "SETTLE": [rigid[3], star[1]],
+        **{f"SHAKE of {size} atoms": [star[size]] for size in range(2, 6)},
     }
+    if not complete:
+        molecules = {f"{name} beside coupled": own for name, own in molecules.items()} | {
+            "factored": [(0.6 * ring, [(k, (k + 1) % 40) for k in range(40)])],
+            "redundant": [rigid[5]],
+            "iterated": [(spokes, [(0, k) for k in range(1, 29)])],
+        }
     positions: list[Floats] = []
     pairs: list[tuple[int, int]] = []
     masses: list[float] = []
     groups = {}
-    for name, members in ({"SETTLE": water, "SHAKE": stars} if complete else coupled).items():
+    for name, members in molecules.items():
         start = len(masses)
         for shape, bonds in members:
             pairs += [(len(masses) + i, len(masses) + j) for i, j in bonds]

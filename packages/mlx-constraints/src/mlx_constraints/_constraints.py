@@ -14,9 +14,12 @@ from ._partition import Clusters, Partition, clusters, partition
 from ._plain import PlainSolver
 from ._rank import independent_count
 from ._rigid_groups import check_rigid_groups
+from ._simt.arguments import as_number, traced
+from ._units import in_working_units, scale_for, scaled
 
 # Rounding a bond to float32 already costs a fifth of this.
 MIN_TOLERANCE = 1e-6
+NO_DERIVATIVE = "a constraint projection cannot be differentiated"
 
 
 class ConstraintError(ValueError):
@@ -31,21 +34,39 @@ class Constraints:
     """Holds each of `pairs` (K, 2) at its distance in `lengths` (K,), to a relative `tolerance`.
 
     `masses` (N,) has every atom, constrained or not, and 0 for one that corrections must not move.
+    All are plain numbers, in any units. They are copied, and the object cannot be changed.
+    No method has a derivative: `mx.grad` and `mx.jvp` raise.
     """
+
+    __slots__ = (
+        "__weakref__",
+        "_clusters",
+        "_count",
+        "_graph",
+        "_partition",
+        "_scale",
+        "_solvers",
+        "_tolerance",
+        "_traced",
+        "_working",
+    )
 
     def __init__(
         self, pairs: Array, lengths: Array, masses: Array, tolerance: float = 1e-5
     ) -> None:
-        if not MIN_TOLERANCE <= tolerance < 1:
+        self._tolerance = as_number("tolerance", tolerance)
+        if not MIN_TOLERANCE <= self._tolerance < 1:
             raise ValueError(
                 f"tolerance must be below 1, and at least {MIN_TOLERANCE:g} for float32 to meet "
-                f"it, not {tolerance:g}"
+                f"it, not {self._tolerance:g}"
             )
-        self._tolerance = float(tolerance)
         self._graph = checked_graph(pairs, lengths, masses)
+        self._working, self._scale = in_working_units(self._graph)
         self._partition = partition(self._graph)
-        self._clusters = clusters(self._graph, self._partition)
-        check_rigid_groups(self._graph, self._partition, self._tolerance)
+        self._clusters = clusters(self._working, self._partition)
+        check_rigid_groups(self._working, self._partition, self._tolerance)
+        # What a transform may ask for a derivative by, besides the arguments of a call.
+        self._traced = traced(lengths, masses)
         self._count: int | None = None
         self._solvers: dict[str, KernelSolver | PlainSolver] = {}
         self._solver()  # now, as checks and uploads cannot run under mx.compile
@@ -70,7 +91,10 @@ class Constraints:
 
     @property
     def clusters(self) -> Clusters:
-        return self._clusters
+        """The tables for the kernel fragment, in the units of `lengths` and `masses`."""
+        if self._working is self._graph:
+            return self._clusters
+        return clusters(self._graph, self._partition)
 
     @property
     def route(self) -> Literal["kernels", "plain"]:
@@ -84,7 +108,7 @@ class Constraints:
         start, end = self._vectors("reference", reference), self._vectors("proposed", proposed)
         cell = self._box(box)
         change = self._change(start, self._relative(end - start, cell), cell, velocities=False)
-        return _simt.to_device(end + change)
+        return self._underived(_simt.to_device(end + change), reference, proposed, box)
 
     def project_velocities(
         self, positions: Array, velocities: Array, box: Array | None = None
@@ -92,7 +116,7 @@ class Constraints:
         """`velocities` (N, 3), without relative motion along any constraint."""
         x, v = self._vectors("positions", positions), self._vectors("velocities", velocities)
         change = self._change(x, self._relative(v, None), self._box(box), velocities=True)
-        return _simt.to_device(v + change)
+        return self._underived(_simt.to_device(v + change), positions, velocities, box)
 
     def solve(
         self,
@@ -107,7 +131,7 @@ class Constraints:
         of the status is 0 on success, and otherwise 1 + an atom that failed.
         """
         self._check(box, reference=reference, correction=correction, displacement=displacement)
-        return self._solver()(reference, correction, displacement, box, self._tolerance, False)
+        return self._solve(reference, correction, displacement, box, velocities=False)
 
     def solve_velocities(
         self,
@@ -118,7 +142,7 @@ class Constraints:
     ) -> tuple[mx.array, mx.array]:
         """As `solve`, for the velocities at `positions + correction`."""
         self._check(box, positions=positions, correction=correction, velocities=velocities)
-        return self._solver()(positions, correction, velocities, box, self._tolerance, True)
+        return self._solve(positions, correction, velocities, box, velocities=True)
 
     def permuted(self, order: Array) -> "Constraints":
         """The same constraints for the atoms `positions[order]`."""
@@ -129,17 +153,45 @@ class Constraints:
         ):
             raise ValueError(f"order must list each of the {len(masses)} atoms once, as integers")
         old = old.astype(np.int64)
-        return Constraints(np.argsort(old)[pairs], lengths, masses[old], self._tolerance)
+        result = Constraints(np.argsort(old)[pairs], lengths, masses[old], self._tolerance)
+        result._traced = self._traced
+        return result
 
     def _solver(self) -> KernelSolver | PlainSolver:
         target = _simt.backend()
         if target not in self._solvers:
             self._solvers[target] = (
-                KernelSolver(self._graph, self._partition, self._clusters)
+                KernelSolver(self._working, self._partition, self._clusters)
                 if ROUTES[self._clusters.complete].use_kernels()
-                else PlainSolver(self._graph, self._partition)
+                else PlainSolver(self._working, self._partition)
             )
         return self._solvers[target]
+
+    def _solve(
+        self,
+        reference: mx.array,
+        correction: mx.array,
+        vectors: mx.array,
+        box: mx.array | None,
+        velocities: bool,
+    ) -> tuple[mx.array, mx.array]:
+        solver, scale = self._solver(), self._scale
+        # A kernel refuses by itself. MLX would differentiate the plain route's fixed iterations.
+        if self._traced or isinstance(solver, PlainSolver):
+            vectors = self._underived(vectors, reference, correction, vectors, box)
+        vector_scale = 1.0 if velocities else scale
+        result, status = solver(
+            scaled(reference, scale),
+            scaled(correction, scale),
+            scaled(vectors, vector_scale),
+            None if box is None else scaled(box, scale),
+            self._tolerance,
+            velocities,
+        )
+        return scaled(result, 1 / vector_scale), status
+
+    def _underived(self, result: mx.array, *arguments: Array | None) -> mx.array:
+        return _simt.no_derivative(NO_DERIVATIVE, result, arguments, self._traced)
 
     def _check(self, box: mx.array | None, **arrays: mx.array) -> None:
         atoms = len(self._graph.masses)
@@ -163,16 +215,17 @@ class Constraints:
         return near if box is None else near - np.rint(near @ np.linalg.inv(box)) @ box
 
     def _change(self, x: Floats, vectors: Floats, box: Floats | None, velocities: bool) -> Floats:
-        x, given = self._relative(x, box), vectors.astype(np.float32)
+        vector_scale = scale_for(vectors) if velocities else self._scale
+        x, given = self._relative(x, box) * self._scale, (vectors * vector_scale).astype(np.float32)
         reference, correction = _simt.to_device(x), _simt.to_device(x - x.astype(np.float32))
-        cell = None if box is None else _simt.to_device(box)
+        cell = None if box is None else _simt.to_device(box * self._scale)
         result, status = self._solver()(
             reference, correction, _simt.to_device(given), cell, self._tolerance, velocities
         )
         if failed := int(_simt.to_host(status).max()):
             raise self._failure(failed - 1, velocities)
         change: Floats = _simt.to_host(result).astype(np.float64) - given
-        return change
+        return change / vector_scale
 
     def _failure(self, atom: int, velocities: bool) -> ConstraintError:
         pairs = self._graph.pairs

@@ -23,6 +23,13 @@ class Graph(NamedTuple):
     def degrees(self) -> Indices:
         return np.bincount(self.pairs.ravel(), minlength=len(self.masses))
 
+    @property
+    def longest(self) -> tuple[float, int]:
+        """The greatest length and one of its atoms, or 0 and -1 if there is none."""
+        if len(self.pairs) == 0:
+            return 0.0, -1
+        return float(self.lengths.max()), int(self.pairs[self.lengths.argmax(), 0])
+
     def subset(self, edges: NDArray[Any]) -> "Graph":
         return Graph(self.pairs[edges], self.lengths[edges], self.masses)
 

@@ -8,6 +8,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from . import _simt
 from ._graph import Floats, Graph, Indices, named
+from ._simt.arguments import as_array
 
 Array: TypeAlias = ArrayLike | mx.array
 
@@ -20,7 +21,9 @@ MAX_BONDS = 64
 
 
 def on_host(name: str, array: Array) -> NDArray[Any]:
-    values = _simt.to_host(array) if isinstance(array, mx.array) else np.asarray(array)
+    values = as_array(name, array)
+    if isinstance(values, mx.array):
+        values = _simt.to_host(values.astype(mx.float32) if values.dtype == mx.bfloat16 else values)
     if values.dtype.kind not in "iuf":
         raise ValueError(f"{name} must hold real numbers, not {values.dtype}")
     return values

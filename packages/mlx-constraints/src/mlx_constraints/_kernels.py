@@ -31,12 +31,16 @@ MIN_ELEMENTS = 8
 @functools.cache
 def _kernel(with_bins: bool, members: int) -> _simt.Kernel:
     scratch = SCRATCH if with_bins else SPAN
-    defines = {"WITH_BINS": with_bins, "SCRATCH": scratch}
+    defines = {"WITH_BINS": with_bins}
     return _simt.Kernel(FOLDER / "project.h", defines=defines, scratch=scratch, members=members)
 
 
 class KernelSolver:
-    def __init__(self, graph: Graph, parts: Partition, clusters: Clusters) -> None:
+    """A bin works in scratch if it fits in `room` floats. The self-check also tries none."""
+
+    def __init__(
+        self, graph: Graph, parts: Partition, clusters: Clusters, room: int = SCRATCH
+    ) -> None:
         coupled, atom_count = plan(graph, parts), len(graph.masses)
         # The lone clusters include the coupled atoms, whose rows are a bin's to write.
         atoms = np.where(parts.kinds[clusters.atoms] == COUPLED, -1, clusters.atoms)
@@ -54,7 +58,7 @@ class KernelSolver:
         count = len(clusters.kinds)
         # A few clusters are spread over more of the device than full teams would reach.
         chunk = SPAN * (members if count > 1 << 15 else CLUSTER_MEMBERS)
-        bin_count = len(coupled.bins) - 1
+        bin_count, (longest, longest_atom) = len(coupled.bins) - 1, graph.longest
         self._kernel = _kernel(not clusters.complete, members)
         self._teams = max(bin_count - (-count // chunk), MIN_ELEMENTS)
         self._arguments = {
@@ -67,6 +71,9 @@ class KernelSolver:
             "chunk": chunk,
             "bin_count": bin_count,
             "edge_count": edges,
+            "room": room,
+            "longest": longest,
+            "longest_atom": longest_atom,
         }
 
     def __call__(

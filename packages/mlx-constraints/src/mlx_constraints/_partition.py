@@ -1,6 +1,6 @@
 """Which solver owns each connected component of the constraint graph."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -44,7 +44,7 @@ def partition(graph: Graph) -> Partition:
     # Four bonds to immovable atoms are one too many for a star's solver.
     kinds[np.bincount(labels, graph.masses == 0, count) > 3] = COUPLED
     kinds[(sizes == 3) & (edges == 3)] = TRIANGLE
-    return Partition(labels.astype(np.int32), kinds[labels].astype(np.int32))
+    return Partition(*_read_only(labels.astype(np.int32), kinds[labels].astype(np.int32)))
 
 
 def clusters(graph: Graph, parts: Partition) -> Clusters:
@@ -78,16 +78,24 @@ def clusters(graph: Graph, parts: Partition) -> Clusters:
     sides = np.sqrt(parameters[5:8, :triangles])
     for k in np.flatnonzero(2 * sides.max(axis=0) > (1 - FLAT) * sides.sum(axis=0))[:1]:
         raise ValueError(
-            f"lengths {sides[:, k]} of {named(np.sort(atoms[:3, k]))} "
-            "make a flat or impossible triangle. In a flat one, a constraint is redundant"
+            f"lengths of {named(np.sort(atoms[:3, k]))} make a flat or impossible triangle. "
+            "In a flat one, a constraint is redundant"
         )
     masses = graph.masses[atoms[:3, :triangles]]
     parameters[3:5, :triangles] = masses[1:] / masses.sum(axis=0) * (masses[0] > 0)
     all_kinds = np.repeat(np.arange(COUPLED, dtype=np.int32), padded)
-    return Clusters(all_kinds, atoms, parameters.astype(np.float32), not coupled.any())
+    kinds, atoms, parameters = _read_only(all_kinds, atoms, parameters.astype(np.float32))
+    return Clusters(kinds, atoms, parameters, not coupled.any())
 
 
 def runs(labels: NDArray[np.integer]) -> tuple[Indices, Indices]:
     """Where each run of equal labels starts, and each element's place in its run."""
     starts = np.flatnonzero(np.diff(labels, prepend=-1))
     return starts, np.arange(len(labels)) - np.repeat(starts, np.diff(starts, append=len(labels)))
+
+
+def _read_only(*arrays: NDArray[Any]) -> tuple[NDArray[Any], ...]:
+    """Callers see these tables, and solvers are made from them."""
+    for array in arrays:
+        array.flags.writeable = False
+    return arrays

@@ -29,6 +29,7 @@ class PlainSolver:
         self._tails, self._heads = (_simt.to_device(end, np.int32) for end in graph.pairs.T)
         self._labels = _simt.to_device(labels, np.int32)
         self._lengths = _simt.to_device(graph.lengths[:, None])
+        self._longest, self._longest_atom = graph.longest
         self._weights = _simt.to_device(graph.inverse_masses[:, None])
 
     def __call__(
@@ -68,6 +69,10 @@ class PlainSolver:
         if not velocities:
             met &= _dot(bonds, bonds + self._across(x)) > 0
         status = mx.where(status > 0, status, mx.where(met[:, 0], 0, 1 + self._tails).max())
+        if box is not None:
+            reciprocal = _reciprocal(box) * self._longest
+            has_room = (_dot(reciprocal, reciprocal) < 0.25).all()
+            status = mx.maximum(status, mx.where(has_room, 0, 1 + self._longest_atom))
         return mx.concatenate([x, vectors[:, 3:]], axis=1), status
 
     def _bonds(self, reference: mx.array, correction: mx.array, box: mx.array | None) -> mx.array:
@@ -75,8 +80,7 @@ class PlainSolver:
         bonds = b - a
         lost = (b - (bonds - (bonds - b))) - (a + (bonds - b))  # Knuth's two-sum
         if box is not None:
-            normals = mx.linalg.cross(mx.roll(box, -1, 0), mx.roll(box, -2, 0))
-            cells = mx.round(_dot(bonds[:, None], normals) / _dot(box, normals))
+            cells = mx.round(_dot(bonds[:, None], _reciprocal(box)))
             bonds = bonds - (cells * box).sum(axis=1)
         return bonds + (lost + self._across(correction))
 
@@ -106,6 +110,12 @@ class PlainSolver:
     def _total(self, values: mx.array) -> mx.array:
         """For each edge, the sum over its component."""
         return mx.zeros_like(values).at[self._labels].add(values)[self._labels]
+
+
+def _reciprocal(box: mx.array) -> mx.array:
+    """Rows whose products with a vector are its fractions."""
+    normals = mx.linalg.cross(mx.roll(box, -1, 0), mx.roll(box, -2, 0))
+    return normals / _dot(box, normals)
 
 
 def _dot(a: mx.array, b: mx.array) -> mx.array:

@@ -22,3 +22,11 @@ FN vvec3 separation(const LOCAL Problem& p, vint from, vint to) {
   }
   return r + (lost + (xyz(gather_rows(p.correction, to)) - xyz(gather_rows(p.correction, from))));
 }
+
+// Whether opposite faces are over twice this length apart, without which `separation` may err.
+FN bool has_room_for(Matrix box, float length) {
+  const Matrix back = inverse(box);
+  const vec3 a = back.a * length, b = back.b * length, c = back.c * length;
+  return a.x * a.x + b.x * b.x + c.x * c.x < 0.25f && a.y * a.y + b.y * b.y + c.y * c.y < 0.25f &&
+         a.z * a.z + b.z * b.z + c.z * c.z < 0.25f;
+}

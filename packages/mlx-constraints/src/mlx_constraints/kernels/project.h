@@ -50,7 +50,8 @@ KERNEL project(Team team, int member, vint lane, Scratch scratch,
                IN(int) bins, IN(float) edges, IN(float) entries, IN(int) stages, IN(int) blocks, IN(int) targets, IN(int) terms,
                OUT(float) result, OUT(int) status, OUT(float) work,
                int periodic, int velocities, float tolerance, int clusters, int chunk, int bin_count, int edge_count,
-               int values_at, int ratios_at, int spill_at, int gradients_at, int trial_at) {
+               int values_at, int ratios_at, int spill_at, int gradients_at, int trial_at,
+               int room, float longest, int longest_atom) {
   const Worker w = {member, lane, scratch};
   const Problem p = {reference, correction, box, vectors, result, periodic != 0, velocities != 0, tolerance};
   vfloat failed = 0.f;
@@ -60,7 +61,7 @@ KERNEL project(Team team, int member, vint lane, Scratch scratch,
     const DEVICE int* starts = bins + BIN_WORDS * team;
     const Bin bin = {starts, starts[FIRST_EDGE], starts[FIRST_EDGE + BIN_WORDS], edges, entries, stages, blocks, targets, terms,
                      work, work + values_at, work + ratios_at, work + gradients_at, work + trial_at};
-    if (ON_HOST || PARTIALS + bin.end - bin.begin + LANES > SCRATCH) failed = solve_bin(w, p, bin, edge_count, work + spill_at + bin.begin);
+    if (ON_HOST || PARTIALS + bin.end - bin.begin + LANES > room) failed = solve_bin(w, p, bin, edge_count, work + spill_at + bin.begin);
     else failed = solve_bin(w, p, bin, edge_count, scratch + PARTIALS);
 #endif
   } else {
@@ -68,6 +69,7 @@ KERNEL project(Team team, int member, vint lane, Scratch scratch,
     EACH_SPAN(first, w, begin, min(begin + chunk, clusters))
       failed = max(failed, solve_clusters(p, kinds[first], atoms, parameters, clusters, first, lane));
   }
+  if (p.periodic && !has_room_for(load_matrix(box), longest)) failed = max(failed, vfloat(to_float(longest_atom + 1)));
   const int worst = to_int(team_max(w, failed));
   if (member == 0) store(status + team, lane, vint(worst), lane == 0);
 }
