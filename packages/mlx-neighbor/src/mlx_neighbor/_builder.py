@@ -3,13 +3,15 @@
 import copy
 import functools
 import math
+import operator
+from dataclasses import dataclass
 
 import mlx.core as mx
 import numpy as np
 from numpy.typing import ArrayLike
 
 from . import _simt
-from ._columns import BLOCK, plan_columns, widths
+from ._columns import BLOCK, Columns, plan_columns, widths
 from ._exclusions import Exclusions
 from ._schedule import (
     HEADER_WORDS,
@@ -18,15 +20,23 @@ from ._schedule import (
     SLOT_BITS,
     BlockList,
     Schedule,
+    check_array,
     position_arguments,
 )
+from ._simt.arguments import as_number
+from ._structure import checked_lengths, exclusions_of
+from ._transfer import download
 
 MAX_CAPACITY = 2**31 - 128
 # A block's exclusions must fit in the 32 kB of scratch that Metal has.
 MAX_EXCLUSIONS = 480
+# With no more than this for any atom, smaller scratch lets a GPU run more groups.
+FEW_EXCLUSIONS = 40
 MODE_CACHE_BYTES = 64 << 20
 # Room above what a schedule needs, for the density to fluctuate.
 HEADROOM = 1.08
+# Kernels take the box's volume in float32, and put padding at 1e15.
+NARROWEST, WIDEST = 1e-12, 1e12
 TALLY_WORDS = 5  # for each atom, as in kernels/tally.h
 
 _BIN = _simt.Kernel(KERNELS / "bin_atoms.h")
@@ -34,11 +44,24 @@ _SCAN = _simt.Kernel(KERNELS / "scan_columns.h")
 _PLACE = _simt.Kernel(KERNELS / "place_atoms.h")
 
 
+@dataclass(frozen=True, eq=False, init=False, repr=False)
 class ScheduleBuilder:
     """The plan for schedules of `atoms` atoms, in boxes close to the (3, 3) `box`. Immutable.
 
     `density`, in atoms per volume, matters only for speed, and only if much of the box is empty.
     """
+
+    atoms: int
+    cutoff: float
+    skin: float
+    exclusions: Exclusions
+    slots: int
+    capacity: int  # the words that a schedule's entries may take
+    _columns: Columns
+    _stencil: mx.array
+    _offsets: mx.array
+    _partners: mx.array
+    _cached: int  # words of the mode cache for each block
 
     def __init__(
         self,
@@ -49,39 +72,52 @@ class ScheduleBuilder:
         exclusions: Exclusions | None = None,
         density: float | None = None,
     ) -> None:
-        cell = np.array(box, np.float64)
-        self.atoms, self.cutoff, self.skin = atoms, float(cutoff), float(skin)
-        self.exclusions = exclusions or Exclusions(atoms)
-        self._validate(cell)
-        reach = self.cutoff + self.skin
+        atoms, cell = operator.index(atoms), _cell(box)
+        cutoff, skin = checked_lengths(cutoff, skin)
+        exclusions = exclusions_of(exclusions, atoms) or Exclusions(atoms)
+        reach = cutoff + skin
+        _check_limits(cell, reach, exclusions)
+        density = as_number("density", 0 if density is None else density)
+        if not 0 <= density < math.inf:
+            raise ValueError(f"density must be positive and finite, not {density}")
         density = density or max(atoms, 1) / abs(np.linalg.det(cell))
-        self._columns = plan = plan_columns(atoms, cell, reach, density)
+        plan = plan_columns(atoms, cell, reach, density)
         na, nb, _ = plan.counts
         # The last 32 let a group read past the end of any run of slots.
-        self.slots = -(-(atoms + (BLOCK - 1) * na * nb) // 32) * 32 + 32
-        if self.slots > 1 << SLOT_BITS:
+        slots = -(-(atoms + (BLOCK - 1) * na * nb) // 32) * 32 + 32
+        if slots > 1 << SLOT_BITS:
             raise ValueError(f"{atoms} atoms need more than a schedule's {1 << SLOT_BITS} slots")
         made_for = np.concatenate([plan.stencil.ravel(), cell.ravel(), [plan.reach]])
-        self._stencil = _simt.to_device(np.pad(made_for, (0, 4 * 32)))
-        self._offsets, self._partners = self.exclusions.on_device
 
         candidates = np.ptp(plan.stencil[:, 2:], axis=1) * atoms / (na * nb) + BLOCK
         visits = int(1.25 * (candidates / _simt.lanes() + 1).sum())
-        self._cached = max(min(visits, MODE_CACHE_BYTES // (4 * self.slots // BLOCK)), 1)
         sphere = 4 / 3 * math.pi * (reach + 0.42 * (BLOCK / density) ** (1 / 3)) ** 3
         each = min(density * sphere / 2, 14 * atoms) + 4 * BLOCK
-        self.capacity = _coarse(1.15 * each * (atoms / BLOCK + na * nb / 2))
+        vars(self).update(
+            atoms=atoms,
+            cutoff=cutoff,
+            skin=skin,
+            exclusions=exclusions,
+            slots=slots,
+            capacity=_coarse(1.15 * each * (atoms / BLOCK + na * nb / 2)),
+            _columns=plan,
+            _stencil=_simt.to_device(np.pad(made_for, (0, 4 * 32))),
+            _offsets=exclusions.on_device[0],
+            _partners=exclusions.on_device[1],
+            _cached=max(min(visits, MODE_CACHE_BYTES // (4 * slots // BLOCK)), 1),
+        )
 
     def covers(self, box: ArrayLike) -> bool:
-        """Whether this plan still suits `box`. If not, make a new one."""
-        return self._columns.covers(np.array(box, np.float64), self.cutoff + self.skin)
+        """Whether this plan still suits the (3, 3) `box`. If not, make a new one."""
+        return self._columns.covers(_cell(box), self.cutoff + self.skin)
 
     def with_room_for(self, needed: int) -> "ScheduleBuilder":
         """The same plan, with a capacity of `needed` words and some more. Zero changes nothing."""
-        if not 0 <= needed <= MAX_CAPACITY:
+        words = as_number("needed", needed)
+        if not 0 <= words <= MAX_CAPACITY:
             raise ValueError(f"a schedule of these atoms needs over {MAX_CAPACITY:,} entries")
         grown = copy.copy(self)
-        grown.capacity = _coarse(HEADROOM * needed) if needed else self.capacity
+        vars(grown)["capacity"] = _coarse(HEADROOM * words) if words else self.capacity
         return grown
 
     def build(
@@ -91,18 +127,14 @@ class ScheduleBuilder:
         box: mx.array,
         corrections: mx.array | None = None,
     ) -> tuple[Schedule, mx.array]:
-        """A schedule, and its `pack` of these positions and (atoms,) weights. Lazy.
+        """A schedule in the (3, 3) `box`, and its `pack` of the other arguments. Lazy.
 
         If `schedule.needed` turns out above `capacity`, pair kernels give NaN.
         """
-        if len(positions) != self.atoms or weights.shape != (self.atoms,):
-            raise ValueError(
-                f"expected {self.atoms} positions and weights, "
-                f"not {len(positions)} and {weights.shape}"
-            )
+        check_array("box", box, (3, 3))
         na, nb, nc = self._columns.counts
         grid = {"na": na, "nb": nb, "nc": nc, "columns": na * nb, "box": box}
-        given = position_arguments(positions, corrections) | grid
+        given = position_arguments(self.atoms, positions, weights, corrections) | grid
         tally_words = na * nb * nc + TALLY_WORDS * self.atoms
         (tally,) = _BIN(self.atoms, **given, overhang=self._columns.overhang, tally=(tally_words,))
         starts, sizes = _SCAN(
@@ -113,7 +145,6 @@ class ScheduleBuilder:
         atoms, places, rows, reference = _PLACE(
             self.slots,
             **given,
-            weights=weights,
             tally=tally,
             starts=starts,
             ends=ends,
@@ -157,28 +188,33 @@ class ScheduleBuilder:
             header=(HEADER_WORDS,),
         )
         outer = BlockList(blocks, entries, reference)
-        return Schedule(atoms, places, header, outer, outer), rows
+        return Schedule(atoms, places, header, outer, outer)._of(self.atoms), rows
 
-    def _validate(self, box: np.ndarray) -> None:
-        if box.shape != (3, 3) or not np.isfinite(box).all() or np.linalg.matrix_rank(box) < 3:
-            raise ValueError(
-                f"box must be three finite, independent row vectors, not {box.tolist()}"
-            )
-        if not (0 < self.cutoff < math.inf and 0 <= self.skin < math.inf):
-            raise ValueError(
-                f"cutoff {self.cutoff} must be positive, and skin {self.skin} not negative"
-            )
-        if self.cutoff + self.skin > 0.95 * widths(box).min():
-            raise ValueError(
-                f"a schedule needs cutoff + skin ({self.cutoff + self.skin:g}) to be under 0.95 of "
-                f"the box's least width ({widths(box).min():g})"
-            )
-        if self.exclusions.atoms != self.atoms:
-            raise ValueError(f"exclusions are for {self.exclusions.atoms} atoms, not {self.atoms}")
-        if self.exclusions.most > MAX_EXCLUSIONS:
-            raise ValueError(
-                f"an atom has {self.exclusions.most} exclusions; a schedule takes {MAX_EXCLUSIONS}"
-            )
+
+def _cell(box: ArrayLike) -> np.ndarray:
+    cell = download(box, "box").astype(np.float64)
+    if cell.shape != (3, 3):
+        raise ValueError(f"box must be three row vectors, of shape (3, 3), not {cell.tolist()}")
+    return cell
+
+
+def _check_limits(box: np.ndarray, reach: float, exclusions: Exclusions) -> None:
+    if not np.isfinite(box).all() or np.linalg.matrix_rank(box) < 3:
+        raise ValueError(f"box must be three finite, independent row vectors, not {box.tolist()}")
+    if widths(box).min() < NARROWEST or np.abs(box).max() > WIDEST:
+        raise ValueError(
+            f"a schedule's box must be between {NARROWEST:g} and {WIDEST:g} wide, not "
+            f"{box.tolist()}: choose another unit of length"
+        )
+    if reach > 0.95 * widths(box).min():
+        raise ValueError(
+            f"a schedule needs cutoff + skin ({reach:g}) to be under 0.95 of "
+            f"the box's least width ({widths(box).min():g})"
+        )
+    if exclusions.most > MAX_EXCLUSIONS:
+        raise ValueError(
+            f"an atom has {exclusions.most} exclusions; a schedule takes {MAX_EXCLUSIONS}"
+        )
 
 
 def _coarse(words: float) -> int:
@@ -188,7 +224,7 @@ def _coarse(words: float) -> int:
 
 
 def _search_kernels(most_exclusions: int) -> list[_simt.Kernel]:
-    return _search_variant(40 if most_exclusions <= 40 else MAX_EXCLUSIONS)
+    return _search_variant(FEW_EXCLUSIONS if most_exclusions <= FEW_EXCLUSIONS else MAX_EXCLUSIONS)
 
 
 @functools.cache

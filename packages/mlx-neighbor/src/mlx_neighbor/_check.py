@@ -1,5 +1,6 @@
 """Compares every kernel with the plain-MLX route, and decides which of the two a device uses."""
 
+import itertools
 from collections.abc import Callable, Mapping
 from typing import Literal
 
@@ -7,12 +8,13 @@ import mlx.core as mx
 import numpy as np
 
 from . import _simt
-from ._builder import ScheduleBuilder
+from ._builder import FEW_EXCLUSIONS, ScheduleBuilder
 from ._exclusions import Exclusions
 from ._grid import bin_atoms, list_runs
 from ._lattice import Floats
 from ._pair_kernel import PairKernel
 from ._pairs import Pairs
+from ._schedule import Schedule
 from ._search import kernel_search, plain_search
 from ._structure import excluded_images, structure_of
 from ._transfer import download, upload
@@ -23,17 +25,18 @@ ATOMS = 300
 BOX = np.array([[2.5, 0, 0], [0.75, 3.25, 0], [-0.5, 1, 4.5]])
 
 # E = w w (a + a) (1 - r^2)^2, which is smooth at the cutoff of one.
-_SOFT = PairKernel("""
+_SOURCE = """
 FN vfloat pair(vfloat r2, Left i, Right j, const DEVICE float* table, LOCAL vfloat* energy) {
   const vfloat gap = 1.f - r2, strength = i.w * j.w * (i.a + j.a);
   energy[0] = strength * gap * gap;
   return 4.f * strength * gap;
-}""")
+}"""
+_SOFT, _SOFT_IN_PLACE = PairKernel(_SOURCE), PairKernel(_SOURCE, compact=False)
 
 
 def self_check() -> Comparison:
     """Runs every kernel on the default device: for each result, its error and the limit."""
-    return {**_compare_search(), **_compare_schedule()}
+    return {**_compare_search(), **_compare_schedule(every_variant=True)}
 
 
 def route() -> Literal["kernels", "plain"]:
@@ -46,7 +49,8 @@ def _case() -> tuple[np.random.Generator, Floats, Exclusions]:
     rng = np.random.default_rng(0)
     positions = np.rint(rng.uniform(-1, 2, (ATOMS, 3)) @ BOX * 64) / 64
     positions[1::2] = positions[::2] + np.array([0.25, 0.125, 0])
-    return rng, positions, Exclusions(ATOMS, np.arange(ATOMS).reshape(-1, 2))
+    near, far = np.arange(ATOMS).reshape(-1, 2), np.arange(ATOMS).reshape(2, -1).T
+    return rng, positions, Exclusions(ATOMS, np.vstack([near, far[::8]]))
 
 
 def _pairs(
@@ -55,7 +59,7 @@ def _pairs(
     box: Floats,
     reach: float,
     half: bool,
-    exclusions: Exclusions,
+    exclusions: Exclusions | None,
 ) -> np.ndarray:
     """Sorted rows of i, j and shifts."""
     structure = structure_of(positions, box, True, None, reach)
@@ -70,48 +74,82 @@ def _pairs(
 def _compare_search() -> Comparison:
     _, positions, exclusions = _case()
     results = {}
-    for name, half in ("half list", True), ("full list", False):
-        found, wanted = (
-            _pairs(search, positions, BOX, 1.0001, half, exclusions)
-            for search in (kernel_search, plain_search)
-        )
+    for name, *arguments in (
+        ("half list", positions, BOX, 1.0001, True, exclusions),
+        ("full list", positions, BOX, 1.0001, False, exclusions),
+        # Atoms meet their own images, and have more pairs than a group holds at a time.
+        ("long list", positions[:24], BOX / 2, 2.5 + 2**-14, False, None),
+    ):
+        found, wanted = (_pairs(search, *arguments) for search in (kernel_search, plain_search))
         wrong = (found != wanted).any(axis=1).mean() if found.shape == wanted.shape else 1
         results[name] = (float(wrong), 0.0)
     return results
 
 
-def _compare_schedule() -> Comparison:
+def _compare_schedule(every_variant: bool = False) -> Comparison:
     rng, positions, exclusions = _case()
     weights, parameters = rng.normal(size=ATOMS), rng.random((ATOMS, 2))
     moved, box = (positions + rng.uniform(-0.03, 0.03, (ATOMS, 3))) * 0.99, BOX * 0.99
-    x0, box0, x1, box1, w, p = upload(positions, BOX, moved, box, weights, parameters)
-    builder = ScheduleBuilder(ATOMS, BOX, 1.0, 0.25, exclusions).with_room_for(20_000)
-    built, rows = builder.build(x0, w, box0)
+    coarse = np.rint(moved * 8) / 8
+    x0, box0, x1, low, box1, w, p = upload(
+        positions, BOX, coarse, moved - coarse, box, weights, parameters
+    )
+
+    def build(exclusions: Exclusions, *arguments: mx.array) -> tuple[Schedule, mx.array]:
+        builder = ScheduleBuilder(ATOMS, BOX, 1.0, 0.25, exclusions).with_room_for(20_000)
+        vars(builder)["_cached"] = 8  # so the second pass reads some decisions, and redoes others
+        return builder.build(*arguments)
+
+    built, rows = build(exclusions, x0, w, box0)
     changed = built.in_box(box1)
-    packed = changed.pack(x1, w)
+    packed = changed.pack(x1, w, low)
     pruned = changed.pruned(packed, 0.05)
+    cases = [
+        ("built", built, rows, positions, BOX, exclusions),
+        ("moved and pruned", pruned, packed, moved, box, exclusions),
+    ]
+    # The search for many exclusions differs only in its scratch, which only a GPU can run out of.
+    if every_variant or _simt.backend() != "host":
+        hub = Exclusions(ATOMS, [(0, k) for k in range(FEW_EXCLUSIONS + 9)])
+        cases.append(("much excluding", *build(hub, x1, w, box1, low), moved, box, hub))
+    kernels = [_SOFT, _SOFT_IN_PLACE] if every_variant else [_SOFT]
 
     results = {}
-    for name, schedule, at, x, cell in (
-        ("built", built, rows, positions, BOX),
-        ("moved and pruned", pruned, packed, moved, box),
-    ):
-        sums = _SOFT(schedule, at, schedule.to_slots(p), energy=True)
-        pairs = _pairs(plain_search, x, cell, 1.0, True, exclusions)
-        i, j = pairs[:, :2].T
-        d = x[j] - x[i] + pairs[:, 2:] @ cell
-        gap = 1 - (d * d).sum(axis=1)
-        strength = weights[i] * weights[j] * (parameters[i, 0] + parameters[j, 0])
-        forces = np.zeros((ATOMS, 3))
-        np.add.at(forces, j, (4 * strength * gap)[:, None] * d)
-        np.add.at(forces, i, (-4 * strength * gap)[:, None] * d)
-        terms = np.stack([strength * gap * gap, 4 * strength * gap * (1 - gap)])
-        found = download(schedule.to_atoms(sums.forces, ATOMS))[:, :3]
-        totals = download(sums.energies).sum(axis=0, dtype=np.float64)[::3]
-        off = np.abs(totals - terms.sum(axis=1)) / np.abs(terms).sum(axis=1)
-        results[f"forces of a {name} schedule"] = (_simt.disagreement(found, forces), 1e-4)
-        results[f"energy of a {name} schedule"] = (float(off.max()), 1e-5)
-    return results
+    for name, schedule, at, x, cell, excluded in cases:
+        forces, terms = _soft_sums(x, cell, excluded, weights, parameters)
+        errors = np.zeros(2)
+        for kernel, energy in itertools.product(kernels, (False, True)):
+            sums = kernel(schedule, at, schedule.to_slots(p), energy=energy)
+            found = download(schedule.to_atoms(sums.forces, ATOMS))[:, :3]
+            errors[0] = max(errors[0], _simt.disagreement(found, forces))
+            if sums.energies is not None:
+                totals = download(sums.energies).sum(axis=0, dtype=np.float64)[::3]
+                off = np.abs(totals - terms.sum(axis=1)) / np.abs(terms).sum(axis=1)
+                errors[1] = np.maximum(errors[1], off.max())
+        results[f"forces of a {name} schedule"] = (float(errors[0]), 1e-4)
+        results[f"energy of a {name} schedule"] = (float(errors[1]), 1e-5)
+
+    # Without their corrections, atoms have moved by more than the inner list's skin allows.
+    expired = _SOFT(pruned, pruned.pack(x1, w), pruned.to_slots(p))
+    furthest = np.linalg.norm(moved - coarse, axis=1).max() / (0.05 / 2)
+    error = abs(download(expired.wear)[:, 1].max() / furthest - 1)
+    refused = np.isnan(download(expired.forces)).any()
+    return results | {"expiry of a schedule": (float(error) if refused else 1.0, 1e-3)}
+
+
+def _soft_sums(
+    positions: Floats, box: Floats, exclusions: Exclusions, weights: Floats, parameters: Floats
+) -> tuple[Floats, Floats]:
+    """In float64: the (atoms, 3) forces, and the energy and r . f of each pair."""
+    pairs = _pairs(plain_search, positions, box, 1.0, True, exclusions)
+    i, j = pairs[:, :2].T
+    d = positions[j] - positions[i] + pairs[:, 2:] @ box
+    gap = 1 - (d * d).sum(axis=1)
+    strength = weights[i] * weights[j] * (parameters[i, 0] + parameters[j, 0])
+    forces = np.zeros((ATOMS, 3))
+    np.add.at(forces, j, (4 * strength * gap)[:, None] * d)
+    np.add.at(forces, i, (-4 * strength * gap)[:, None] * d)
+    return forces, np.stack([strength * gap * gap, 4 * strength * gap * (1 - gap)])
 
 
 # Apart, so that someone who only wants pairs compiles one kernel.

@@ -1,22 +1,35 @@
 """Pairs of atoms that never meet, prepared once for every later search."""
 
 import functools
+import operator
+from dataclasses import dataclass
 
 import mlx.core as mx
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 
 from . import _simt
+from ._transfer import download
 
 
+@dataclass(frozen=True, eq=False, init=False, repr=False)
 class Exclusions:
     """An immutable snapshot of `pairs`, (n, 2) atom indices in any order, repeats allowed.
 
     An exclusion removes the nearest periodic image of its pair.
     """
 
+    atoms: int
+    pairs: NDArray[np.int64]  # (n, 2): each once, the lower atom first
+    most: int  # the greatest number that one atom has
+    _offsets: NDArray[np.int64]
+    _partners: NDArray[np.int64]
+
     def __init__(self, atoms: int, pairs: ArrayLike | None = None) -> None:
-        given = np.array(pairs if pairs is not None else [])
+        atoms = operator.index(atoms)
+        if atoms < 0:
+            raise ValueError(f"the number of atoms cannot be {atoms}")
+        given = download([] if pairs is None else pairs, "exclusions")
         if given.size == 0:
             given = np.zeros((0, 2), np.int64)
         if given.ndim != 2 or given.shape[1] != 2 or given.dtype.kind not in "iu":
@@ -33,12 +46,14 @@ class Exclusions:
         codes = np.sort(np.concatenate([i * atoms + j, j * atoms + i]))
         owners, partners = np.divmod(codes[np.diff(codes, prepend=-1) > 0], max(atoms, 1))
         counts = np.bincount(owners, minlength=atoms)
-        self.atoms = atoms
-        self.most = int(counts.max(initial=0))
-        self.pairs = np.column_stack([owners, partners])[owners < partners]
+        vars(self).update(
+            atoms=atoms,
+            pairs=np.column_stack([owners, partners])[owners < partners],
+            most=int(counts.max(initial=0)),
+            _offsets=np.concatenate([[0, 0], np.cumsum(counts)]),
+            _partners=partners,
+        )
         self.pairs.flags.writeable = False
-        self._offsets = np.concatenate([[0, 0], np.cumsum(counts)])
-        self._partners = partners
 
     @functools.cached_property
     def on_device(self) -> tuple[mx.array, mx.array]:

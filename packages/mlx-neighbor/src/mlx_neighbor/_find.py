@@ -10,10 +10,12 @@ from ._exclusions import Exclusions
 from ._grid import Method, bin_atoms, list_runs
 from ._pairs import PaddedPairs, Pairs, no_pairs
 from ._search import kernel_search, plain_search
+from ._separations import Searched
+from ._simt.arguments import as_array
 from ._structure import (
     Structure,
     Values,
-    check_lengths,
+    checked_lengths,
     excluded_images,
     exclusions_of,
     structure_of,
@@ -39,12 +41,10 @@ def find_pairs(
     may be (systems, 3, 3) and `periodic` (systems, 3).
     The `method` `cells` sorts atoms into cells; `dense` tests all pairs, and suits small systems.
     """
-    check_lengths(cutoff)
+    cutoff, _ = checked_lengths(cutoff)
     check_method(method)
     structure = structure_of(positions, box, periodic, batch, cutoff)
-    return search(
-        structure, float(cutoff), half, exclusions_of(exclusions, structure.atoms), method
-    )
+    return search(structure, cutoff, bool(half), exclusions_of(exclusions, structure.atoms), method)
 
 
 def find_nearest(
@@ -63,20 +63,32 @@ def find_nearest(
     """
     if not isinstance(k, Integral) or k < 1:
         raise ValueError(f"k must be a positive integer, not {k!r}")
+    cutoff, _ = checked_lengths(cutoff)
     pairs = find_pairs(positions, cutoff, box, periodic, False, exclusions, batch=batch)
     atoms, rank = len(positions), mx.arange(int(k))
     i = mx.broadcast_to(mx.arange(atoms)[:, None], (atoms, len(rank)))
-    far = mx.array(2 * cutoff, mx.float32)
+    assert pairs._searched is not None
+    far, searched = mx.array(2 * cutoff, mx.float32), pairs._searched.as_array()
     if len(pairs.i) == 0:
-        return PaddedPairs(i, i, mx.zeros((*i.shape, 3), mx.int32), i < 0, far)
+        return PaddedPairs(i, i, mx.zeros((*i.shape, 3), mx.int32), i < 0, far, searched)
     # The bits of a float that is not negative sort as the float does.
-    bits = pairs.distances(positions, box, batch).astype(mx.float32).view(mx.int32)
-    order = mx.argsort(mx.stop_gradient(pairs.i.astype(mx.int64) * 2**31 + bits))
+    distances = pairs.distances(_constant(positions), _constant(box), batch)
+    order = mx.argsort(
+        pairs.i.astype(mx.int64) * 2**31 + distances.astype(mx.float32).view(mx.int32)
+    )
     counts = mx.zeros(atoms, mx.int32).at[pairs.i].add(1)
     mask = rank < counts[:, None]
     chosen = order[mx.where(mask, mx.cumsum(counts, inclusive=False)[:, None] + rank, 0)]
     j = mx.where(mask, pairs.j[chosen], i)
-    return PaddedPairs(i, j, pairs.shifts[chosen] * mask[..., None], mask, far)
+    return PaddedPairs(i, j, pairs.shifts[chosen] * mask[..., None], mask, far, searched)
+
+
+def _constant(values: Values) -> Values:
+    """With no derivative, as the choice of neighbors has none, and at least float32."""
+    array = None if values is None else as_array("an argument", values)
+    if not isinstance(array, mx.array):
+        return array
+    return mx.stop_gradient(array.astype(mx.float32) if array.itemsize < 4 else array)
 
 
 def check_method(method: str) -> None:
@@ -88,8 +100,11 @@ def search(
     structure: Structure, reach: float, half: bool, exclusions: Exclusions | None, method: Method
 ) -> Pairs:
     if structure.atoms == 0:
-        return no_pairs()
-    bins = bin_atoms(structure, reach, method)
-    runs = list_runs(structure, bins, reach)
-    tests = kernel_search if SEARCH.use_kernels() else plain_search
-    return tests(bins, runs, reach, half, excluded_images(structure, exclusions))
+        pairs = no_pairs()
+    else:
+        bins = bin_atoms(structure, reach, method)
+        runs = list_runs(structure, bins, reach)
+        tests = kernel_search if SEARCH.use_kernels() else plain_search
+        pairs = tests(bins, runs, reach, half, excluded_images(structure, exclusions))
+    vars(pairs)["_searched"] = Searched.of(structure)
+    return pairs

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import Any, TypeVar
 
+import mlx.core as mx
 import numpy as np
 
 from ._builder import ScheduleBuilder
@@ -14,7 +15,9 @@ from ._lattice import times
 from ._pair_kernel import PairKernel
 from ._pairs import PaddedPairs, Pairs, padded, room_for
 from ._scheduled import PairResult, PlacedSchedule, Scheduled, evaluate
-from ._structure import Structure, Values, check_lengths, exclusions_of, structure_of
+from ._separations import Searched
+from ._simt.arguments import traced
+from ._structure import Structure, Values, checked_lengths, exclusions_of, structure_of
 from ._tiles import Tiles, tiles_of
 from ._transfer import download
 
@@ -26,6 +29,7 @@ class NeighborList:
 
     The arguments are those of `find_pairs`; the skin defaults to a tenth of the cutoff. Each
     representation is made when first asked for. `generation` counts the builds.
+    The arguments are copied, and cannot be changed: make a new list.
     """
 
     def __init__(
@@ -39,17 +43,14 @@ class NeighborList:
         batch: Values = None,
         method: Method = "auto",
     ) -> None:
-        skin = cutoff / 10 if skin is None else skin
-        check_lengths(cutoff, skin)
+        cutoff, _ = checked_lengths(cutoff)
+        self._cutoff, self._skin = checked_lengths(cutoff, cutoff / 10 if skin is None else skin)
         check_method(method)
-        self._cutoff, self._skin, self._half, self._method = (
-            float(cutoff),
-            float(skin),
-            half,
-            method,
-        )
-        self._periodic, self._batch = _snapshot(periodic), _snapshot(batch)
-        self._excluded = _snapshot(exclusions)
+        self._half, self._method = bool(half), method
+        self._periodic, self._batch = _snapshot(periodic, "periodic"), _snapshot(batch, "batch")
+        self._excluded = _snapshot(exclusions, "exclusions")
+        # The latest positions and box, if a transform may ask for a derivative by them.
+        self._traced: list[mx.array] = []
         self._exclusions: Exclusions | None = None
         self._generation = 0
         self._structures: tuple[Structure, Structure] | None = None
@@ -58,6 +59,11 @@ class NeighborList:
         self._current: dict[str, Any] = {}
         self._capacity = self._tile_capacity = 0
         self._builder: ScheduleBuilder | None = None
+
+    def __setattr__(self, name: str, value: object) -> None:
+        if not name.startswith("_") and type(self) is NeighborList:
+            raise AttributeError(f"cannot set {name}: make a new NeighborList, or call update")
+        super().__setattr__(name, value)
 
     @property
     def cutoff(self) -> float:
@@ -74,16 +80,19 @@ class NeighborList:
     def build(self, positions: Values, box: Values = None) -> "NeighborList":
         """Start again from these positions, needed or not. Returns the list itself."""
         self._restart(self._structure(positions, box))
+        self._traced = traced(positions, box)
         return self
 
     def update(self, positions: Values, box: Values = None) -> bool:
         """Move to these positions and this box. Returns whether that took a new build."""
         now = self._structure(positions, box)
+        generation = self._generation
         if self._structures is None or not self._holds(self._structures[0], now):
             self._restart(now)
-            return True
-        self._structures, self._current = (self._structures[0], now), {}
-        return False
+        else:
+            self._structures, self._current = (self._structures[0], now), {}
+        self._traced = traced(positions, box)
+        return self._generation > generation
 
     @property
     def pairs(self) -> Pairs:
@@ -98,7 +107,7 @@ class NeighborList:
             built, reach = self._state()[0], self._cutoff + self._skin
             pairs = self._search(built, reach)
             self._capacity = room_for(max(len(pairs.i), 1), self._capacity) if built.atoms else 0
-            return padded(pairs, built.atoms, self._capacity, reach)
+            return padded(pairs, Searched.of(built), self._capacity, reach)
 
         return _kept(self._lasting, "padded", make)
 
@@ -130,7 +139,7 @@ class NeighborList:
             return placed
 
         placed = _kept(self._lasting, "schedule", make)
-        return _kept(self._current, "schedule", lambda: placed.at(now))
+        return _kept(self._current, "schedule", lambda: placed.at(now, self._traced))
 
     def evaluate(
         self,
@@ -170,7 +179,9 @@ class NeighborList:
         Motion is measured from where the change of box alone would have carried each atom.
         """
         lattice = built.lattice
-        if built.atoms != now.atoms or not np.array_equal(lattice.periodic, now.lattice.periodic):
+        if Searched.of(built) != Searched.of(now) or not np.array_equal(
+            lattice.periodic, now.lattice.periodic
+        ):
             return False
         carried, stretch = built.positions, 1.0
         if not np.array_equal(built.box, now.box):
@@ -190,6 +201,8 @@ def _kept(views: dict[str, Any], name: str, make: Callable[[], View]) -> View:
     return view
 
 
-def _snapshot(values: Values) -> Values:
+def _snapshot(values: Values, name: str) -> Values:
     """A copy, as the caller may write to an array later."""
-    return values if values is None or isinstance(values, Exclusions) else download(values).copy()
+    if values is None or isinstance(values, Exclusions):
+        return values
+    return download(values, name).copy()

@@ -6,7 +6,7 @@ import mlx.core as mx
 
 from . import _simt
 from ._columns import BLOCK
-from ._schedule import KERNELS, LEFT_WORDS, Schedule
+from ._schedule import KERNELS, LEFT_WORDS, Schedule, check_array
 
 # Right atoms that a group stacks before it computes. More would let a GPU run fewer groups.
 STACK = 128
@@ -30,6 +30,8 @@ class PairKernel:
     called beyond the cutoff and at zero distance, where its results are dropped.
     """
 
+    __slots__ = ("__weakref__", "_compact", "_kernels", "_source")
+
     def __init__(self, source: str, compact: bool = True) -> None:
         self._source, self._compact = source, compact
         self._kernels: dict[bool, _simt.Kernel] = {}
@@ -44,11 +46,8 @@ class PairKernel:
     ) -> PairSums:
         """`rows` come from `schedule.pack`, and `parameters` are (slots, 2). Lazy."""
         slots = len(schedule.atoms)
-        if rows.shape != (slots, 4) or parameters.shape != (slots, 2):
-            raise ValueError(
-                f"rows and parameters must have shapes {(slots, 4)} and {(slots, 2)}, "
-                f"not {rows.shape} and {parameters.shape}"
-            )
+        check_array("rows", rows, (slots, 4))
+        check_array("parameters", parameters, (slots, 2))
         blocks = slots // BLOCK
         (out,) = self._kernel(energy)(
             blocks,

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from . import _simt
 from ._columns import BLOCK
+from ._simt.arguments import as_number
 
 KERNELS = Path(__file__).parent / "kernels"
 SCHEDULE_VERSION = 1
@@ -30,17 +31,27 @@ class BlockList(NamedTuple):
     reference: mx.array  # (slots, 4): fractional positions when it was made; w < 0 in padding
 
 
-class Schedule(NamedTuple):
-    """Atoms in spatial order, and each pair within the cutoff once. Every method is lazy.
-
-    Forces use `inner`, which is `outer` itself until the schedule is pruned.
-    """
-
+class _ScheduleFields(NamedTuple):
     atoms: mx.array  # (slots,) int32: the atom in each slot, or -1
     places: mx.array  # (slots, 4): each atom's slot and image, then the slots of the padding
     header: mx.array  # (32,): the box, the cutoff, and what each list is valid for
     outer: BlockList
     inner: BlockList
+
+
+class Schedule(_ScheduleFields):
+    """Atoms in spatial order, and each pair within the cutoff once. Every method is lazy.
+
+    Forces use `inner`, which is `outer` itself until the schedule is pruned.
+
+    An array for another number of atoms raises. A schedule that was put together from its arrays,
+    as `mx.compile` and `mx.vmap` do, has that number only on the device, and gives NaN instead.
+    """
+
+    _count: int | None = None
+
+    def __setattr__(self, name: str, value: object) -> None:
+        raise AttributeError(f"cannot set {name}: a schedule does not change")
 
     @property
     def box(self) -> mx.array:
@@ -54,28 +65,49 @@ class Schedule(NamedTuple):
     def pack(
         self, positions: mx.array, weights: mx.array, corrections: mx.array | None = None
     ) -> mx.array:
-        """The (slots, 4) rows of position and weight that pair kernels read."""
+        """The (slots, 4) rows of position and weight that pair kernels read.
+
+        `positions` are (atoms, 3) or (atoms, 4), and `weights` (atoms,). `corrections`, shaped like
+        the positions, are added to them once they are in the box.
+        """
+        arguments = position_arguments(self._count, positions, weights, corrections)
+        self._check_count("positions", len(positions))
         (rows,) = _PACK(
             len(self.atoms),
-            **position_arguments(positions, corrections),
-            weights=weights,
+            **arguments,
+            atoms=self.atoms,
             header=self.header,
             places=self.places,
             rows=self.places.shape,
             count=len(positions),
+            slots=len(self.atoms),
         )
         return rows
 
     def to_slots(self, values: mx.array) -> mx.array:
         """Per-atom `values` in slot order. Padding repeats the last atom's."""
-        return values[self.atoms]
+        self._check_count("values", len(values))
+        if self._count is not None:
+            return values[self.atoms]
+        wrong = mx.array(mx.nan if mx.issubdtype(values.dtype, mx.floating) else 0, values.dtype)
+        taken = values[mx.minimum(self.atoms, len(values) - 1)]
+        return mx.where(self.atoms.max() == len(values) - 1, taken, wrong)
 
     def to_atoms(self, values: mx.array, atoms: int) -> mx.array:
         """Per-slot `values` in the order of the `atoms` atoms."""
-        return values[self.places[:atoms, 0].astype(mx.int32)]
+        self._check_count("atoms", atoms)
+        if len(values) != len(self.atoms):
+            raise ValueError(
+                f"values has {len(values)} rows, but there are {len(self.atoms)} slots"
+            )
+        return values[mx.stop_gradient(self.places)[:atoms, 0].astype(mx.int32)]
 
     def pruned(self, rows: mx.array, skin: float) -> "Schedule":
         """With a new inner list: the outer entries that are now within the cutoff plus `skin`."""
+        check_array("rows", rows, self.places.shape)
+        skin = as_number("skin", skin)
+        if not 0 <= skin < np.inf:
+            raise ValueError(f"skin must be finite and not negative, not {skin}")
         blocks, entries, reference, header = _PRUNE(
             len(self.outer.blocks),
             rows=rows,
@@ -89,14 +121,16 @@ class Schedule(NamedTuple):
             header=(HEADER_WORDS,),
             skin=skin,
         )
-        return self._replace(header=header, inner=BlockList(blocks, entries, reference))
+        inner = BlockList(blocks, entries, reference)
+        return self._replace(header=header, inner=inner)._of(self._count)
 
     def in_box(self, box: mx.array) -> "Schedule":
         """The same lists in another (3, 3) box, with the room that is left of their skins."""
+        check_array("box", box, (3, 3))
         (header,) = _CHANGE_BOX(
             HEADER_WORDS, old_header=self.header, box=box, header=(HEADER_WORDS,)
         )
-        return self._replace(header=header)
+        return self._replace(header=header)._of(self._count)
 
     def listed_pairs(self) -> tuple[NDArray[np.int64], NDArray[np.int64], NDArray[np.int64]]:
         """On the host: i, j and shifts of every unmasked lane of the inner list, near or not."""
@@ -117,16 +151,37 @@ class Schedule(NamedTuple):
         shifts = images + (places[j, 1:] - places[i, 1:]).astype(np.int64)
         return i.astype(np.int64), j.astype(np.int64), shifts
 
+    def _of(self, atoms: int | None) -> "Schedule":
+        """Itself, now knowing its number of atoms."""
+        vars(self)["_count"] = atoms
+        return self
 
-def position_arguments(positions: mx.array, corrections: mx.array | None) -> dict[str, object]:
-    if positions.ndim != 2 or positions.shape[1] not in (3, 4):
-        raise ValueError(
-            f"positions must have shape (atoms, 3) or (atoms, 4), not {positions.shape}"
-        )
-    if corrections is not None and corrections.shape != positions.shape:
-        raise ValueError(f"corrections have shape {corrections.shape}, not {positions.shape}")
+    def _check_count(self, name: str, atoms: int) -> None:
+        if self._count not in (None, atoms) or not 0 <= atoms <= len(self.atoms):
+            known = f"at most {len(self.atoms)}" if self._count is None else self._count
+            raise ValueError(f"{name} is for {atoms} atoms, but this schedule has {known}")
+
+
+def check_array(name: str, array: mx.array, *shapes: tuple[int, ...]) -> None:
+    """A kernel would read past the end of an array of another shape."""
+    if not isinstance(array, mx.array):
+        raise TypeError(f"{name} must be an MLX array, not {type(array).__name__}")
+    if array.shape not in shapes:
+        allowed = " or ".join(map(str, shapes))
+        raise ValueError(f"{name} must have shape {allowed}, not {array.shape}")
+
+
+def position_arguments(
+    atoms: int | None, positions: mx.array, weights: mx.array, corrections: mx.array | None
+) -> dict[str, object]:
+    atoms = len(positions) if atoms is None else atoms
+    check_array("positions", positions, (atoms, 3), (atoms, 4))
+    check_array("weights", weights, (atoms,))
+    if corrections is not None:
+        check_array("corrections", corrections, positions.shape)
     return {
         "positions": positions,
+        "weights": weights,
         "corrections": positions if corrections is None else corrections,
         "width": positions.shape[1],
         "corrected": corrections is not None,

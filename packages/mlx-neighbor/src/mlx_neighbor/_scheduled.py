@@ -16,8 +16,9 @@ from ._grid import bin_atoms, cell_mates, wrapped_fractions
 from ._lattice import Floats, times
 from ._pair_kernel import PairKernel
 from ._schedule import Schedule
+from ._simt.arguments import as_array
 from ._structure import Structure, Values
-from ._transfer import download, upload
+from ._transfer import upload
 
 # Empty layers keep this many reaches. Over two, an exclusion's nearest image stays the same one.
 GAP = 2.1
@@ -26,6 +27,9 @@ LONGEST = 2000
 # A schedule's grid has about as many cells as atoms, however they cluster. Pairs of atoms that
 # share a cell are all tested, and may outnumber those that are really close by this many.
 MAX_CROWDING = 2e9
+# A pair function that reads a table which it was not given finds this many NaN.
+MISSING_TABLE = 1 << 14
+NO_DERIVATIVE = "a schedule cannot be differentiated: use the distances of pairs, padded or tiles"
 
 
 class Scheduled(NamedTuple):
@@ -84,8 +88,9 @@ class PlacedSchedule:
             self.builder = self.builder.with_room_for(needed)
             self._schedule, _ = self.builder.build(at, weights, cell)
 
-    def at(self, now: Structure) -> Scheduled:
-        positions, box = upload(*self._placed(now))
+    def at(self, now: Structure, traced: list[mx.array]) -> Scheduled:
+        """`traced` are the arrays that `now` was read from."""
+        positions, box = _simt.no_derivative(NO_DERIVATIVE, upload(*self._placed(now)), traced)
         return Scheduled(self._schedule.in_box(box), positions)
 
     def _placed(self, now: Structure) -> tuple[Floats, Floats]:
@@ -103,7 +108,7 @@ def evaluate(
     if parameters is None:
         parameters = mx.zeros((atoms, 2))
     parameters = _floats(parameters, "parameters", (atoms, 2))
-    table = None if table is None else _floats(table, "table", None)
+    table = mx.full(MISSING_TABLE, mx.nan) if table is None else _floats(table, "table", None)
     if atoms == 0:
         return PairResult(mx.zeros(()), mx.zeros((0, 3)), mx.zeros(()), mx.zeros(3))
     rows = schedule.pack(positions, weights)
@@ -111,12 +116,14 @@ def evaluate(
     assert sums.energies is not None
     totals = sums.energies.sum(axis=0)
     forces = schedule.to_atoms(sums.forces, atoms)[:, :3]
-    return PairResult(totals[:3].sum(), forces, totals[3], totals[:3])
+    result = PairResult(totals[:3].sum(), forces, totals[3], totals[:3])
+    return _simt.no_derivative(NO_DERIVATIVE, result, positions, weights, parameters, table)
 
 
 def _floats(values: Values, name: str, shape: tuple[int, ...] | None) -> mx.array:
+    values = as_array(name, values)
     if not isinstance(values, mx.array):
-        (values,) = upload(download(values).astype(np.float32))
+        (values,) = upload(values.astype(np.float32))
     if shape is not None and values.shape != shape:
         raise ValueError(f"{name} must have shape {shape}, not {values.shape}")
     return values.astype(mx.float32)  # type: ignore[no-any-return]

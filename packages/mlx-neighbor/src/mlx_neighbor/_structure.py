@@ -7,6 +7,7 @@ import numpy as np
 
 from ._exclusions import Exclusions
 from ._lattice import Floats, Ints, Lattice, lattice_of, nearest_shifts
+from ._simt.arguments import as_number
 from ._transfer import download
 
 # MLX or NumPy arrays, or nested sequences.
@@ -14,6 +15,8 @@ Values = Any
 
 # In cutoffs from the origin. Further out, neighboring float32 numbers are a cutoff apart.
 FURTHEST = 1e7
+# Distances are squared in float32, so those that matter must lie between these.
+SHORTEST, LONGEST = 1e-15, 1e18
 
 
 class Structure(NamedTuple):
@@ -34,24 +37,50 @@ class Excluded(NamedTuple):
     rows: Ints
 
 
-def check_lengths(cutoff: float, skin: float = 0.0) -> None:
+def checked_lengths(cutoff: float, skin: float = 0.0) -> tuple[float, float]:
+    cutoff, skin = as_number("cutoff", cutoff), as_number("skin", skin)
     if not 0 < cutoff < math.inf:
         raise ValueError(f"cutoff must be positive and finite, not {cutoff}")
     if not 0 <= skin < math.inf:
         raise ValueError(f"skin must be finite and not negative, not {skin}")
+    if not SHORTEST <= cutoff <= cutoff + skin < 1e38:
+        raise ValueError(f"a cutoff of {cutoff:g} is beyond float32: choose another unit of length")
+    return cutoff, skin
+
+
+def check_positions(positions: Values) -> None:
+    if positions.ndim != 2 or positions.shape[1] != 3 or not _is_real(positions):
+        raise ValueError(
+            "positions must be numbers of shape (atoms, 3), "
+            f"not {positions.dtype} {positions.shape}"
+        )
+
+
+def check_box(box: Values) -> None:
+    if box.shape != (3,) and (box.shape[-2:] != (3, 3) or box.ndim > 3):
+        raise ValueError(f"box must have shape (3,), (3, 3) or (systems, 3, 3), not {box.shape}")
+    if not _is_real(box):
+        raise ValueError(f"box must hold numbers, not {box.dtype}")
 
 
 def structure_of(
     positions: Values, box: Values, periodic: Values, batch: Values, cutoff: float
 ) -> Structure:
     coordinates = _coordinates(positions, cutoff)
-    boxes, flags = _boxes(box), download(periodic)
+    boxes, flags = _boxes(box), download(periodic, "periodic")
     if flags.dtype.kind not in "biu" or flags.ndim > 2 or flags.shape[-1:] not in ((), (3,)):
         raise ValueError(f"periodic must be one flag, three, or three a system, not {periodic}")
     counts = {len(a) for a, stacked in ((boxes, 3), (flags, 2)) if a.ndim == stacked}
     if len(counts) > 1:
         raise ValueError(f"box has {len(boxes)} systems, but periodic has {len(flags)}")
     system, systems = _systems(batch, coordinates.shape[1], counts.pop() if counts else None)
+    if systems == 3 and boxes.ndim == 2 and (boxes > 0).all():
+        raise ValueError(
+            "with three systems, this (3, 3) box is ambiguous: it may be one cell, or three "
+            "lengths for each system. Pass (3, 3, 3) row vectors"
+        )
+    if cutoff > LONGEST and max(np.abs(coordinates).max(initial=0), np.abs(boxes).max()) > LONGEST:
+        raise ValueError(f"distances over {LONGEST:g} are beyond float32: choose another unit")
     boxes = np.broadcast_to(boxes, (systems, 3, 3))
     flags = np.broadcast_to(flags.astype(bool) & (box is not None), (systems, 3))
     return Structure(coordinates, boxes, system, lattice_of(boxes, flags))
@@ -61,7 +90,7 @@ def exclusions_of(exclusions: Values, atoms: int) -> Exclusions | None:
     if exclusions is None:
         return None
     if not isinstance(exclusions, Exclusions):
-        return Exclusions(atoms, download(exclusions))
+        return Exclusions(atoms, exclusions)
     if exclusions.atoms != atoms:
         raise ValueError(f"exclusions are for {exclusions.atoms} atoms, but there are {atoms}")
     return exclusions
@@ -79,12 +108,14 @@ def excluded_images(structure: Structure, exclusions: Exclusions | None) -> Excl
     return Excluded(starts, np.column_stack([shifts.T.astype(np.int64), j]))
 
 
+def _is_real(array: Values) -> bool:
+    """For NumPy and MLX alike."""
+    return "float" in str(array.dtype) or "int" in str(array.dtype)
+
+
 def _coordinates(positions: Values, cutoff: float) -> Floats:
-    given = download(positions)
-    if given.ndim != 2 or given.shape[1] != 3 or given.dtype.kind not in "fiu":
-        raise ValueError(
-            f"positions must be numbers of shape (atoms, 3), not {given.dtype} {given.shape}"
-        )
+    given = download(positions, "positions")
+    check_positions(given)
     coordinates = np.array(given.T, np.float64, order="C")
     limit = FURTHEST * cutoff
     if not -limit <= coordinates.min(initial=0) <= coordinates.max(initial=0) <= limit:
@@ -99,9 +130,9 @@ def _coordinates(positions: Values, cutoff: float) -> Floats:
 def _boxes(box: Values) -> Floats:
     if box is None:
         return np.zeros((3, 3))
-    given = np.array(download(box), np.float64)
-    if given.shape != (3,) and (given.shape[-2:] != (3, 3) or given.ndim > 3):
-        raise ValueError(f"box must have shape (3,), (3, 3) or (systems, 3, 3), not {given.shape}")
+    given = download(box, "box")
+    check_box(given)
+    given = given.astype(np.float64)
     if not (np.abs(given) < 1e30).all():
         raise ValueError(f"box must be finite and under 1e30, but holds {np.abs(given).max()}")
     return np.diag(given) if given.ndim == 1 else given
@@ -112,7 +143,7 @@ def _systems(batch: Values, atoms: int, systems: int | None) -> tuple[Ints, int]
         if systems not in (None, 1):
             raise ValueError(f"{systems} systems need batch, the system of each atom")
         return np.zeros(atoms, np.int64), 1
-    given = download(batch)
+    given = download(batch, "batch")
     if given.shape != (atoms,) or (atoms and given.dtype.kind not in "iu"):
         raise ValueError(f"batch must be {atoms} integers, not {given.dtype} {given.shape}")
     outside = (given < 0) | (given >= (math.inf if systems is None else systems))

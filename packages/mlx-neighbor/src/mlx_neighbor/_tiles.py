@@ -8,7 +8,8 @@ import numpy as np
 from . import _simt
 from ._grid import bin_atoms, spans_of
 from ._lattice import Floats, Ints
-from ._pairs import Pairs, lengths, masked, room_for, separations
+from ._pairs import Pairs, room_for
+from ._separations import Searched, lengths, masked, separations
 from ._structure import Structure, Values
 from ._transfer import upload
 
@@ -28,6 +29,7 @@ class Tiles(NamedTuple):
     shifts: mx.array  # (tiles, 3) int32: of the right group
     mask: mx.array  # (tiles, 4, 4) bool
     far: mx.array  # float32 scalar
+    searched: mx.array | None = None  # empty: its shape has the numbers of atoms and boxes
 
     @property
     def i(self) -> mx.array:
@@ -47,7 +49,8 @@ class Tiles(NamedTuple):
 
     def vectors(self, positions: Values, box: Values, batch: Values = None) -> mx.array:
         """The (tiles, 4, 4, 3) separations. A (systems, 3, 3) box needs `batch`."""
-        vectors = separations(self.i, self.j, self.pair_shifts, positions, box, batch)
+        searched = Searched.from_array(self.searched)
+        vectors = separations(self.i, self.j, self.pair_shifts, searched, positions, box, batch)
         return masked(vectors, self.mask, self.far)
 
     def distances(self, positions: Values, box: Values, batch: Values = None) -> mx.array:
@@ -97,8 +100,8 @@ def tiles_of(pairs: Pairs, structure: Structure, reach: float, half: bool, capac
         left, right = (mx.concatenate([s[sample] // GROUP, left[needed:]]) for s in (a, b))
         shifts[:needed] = between[sample]
     table = table.reshape(groups, GROUP, 4)
-    far = mx.array(2 * reach, mx.float32)
-    return Tiles(table[..., 0], table[..., 1:], left, right, shifts, mask, far)
+    far, searched = mx.array(2 * reach, mx.float32), Searched.of(structure).as_array()
+    return Tiles(table[..., 0], table[..., 1:], left, right, shifts, mask, far, searched)
 
 
 def _compact_order(points: Floats, sizes: Ints) -> Ints:

@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from . import _simt
+from ._simt.arguments import as_array
 
 # Lanes may read this far past the end of an array.
 SLACK = 32
@@ -34,18 +35,23 @@ def upload(*arrays: NDArray[Any]) -> list[mx.array]:
     return [p.view(mx.float32) if k is np.float32 else p for p, k in zip(parts, kinds, strict=True)]
 
 
-def download(values: Any) -> NDArray[Any]:
-    """Anything array-like in NumPy. It may share memory with `values`."""
+def download(given: Any, name: str = "an argument") -> NDArray[Any]:
+    """Anything array-like in NumPy. It may share memory with `given`.
+
+    It cuts no gradient, and raises for a failed computation and under `mx.compile` or `mx.vmap`.
+    """
+    values = as_array(name, given)
     if not isinstance(values, mx.array):
-        return np.asarray(values)
-    mx.eval(values)  # under mx.compile this raises a clear error
+        return values
     if values.dtype == mx.bfloat16:
         values = values.astype(mx.float32)
+    _simt.evaluate(values)
     if _simt.backend() != "cuda" or values.dtype == mx.float64:
         return np.asarray(values)
     if values.size <= 64:
         return _simt.to_host(values)
     staging = mx.pad(values.reshape(-1), (0, _staging_words(values.size) - values.size))
+    _simt.evaluate(staging)
     return np.asarray(staging)[: values.size].reshape(values.shape)
 
 

@@ -12,11 +12,12 @@ FN int bin(float fraction, int bins) { return to_int(clamp(fraction * bins, 0.f,
 KERNEL bin_atoms(Item atom, IN(float) positions, IN(float) corrections, IN(float) box, ATOMIC(int) tally,
                  int width, int corrected, int na, int nb, int nc, float overhang) {
   const Matrix vectors = load_matrix(box), back = inverse(vectors);
-  // The fraction of a distant atom is coarse, so its image is chosen, corrected, and then checked.
-  vec3 image = {0.f, 0.f, 0.f}, f = image;
-  UNROLL for (int pass = 0; pass < 3; pass++) {
+  // The fraction of a distant atom is coarse, so its image may need a second choice.
+  vec3 image = {0.f, 0.f, 0.f}, f = times(load_vec3(positions + atom * width, 0), back);
+  for (int pass = 0; pass < 2; pass++) {
     image = image - vec3{floor(f.x), floor(f.y), floor(f.z)};
     f = times(atom_in_image(positions, corrections, width, corrected, atom, image, vectors), back);
+    if (min(min(f.x, f.y), f.z) >= 0.f && max(max(f.x, f.y), f.z) <= 1.f) break;
   }
   const vec3 outside = times(f - vec3{clamp(f.x, 0.f, 1.f), clamp(f.y, 0.f, 1.f), clamp(f.z, 0.f, 1.f)}, vectors);
   const bool found = dot(outside, outside) <= overhang * overhang;
