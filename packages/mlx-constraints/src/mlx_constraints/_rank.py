@@ -102,7 +102,8 @@ def _thinned(pairs: list[list[int]], movable: NDArray[np.bool_]) -> list[list[in
     An atom with three constraints to a rigid body is part of it, and any more add nothing. Bodies
     grow in that way from the immovable atoms, and from each triangle that is in no body yet.
     """
-    partners, kept = _partners(pairs), []
+    partners = _partners(pairs)
+    kept: list[list[int]] = []
 
     def grow(seed: list[int]) -> None:
         holds: dict[int, list[int]] = defaultdict(list)
