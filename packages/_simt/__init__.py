@@ -9,7 +9,7 @@ except ImportError as error:
     ) from error
 
 from .device import backend, read_staged, staged, to_device, to_host
-from .kernel import Kernel, lanes, vmappable
+from .kernel import Kernel, is_vmappable, lanes, vmappable
 from .route import KernelsUnavailable, Route, disagreement
 from .source import MAX_BUFFERS, BuildError
 from .transforms import NotDifferentiable, evaluate, in_transform, no_derivative
@@ -25,6 +25,7 @@ __all__ = [
     "disagreement",
     "evaluate",
     "in_transform",
+    "is_vmappable",
     "lanes",
     "no_derivative",
     "read_staged",

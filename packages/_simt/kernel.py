@@ -49,6 +49,11 @@ def vmappable() -> Iterator[None]:
         _VMAPPABLE.reset(token)
 
 
+def is_vmappable() -> bool:
+    """Whether the caller is within `vmappable()`."""
+    return _VMAPPABLE.get()
+
+
 def lanes() -> int:
     """The kernels' LANES on the default device: 32 on a GPU, the vector width on a CPU."""
     return host.lanes() if backend() == "host" else 32

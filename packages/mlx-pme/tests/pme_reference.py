@@ -10,6 +10,9 @@ from scipy.special import erf, erfc
 
 COULOMB = 138.93545764438198  # kJ/mol nm / e^2
 TRICLINIC = np.array([[2.0, 0.0, 0.0], [0.5, 2.125, 0.0], [-0.75, 0.625, 2.25]])
+OCTAHEDRON = 2.2 * np.array([[3, 0, 0], [-1, 8**0.5, 0], [-1, -(2**0.5), 6**0.5]]) / 3
+DODECAHEDRON = 2.2 * np.array([[1, 0, 0], [0, 1, 0], [0.5, 0.5, 0.5**0.5]])
+TURN = Rotation.from_rotvec([1, 2, 3]).as_matrix()
 
 
 class Sum(NamedTuple):

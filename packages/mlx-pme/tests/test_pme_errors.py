@@ -1,5 +1,7 @@
 """Bad input is refused, with its cause."""
 
+import contextlib
+
 import mlx.core as mx
 import numpy as np
 import pytest
@@ -49,6 +51,7 @@ def test_bad_arrays(call, convert, name, value, message):
         ({"exclusions": [(4, 4)]}, "atom 4 with itself"),
         ({"exclusions": [(0.5, 1)]}, "exclusions must hold integer"),
         ({"exclusions": [0, 1, 2]}, r"exclusions must have shape \(m, 2\)"),
+        ({"exclusions": (np.array([0, 3]), np.array([1, 4]))}, r"two pairs or \(i, j\)"),
         ({"pairs": ([0], [-1])}, "pairs names atom -1"),
         ({"pairs": [(8, 0)]}, "pairs names atom 8"),
         ({"pairs": ([0, 1], [2])}, "i and j must both"),
@@ -80,6 +83,10 @@ def test_bad_pairs(arguments, message):
         (lambda: Ewald(3, 30, 0.9).reciprocal(*ions(2000), TRICLINIC), "terms; use PME"),
         (lambda: PME(3, (8, 8, 8), 1e4).compute(**GOOD), "limited to 20,000,000 pairs"),
         (lambda: PME(3, (8, 8, 8), 0.9, slab=True).compute(**GOOD), "slab from atom"),
+        (lambda: PME(3, (8, 8, 8), 0.9).compute(10 * X, Q, 10 * TRICLINIC), "far too coarse"),
+        (lambda: Ewald(3, 4, 0.9).energy(10 * X, Q, 10 * TRICLINIC), "far too coarse"),
+        (lambda: Ewald(3, 4, 0.9).constant_energy(np.ones((3, 3)), 8), r"shape \(n,\)"),
+        (lambda: Ewald(3, 4, 0.9).constant_energy([1, np.nan], 8), "charges: atom 1"),
     ],
 )
 def test_bad_settings(make, message):
@@ -91,3 +98,37 @@ def test_a_droplet_in_a_large_box_is_refused_by_its_pairs_not_its_mean_density()
     x, q = ions(8000, 0.5 * np.eye(3))
     with pytest.raises(ValueError, match="limited to 20,000,000 pairs"):
         PME(3, (8, 8, 8), 0.9).compute(x + 20, q, [50, 50, 50])
+
+
+@pytest.mark.parametrize("solver", [lambda: PME(3.0, (8, 10, 6), 0.9), lambda: Ewald(3.0, 4, 0.9)])
+@pytest.mark.parametrize(
+    ("call", "shapes", "message"),
+    [
+        ("mesh", [(8, 3), (3, 3)], r"rows must have shape \(n, 4\)"),
+        ("mesh", [(4, 8), (3, 3)], "rows must have shape"),
+        ("mesh", [(32,), (3, 3)], "rows must have shape"),
+        ("mesh", [(2, 4, 4), (3, 3)], "rows must have shape"),
+        ("mesh", [(8, 4), (2, 3)], "box must be three lengths"),
+        ("mesh", [(8, 4), (4, 4)], "box must be three lengths"),
+        ("reciprocal_energy", [(3,), (3,), (3, 3)], "positions must have shape"),
+        ("reciprocal_energy", [(8, 6), (8,), (3, 3)], "positions must have shape"),
+        ("reciprocal_energy", [(8, 3), (1,), (3, 3)], "charges must have shape"),
+        ("reciprocal_energy", [(8, 3), (8, 1), (3, 3)], "charges must have shape"),
+        ("reciprocal_energy", [(8, 3), (8,), (1, 3)], "box must be three lengths"),
+    ],
+)
+def test_the_lazy_calls_check_shapes(solver, call, shapes, message):
+    with pytest.raises(ValueError, match=message):
+        getattr(solver(), call)(*map(mx.ones, shapes))
+
+
+@pytest.mark.parametrize("call", ["compute", "reciprocal", "energy", "constant_energy"])
+def test_the_error_of_a_failed_computation_is_raised(call):
+    pme = PME(3.0, (8, 10, 6), 0.9)
+    with mx.stream(mx.cpu):
+        charges = mx.linalg.inv(mx.zeros((8, 8))).sum(axis=0)
+    given = (charges, 8.0) if call == "constant_energy" else (mx.array(X), charges, TRICLINIC)
+    with pytest.raises(RuntimeError, match="LU factorization"):
+        getattr(pme, call)(*given)
+    with contextlib.suppress(RuntimeError):
+        mx.synchronize(mx.default_stream(mx.cpu))

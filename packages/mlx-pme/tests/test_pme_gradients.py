@@ -70,11 +70,3 @@ def test_the_reciprocal_energy_compiles():
             worst_error(forces(*arrays(x, q, box)), mesh_sum(x, q, box, 3.0, pme.grid, 5).forces)
             < 3e-5
         )
-
-
-@pytest.mark.parametrize("call", ["compute", "reciprocal"])
-def test_the_calls_that_return_forces_never_give_a_silent_zero_gradient(call):
-    pme = PME(3.0, (8, 10, 6), 0.9)
-    x, q = ions(8)
-    with pytest.raises(ValueError, match="use energy"):
-        mx.grad(lambda x: getattr(pme, call)(x, q, TRICLINIC).energy)(*arrays(x))

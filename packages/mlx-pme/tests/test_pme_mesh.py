@@ -4,10 +4,19 @@ import mlx.core as mx
 import numpy as np
 import pytest
 
-import mlx_pme
-from mlx_pme import PME, Ewald, _check, _convolution, _kernels, _plain, _pme, _simt
+from mlx_pme import PME, Ewald, _convolution, _kernels, _plain, _pme, _simt
 from pme_arrays import array, compiled, traced
-from pme_reference import TRICLINIC, ions, mesh_sum, rms_error, water, worst_error
+from pme_reference import (
+    DODECAHEDRON,
+    OCTAHEDRON,
+    TRICLINIC,
+    TURN,
+    ions,
+    mesh_sum,
+    rms_error,
+    water,
+    worst_error,
+)
 
 GRID = (25, 27, 32)
 COARSE = (8, 10, 6)  # one stage an axis, and the Nyquist frequencies count
@@ -20,13 +29,6 @@ def assert_matches(found, pme, x, q, box, limit=3e-5):
     assert worst_error(found[:, :3], expected.forces) < limit
     assert rms_error(found[:, :3], expected.forces) < limit / 10
     assert worst_error(found[:, 3], q * expected.potential / 2) < limit
-
-
-def test_the_kernels_pass_their_check():
-    comparison = mlx_pme.self_check()
-    assert set(comparison) >= {"spread", "convolve", "interpolate"}
-    assert all(0 < error <= limit for error, limit in comparison.values())
-    assert PME(3.0, GRID, 0.9).route == "kernels"
 
 
 @pytest.mark.parametrize(
@@ -121,6 +123,28 @@ def test_charges_on_faces_and_mesh_points_are_spread_whole(order):
     assert_matches(pme.mesh(array(np.c_[x, q]), array(box)), pme, x, q, box)
 
 
+@pytest.mark.parametrize(("grid", "order"), [(GRID, 4), (GRID, 5), ((22, 16, 39), 6)])
+@pytest.mark.parametrize(
+    "box", [OCTAHEDRON, DODECAHEDRON, TRICLINIC @ TURN], ids=["oct", "dod", "any"]
+)
+def test_atoms_on_faces_mesh_planes_and_brick_borders_of_skewed_cells(box, grid, order):
+    """Each kernel finds an atom's mesh cell anew. They may differ, as the splines join smoothly."""
+    random = np.random.default_rng(0)
+    box = np.array(array(box), float)
+    # Faces, and the planes at which a stencil just fits a brick or a row of four, or just not.
+    planes = [0, 1, 3, 4, 5, 6, 7, 8, 14, 15, 16, 17, -1]
+    points = random.choice(planes, (600, 3)) + random.integers(-1, 2, (600, 3)) * grid
+    x = (points / grid @ box).astype(np.float32)
+    x[200:] = np.nextafter(x[200:], random.choice(np.float32([-9, 9]), (400, 3)))
+    q = random.uniform(-1, 1, len(x)).astype(np.float32)
+    pme, rows, cell = PME(3.0, grid, 0.9, order), array(np.c_[x, q]), array(box)
+    kernels = _kernels.MeshKernels(_plain.Mesh(3.0, grid, order, 1.0))
+    for bricks in (False, True):
+        potential = kernels.convolve(kernels.spread(rows, cell, bricks), cell)
+        found = kernels.interpolate(rows, cell, potential)
+        assert_matches(found, pme, x.astype(float), q.astype(float), box)
+
+
 @pytest.mark.parametrize(("grid", "order"), [((20, 21, 40), 5), ((6, 7, 6), 5), ((9, 16, 35), 6)])
 def test_both_ways_of_spreading_agree_in_any_order_of_atoms(grid, order):
     random = np.random.default_rng(0)
@@ -184,20 +208,6 @@ def test_plain_ewald_stands_in_for_the_mesh():
     expected = mesh_sum(x, q, TRICLINIC, 3.0, (64, 64, 64), 8)
     assert worst_error(found[:64], 2 * np.c_[expected.forces, q * expected.potential / 2]) < 3e-5
     assert not found[64:].any()
-
-
-def test_wrong_kernels_give_way_to_the_plain_route(monkeypatch):
-    spread = _kernels.MeshKernels.spread
-    monkeypatch.setattr(_kernels.MeshKernels, "spread", lambda *a, **k: spread(*a, **k) * 1.001)
-    monkeypatch.setattr(_pme, "ROUTE", _simt.Route("mlx-pme", _check.self_check))
-    with pytest.warns(_simt.KernelsUnavailable, match="spread is off"):
-        pme = PME(3.0, GRID, 0.9)
-    assert pme.route == "plain"
-    x, q = ions(64)
-    found = traced(pme.mesh)(array(np.vstack([np.c_[x, q], [PADDING] * 8])), array(TRICLINIC))
-    assert_matches(found[:64], pme, x, q, TRICLINIC)
-    assert not np.array(found[64:]).any()
-    assert worst_error(pme.reciprocal(x, q, TRICLINIC).forces, np.array(found[:64, :3])) < 1e-5
 
 
 def test_benchmark_the_mesh(benchmark):

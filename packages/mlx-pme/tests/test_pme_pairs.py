@@ -6,7 +6,7 @@ import mlx.core as mx
 import numpy as np
 import pytest
 
-from mlx_pme import PME
+from mlx_pme import PME, _lattice
 from pme_reference import TRICLINIC, coulomb, ions, lattice, water, worst_error
 
 
@@ -52,17 +52,46 @@ def test_several_images_of_a_pair_each_count_and_only_the_nearest_is_excluded():
         solver(1.1).compute(x, q, TRICLINIC, full_list(x, 1.1)[:2])
 
 
-def test_one_missing_pair_shows():
-    x, q = ions(27)
+def without_the_closest(x):
     i, j, shifts = full_list(x, 0.95)
     half = np.flatnonzero(i < j)
     closest = np.linalg.norm(x[j] - x[i] + shifts @ TRICLINIC, axis=1)[half].argmin()
-    expected = coulomb(x, q, TRICLINIC).forces
-    whole, short = (
-        worst_error(solver().compute(x, q, TRICLINIC, (i[k], j[k])).forces, expected)
-        for k in (half, np.delete(half, closest))
-    )
-    assert whole < 1e-4 < 1e-2 < short
+    # A repeat of another pair must not make up the count.
+    return tuple(a[np.r_[np.delete(half, closest), half[closest - 1]]] for a in (i, j, shifts))
+
+
+INCOMPLETE = {
+    "a shorter cutoff": lambda x: full_list(x, 0.94),
+    "one pair missing": without_the_closest,
+    "empty": lambda x: np.zeros((0, 2), int),
+    "of fewer atoms": lambda x: full_list(x[:-1], 1.3),
+    "of other atoms": lambda x: full_list(x[::-1], 1.3),
+    "from before the atoms moved": lambda x: full_list(x + ions(27, seed=1)[0] / 4, 1.0),
+    "from before an atom was wrapped": lambda x: full_list(x + np.eye(27, 3) @ TRICLINIC, 1.3),
+    "shifts of the other sign": lambda x: (*full_list(x, 1.3)[:2], -full_list(x, 1.3)[2]),
+}
+
+
+@pytest.mark.parametrize("kind", INCOMPLETE)
+def test_a_list_that_lacks_a_pair_gives_way_to_the_search(kind):
+    x, q = ions(27)
+    pairs, expected = INCOMPLETE[kind](x), coulomb(x, q, TRICLINIC)
+    pme = solver()
+    found = pme.compute(x, q, TRICLINIC, pairs)
+    assert worst_error(found.forces, expected.forces) < 1e-4
+    assert found.terms["direct"] == pytest.approx(pme.compute(x, q, TRICLINIC).terms["direct"])
+    assert pme.energy(x, q, TRICLINIC, pairs).item() == pytest.approx(expected.energy, abs=1e-4)
+
+
+@pytest.mark.parametrize("cutoff", [0.95, 2.5])
+def test_a_whole_list_saves_the_search_even_without_the_excluded_pairs(monkeypatch, cutoff):
+    x, q, exclusions = water(8, TRICLINIC)
+    i, j, shifts = full_list(x, cutoff)
+    kept = (i // 3 != j // 3) | shifts.any(axis=1)
+    expected = np.array(solver(cutoff).compute(x, q, TRICLINIC, exclusions=exclusions).forces)
+    monkeypatch.delattr(_lattice, "search")
+    result = solver(cutoff).compute(x, q, TRICLINIC, (i[kept], j[kept], shifts[kept]), exclusions)
+    assert worst_error(result.forces, expected) < 1e-5
 
 
 def test_exclusions_follow_an_atom_across_the_boundary_and_count_once():

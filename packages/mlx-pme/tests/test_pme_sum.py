@@ -10,11 +10,19 @@ from scipy.spatial.transform import Rotation
 
 import pme_reference as reference
 from mlx_pme import PME, Ewald
-from pme_reference import COULOMB, TRICLINIC, coulomb, ions, rms_error, water, worst_error
+from pme_reference import (
+    COULOMB,
+    DODECAHEDRON,
+    OCTAHEDRON,
+    TRICLINIC,
+    coulomb,
+    ions,
+    rms_error,
+    water,
+    worst_error,
+)
 
 FCC = (1 - np.eye(3)) / 2
-OCTAHEDRON = 2.2 * np.array([[3, 0, 0], [-1, 8**0.5, 0], [-1, -(2**0.5), 6**0.5]]) / 3
-DODECAHEDRON = 2.2 * np.array([[1, 0, 0], [0, 1, 0], [0.5, 0.5, 0.5**0.5]])
 methods = pytest.mark.parametrize("method", [PME, Ewald])
 
 
@@ -46,6 +54,15 @@ def test_a_lone_charge_has_the_wigner_energy_and_pressure(alpha):
     result = pme.compute([[0.3, 1.1, 2.9]], [1], [3, 3, 3], virial=True)
     assert result.energy.item() == pytest.approx(-65.700, abs=1e-3)
     assert np.array(result.virial) == pytest.approx(-65.700 / 3 * np.eye(3), abs=5e-3)
+
+
+def test_plain_ewald_keeps_its_digits_over_half_a_million_waves():
+    result = Ewald.from_tolerance([1, 1, 1], 0.1, 1e-6).compute(
+        [[0.1, 0.2, 0.3]], [1], [1, 1, 1], virial=True
+    )
+    wigner = -2.837297479 / 2
+    assert [result.energy.item(), result.potential.item() / 2] == pytest.approx([wigner] * 2, 1e-5)
+    assert np.array(result.virial) == pytest.approx(wigner / 3 * np.eye(3), abs=3e-5)
 
 
 @pytest.mark.parametrize("grid", [(25, 27, 32), (32, 32, 25), (31, 37, 41)])

@@ -5,8 +5,8 @@ from ._check import self_check
 from ._ewald import Ewald
 from ._pairs import PairSource
 from ._pme import PME
+from ._result import Result
 from ._simt import vmappable
-from ._sum import Result
 
 __all__ = [
     "PME",

@@ -66,8 +66,9 @@ class Convolution:
 
         parts = self._plan_planes(pitch, split)
         self._plane_teams = nx * parts
-        self._along_z = self._plan_z() if parts > 1 else None
-        self._plan_x(mesh.alpha, mesh.prefactor)
+        self.split = parts > 1
+        self._along_z = self._plan_z() if self.split else None
+        self._plan_x(mesh)
 
     def __call__(self, density: mx.array, box: mx.array) -> mx.array:
         teams, tables, shape = self._plane_teams, self._plane_tables, self._spectrum
@@ -114,9 +115,10 @@ class Convolution:
         tables = _joined([self._z.twiddles])
         return self._columns("along_z", self._z, self._ky, tables)
 
-    def _plan_x(self, alpha: float, prefactor: float) -> None:
+    def _plan_x(self, mesh: Mesh) -> None:
         x, y, z, ky = self._x, self._y, self._z, self._ky
-        rows = np.stack([x.plus, x.minus, x.weight * prefactor / (2 * math.pi)], axis=1)[x.order]
+        weight = x.weight * mesh.prefactor / (2 * math.pi)
+        rows = np.stack([x.plus, x.minus, weight], axis=1)[x.order]
         waves = np.broadcast_arrays(
             y.plus[:ky],
             z.plus[z.order, None],
@@ -124,8 +126,9 @@ class Convolution:
             z.minus[z.order, None],
             y.weight[:ky] * z.weight[z.order, None],
         )
-        decay = (math.pi / alpha) ** 2 / math.log(2)
-        launch = self._columns("along_x", x, z.size * ky, _joined([x.twiddles, rows, decay]))
+        decay = (math.pi / mesh.alpha) ** 2 / math.log(2)
+        tables = _joined([x.twiddles, rows, decay, np.square(mesh.inverse_longest)])
+        launch = self._columns("along_x", x, z.size * ky, tables)
         table = to_device(_joined([*waves, np.zeros(SLACK)]))
         self._along_x = functools.partial(launch, waves=table)
 

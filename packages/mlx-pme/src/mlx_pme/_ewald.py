@@ -1,5 +1,6 @@
 """The plain Ewald sum: Ewald, Ann. Phys. 369, 253 (1921)."""
 
+import functools
 import math
 from collections.abc import Sequence
 from typing import Self
@@ -8,9 +9,10 @@ import mlx.core as mx
 import numpy as np
 
 from . import _inputs
-from ._geometry import long_sum, reciprocal_cell, times
-from ._inputs import Values
+from ._geometry import long_sum, nan_if_too_long, parts, reciprocal_cell, repeated
+from ._inputs import Floats, Values
 from ._lattice import half_space
+from ._plan import Plan
 from ._sum import EwaldSum
 
 # Of atoms times wave vectors. Several float32 arrays of this size are alive at once.
@@ -22,7 +24,7 @@ class Ewald(EwaldSum):
     """A sum over wave vectors, with no mesh: slow, and a reference for `PME`.
 
     It takes the integer wave vectors k with sum((k / kmax)^2) <= 1. `kmax` is one number, or one
-    for each box vector.
+    for each box vector. The other parameters are those of `PME`.
     """
 
     def __init__(
@@ -59,30 +61,52 @@ class Ewald(EwaldSum):
         cell = _inputs.box(box)
         decay = -math.log(_inputs.tolerance(tolerance) / 4)
         alpha = math.sqrt(decay) / _inputs.positive("cutoff", cutoff)
-        lengths = np.linalg.norm(cell, axis=1)
-        # In a skewed cell, the limits must grow by this to take in a whole sphere of wave vectors.
-        skew = np.linalg.norm(cell / lengths[:, None], ord=2)
-        kmax = np.maximum(alpha * math.sqrt(decay + 2) / math.pi * skew * lengths, 1)
-        return cls(alpha, kmax.tolist(), cutoff, prefactor, slab=slab)
+        rule = functools.partial(_kmax, alpha=alpha, decay=decay)
+        ewald = cls(alpha, rule(cell).tolist(), cutoff, prefactor, slab=slab)
+        ewald._plan = Plan.made(rule, cell, ewald.kmax)
+        return ewald
 
     @property
     def kmax(self) -> tuple[float, ...]:
+        """The highest wave number along each box vector."""
         return tuple(self._kmax.tolist())
 
-    def reciprocal_energy(self, positions: mx.array, charges: mx.array, box: mx.array) -> mx.array:
+    def _highest_waves(self) -> Floats:
+        return self._kmax
+
+    def _resized(self, sizes: Floats) -> "Ewald":
+        return Ewald(self.alpha, sizes.tolist(), self.cutoff, self.prefactor)
+
+    def _wave_energy(self, positions: mx.array, charges: mx.array, box: mx.array) -> mx.array:
         if len(positions) * len(self._waves) > MAX_TERMS:
             raise ValueError(
                 f"{len(positions):,} atoms and {len(self._waves):,} wave vectors are over plain "
                 f"Ewald's limit of {MAX_TERMS:,} terms; use PME"
             )
         reciprocal, volume = reciprocal_cell(box)
-        turns = times(times(positions, reciprocal.T), self._waves.T)
+        waves, count = self._waves, len(self._waves)
+        # Arrays are (waves, atoms). A derivative sums over the waves, which takes `repeated`.
+        x, y, z = (
+            repeated((positions * vector).sum(axis=1), count) for vector in parts(reciprocal)
+        )
+        turns = waves[:, :1] * x + waves[:, 1:2] * y + waves[:, 2:] * z
         phases = 2 * math.pi * (turns - mx.stop_gradient(mx.round(turns)))
-        real, imaginary = (long_sum(charges[:, None] * f(phases)) for f in (mx.cos, mx.sin))
-        squares = mx.square(times(self._waves, reciprocal)).sum(axis=1)
-        weights = mx.exp(-((math.pi / self.alpha) ** 2) * squares) / squares
+        each = repeated(charges, count)
+        real, imaginary = (long_sum((each * f(phases)).T) for f in (mx.cos, mx.sin))
+        vectors = (waves[:, :, None] * repeated(reciprocal, count)).sum(axis=1)
+        squares = mx.square(vectors).sum(axis=1)
+        weights = mx.exp(-((math.pi / self._alpha) ** 2) * squares) / squares
         total = long_sum(weights * (real * real + imaginary * imaginary))
-        return self.prefactor / math.pi * total / volume
+        total *= nan_if_too_long(box, self._inverse_longest())
+        return self._prefactor / math.pi * total / volume
 
     def __repr__(self) -> str:
         return f"Ewald(alpha={self.alpha:g}, kmax={self.kmax}, cutoff={self.cutoff:g})"
+
+
+def _kmax(cell: Floats, alpha: float, decay: float) -> Floats:
+    lengths = np.linalg.norm(cell, axis=1)
+    # In a skewed cell, the limits must grow by this to take in a whole sphere of wave vectors.
+    skew = np.linalg.norm(cell / lengths[:, None], ord=2)
+    kmax: Floats = np.maximum(alpha * math.sqrt(decay + 2) / math.pi * skew * lengths, 1)
+    return kmax

@@ -1,14 +1,20 @@
-"""Products with a 3x3 matrix, without matmul, which some GPUs run at three digits."""
+"""Products without matmul, which some GPUs run at three digits, and sums that keep float32's."""
 
 import math
 
 import mlx.core as mx
 
 
+def parts(array: mx.array) -> list[mx.array]:
+    """Those along the first axis. `array[k]` is a gather, whose gradient has no `mx.jvp`."""
+    return [array[k, ...] for k in range(len(array))]
+
+
 def times(vectors: mx.array, matrix: mx.array) -> mx.array:
     """`vectors @ matrix`, for vectors along the last axis."""
     x, y, z = mx.split(vectors, 3, axis=-1)
-    return x * matrix[0] + y * matrix[1] + z * matrix[2]
+    a, b, c = parts(matrix)
+    return x * a + y * b + z * c
 
 
 def outer_sum(a: mx.array, b: mx.array) -> mx.array:
@@ -23,8 +29,24 @@ def long_sum(values: mx.array) -> mx.array:
     return mx.concatenate([values, padding]).reshape(side, side, *values.shape[1:]).sum(1).sum(0)
 
 
+def repeated(values: mx.array, count: int) -> mx.array:
+    """`count` copies along a new first axis, whose gradients are summed as in `long_sum`."""
+    side = math.isqrt(count) + 1
+    line = mx.broadcast_to(values.reshape(1, 1, *values.shape), (side, 1, *values.shape))
+    return mx.broadcast_to(line, (side, side, *values.shape)).flatten(0, 1)[:count]
+
+
 def reciprocal_cell(box: mx.array) -> tuple[mx.array, mx.array]:
     """The reciprocal vectors as rows, without a factor of 2 pi, and the volume."""
     normals = mx.linalg.cross(mx.roll(box, -1, axis=0), mx.roll(box, -2, axis=0))
-    determinant = (box[0] * normals[0]).sum()
+    determinant = (box[:1] * normals[:1]).sum()
     return normals / determinant, mx.abs(determinant)
+
+
+def nan_if_too_long(box: mx.array, inverse_longest: tuple[float, ...]) -> mx.array | float:
+    """A factor of 1, or NaN if a box vector is longer than its limit. Zeros mean no limit."""
+    if not any(inverse_longest):
+        return 1.0
+    squares = mx.square(mx.stop_gradient(box) * mx.array(inverse_longest)[:, None]).sum(axis=1)
+    # A root, as `mx.compile` would have to write a constant NaN into its source.
+    return mx.sqrt(mx.where((squares > 1).any(), -1.0, 1.0))

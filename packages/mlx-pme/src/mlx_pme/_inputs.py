@@ -16,11 +16,14 @@ Integers = NDArray[np.int64]
 
 # Coordinates further out than this many box lengths have lost their place in the box.
 MAX_IMAGES = 1e6
+# Float32 positions are put on the mesh as they are up to this many box lengths out.
+NEAR_IMAGES = 8
 # About the relative force error that float32 rounding alone leaves.
 MIN_TOLERANCE = 1e-6
 
 
 def positive(name: str, value: Any) -> float:
+    _refuse_unit(name, value)
     if not isinstance(value, numbers.Real) or not 0 < float(value) < math.inf:
         raise ValueError(f"{name} must be a positive, finite number, not {value!r}")
     return float(value)
@@ -36,7 +39,41 @@ def tolerance(value: Any) -> float:
     return float(value)
 
 
+def argument(name: str, values: Any) -> Values:
+    """`values`, with a list that holds MLX arrays made one, so that it keeps their derivatives."""
+    if not _holds_mlx(name, values) or isinstance(values, mx.array):
+        return values  # type: ignore[no-any-return]
+    try:
+        return mx.stack([mx.asarray(argument(name, part)) for part in values])  # type: ignore[arg-type]
+    except (TypeError, ValueError) as error:
+        raise ValueError(f"cannot read {name} as an array: {error}") from error
+
+
+def arguments(positions: Values, charges: Values, box: Values) -> tuple[Values, Values, Values]:
+    return argument("positions", positions), argument("charges", charges), argument("box", box)
+
+
+def lazy(name: str, values: Values) -> mx.array:
+    """`values` in float32. An MLX array is not read."""
+    if isinstance(values, mx.array) and values.dtype == mx.float32:
+        return values
+    values = argument(name, values)
+    if not isinstance(values, mx.array):
+        return mx.array(on_host(name, values).astype(np.float32))
+    if values.dtype in (mx.bool_, mx.complex64):
+        raise ValueError(f"{name} must hold real numbers, not {values.dtype}")
+    return values.astype(mx.float32, stream=mx.cpu if values.dtype == mx.float64 else None)
+
+
+def lazy_box(values: Values) -> mx.array:
+    """The box as three row vectors, without reading it."""
+    given = lazy("box", values)
+    _check_box_shape(given.shape)
+    return given if given.ndim == 2 else given * mx.eye(3)
+
+
 def on_host(name: str, values: Values) -> NDArray[Any]:
+    values = argument(name, values)
     if isinstance(values, mx.array) and values.dtype == mx.bfloat16:  # NumPy has no such type
         values = values.astype(mx.float32)
     try:
@@ -51,8 +88,7 @@ def on_host(name: str, values: Values) -> NDArray[Any]:
 def box(values: Values) -> Floats:
     """The box as three row vectors."""
     given = on_host("box", values).astype(np.float64)
-    if given.shape not in ((3,), (3, 3)):
-        raise ValueError(f"box must be three lengths or 3x3 row vectors, not shape {given.shape}")
+    _check_box_shape(given.shape)
     if not np.isfinite(given).all():
         raise ValueError(f"box must be finite, not {given.tolist()}")
     if given.ndim == 1 and given.min() <= 0:
@@ -67,19 +103,24 @@ def volume(cell: Floats) -> float:
     return abs(float(np.linalg.det(cell)))
 
 
-def atoms(positions: Values, charges: Values, cell: Floats) -> tuple[Floats, Floats]:
-    x = on_host("positions", positions).astype(np.float64)
-    q = on_host("charges", charges).astype(np.float64)
-    _check_shapes(x.shape, q.shape)
+def charges(values: Values) -> Floats:
+    q = on_host("charges", values).astype(np.float64)
+    check_charges_shape(q.shape)
+    if not np.isfinite(q).all():
+        atom = np.argmin(np.isfinite(q))
+        raise ValueError(f"charges: atom {atom} has the charge {q[atom]}")
+    return q
+
+
+def atoms(positions: Values, given_charges: Values, cell: Floats) -> tuple[Floats, Floats]:
+    x, q = on_host("positions", positions).astype(np.float64), charges(given_charges)
+    check_shapes(x.shape, q.shape)
     if not np.abs(x).max(initial=0) <= _reach(cell):
         atom = np.argmin((np.abs(x) <= _reach(cell)).all(axis=1))
         raise ValueError(
             f"positions: atom {atom} is at {x[atom].tolist()}, which is not finite or over "
             f"{MAX_IMAGES:g} box lengths away"
         )
-    if not np.isfinite(q).all():
-        atom = np.argmin(np.isfinite(q))
-        raise ValueError(f"charges: atom {atom} has the charge {q[atom]}")
     return x, q
 
 
@@ -89,19 +130,25 @@ def wrapped(positions: Floats, cell: Floats) -> tuple[Floats, Floats]:
     return positions - images @ cell, images
 
 
-def rows(positions: Values, charges: Values, cell: Floats) -> mx.array:
-    """Checked (n, 4) rows of position and charge. Sound float32 arrays stay on the device."""
+def rows(positions: Values, charges: Values, cell: Floats) -> tuple[mx.array, float]:
+    """Checked (n, 4) rows of position and charge, and the largest magnitude of a charge.
+
+    Sound float32 arrays stay on the device.
+    """
     if (
         isinstance(positions, mx.array)
         and isinstance(charges, mx.array)
         and positions.dtype == charges.dtype == mx.float32
+        and positions.size
     ):
-        _check_shapes(positions.shape, charges.shape)
+        check_shapes(positions.shape, charges.shape)
         joined = mx.concatenate([positions, charges[:, None]], axis=1)
-        if to_host((mx.abs(joined) <= _reach(cell)).all()):
-            return joined
+        sizes = mx.where(mx.isnan(joined), math.inf, mx.abs(joined)).max(axis=0)
+        *farthest, largest = on_host("positions and charges", sizes).tolist()
+        if max(farthest) <= NEAR_IMAGES * np.abs(cell).max() and largest < math.inf:
+            return joined, largest
     x, q = atoms(positions, charges, cell)
-    return to_device(np.column_stack([wrapped(x, cell)[0], q]))
+    return to_device(np.column_stack([wrapped(x, cell)[0], q])), float(np.abs(q).max(initial=0))
 
 
 def indices(name: str, values: Values, count: int) -> Integers:
@@ -115,12 +162,40 @@ def indices(name: str, values: Values, count: int) -> Integers:
     return array.astype(np.int64)
 
 
-def _reach(cell: Floats) -> float:
-    return MAX_IMAGES * float(np.abs(cell).max())
-
-
-def _check_shapes(positions: tuple[int, ...], charges: tuple[int, ...]) -> None:
+def check_shapes(positions: tuple[int, ...], charges: tuple[int, ...]) -> None:
     if len(positions) != 2 or positions[1] != 3:
         raise ValueError(f"positions must have shape (n, 3), not {positions}")
     if charges != positions[:1]:
         raise ValueError(f"charges must have shape {positions[:1]}, one an atom, not {charges}")
+
+
+def check_charges_shape(shape: tuple[int, ...]) -> None:
+    if len(shape) != 1:
+        raise ValueError(f"charges must have shape (n,), one an atom, not {shape}")
+
+
+def _check_box_shape(shape: tuple[int, ...]) -> None:
+    if shape not in ((3, 3), (3,)):
+        raise ValueError(f"box must be three lengths or 3x3 row vectors, not shape {shape}")
+
+
+def _reach(cell: Floats) -> float:
+    return MAX_IMAGES * float(np.abs(cell).max())
+
+
+def _holds_mlx(name: str, values: Any) -> bool:
+    """Whether `values` is an MLX array or a nested list with one. It also refuses units."""
+    if type(values) in (float, int):
+        return False
+    _refuse_unit(name, values)
+    if isinstance(values, list | tuple):
+        return sum(_holds_mlx(name, part) for part in values) > 0
+    return isinstance(values, mx.array)
+
+
+def _refuse_unit(name: str, value: Any) -> None:
+    """NumPy would drop the unit of a quantity of OpenMM, Astropy, Pint or unyt."""
+    if hasattr(value, "unit") or hasattr(value, "units"):
+        raise ValueError(
+            f"{name} carries a unit: pass plain numbers, in the units that the prefactor is for"
+        )

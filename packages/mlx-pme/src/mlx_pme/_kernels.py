@@ -15,30 +15,41 @@ BRICK_ATOMS, BRICK_SIDE, BRICK_LINE = 16, 11, 20
 
 
 class MeshKernels:
-    """One mesh on the default device. Its arrays are flat: see kernels/stencil.h."""
+    """One mesh on the default device. Its arrays are flat: see kernels/stencil.h.
 
-    def __init__(self, mesh: Mesh, split: bool = False) -> None:
-        self._mesh = mesh
+    The `fused` convolution is built for each grid, where MLX's FFT is ready at once. With `split`
+    it takes five launches even where three would do.
+    """
+
+    def __init__(self, mesh: Mesh, split: bool = False, fused: bool = True) -> None:
+        self.mesh = mesh
         nx, ny, nz = mesh.grid
         self._share = 1 if backend() == "host" else _rows(mesh.order)
         pitch = 4 * (-(-nz // 4) + _rows(mesh.order) - 1)
         self._shape = (nx, ny, pitch)
         self._sizes = {"nx": nx, "ny": ny, "nz": nz, "pitch": pitch}
-        self._convolution = Convolution(mesh, pitch, split) if covers(mesh.grid, pitch) else None
+        self.size = math.prod(self._shape) + SLACK
+        self.fused = fused and covers(mesh.grid, pitch)
+        self._convolution = Convolution(mesh, pitch, split) if self.fused else None
+        self.split = self._convolution is not None and self._convolution.split
+
+    def forces(self, rows: mx.array, box: mx.array) -> mx.array:
+        """From rows of position and charge, rows of force and energy."""
+        density = self.spread(rows, box, bricks=backend() != "host")
+        return self.interpolate(rows, box, self.convolve(density, box))
 
     def spread(self, rows: mx.array, box: mx.array, bricks: bool = False) -> mx.array:
         """`bricks` save atomic additions, so they pay on a GPU, for atoms in spatial order."""
-        mesh = (math.prod(self._shape) + SLACK,)
+        mesh = (self.size,)
         if not bricks:
             return self._launch("spread", rows, box=box, mesh=mesh)
-        kernel, atoms = _brick_kernel(self._mesh.order), rows.shape[0]
+        kernel, atoms = _brick_kernel(self.mesh.order), rows.shape[0]
         groups = -(-atoms // min(BRICK_ATOMS, lanes()))
         return kernel(groups, rows=rows, box=box, mesh=mesh, atoms=atoms, **self._sizes)[0]
 
-    def convolve(self, density: mx.array, box: mx.array, fused: bool = True) -> mx.array:
-        """The fused kernels are built for each grid, where MLX's FFT is ready at once."""
-        if self._convolution is None or not fused:
-            return self.extended(self._mesh.convolve(self.folded(density), box))
+    def convolve(self, density: mx.array, box: mx.array) -> mx.array:
+        if self._convolution is None:
+            return self.extended(self.mesh.convolve(self.folded(density), box))
         return self._convolution(density, box)
 
     def interpolate(self, rows: mx.array, box: mx.array, potential: mx.array) -> mx.array:
@@ -46,7 +57,7 @@ class MeshKernels:
 
     def folded(self, density: mx.array) -> mx.array:
         """The (nx, ny, nz) charges, with those past nz put back where they belong."""
-        nx, ny, nz = self._mesh.grid
+        nx, ny, nz = self.mesh.grid
         lines = density[:-SLACK].reshape(self._shape)
         whole = mx.pad(lines, [(0, 0), (0, 0), (0, -self._shape[2] % nz)])
         return whole.reshape(nx, ny, -1, nz).sum(axis=2)
@@ -57,7 +68,7 @@ class MeshKernels:
         return mx.tile(potential, (1, 1, -(-pitch // potential.shape[2])))[:, :, :pitch].flatten()
 
     def _launch(self, name: str, rows: mx.array, **arguments: object) -> mx.array:
-        kernel, atoms = _stencil_kernel(name, self._mesh.order), rows.shape[0]
+        kernel, atoms = _stencil_kernel(name, self.mesh.order), rows.shape[0]
         return kernel(atoms * self._share, rows=rows, atoms=atoms, **self._sizes, **arguments)[0]
 
 

@@ -62,36 +62,54 @@ def half_space(reach: Integers) -> Integers:
     return vectors[len(vectors) // 2 + 1 :]
 
 
+class _Copies:
+    """The atoms in a reduced cell, and the copies of them that lie within `reach` of it.
+
+    Of two opposite shifts only one is taken, so that each pair across a face is met once.
+    """
+
+    def __init__(self, positions: Floats, cell: Floats, reach: float) -> None:
+        change = reduction(cell)
+        short = change @ cell
+        inverse = np.linalg.inv(short)
+        self.home, images = wrapped(positions, short)
+        margin = reach * np.linalg.norm(inverse, axis=0)
+        _admit(len(positions) * (2 * margin + 1).prod() / 2)
+
+        shifts = half_space(np.ceil(margin).astype(np.int64))
+        fractions = self.home @ inverse
+        near = np.ones((len(shifts), len(positions)), bool)
+        for axis in range(3):
+            near &= np.abs(fractions[:, axis] + shifts[:, axis, None] - 0.5) <= 0.5 + margin[axis]
+        shift_of, self.atom_of = np.nonzero(near)
+        self.inside = KDTree(self.home)
+        self.outside = KDTree(self.home[self.atom_of] + shifts[shift_of] @ short)
+        # In the caller's box vectors: what was taken off each atom, and added to each copy.
+        self.taken_off = images.astype(np.int64) @ change
+        self.added = (shifts @ change)[shift_of]
+
+
+def count(positions: Floats, cell: Floats, cutoff: float) -> int:
+    """The number of pairs that `search` would find."""
+    copies = _Copies(positions, cell, cutoff)
+    own, other = (copies.inside.count_neighbors(t, cutoff) for t in (copies.inside, copies.outside))
+    return int((own - len(positions)) // 2 + other)
+
+
 def search(positions: Floats, cell: Floats, cutoff: float) -> tuple[Integers, Integers, Integers]:
     """Each pair within `cutoff` once, as i, j and shifts, over all images."""
-    change = reduction(cell)
-    short = change @ cell
-    inverse = np.linalg.inv(short)
-    home, images = wrapped(positions, short)
-    margin = cutoff * np.linalg.norm(inverse, axis=0)
-    count = len(home)
-    _admit(count * (2 * margin + 1).prod() / 2)
-
-    # Copies of the atoms surround half of the box, as far as the cutoff reaches.
-    shifts = half_space(np.ceil(margin).astype(np.int64))
-    fractions = home @ inverse
-    near = np.ones((len(shifts), count), bool)
-    for axis in range(3):
-        near &= np.abs(fractions[:, axis] + shifts[:, axis, None] - 0.5) <= 0.5 + margin[axis]
-    shift_of, atom_of = np.nonzero(near)
-    inside, outside = KDTree(home), KDTree(home[atom_of] + shifts[shift_of] @ short)
-
-    sample = home[np.random.default_rng(0).permutation(count)[:SAMPLE]]
+    copies = _Copies(positions, cell, cutoff)
+    inside, outside = copies.inside, copies.outside
+    sample = copies.home[np.random.default_rng(0).permutation(len(positions))[:SAMPLE]]
     own, other = (t.query_ball_point(sample, cutoff, return_length=True) for t in (inside, outside))
-    _admit(count * np.mean((own - 1) / 2 + other))
+    _admit(len(positions) * np.mean((own - 1) / 2 + other))
 
     within = inside.query_pairs(cutoff, output_type="ndarray")
     across = inside.sparse_distance_matrix(outside, cutoff, output_type="ndarray")
     i = np.concatenate([within[:, 0], across["i"]])
-    j = np.concatenate([within[:, 1], atom_of[across["j"]]])
-    taken_off = images.astype(np.int64) @ change
-    found = taken_off[i] - taken_off[j]
-    found[len(within) :] += (shifts @ change)[shift_of[across["j"]]]
+    j = np.concatenate([within[:, 1], copies.atom_of[across["j"]]])
+    found = copies.taken_off[i] - copies.taken_off[j]
+    found[len(within) :] += copies.added[across["j"]]
     return i, j, found
 
 
@@ -99,5 +117,5 @@ def _admit(pairs: float) -> None:
     if pairs > MAX_PAIRS:
         raise ValueError(
             f"the built-in search is limited to {MAX_PAIRS:,} pairs, and this needs about "
-            f"{pairs:,.0f}: shorten the cutoff, or pass pairs from a neighbour list"
+            f"{pairs:,.0f}: shorten the cutoff, or pass a list of all the pairs within it"
         )

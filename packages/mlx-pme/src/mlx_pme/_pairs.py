@@ -7,6 +7,9 @@ import numpy as np
 from . import _inputs, _lattice
 from ._inputs import Floats, Integers, Values
 
+# A list that was made in float32 may lack pairs this close to the cutoff, relative to it.
+ROUNDING = 1e-4
+
 
 @runtime_checkable
 class PairSource(Protocol):
@@ -32,10 +35,16 @@ class Pairs(NamedTuple):
     def chosen(self, which: np.ndarray | slice) -> "Pairs":
         return Pairs(self.i[which], self.j[which], self.shifts[which], self.vectors[which])
 
+    def squares(self) -> Floats:
+        squares: Floats = np.einsum("pk,pk->p", self.vectors, self.vectors)
+        return squares
+
 
 def excluded_pairs(exclusions: Values | None, positions: Floats, cell: Floats) -> Pairs:
     """The nearest image of each excluded pair, once, ordered by i and then by j > i."""
     count = len(positions)
+    if isinstance(exclusions, tuple) and [getattr(a, "shape", 0) for a in exclusions] == [(2,)] * 2:
+        raise ValueError("exclusions could be two pairs or (i, j): pass one (m, 2) array")
     a, b = _columns("exclusions", [] if exclusions is None else exclusions, count)
     if (a == b).any():
         raise ValueError(f"exclusions pairs atom {a[a == b][0]} with itself")
@@ -47,19 +56,37 @@ def excluded_pairs(exclusions: Values | None, positions: Floats, cell: Floats) -
 def direct_pairs(
     source: PairsLike | None, excluded: Pairs, positions: Floats, cell: Floats, cutoff: float
 ) -> Pairs:
-    """Each pair within the cutoff that is not excluded, once."""
-    if source is not None:
-        i, j, shifts = _distinct(*_read(source, positions, cell, cutoff))
-    elif len(positions):
-        i, j, shifts = _lattice.search(positions, cell, cutoff)
-    else:
+    """Each pair within the cutoff that is not excluded, once.
+
+    They are taken from `source` if it holds them all, and are otherwise searched for.
+    """
+    listed = None if source is None else _distinct(*_read(source, positions, cell, cutoff))
+    if not len(positions):
         return excluded
-    pairs = _measured(i, j, shifts, positions, cell)
-    squares = np.einsum("pk,pk->p", pairs.vectors, pairs.vectors)
-    kept = (squares <= cutoff**2) & ~_among(pairs, excluded, len(positions))
+    if listed is not None:
+        pairs = _kept(_measured(*listed, positions, cell), excluded, len(positions), cutoff)
+        if _complete(pairs, excluded, positions, cell, cutoff):
+            return pairs
+    found = _measured(*_lattice.search(positions, cell, cutoff), positions, cell)
+    return _kept(found, excluded, len(positions), cutoff)
+
+
+def _complete(
+    pairs: Pairs, excluded: Pairs, positions: Floats, cell: Floats, cutoff: float
+) -> bool:
+    """Whether these are all the pairs, by counting them, which is far quicker than listing them."""
+    radius = cutoff * (1 - ROUNDING)
+    # The margin is for float64's rounding, so that this count cannot come out below the other.
+    held = sum(np.count_nonzero(p.squares() <= radius**2 * (1 + 1e-9)) for p in (pairs, excluded))
+    return bool(held >= _lattice.count(positions, cell, radius))
+
+
+def _kept(pairs: Pairs, excluded: Pairs, count: int, cutoff: float) -> Pairs:
+    squares = pairs.squares()
+    kept = (squares <= cutoff**2) & ~_among(pairs, excluded, count)
     coincident = np.flatnonzero(kept & (squares <= (1e-7 * cutoff) ** 2))
     if coincident.size:
-        a, b = i[coincident[0]], j[coincident[0]]
+        a, b = pairs.i[coincident[0]], pairs.j[coincident[0]]
         raise ValueError(f"positions: atoms {a} and {b} coincide, and are not in exclusions")
     return pairs if kept.all() else pairs.chosen(kept)
 

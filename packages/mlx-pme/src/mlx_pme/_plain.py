@@ -13,9 +13,12 @@ import numpy as np
 from numpy.polynomial import Polynomial
 from numpy.typing import NDArray
 
-from ._geometry import reciprocal_cell, times
+from ._geometry import nan_if_too_long, parts, reciprocal_cell, times
+from ._indexed import added
 
 Grid = tuple[int, int, int]
+
+ORDERS = (4, 5, 6)
 
 
 @functools.cache
@@ -46,6 +49,8 @@ class Mesh:
     grid: Grid
     order: int
     prefactor: float
+    # For each box vector, one over the length beyond which the potential is NaN.
+    inverse_longest: tuple[float, ...] = (0.0, 0.0, 0.0)
 
     def spread(self, positions: mx.array, charges: mx.array, box: mx.array) -> mx.array:
         """The charge at each mesh point."""
@@ -58,10 +63,9 @@ class Mesh:
         # The remainder is taken in integers, so that it is in range for NaN too.
         points = (cells.astype(mx.int32)[:, :, None] + mx.arange(self.order)) % sizes[:, None]
         (i, j, k), (u, v, w) = _on_own_axes(points), _on_own_axes(weights)
-        index = mx.stop_gradient((i * self.grid[1] + j) * self.grid[2] + k)
-        shares = charges[:, None, None, None] * u * v * w
-        flat = mx.zeros(math.prod(self.grid)).at[index.flatten()].add(shares.flatten())
-        return flat.reshape(self.grid)
+        index = (i * self.grid[1] + j) * self.grid[2] + k
+        shares = charges.reshape(len(charges), 1, 1, 1) * u * v * w
+        return added(shares.flatten(), index.flatten(), math.prod(self.grid)).reshape(self.grid)
 
     def influence(self, box: mx.array) -> mx.array:
         """The factor from the half spectrum of the charges to that of the potential."""
@@ -72,18 +76,19 @@ class Mesh:
             kept = values[: shape[axis]].astype(np.float32)
             return mx.array(kept).reshape([-1 if a == axis else 1 for a in range(3)])
 
+        components = [parts(column) for column in parts(reciprocal.T.reshape(3, 3, 1, 1, 1))]
+
         def screened(nyquist: int) -> mx.array:
             m = [table(a, frequencies(n, nyquist)) for a, n in enumerate(self.grid)]
-            x, y, z = (m[0] * c[0] + m[1] * c[1] + m[2] * c[2] for c in reciprocal.T)
+            x, y, z = (m[0] * a + m[1] * b + m[2] * c for a, b, c in components)
             square = x * x + y * y + z * z
             safe = mx.where(square > 0, square, 1)
             return mx.where(square > 0, mx.exp(-((math.pi / self.alpha) ** 2) * safe) / safe, 0)
 
         u, v, w = (table(a, 1 / spline_moduli(n, self.order)) for a, n in enumerate(self.grid))
+        scale = nan_if_too_long(box, self.inverse_longest) * self.prefactor / (2 * math.pi) / volume
         # A Nyquist frequency has either sign, and in a skewed cell the two differ in length.
-        return (screened(1) + screened(-1)) * (
-            u * v * (self.prefactor / (2 * math.pi) / volume) * w
-        )
+        return (screened(1) + screened(-1)) * (scale.reshape(1, 1, 1) * u * v * w)
 
     def convolve(self, density: mx.array, box: mx.array) -> mx.array:
         """The potential at each mesh point."""
@@ -94,12 +99,23 @@ class Mesh:
         return self.energy_of(self.spread(positions, charges, box), box)
 
     def energy_of(self, density: mx.array, box: mx.array) -> mx.array:
-        return 0.5 * (density * self.convolve(density, box)).sum(axis=2).sum(axis=1).sum()
+        """Half the sum of charge times potential, taken over the half spectrum."""
+        nz = self.grid[2]
+        # For an odd length, MLX's `mx.jvp` of the real transform's gradient has the wrong shape.
+        spectrum = (mx.fft.fftn if nz % 2 else mx.fft.rfftn)(density)[:, :, : nz // 2 + 1]
+        real, imaginary = spectrum.real, spectrum.imag
+        # A wave stands for its opposite too, unless that is in the half spectrum as well.
+        share = np.where(2 * np.arange(nz // 2 + 1) % nz, 1, 0.5).astype(np.float32)
+        each = (real * real + imaginary * imaginary) * self.influence(box)
+        return (each.sum(axis=0).sum(axis=0) * mx.array(share)).sum()
 
 
 def _on_own_axes(values: mx.array) -> tuple[mx.array, mx.array, mx.array]:
     """The three parts of an (n, 3, order) array, to broadcast to (n, order, order, order)."""
-    return values[:, 0, :, None, None], values[:, 1, None, :, None], values[:, 2, None, None, :]
+    # Under `mx.vmap` over any axis but the first, MLX misplaces several new axes that `None` adds.
+    n, _, order = values.shape
+    x, y, z = mx.split(values, 3, axis=1)
+    return x.reshape(n, order, 1, 1), y.reshape(n, 1, order, 1), z.reshape(n, 1, 1, order)
 
 
 def frequencies(size: int, nyquist: int) -> NDArray[np.float64]:

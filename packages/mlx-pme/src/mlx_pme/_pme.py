@@ -1,5 +1,6 @@
 """Smooth particle mesh Ewald, and the choice of its parameters."""
 
+import functools
 import math
 from collections.abc import Sequence
 from typing import Self
@@ -7,30 +8,37 @@ from typing import Self
 import mlx.core as mx
 import numpy as np
 
-from . import _inputs
-from ._check import ROUTE
+from . import _check, _inputs
 from ._geometry import times
 from ._inputs import Floats, Values
 from ._kernels import MeshKernels
-from ._plain import Grid, Mesh
-from ._simt import backend
+from ._plain import ORDERS, Grid, Mesh
+from ._plan import Plan
+from ._simt import backend, is_vmappable
 from ._sum import EwaldSum
 from ._terms import Derivatives
 
-ORDERS = (4, 5, 6)
 # The kernels index the padded mesh in 32 bits, and a few copies of it must fit in memory.
 MAX_POINTS = 1 << 28
 # A mesh this small costs next to nothing, so `from_tolerance` refines one that is smaller. That
 # serves systems of a few ions, whose forces are weak beside the mesh's error.
 SMALL_SIDE = 40
+# OpenMM keeps its mesh as the box changes, and so does `like_openmm`, this far. See _plan.py.
+OPENMM_LEEWAY, OPENMM_STRETCH = 1.25, 1.5
 
 
 class PME(EwaldSum):
     """Coulomb's law in a periodic box, with the long range on a mesh.
 
-    `alpha` splits the sum, `grid` is the number of mesh points along each box vector, `cutoff`
-    ends the direct sum, `order` is that of the B-splines, and `prefactor` is Coulomb's constant.
-    With `slab`, the system repeats only along the first two box vectors.
+    `from_tolerance` chooses the parameters. Those given here are used as they are, in any box.
+
+    Args:
+        alpha: an inverse length, which splits the sum. About 3 / cutoff is usual.
+        grid: the number of mesh points along each box vector, for a spacing of about 0.35 / alpha.
+        cutoff: the distance at which the direct sum ends.
+        order: that of the B-splines: 4, 5 or 6.
+        prefactor: Coulomb's constant, such as 138.935458 for kJ/mol, nm and e.
+        slab: whether the system repeats only along the first two box vectors.
     """
 
     def __init__(
@@ -50,9 +58,10 @@ class PME(EwaldSum):
         if sizes.shape != (3,) or sizes.dtype.kind == "f" or sizes.min() < order:
             raise ValueError(f"grid must be three integers of at least {order}, not {grid!r}")
         _admit(sizes.astype(np.float64))
-        self._mesh = Mesh(self.alpha, tuple(sizes.tolist()), int(order), self.prefactor)
-        self._plans: dict[str, MeshKernels | None] = {}
-        self._kernels()  # now, so that a first call under mx.compile evaluates nothing
+        self._grid: Grid = tuple(sizes.tolist())
+        self._order = int(order)
+        self._admitted: dict[tuple[str, bool, bool], MeshKernels | None] = {}
+        _check.ROUTES[self.order].use_kernels()
 
     @classmethod
     def from_tolerance(
@@ -68,15 +77,18 @@ class PME(EwaldSum):
 
         In a rectangular box the mesh is that of `like_openmm`, unless that is small. Nearly all of
         that rule's error is in the direct sum, so a larger alpha meets the tolerance at no cost.
+        A later call with a box that needs more mesh points than `box` uses a mesh of its own.
         """
-        lengths = np.linalg.norm(_inputs.box(box), axis=1)
-        sizes = _sizes(lengths, cutoff, tolerance)
-        grid = _rounded(sizes * np.clip(SMALL_SIDE / np.cbrt(sizes.prod()), 1, 1.5))
+        rule = functools.partial(_refined_sizes, cutoff=cutoff, tolerance=tolerance)
+        cell = _inputs.box(box)
+        grid = _rounded(rule(cell))
         alpha = math.sqrt(-math.log(0.4 * tolerance)) / cutoff
         # The spacing goes as the fifth root of the tolerance, and the error of order 5 only as
         # the fourth power of the spacing.
         order = 5 if tolerance >= 1e-4 else 6
-        return cls(alpha, grid, cutoff, order, prefactor, slab=slab)
+        pme = cls(alpha, grid, cutoff, order, prefactor, slab=slab)
+        pme._plan = Plan.made(rule, cell, pme.grid)
+        return pme
 
     @classmethod
     def like_openmm(
@@ -85,43 +97,56 @@ class PME(EwaldSum):
         """The parameters that OpenMM takes from its Ewald error tolerance.
 
         Mesh sizes are rounded up to products of 2, 3, 5 and 7. In water the force error is about
-        one and a half times `tolerance`.
+        one and a half times `tolerance`. The mesh is kept until a box calls for a quarter more
+        points along one of its vectors.
         """
-        # The diagonal of the box, when it is turned to OpenMM's triangular form.
-        lengths = np.abs(np.diag(np.linalg.qr(_inputs.box(box).T, mode="r")))
-        grid = _rounded(_sizes(lengths, cutoff, tolerance))
-        return cls(_openmm_alpha(cutoff, tolerance), grid, cutoff, 5, prefactor)
+        rule = functools.partial(_openmm_sizes, cutoff=cutoff, tolerance=tolerance)
+        cell = _inputs.box(box)
+        pme = cls(_openmm_alpha(cutoff, tolerance), _rounded(rule(cell)), cutoff, 5, prefactor)
+        pme._plan = Plan.made(rule, cell, pme.grid, OPENMM_LEEWAY, OPENMM_STRETCH)
+        return pme
 
     @property
     def grid(self) -> Grid:
-        return self._mesh.grid
+        """The number of mesh points along each box vector."""
+        return self._grid
 
     @property
     def order(self) -> int:
-        return self._mesh.order
+        """That of the B-splines."""
+        return self._order
 
     @property
     def route(self) -> str:
-        return "plain" if self._kernels() is None else "kernels"
+        return "plain" if self._kernels(fused=True) is None else "kernels"
 
-    def reciprocal_energy(self, positions: mx.array, charges: mx.array, box: mx.array) -> mx.array:
+    @functools.cached_property
+    def _mesh(self) -> Mesh:
+        return Mesh(self._alpha, self.grid, self.order, self._prefactor, self._inverse_longest())
+
+    def _highest_waves(self) -> Floats:
+        return np.array([size / 2 for size in self.grid])
+
+    def _resized(self, sizes: Floats) -> "PME":
+        return PME(self.alpha, _rounded(sizes), self.cutoff, self.order, self.prefactor)
+
+    def _wave_energy(self, positions: mx.array, charges: mx.array, box: mx.array) -> mx.array:
         return self._mesh.energy(positions, charges, box)
 
-    def mesh(self, rows: mx.array, box: mx.array) -> mx.array:
-        kernels = self._kernels()
-        if kernels is None:
-            return super().mesh(rows, box)
-        density = kernels.spread(rows, box, bricks=backend() != "host")
-        return kernels.interpolate(rows, box, kernels.convolve(density, box))
+    def _wave_rows(self, rows: mx.array, box: mx.array) -> mx.array:
+        kernels = self._kernels(fused=True)
+        return super()._wave_rows(rows, box) if kernels is None else kernels.forces(rows, box)
 
-    def _reciprocal(self, rows: mx.array, box: mx.array, virial: bool, fused: bool) -> Derivatives:
-        kernels = self._kernels()
+    def _wave_derivatives(
+        self, rows: mx.array, box: mx.array, virial: bool, fused: bool
+    ) -> Derivatives:
+        kernels = self._kernels(fused)
         if kernels is None:
-            return super()._reciprocal(rows, box, virial, fused)
+            return super()._wave_derivatives(rows, box, virial, fused)
         density = kernels.spread(rows, box)
         # Unit charges read the field and the potential, at uncharged atoms too.
         probes = mx.where(mx.arange(4) < 3, rows, 1)
-        field = kernels.interpolate(probes, box, kernels.convolve(density, box, fused))
+        field = kernels.interpolate(probes, box, kernels.convolve(density, box))
         stress = None
         if virial:
             # A strain leaves the charges on the mesh as they are.
@@ -129,11 +154,17 @@ class PME(EwaldSum):
             stress = mx.grad(lambda d: -self._mesh.energy_of(folded, times(box, d)))(mx.eye(3))
         return Derivatives(field[:, :3] * rows[:, 3:], 2 * field[:, 3], stress)
 
-    def _kernels(self) -> MeshKernels | None:
+    def _kernels(self, fused: bool) -> MeshKernels | None:
+        """Those for the default device, unless they have failed their check there."""
         target = backend()
-        if target not in self._plans:
-            self._plans[target] = MeshKernels(self._mesh) if ROUTE.use_kernels() else None
-        return self._plans[target]
+        mapped = target != "host" and is_vmappable()  # a GPU has other kernels for that
+        key = target, fused, mapped
+        if key not in self._admitted:
+            kernels = MeshKernels(self._mesh, fused=fused)
+            usable = _check.ROUTES[self.order].use_kernels()
+            usable = usable and (not fused or _check.admitted(kernels, mapped))
+            self._admitted[key] = kernels if usable else None
+        return self._admitted[key]
 
     def __repr__(self) -> str:
         return (
@@ -150,6 +181,20 @@ def _openmm_alpha(cutoff: float, tolerance: float) -> float:
 def _sizes(lengths: Floats, cutoff: float, tolerance: float) -> Floats:
     sizes: Floats = 2 * _openmm_alpha(cutoff, tolerance) * lengths / (3 * tolerance**0.2)
     return sizes
+
+
+def _openmm_sizes(cell: Floats, cutoff: float, tolerance: float) -> Floats:
+    triangle = np.abs(np.linalg.qr(cell.T, mode="r"))  # OpenMM's form of the box, transposed
+    heights = np.diag(triangle)
+    # OpenMM takes no tilt over a half, and beyond that its rule would give too few points.
+    reduced = (np.triu(triangle, 1) <= 0.51 * heights[:, None]).all()
+    return _sizes(heights if reduced else np.linalg.norm(cell, axis=1), cutoff, tolerance)
+
+
+def _refined_sizes(cell: Floats, cutoff: float, tolerance: float) -> Floats:
+    sizes = _sizes(np.linalg.norm(cell, axis=1), cutoff, tolerance)
+    refined: Floats = sizes * np.clip(SMALL_SIDE / np.cbrt(sizes.prod()), 1, 1.5)
+    return refined
 
 
 def _rounded(sizes: Floats) -> list[int]:

@@ -1,19 +1,27 @@
-"""The whole Ewald sum, around a reciprocal part that a subclass supplies."""
+"""The whole Ewald sum, around a reciprocal part that a subclass supplies.
 
+The public methods take and give the caller's units. The private ones work in those of _units.py.
+"""
+
+import contextlib
+import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass
-from typing import Any, NoReturn
+from collections.abc import Callable
+from typing import NamedTuple
 
 import mlx.core as mx
 import numpy as np
 
 from . import _inputs, _terms
 from ._geometry import long_sum, outer_sum, reciprocal_cell, times
+from ._indexed import taken
 from ._inputs import Floats, Values
 from ._pairs import Pairs, PairsLike, direct_pairs, excluded_pairs
-from ._simt import to_device, to_host
+from ._plan import Plan
+from ._result import Result, result
+from ._simt import in_transform, to_device, to_host
 from ._terms import Derivatives
+from ._units import Units, check_range
 
 # Pairs that `compute` evaluates at a time, which bounds the memory of the intermediate arrays.
 BATCH = 1 << 19
@@ -21,77 +29,48 @@ BATCH = 1 << 19
 PairFunction = Callable[[mx.array, float], mx.array]  # of squared distances and alpha
 
 
-@dataclass(frozen=True)
-class Result:
-    """An energy and its derivatives, in the caller's atom order."""
+class Structure(NamedTuple):
+    """One call's checked arguments: on the host, in float64 and in working units."""
 
-    energy: mx.array
-    """A float32 scalar."""
-    forces: mx.array
-    """(n, 3)."""
-    potential: mx.array
-    """(n,): the derivative of the energy by each charge."""
-    virial: mx.array | None
-    """(3, 3), if asked for: minus the derivative by strain. Its trace over 3 V is a pressure."""
-    terms: Mapping[str, float]
-    """The parts of the energy, each summed in float64."""
+    home: Floats  # the positions, moved into the box
+    images: Floats  # the box vectors that were taken off them
+    charges: Floats
+    cell: Floats
+    slab: Floats | None  # the positions about their mean
+    lists: dict[str, tuple[PairFunction, Pairs]]
+    waves: "EwaldSum"  # whose reciprocal sum serves this box
 
 
 class EwaldSum(ABC):
     def __init__(self, alpha: float, cutoff: float, prefactor: float, slab: bool) -> None:
-        self._alpha = _inputs.positive("alpha", alpha)
+        self._given_alpha = _inputs.positive("alpha", alpha)
         self._cutoff = _inputs.positive("cutoff", cutoff)
-        self._prefactor = _inputs.positive("prefactor", prefactor)
+        self._given_prefactor = _inputs.positive("prefactor", prefactor)
         self._slab = slab
+        self._units = units = Units.choose(self.alpha, self.prefactor)
+        self._alpha = self.alpha * units.length
+        self._prefactor = self.prefactor * units.charge**2 / units.length
+        self._plan: Plan | None = None  # of an object that was made from a tolerance
 
     @property
     def alpha(self) -> float:
-        """The direct sum is of erfc(alpha r) / r."""
-        return self._alpha
+        """An inverse length. The direct sum is of erfc(alpha r) / r."""
+        return self._given_alpha
 
     @property
     def cutoff(self) -> float:
+        """The distance at which the direct sum ends."""
         return self._cutoff
 
     @property
     def prefactor(self) -> float:
         """Coulomb's constant, in the caller's units."""
-        return self._prefactor
+        return self._given_prefactor
 
     @property
     def route(self) -> str:
         """What computes the reciprocal part on the default device: "kernels" or "plain"."""
         return "plain"
-
-    @abstractmethod
-    def reciprocal_energy(self, positions: mx.array, charges: mx.array, box: mx.array) -> mx.array:
-        """The reciprocal energy in plain MLX, for a 3x3 `box`.
-
-        It is lazy and checks nothing, so it works under `mx.compile` as well as `mx.grad`.
-        """
-
-    def mesh(self, rows: mx.array, box: mx.array) -> mx.array:
-        """The reciprocal part for a run loop: lazy, and unchecked.
-
-        `rows` is (n, 4) float32 of position and charge, and `box` 3x3. Each row of the result is
-        a force and the atom's share of the energy, and is zero if the charge is.
-        """
-        return _terms.mesh_rows(self.reciprocal_energy, rows, box)
-
-    def constant_energy(self, charges: Values, volume: float) -> float:
-        """The self and net-charge terms, which no position changes, in float64."""
-        q = _inputs.on_host("charges", charges).astype(np.float64)
-        return sum(self._constant_terms(q, _inputs.positive("volume", volume)).values())
-
-    def reciprocal(
-        self, positions: Values, charges: Values, box: Values, virial: bool = False
-    ) -> Result:
-        """The reciprocal part alone, without the self, net-charge and slab terms."""
-        cell = _inputs.box(box)
-        rows = _inputs.rows(positions, charges, cell)
-        part = self._reciprocal(rows, to_device(cell), virial, fused=True)
-        energy = _energy_of(part, rows[:, 3])
-        return _result(part, {"reciprocal": energy}, (positions, charges, box))
 
     def compute(
         self,
@@ -104,43 +83,46 @@ class EwaldSum(ABC):
     ) -> Result:
         """The whole Coulomb energy, with forces and the potential at each atom.
 
-        `pairs` must hold every pair within the cutoff, and may hold more, or both directions. It
-        is an object with `i`, `j` and `shifts`, a tuple of those arrays, or without shifts a tuple
-        (i, j) or an (m, 2) array. By default SciPy finds them. `exclusions` is (m, 2): pairs whose
-        nearest images do not interact.
+        Args:
+            positions: (n, 3), inside the box or not.
+            charges: (n,).
+            box: three lengths, or the three box vectors as rows.
+            pairs: a neighbour list, which saves the search for pairs if it holds all that are
+                within the cutoff. It is an object with `i`, `j` and `shifts`, a tuple of those
+                arrays, or without shifts a tuple (i, j) or an (m, 2) array.
+            exclusions: (m, 2), the pairs of atoms whose nearest images do not interact.
+            virial: whether to compute the virial too.
         """
-        cell = _inputs.box(box)
-        x, q = _inputs.atoms(positions, charges, cell)
-        slab = _terms.centred_slab(x, cell, self.cutoff) if self._slab else None
-        lists = self._lists(x, cell, pairs, exclusions)
-        rows = to_device(np.column_stack([_inputs.wrapped(x, cell)[0], q]))
-        device_charges, device_box = to_device(q), to_device(cell)
+        arguments = _inputs.arguments(positions, charges, box)
+        s = self._structure(*arguments, pairs, exclusions)
+        rows = to_device(np.column_stack([s.home, s.charges]))
+        q, cell = to_device(s.charges), to_device(s.cell)
 
         parts = {
-            name: self._pair_sum(function, listed, device_charges, virial)
-            for name, (function, listed) in lists.items()
+            name: self._pair_sum(function, listed, q, virial)
+            for name, (function, listed) in s.lists.items()
         }
         # Beside the pairs the FFT costs little, and building kernels for each new grid would not.
-        parts["reciprocal"] = self._reciprocal(rows, device_box, virial, fused=False)
-        if slab is not None:
+        parts["reciprocal"] = s.waves._wave_derivatives(rows, cell, virial, fused=False)
+        if s.slab is not None:
             parts["slab"] = _terms.derivatives(
-                self._slab_energy, to_device(slab), device_charges, device_box, virial
+                self._slab_energy, to_device(s.slab), q, cell, virial
             )
-        terms = {name: _energy_of(part, device_charges) for name, part in parts.items()}
-        volume = _inputs.volume(cell)
-        terms |= self._constant_terms(q, volume)
+        terms = {name: _energy_of(part, q) for name, part in parts.items()}
+        volume = _inputs.volume(s.cell)
+        terms |= self._constant_terms(s.charges, volume)
 
         # Both constant terms are squares, of each charge and of their sum.
-        own = _terms.self_energy(1.0, self.alpha) * q
-        background = _terms.background_energy(1.0, volume, self.alpha) * q.sum()
+        own = _terms.self_energy(1.0, self._alpha) * s.charges
+        background = _terms.background_energy(1.0, volume, self._alpha) * s.charges.sum()
         total = Derivatives(
             mx.zeros((len(q), 3)),
-            to_device(2 * self.prefactor * (own + background)),
+            to_device(2 * self._prefactor * (own + background)),
             terms["background"] * mx.eye(3) if virial else None,
         )
         for part in parts.values():
             total = _added(total, part)
-        return _result(total, terms, (positions, charges, box))
+        return result(total, terms, self._units, *arguments)
 
     def energy(
         self,
@@ -150,46 +132,176 @@ class EwaldSum(ABC):
         pairs: PairsLike | None = None,
         exclusions: Values | None = None,
     ) -> mx.array:
-        """The energy of `compute` in plain MLX, for `mx.grad` by positions, charges and box.
+        """The energy of `compute`, for `mx.grad` and `mx.jvp` by positions, charges and box.
 
-        The host checks the values and chooses the pairs, so it does not run under `mx.compile`.
+        The host checks the values and chooses the pairs, so `mx.compile` and `mx.vmap` raise.
         """
-        cell = _inputs.box(box)
-        x, q = _inputs.atoms(positions, charges, cell)
-        slab = _terms.centred_slab(x, cell, self.cutoff) if self._slab else None
-        lists = self._lists(x, cell, pairs, exclusions)
+        positions, charges, box = _inputs.arguments(positions, charges, box)
+        s, units = self._structure(positions, charges, box, pairs, exclusions), self._units
 
         # Each quantity is its value from the host, rounded only once, plus its dependence on the
         # arguments through these changes, which are all zero.
-        moved, box_change = _change(positions, x.shape), _change(box, cell.shape)
-        box_change = mx.diag(box_change) if box_change.ndim == 1 else box_change
-        traced_charges = to_device(q) + _change(charges, q.shape)
-        traced_box = to_device(cell) + box_change
-        home, images = _inputs.wrapped(x, cell)
-        traced_home = to_device(home) + moved - times(to_device(images), box_change)
+        moved = units.per_length(_change(positions, s.home.shape))
+        box_change = units.per_length(_inputs.lazy_box(_change(box, (3, 3))))
+        q = to_device(s.charges) + units.per_charge(_change(charges, s.charges.shape))
+        cell = to_device(s.cell) + box_change
+        home = to_device(s.home) + moved - times(to_device(s.images), box_change)
 
-        total = _terms.self_energy(long_sum(traced_charges * traced_charges), self.alpha)
-        volume = reciprocal_cell(traced_box)[1]
-        total += _terms.background_energy(traced_charges.sum(), volume, self.alpha)
-        for function, listed in lists.values():
+        total = self._constant_energy(q, reciprocal_cell(cell)[1])
+        for function, listed in s.lists.values():
             i, j = to_device(listed.i, np.int32), to_device(listed.j, np.int32)
-            change = moved[j] - moved[i] + times(to_device(listed.shifts), box_change)
-            squares = mx.square(to_device(listed.vectors) + change).sum(axis=1)
-            total += long_sum(traced_charges[i] * traced_charges[j] * function(squares, self.alpha))
-        if slab is not None:
-            total += _terms.slab_energy(to_device(slab) + moved, traced_charges, traced_box)
-        reciprocal = self.reciprocal_energy(traced_home, traced_charges, traced_box)
-        return self.prefactor * total + reciprocal
+            change = taken(moved, j) - taken(moved, i) + times(to_device(listed.shifts), box_change)
+            squares = mx.square(to_device(units.per_length(listed.vectors)) + change).sum(axis=1)
+            products = taken(q, i) * taken(q, j)
+            total += self._prefactor * long_sum(products * function(squares, self._alpha))
+        if s.slab is not None:
+            total += self._slab_energy(to_device(s.slab) + moved, q, cell)
+        return total + s.waves._wave_energy(home, q, cell)
 
-    def _reciprocal(self, rows: mx.array, box: mx.array, virial: bool, fused: bool) -> Derivatives:
-        return _terms.derivatives(self.reciprocal_energy, rows[:, :3], rows[:, 3], box, virial)
+    def reciprocal(
+        self, positions: Values, charges: Values, box: Values, virial: bool = False
+    ) -> Result:
+        """The reciprocal part of `compute` alone, without the self, net-charge and slab terms."""
+        positions, charges, box = _inputs.arguments(positions, charges, box)
+        cell, units = self._cell(box), self._units
+        rows, largest_charge = _inputs.rows(positions, charges, cell)
+        check_range(largest_charge, self.alpha, self.prefactor)
+        rows, waves = units.rows(rows), self._serving(cell)
+        part = waves._wave_derivatives(
+            rows, to_device(units.per_length(cell)), virial, fused=waves is self
+        )
+        terms = {"reciprocal": _energy_of(part, rows[:, 3])}
+        return result(part, terms, units, positions, charges, box)
 
-    def _lists(
-        self, positions: Floats, cell: Floats, pairs: PairsLike | None, exclusions: Values | None
-    ) -> dict[str, tuple[PairFunction, Pairs]]:
-        excluded = excluded_pairs(exclusions, positions, cell)
-        direct = direct_pairs(pairs, excluded, positions, cell, self.cutoff)
-        return {"direct": (_terms.screened, direct), "exclusions": (_terms.excluded, excluded)}
+    def reciprocal_energy(self, positions: Values, charges: Values, box: Values) -> mx.array:
+        """The energy of `reciprocal` in plain MLX, for every transform. It checks only shapes.
+
+        Under `mx.compile` and `mx.vmap` the host cannot see the box. There, an object made from a
+        tolerance gives NaN for a box that has far outgrown its mesh, as `mesh` does.
+        """
+        x, q = _inputs.lazy("positions", positions), _inputs.lazy("charges", charges)
+        _inputs.check_shapes(x.shape, q.shape)
+        cell, units, waves = _inputs.lazy_box(box), self._units, self
+        if self._plan is not None:
+            with contextlib.suppress(ValueError):  # the box has no value yet, or is no box
+                waves = self._serving(_inputs.box(cell))
+        return waves._wave_energy(units.per_length(x), units.per_charge(q), units.per_length(cell))
+
+    def mesh(self, rows: Values, box: Values) -> mx.array:
+        """The reciprocal part for a run loop. It is lazy, and checks only shapes.
+
+        `rows` is (n, 4), of position and charge. Each row of the result is a force and the atom's
+        share of the energy, and is zero if the charge is. An object made from a tolerance gives
+        NaN once a box vector is a quarter longer than its mesh was made for (half for
+        `PME.like_openmm`).
+        """
+        rows, units = _inputs.lazy("rows", rows), self._units
+        if rows.ndim != 2 or rows.shape[1] != 4:
+            raise ValueError(f"rows must have shape (n, 4), not {rows.shape}")
+        cell = units.per_length(_inputs.lazy_box(box))
+        return units.results(self._wave_rows(units.rows(rows), cell))
+
+    def constant_energy(self, charges: Values, volume: float) -> float:
+        """The self and net-charge terms, which no position changes, in float64.
+
+        `charges` is (n,). Under a transform, MLX arguments give a float32 MLX scalar, with its
+        derivatives by charges and volume.
+        """
+        charges, units = _inputs.argument("charges", charges), self._units
+        per_volume = units.length**-3
+        if (isinstance(charges, mx.array) or isinstance(volume, mx.array)) and in_transform():
+            q = _inputs.lazy("charges", charges)
+            _inputs.check_charges_shape(q.shape)
+            if isinstance(volume, mx.array):
+                size = units.per_length(units.per_length(units.per_length(volume.reshape(()))))
+            else:
+                size = mx.array(_inputs.positive("volume", volume) * per_volume)
+            return self._constant_energy(units.per_charge(q), size)  # type: ignore[return-value]
+        if isinstance(volume, mx.array):
+            volume = _inputs.on_host("volume", volume).item()
+        values = units.per_charge(_inputs.charges(charges))
+        terms = self._constant_terms(values, _inputs.positive("volume", volume) * per_volume)
+        return sum(terms.values())
+
+    @abstractmethod
+    def _wave_energy(self, positions: mx.array, charges: mx.array, box: mx.array) -> mx.array:
+        """The reciprocal energy in plain MLX."""
+
+    @abstractmethod
+    def _highest_waves(self) -> Floats:
+        """The highest wave number along each box vector."""
+
+    @abstractmethod
+    def _resized(self, sizes: Floats) -> "EwaldSum":
+        """The same sum with at least these sizes, as a `Plan` means them."""
+
+    def _wave_rows(self, rows: mx.array, box: mx.array) -> mx.array:
+        return _terms.mesh_rows(self._wave_energy, rows, box)
+
+    def _wave_derivatives(
+        self, rows: mx.array, box: mx.array, virial: bool, fused: bool
+    ) -> Derivatives:
+        return _terms.derivatives(self._wave_energy, rows[:, :3], rows[:, 3], box, virial)
+
+    def _inverse_longest(self) -> tuple[float, ...]:
+        """One over the longest box vectors that the lazy calls take, or zeros."""
+        if self._plan is None:
+            return (0.0, 0.0, 0.0)
+        return tuple((self._units.length / self._plan.longest).tolist())
+
+    def _serving(self, cell: Floats) -> "EwaldSum":
+        """This sum, or one with more waves if the caller's `cell` needs that for the tolerance."""
+        if self._plan is None or self._plan.serves(cell):
+            return self
+        return self._resized(self._plan.rule(cell))
+
+    def _cell(self, box: Values) -> Floats:
+        """The box in the caller's units."""
+        cell = _inputs.box(box)
+        lengths = np.linalg.norm(cell, axis=1)
+        if not (lengths.min() * self.alpha > 1e-3 and lengths.max() * self.alpha < 1e6):
+            raise ValueError(
+                f"box vectors of lengths {lengths.tolist()} are out of all proportion to "
+                f"1 / alpha = {1 / self.alpha:g}; are the box and the cutoff in the same unit?"
+            )
+        return cell
+
+    def _structure(
+        self,
+        positions: Values,
+        charges: Values,
+        box: Values,
+        pairs: PairsLike | None,
+        exclusions: Values | None,
+    ) -> Structure:
+        cell, units = self._cell(box), self._units
+        x, q = _inputs.atoms(positions, charges, cell)
+        check_range(float(np.abs(q).max(initial=0)), self.alpha, self.prefactor)
+        slab = units.per_length(_terms.centred_slab(x, cell, self.cutoff)) if self._slab else None
+        excluded = excluded_pairs(exclusions, x, cell)
+        direct = direct_pairs(pairs, excluded, x, cell, self.cutoff)
+        waves = self._serving(cell)
+        waves._check_resolution(cell)
+        home, images = _inputs.wrapped(x, cell)
+        return Structure(
+            units.per_length(home),
+            images,
+            units.per_charge(q),
+            units.per_length(cell),
+            slab,
+            {"direct": (_terms.screened, direct), "exclusions": (_terms.excluded, excluded)},
+            waves,
+        )
+
+    def _check_resolution(self, cell: Floats) -> None:
+        """Refuse given parameters that leave out waves of over half the weight of the longest."""
+        lengths = np.linalg.norm(cell, axis=1)
+        weights = np.exp(-((math.pi * self._highest_waves() / (self.alpha * lengths)) ** 2))
+        if weights.max() > 0.5:
+            raise ValueError(
+                f"{self!r} is far too coarse for box vectors of lengths {lengths.tolist()}; use "
+                "from_tolerance, and the same unit for the box and the cutoff"
+            )
 
     def _pair_sum(
         self, function: PairFunction, pairs: Pairs, charges: mx.array, virial: bool
@@ -199,43 +311,32 @@ class EwaldSum(ABC):
         for start in range(0, len(pairs.i), BATCH):
             batch = pairs.chosen(slice(start, start + BATCH))
             i, j = to_device(batch.i, np.int32), to_device(batch.j, np.int32)
-            vectors = to_device(batch.vectors)
+            vectors = to_device(self._units.per_length(batch.vectors))
             x, y, z = vectors.T
-            qi, qj = charges[i] * self.prefactor, charges[j] * self.prefactor
+            qi, qj = charges[i] * self._prefactor, charges[j] * self._prefactor
             (value,), (slope,) = mx.vjp(
-                lambda s: function(s, self.alpha), [x * x + y * y + z * z], [-2 * qi * charges[j]]
+                lambda s: function(s, self._alpha), [x * x + y * y + z * z], [-2 * qi * charges[j]]
             )
             on_j = vectors * slope[:, None]
             forces = forces.at[j].add(on_j).at[i].subtract(on_j)
             potential = potential.at[i].add(qj * value).at[j].add(qi * value)
             if virial:
                 stress += outer_sum(vectors, on_j)
-            mx.eval(forces, potential, stress)
+            mx.eval(forces, potential, stress)  # none stems from an array of the caller's
         return Derivatives(forces, potential, stress if virial else None)
 
     def _slab_energy(self, positions: mx.array, charges: mx.array, box: mx.array) -> mx.array:
-        return self.prefactor * _terms.slab_energy(positions, charges, box)
+        return self._prefactor * _terms.slab_energy(positions, charges, box)
+
+    def _constant_energy(self, charges: mx.array, volume: mx.array) -> mx.array:
+        own = _terms.self_energy(long_sum(charges * charges), self._alpha)
+        background = _terms.background_energy(long_sum(charges), volume, self._alpha)
+        return self._prefactor * (own + background)
 
     def _constant_terms(self, charges: Floats, volume: float) -> dict[str, float]:
-        own = _terms.self_energy(float((charges * charges).sum()), self.alpha)
-        background = _terms.background_energy(float(charges.sum()), volume, self.alpha)
-        return {"self": self.prefactor * own, "background": self.prefactor * background}
-
-
-def _result(found: Derivatives, terms: dict[str, float], arguments: tuple[Values, ...]) -> Result:
-    """Ties the arrays to the arguments, so that `mx.grad` raises where it would have found zero."""
-    arrays = [mx.array(sum(terms.values())), *(a for a in found if a is not None)]
-    tied: Any = mx.custom_function(lambda *given: given[: len(arrays)])
-    tied.vjp(_refuse)
-    tied.jvp(_refuse)
-    energy, forces, potential, *virial = tied(
-        *arrays, *(a for a in arguments if isinstance(a, mx.array))
-    )
-    return Result(energy, forces, potential, virial[0] if virial else None, terms)
-
-
-def _refuse(*_: object) -> NoReturn:
-    raise ValueError("a Result cannot be differentiated; use energy or reciprocal_energy")
+        own = _terms.self_energy(float((charges * charges).sum()), self._alpha)
+        background = _terms.background_energy(float(charges.sum()), volume, self._alpha)
+        return {"self": self._prefactor * own, "background": self._prefactor * background}
 
 
 def _energy_of(part: Derivatives, charges: mx.array) -> float:
@@ -252,4 +353,4 @@ def _change(values: Values, shape: tuple[int, ...]) -> mx.array:
     """Zeros, with the derivatives of `values`."""
     if not isinstance(values, mx.array):
         return mx.zeros(shape)
-    return (values - mx.stop_gradient(values)).astype(mx.float32)
+    return _inputs.lazy("values", values - mx.stop_gradient(values))

@@ -8,7 +8,7 @@ import mlx.core as mx
 import numpy as np
 
 from ._geometry import reciprocal_cell, times
-from ._inputs import Floats
+from ._inputs import MAX_IMAGES, Floats
 
 Energy = Callable[[mx.array, mx.array, mx.array], mx.array]  # of positions, charges and box
 T = TypeVar("T", mx.array, float)
@@ -34,7 +34,9 @@ def derivatives(
 def mesh_rows(energy: Energy, rows: mx.array, box: mx.array) -> mx.array:
     """Each atom's force and share of `energy`, from rows of position and charge."""
     charges = rows[:, 3]
-    positions = mx.where(rows[:, 3:] != 0, rows[:, :3], 0)
+    # Padding may lie anywhere. Other uncharged atoms stay, for the derivative by their charge.
+    placed = mx.abs(rows[:, :3]) < MAX_IMAGES * mx.abs(box).max()
+    positions = mx.where((rows[:, 3:] != 0) | placed, rows[:, :3], 0)
     found = derivatives(energy, positions, charges, box, False)
     return mx.concatenate([found.forces, (0.5 * charges * found.potential)[:, None]], axis=1)
 
@@ -70,10 +72,11 @@ def slab_energy(positions: mx.array, charges: mx.array, box: mx.array) -> mx.arr
     Cerda, J. Chem. Phys. 131, 094107 (2009).
     """
     reciprocal, volume = reciprocal_cell(box)
-    heights = (positions * reciprocal[2]).sum(axis=1)  # in units of the box's height
+    across = reciprocal[2:]
+    heights = (positions * across).sum(axis=1)  # in units of the box's height
     net, dipole = charges.sum(), (charges * heights).sum()
     moments = dipole * dipole - net * (charges * heights * heights).sum() - net * net / 12
-    return 2 * math.pi * moments / (volume * (reciprocal[2] * reciprocal[2]).sum())
+    return 2 * math.pi * moments / (volume * (across * across).sum())
 
 
 def centred_slab(positions: Floats, cell: Floats, cutoff: float) -> Floats:

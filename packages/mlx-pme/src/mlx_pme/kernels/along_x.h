@@ -3,8 +3,9 @@
 //
 // A Nyquist frequency has either sign, and in a skewed cell the two differ in length. So the tables
 // give each frequency twice, and the influence is the mean. After its twiddles, `tables` has for each
-// row kx, the other kx and a weight, and lastly (pi / alpha)^2 / ln 2. `waves` has five rows of COLUMNS:
-// ky, kz, the other two, and a weight. The weights hold the spline moduli and the constant factors.
+// row kx, the other kx and a weight, then (pi / alpha)^2 / ln 2, and lastly for each box vector one over
+// the square of the longest that the mesh serves. `waves` has five rows of COLUMNS: ky, kz, the other
+// two, and a weight. The weights hold the spline moduli and the constant factors.
 #include "columns.h"
 
 // 2 to the power x <= 0, by Taylor's series about the nearest integer.
@@ -37,12 +38,16 @@ KERNEL along_x(Team team, int member, vint lane, Scratch s, IN(float) given, IN(
 
   const float scale = 1.f / determinant(m), decay = s[5 * LENGTH];
   const Matrix reciprocal = {cross(m.b, m.c) * scale, cross(m.c, m.a) * scale, cross(m.a, m.b) * scale};
+  const SHARED float* limit = s + 5 * LENGTH + 1;
+  const bool outgrown =
+      dot(m.a, m.a) * limit[0] > 1.f || dot(m.b, m.b) * limit[1] > 1.f || dot(m.c, m.c) * limit[2] > 1.f;
+  const float per_volume = outgrown ? not_a_number() : abs(scale);
   EACH_ROUND(LENGTH, WIDTH) {
     const Task t = task<LENGTH, WIDTH>(w, turn);
     const SHARED float* x = s + 2 * LENGTH + 3 * t.row;
     const vfloat both = screened({x[0], wave[0], wave[1]}, reciprocal, decay) +
                         screened({x[1], wave[2], wave[3]}, reciprocal, decay);
-    const vfloat influence = both * (wave[4] * (x[2] * abs(scale)));
+    const vfloat influence = both * (wave[4] * (x[2] * per_volume));
     if (t.own) put(c.data, t.row, t.column, w, get(c.data, t.row, t.column, w) * influence);
   }
   team_barrier();
