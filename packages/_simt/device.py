@@ -58,7 +58,7 @@ def to_host(array: mx.array) -> NDArray[Any]:
 
     Unlike `np.array`, it raises the error of a failed computation and cuts no gradient.
     """
-    if backend() != "cuda" or array.size == 0:
+    if backend() != "cuda" or array.size == 0 or array.dtype == mx.float64:  # a type of the CPU's
         return _read(array)
     if array.size <= STAGING_WORDS:
         return _read(staged(array), array)[: array.size].reshape(array.shape)

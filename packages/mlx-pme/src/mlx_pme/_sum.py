@@ -353,4 +353,5 @@ def _change(values: Values, shape: tuple[int, ...]) -> mx.array:
     """Zeros, with the derivatives of `values`."""
     if not isinstance(values, mx.array):
         return mx.zeros(shape)
-    return _inputs.lazy("values", values - mx.stop_gradient(values))
+    rounded = _inputs.lazy("values", values)
+    return rounded - mx.stop_gradient(rounded)
