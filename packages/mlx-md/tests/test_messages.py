@@ -66,6 +66,7 @@ def test_a_deleted_working_directory_stops_only_what_needs_it(tmp_path, monkeypa
     source, out = (shlex.quote(str(tmp_path / name)) for name in ("argon.mlxmd", "a"))
     succeed(f"run {source} --out {out} --steps 2")
     assert refusal(f"run {source} --out b --steps 2").startswith("error: b: No such file")
+    assert "working directory has been deleted" in refusal("resume ../a --steps 4")
 
 
 @pytest.mark.parametrize("name", [os.fsdecode(b"caf\xe9"), f"a{CLEAR}\nb", r"$\frac$"])

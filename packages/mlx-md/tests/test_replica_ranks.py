@@ -14,7 +14,7 @@ from pathlib import Path
 import pytest
 
 from argon import assert_same_job, write_argon
-from command_line import succeed
+from command_line import contents, succeed
 
 OPTIONS = (
     "--seed 3 --temperatures 200 215 230 --pressure 1500 --barostat-every 5 --timestep-fs 10 "
@@ -99,6 +99,19 @@ def test_two_ranks_equal_one_process():
     assert (out.count("Ranks: 2"), out.count("Finished"), out.count("thermostat")) == (1, 1, 1)
     succeed(f"run argon.mlxmd --out b --steps 60 {OPTIONS}")
     assert_same_job(Path("a"), Path("b"))
+
+
+def test_a_loss_on_one_rank_stops_both_and_a_refusal_there_changes_nothing():
+    with job(f"run argon.mlxmd --out a --steps 1000000000 {OPTIONS}") as process:
+        signal_after(0, process, 1, 0)
+        Path("a/replica-001/log.csv").unlink()
+        out, err = ended(process)
+    assert "Finished" not in out
+    assert err.count("error: a/replica-001/log.csv: it was moved or deleted") == 2
+    before = contents("a")
+    with job("resume a --steps 2000000000") as process:
+        assert "on rank 1: a/replica-001/log.csv: cannot be continued" in ended(process)[1]
+    assert contents("a") == before
 
 
 def test_a_job_ends_when_a_rank_does_and_resumes_on_any_number(monkeypatch):

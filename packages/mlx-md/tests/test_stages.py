@@ -129,7 +129,8 @@ def test_heavy_hydrogens_of_a_prepared_system_are_kept_and_take_precedence():
     succeed("prepare methanes.top first --hydrogen-mass 3 --out heavier.mlxmd")
     stage("heavier.mlxmd first", out="second")
     stage("methanes.top second")
-    assert [files.read_input(run).system.masses[1] for run in ("second", "next")] == [3, 3]
+    stage("second first", out="a")
+    assert [files.read_input(run).system.masses[1] for run in ("second", "next", "a")] == [3, 3, 3]
 
 
 def test_a_replica_hands_on_the_temperature_that_it_ended_at():

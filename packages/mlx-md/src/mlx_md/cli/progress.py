@@ -62,16 +62,16 @@ class Progress:
     def _show(self, done: int, total: int, text: Callable[[], str]) -> None:
         now = monotonic()
         if self._terminal:
-            if done == total or now >= self._last_shown + REDRAW:
-                self._draw(done, total, text())
-                self._last_shown = now
+            due = now >= self._last_shown + REDRAW
+            self._draw(done, total, text(), due)
+            self._last_shown = now if due else self._last_shown
             return
         self._last_shown = self._last_shown or now
         if done == total or now >= self._last_shown + self._wait:
             say(text())
             self._wait, self._last_shown = min(2 * self._wait, RAREST_LINES), now
 
-    def _draw(self, done: int, total: int, text: str) -> None:
+    def _draw(self, done: int, total: int, text: str, now: bool) -> None:
         from rich import progress
 
         with suppress(OSError):  # the terminal may have gone
@@ -81,7 +81,7 @@ class Progress:
                 self._bar.add_task(text)
                 self._bar.start()
             (task,) = self._bar.task_ids
-            self._bar.update(task, total=total, completed=done, description=text, refresh=True)
+            self._bar.update(task, total=total, completed=done, description=text, refresh=now)
 
     def _end_bar(self) -> None:
         if self._bar:

@@ -20,7 +20,9 @@ def make_settings(
     hydrogen_mass: float | None = None,
 ) -> RunSettings:
     """`options` have been checked. `last` is the stage that this one follows."""
-    given = _given(options) | ({} if hydrogen_mass is None else {"hydrogen_mass": hydrogen_mass})
+    given = _given(options)
+    if hydrogen_mass is not None:
+        given["hydrogen_mass"] = hydrogen_mass
     kept = {name: getattr(last, name) for name in KEPT if last and name not in given}
     drawn: dict[str, Any] = {"seed": secrets.randbits(31)}
     settings = RunSettings(steps=0, **drawn | kept | given)

@@ -10,6 +10,8 @@ FAILURES = (ValueError, OSError, MemoryError, RuntimeError)
 
 
 def message(error: BaseException) -> str:
+    if isinstance(error, FileNotFoundError) and error.strerror and error.filename is None:
+        return "the working directory has been deleted"  # of which os.getcwd names no file
     if isinstance(error, OSError) and error.strerror:
         where = f"{error.filename}: " if error.filename else ""
         return printable(where + error.strerror)

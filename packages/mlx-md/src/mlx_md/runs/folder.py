@@ -139,9 +139,9 @@ class RunFolder:
             self.path.mkdir(parents=True, exist_ok=True)
             self.open()
             self.check_unused()  # another process may have been quicker
-        except BaseException:
+        except BaseException as error:
             self.close()
-            _remove_if_empty(made)
+            _remove_if_empty(made if isinstance(error, OSError) else [])
             raise
         self._made = made
         for folder in made:

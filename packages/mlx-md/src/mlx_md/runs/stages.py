@@ -13,7 +13,6 @@ from ..files.prepared import read_prepared
 from ..files.reading import blame, read_text
 from ..files.run_files import run_folder_of
 from ..hydrogen_mass import repartition_hydrogen_mass
-from ..system import System
 from .folder import RunFolder
 from .settings import RunSettings
 
@@ -77,25 +76,22 @@ def _from_checkpoint(path: Path) -> RunSettings | None:
 
 
 def _with_hydrogen_mass(settings: RunSettings, place: Path | None, topology: Path) -> RunSettings:
-    """Its system may have come with heavy hydrogens, and the next one may be prepared with some."""
-    if identify(topology) is Format.PREPARED and _heavy_hydrogen_mass(_system(topology)):
+    """The run's system may have come with heavy hydrogens, and so may another prepared one."""
+    earlier = RunFolder(place).system if place else None
+    prepared = RunFolder(topology).system if topology.is_dir() else topology
+    if prepared != earlier and _heavy_hydrogen_mass(prepared):
         return replace(settings, hydrogen_mass=None)
-    if place and settings.hydrogen_mass is None and RunFolder(place).system.exists():
-        mass = _heavy_hydrogen_mass(_system(RunFolder(place).system))
-        return replace(settings, hydrogen_mass=mass)
+    if earlier and settings.hydrogen_mass is None:
+        return replace(settings, hydrogen_mass=_heavy_hydrogen_mass(earlier))
     return settings
 
 
-def _system(path: Path) -> System:
-    return read_prepared(path).system
-
-
-def _heavy_hydrogen_mass(system: System) -> float | None:
-    """In amu, if the hydrogens that can be repartitioned all have been, to one mass."""
+def _heavy_hydrogen_mass(path: Path) -> float | None:
+    """In amu, if this is a prepared system whose hydrogens have all been given one greater mass."""
     with suppress(ValueError):
-        masses = system.masses[
-            repartition_hydrogen_mass(system, _MARKER_MASS).masses == _MARKER_MASS
-        ]
+        system = read_prepared(path).system
+        movable = repartition_hydrogen_mass(system, _MARKER_MASS).masses == _MARKER_MASS
+        masses = system.masses[movable]
         if len(masses) and masses.min() > _ORDINARY_HYDROGEN and np.ptp(masses) < 1e-3:
             return float(masses[0])
     return None
