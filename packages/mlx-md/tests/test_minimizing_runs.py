@@ -28,7 +28,7 @@ def _in_a_folder_with_input(tmp_path, monkeypatch):
 def energy_and_rms_force(source):
     start = files.read_input(source)
     simulation = mlx_md.Simulation(start.system, mlx_md.Verlet(0.001), start.positions)
-    return simulation.potential_energy(), np.sqrt(np.mean(simulation.forces() ** 2))
+    return simulation.potential_energy(), np.sqrt(3 * np.mean(simulation.forces() ** 2))
 
 
 @pytest.mark.parametrize(
