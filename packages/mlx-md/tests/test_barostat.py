@@ -9,13 +9,14 @@ import pytest
 
 import mlx_md
 from mlx_md.barostat import BAR
-from mlx_md.system import BOLTZMANN
+from mlx_md.engine import volume_move
+from mlx_md.system import BOLTZMANN, MixedLennardJones, Nonbonded
 from simulations import constraint_error, gas, peptide, start, water
 
 
 @pytest.mark.parametrize("semi_isotropic", [False, True])
 def test_ideal_gas_volume(semi_isotropic):
-    pressure = 201 * BOLTZMANN * 300 / (600 * BAR)  # so (N + 1) kT / P is 600 nm^3
+    pressure = 201 * BOLTZMANN * 300 / (600 * BAR)  # so the mean volume is 600 nm^3
     barostat = mlx_md.MonteCarloBarostat(pressure, every=1, semi_isotropic=semi_isotropic)
     simulation = start(gas(200, 8.0), barostat=barostat)
     simulation.run(300)
@@ -31,6 +32,79 @@ def test_ideal_gas_volume(semi_isotropic):
     assert constraint_error(simulation) < 2e-6
     x, y, z = np.diag(simulation.box)
     assert (x == y, x == z) == (True, not semi_isotropic)
+
+
+def metropolis(volume, growth, log_uniform, power, pressure_over_kt):
+    """One move of ln V in an ideal gas, whose weight per unit of ln V is V^power e^(-PV/kT)."""
+    gain = power * growth - pressure_over_kt * volume * np.expm1(growth)
+    return np.where(log_uniform < gain, volume * np.exp(growth), volume)
+
+
+def test_a_volume_move_counts_one_more_than_the_molecules():
+    """A run is too short to tell N from N + 1 by its mean. So each decision is compared with that
+    of a float64 chain, of which many copies have the exact mean volume, (N + 1) kT / P."""
+    random, chains, ratio = np.random.default_rng(0), np.full(40_000, 8000.0), 4 / 8000
+    for _ in range(100):
+        growths, uniforms = random.uniform(-1, 1, len(chains)), random.random(len(chains))
+        chains = metropolis(chains, growths, np.log(uniforms), 4, ratio)
+    assert chains.mean() == pytest.approx(8000, rel=0.01)
+
+    barostat = mlx_md.MonteCarloBarostat(ratio * BOLTZMANN * 300 / BAR, every=1)
+    simulation, differences = start(gas(3, 20.0), barostat=barostat), {3: 0, 4: 0, 5: 0}
+    for step in range(800):
+        *_, size, log_uniform = volume_move._proposal(barostat, simulation.seed, step)
+        growth = size * np.exp(mlx_md._simt.to_host(simulation._loop.cursor.tally)[0, 0])
+        before = simulation.volume()
+        simulation.run(1)
+        for power in differences:
+            expected = metropolis(before, growth, log_uniform, power, ratio)
+            differences[power] += simulation.volume() != pytest.approx(expected, rel=1e-5)
+    assert differences[4] == 0
+    assert min(differences[3], differences[5]) >= 2
+
+
+def test_the_mean_pressure_of_a_gas_is_the_barostats():
+    """(N + 1) kT / P is the mean of V, and N kT / V has the mean P, with the centre of mass too."""
+    simulation, pressures = start(gas(4), mlx_md.Langevin(0.002, 300)), []
+    for _ in range(400):
+        simulation.set_velocities_to_temperature(300)
+        pressures.append(simulation.pressure())
+    assert np.mean(pressures) == pytest.approx(4 * BOLTZMANN * 300 / (64 * BAR), rel=0.08)
+
+
+@pytest.mark.parametrize("charge", [0, 0.3])
+def test_the_pressure_has_the_impulse_of_pairs_that_cross_the_cutoff(charge):
+    """Two atoms at evenly spread distances: the work of the pressure is the change of energy."""
+    atoms = MixedLennardJones([0.34, 0.34], [1.0, 1.0])
+    nonbonded = Nonbonded([charge, -charge], atoms, [], 0.8, ewald_tolerance=0.01)
+    system = mlx_md.System([40, 40], [2, 2, 2], nonbonded, [], [], [0, 1], False)
+    pair = np.array([[0.1, 0.1, 0.1], [0.9, 0.1, 0.1]])
+    simulation = mlx_md.Simulation(system, mlx_md.Verlet(0.001), pair)
+    edges = 1 + np.arange(-15, 6) * 0.004
+    volumes, energies, pressures = 8 * edges**3, [], []
+    for scale in edges[[0, -1]]:
+        simulation.set_positions(scale * pair, scale * system.box)
+        energies.append(simulation.potential_energy())
+    for scale in (edges[1:] + edges[:-1]) / 2:
+        simulation.set_positions(scale * pair, scale * system.box)
+        pressures.append(BAR * simulation.pressure())
+    step = 4 * ((0.34 / 0.8) ** 6 - (0.34 / 0.8) ** 12)
+    assert -np.diff(volumes) @ pressures == pytest.approx(energies[1] - energies[0], abs=step / 20)
+
+
+def test_the_mean_pressure_of_a_liquid_is_the_barostats():
+    """Without the impulse at the cutoff, it would be 140 bar higher."""
+    lennard_jones = MixedLennardJones(np.full(216, 0.34), np.full(216, 0.996))
+    tail = mlx_md.dispersion.dispersion_coefficient(lennard_jones, 0.85, None)
+    nonbonded = Nonbonded(np.zeros(216), lennard_jones, [], 0.85, None, 5e-4, 3, (8, 8, 8), tail)
+    system = mlx_md.System(np.full(216, 39.95), [2.2] * 3, nonbonded, [], [], range(216), True)
+    positions = 2.2 / 6 * np.indices((6, 6, 6)).reshape(3, -1).T
+    barostat, pressures = mlx_md.MonteCarloBarostat(100, every=4), []
+    simulation = start((system, positions, None), mlx_md.Langevin(0.01, 100, 2), barostat=barostat)
+    for _ in range(240):
+        simulation.run(12)
+        pressures.append(simulation.pressure())
+    assert np.mean(pressures[40:]) == pytest.approx(100, abs=45)  # four standard errors
 
 
 @pytest.mark.parametrize("energy", [1e9, float("nan")])

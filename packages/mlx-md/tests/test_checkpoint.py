@@ -92,6 +92,63 @@ def test_another_simulation_is_refused(tmp_path, other, named):
         other().load_checkpoint(tmp_path / "run.chk")
 
 
+def test_other_restrained_atoms_are_refused(tmp_path):
+    start(water(), restraints=mlx_md.Restraints([0, 3])).save_checkpoint(tmp_path / "run.chk")
+    with pytest.raises(ValueError, match=r"another choice of restraints.* atom 3"):
+        start(water(), restraints=mlx_md.Restraints([0, 6])).load_checkpoint(tmp_path / "run.chk")
+
+
+def test_only_a_thermostat_hands_its_settings_to_a_thermostat(tmp_path):
+    path, cold = tmp_path / "run.chk", mlx_md.Langevin(0.002, 0, 7)
+    for saved, expected in (mlx_md.Verlet(0.002), (300, 5)), (cold, (0, 7)):
+        start(water(), saved, step=50).save_checkpoint(path)
+        simulation = start(water(), mlx_md.Langevin(0.002, 300, 5))
+        simulation.load_checkpoint(path)
+        assert (simulation.target_temperature, simulation.friction) == expected
+    start(water()).save_checkpoint(path)
+    simulation = start(water(), mlx_md.Verlet(0.002))
+    simulation.load_checkpoint(path)
+    assert (simulation.target_temperature, simulation.integrator.temperature) == (0, None)
+
+
+def biased(**parameters):
+    def energy(x, box, center, hills, settings):
+        return ((x[0] - center) ** 2).sum() + settings["scale"](sum(h.sum() for h in hills))
+
+    return mlx_md.CustomForce(energy, "bias", parameters=parameters)
+
+
+def test_the_parameters_of_custom_forces_are_restored(tmp_path):
+    path, scale = tmp_path / "run.chk", lambda energy: 2 * energy
+    hills = [mx.ones(3, mx.bfloat16), mx.array([True]), np.arange(2.0)]
+    settings = {"scale": scale, "wall": float("inf"), 3: ("text", None, 2)}
+    saved = start(
+        water(), custom_forces=[biased(center=mx.ones(3), hills=hills, settings=settings)]
+    )
+    saved.save_checkpoint(path)
+
+    force = biased(center=mx.zeros(3), hills=[mx.zeros(1)], settings={"scale": scale})
+    extra = mlx_md.CustomForce(lambda x, box, k: k * x[0, 0], parameters={"k": 3.0})
+    simulation = start(water(), custom_forces=[force, extra])
+    simulation.load_checkpoint(path)
+    assert simulation.energy_terms()["bias"] == pytest.approx(saved.energy_terms()["bias"])
+    assert [h.dtype for h in force.parameters["hills"]] == [h.dtype for h in hills]
+    assert (force.parameters["settings"], extra.parameters) == (settings, {"k": 3.0})
+
+    renamed = mlx_md.CustomForce(lambda x, box, k: k * x[0, 0], "bias", parameters={"k": 3.0})
+    for forces, message in ([], "lacks"), ([renamed], "other parameters"):
+        simulation = start(water(), custom_forces=forces, step=5)
+        with pytest.raises(ValueError, match=message):
+            simulation.load_checkpoint(path)
+        assert simulation.step == 5
+
+
+def test_a_folder_is_not_taken_for_the_last_checkpoint(tmp_path):
+    with pytest.raises(ValueError, match="is a folder"):
+        start(water()).save_checkpoint(tmp_path)
+    assert tmp_path.is_dir()
+
+
 def test_damage_is_refused(tmp_path):
     simulation, path = start(water()), tmp_path / "run.chk"
     simulation.save_checkpoint(path)

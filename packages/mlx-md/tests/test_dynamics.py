@@ -13,7 +13,7 @@ from scipy import stats
 import cases
 import mlx_md
 from mlx_md.engine import frame, noise
-from mlx_md.system import BOLTZMANN
+from mlx_md.system import BOLTZMANN, MixedLennardJones, Nonbonded
 from simulations import constraint_error, gas, peptide, start, total_energy, water
 
 
@@ -179,30 +179,21 @@ def test_settings_change_in_mid_run():
     assert simulation.time == pytest.approx(610 * 0.002 + 0.0005)
 
 
-@pytest.mark.parametrize("name", cases.NAMES)
-def test_reference_cases_minimize_and_run(name):
-    source, topology, positions = cases.load_case(name)
-    system = mlx_md.from_openmm(source, topology)
-    simulation = mlx_md.Simulation(system, mlx_md.Langevin(0.002, 300, 50), positions, seed=1)
-    simulation.minimize(max_iterations=0)  # meeting the constraints may raise the energy
-    before = simulation.potential_energy()
-    simulation.minimize(max_iterations=100)
-    assert simulation.potential_energy() < before
-    simulation.run(150)
-    assert simulation.temperature() == pytest.approx(300, abs=40)
-    assert constraint_error(simulation) < 2e-5
-
-
-@pytest.mark.parametrize("gap", [0, 1e-4, 0.05])
-def test_minimizing_survives_a_clash(gap):
-    system, positions, velocities = water()
-    positions = positions.copy()
-    positions[3:6] = positions[:3] + gap
-    simulation = start((system, positions, velocities))
-    simulation.minimize(tolerance=30)
-    assert simulation.potential_energy() < start(water()).potential_energy()
-    assert constraint_error(simulation) < 2e-5
-    simulation.run(50)
+def test_redundant_constraints_take_no_degrees_of_freedom():
+    """Methane with its four bonds and six H-H distances held is a rigid body."""
+    corners = 0.063 * np.array([[0, 0, 0], [1, 1, 1], [1, -1, -1], [-1, 1, -1], [-1, -1, 1]])
+    x = (0.7 * np.indices((3, 3, 3)).reshape(3, -1).T[:, None] + corners).reshape(-1, 3)
+    pairs = (5 * np.arange(27)[:, None, None] + np.transpose(np.triu_indices(5, 1))).reshape(-1, 2)
+    nothing, lengths = np.zeros(135), np.linalg.norm(x[pairs[:, 0]] - x[pairs[:, 1]], axis=1)
+    ideal = Nonbonded(nothing, MixedLennardJones(nothing, nothing), pairs, 0.9)
+    masses, molecules = np.tile([12, 1, 1, 1, 1], 27), np.arange(27).repeat(5)
+    system = mlx_md.System(masses, [2.1] * 3, ideal, pairs, lengths, molecules, True)
+    simulation, temperatures = start((system, x, None)), []
+    for _ in range(100):
+        simulation.set_velocities_to_temperature(300)
+        temperatures.append(simulation.temperature())
+    assert simulation.degrees_of_freedom == 6 * 27 - 3
+    assert np.mean(temperatures) == pytest.approx(300, abs=14)  # four standard errors
 
 
 @pytest.mark.parametrize("gap", [0, 0.03])

@@ -16,11 +16,19 @@ from ._simt.route import KERNEL_ERRORS, Comparison
 from .engine import self_check
 
 
+def _common_kernels() -> Comparison:
+    return {**bonded.self_check(), **sites.self_check(), **self_check.compare_others()}
+
+
 def _own_kernels() -> Comparison:
-    return {**bonded.self_check(), **sites.self_check(), **self_check.compare()}
+    comparison = dict(_common_kernels())
+    for label, variant in self_check.VARIANTS.items():
+        found = {**self_check.compare_step(variant), **self_check.compare_impulse(variant)}
+        comparison |= {f"{name} ({label})": result for name, result in found.items()}
+    return comparison
 
 
-_ROUTE = _simt.Route("mlx-md", _own_kernels)
+_ROUTE = _simt.Route("mlx-md", _common_kernels)
 
 CHECKS: dict[str, Callable[[], Comparison]] = {
     "mlx-neighbor": lambda: mlx_neighbor.self_check(),
@@ -61,7 +69,7 @@ def report() -> tuple[str, bool]:
         for name, (error_found, limit) in comparison.items():
             passed &= error_found <= limit
             verdict = "ok" if error_found <= limit else "FAILED"
-            lines.append(f"  {verdict:8}{name:40}error {error_found:.1e}, limit {limit:.0e}")
+            lines.append(f"  {verdict:8}{name:46}error {error_found:.1e}, limit {limit:.0e}")
     verdict = "All kernels agree with plain MLX." if passed else "Some kernels FAILED."
     return "\n".join([*lines, "", verdict]), passed
 

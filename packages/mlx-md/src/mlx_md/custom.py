@@ -106,4 +106,5 @@ def _holds_numpy(tree: Any) -> bool:
 
 
 def _as_mlx(leaf: Any) -> Any:
-    return mx.array(np.asarray(leaf)) if isinstance(leaf, np.ndarray | np.generic) else leaf
+    values: Any = np.asarray(leaf) if isinstance(leaf, np.generic) else leaf
+    return mx.array(values) if isinstance(values, np.ndarray) else leaf

@@ -113,7 +113,8 @@ class Complexes:
         contacts, which = np.unique(
             np.c_[molecules[i], molecules[j], shifts], axis=0, return_inverse=True
         )
-        strengths = np.bincount(which.ravel(), CONTACT / np.maximum(distances, 0.1), len(contacts))
+        closeness = CONTACT / np.maximum(distances, 0.1)
+        strengths = np.bincount(which.ravel(), closeness, len(contacts)).astype(np.float64)
         strongest_first = np.argsort(-strengths, kind="stable")
         best = np.unique(contacts[strongest_first, :2], axis=0, return_index=True)[1]
         order = strongest_first[np.sort(best)[::-1]]

@@ -44,7 +44,7 @@ def decode(stored: dict[str, Any], arrays: Arrays, present: Any) -> Any:
         return result
     if "list" in stored or "tuple" in stored:
         old = dict(enumerate(present)) if isinstance(present, list | tuple) else {}
-        each = enumerate(stored.get("list", stored.get("tuple")))
+        each = enumerate(stored["list" if "list" in stored else "tuple"])
         values = [decode(item, arrays, old.get(k)) for k, item in each]
         return values if "list" in stored else getattr(present, "_make", tuple)(values)
     if "mlx" in stored:

@@ -17,6 +17,7 @@ from . import _simt, check, checkpoint
 from .arrays import Floats
 from .barostat import MonteCarloBarostat
 from .custom import CustomForce
+from .engine import self_check
 from .engine.assembly import Assembler
 from .engine.forces import ForceField
 from .engine.frame import (
@@ -92,9 +93,10 @@ class Simulation:
         start = whole_positions(positions, system, cell)
         self._molecules, self._complexes = Molecules(system, start), Complexes(system)
         self._constraints = libraries.constraints(system)
-        self._assembler = Assembler(
-            system, libraries, self._constraints, self._molecules, check.use_kernels()
-        )
+        alpha = libraries.long_range(system, cell).alpha
+        self._variant = self_check.variant_of(system, self._constraints, alpha)
+        kernels = check.use_kernels() and self_check.step_route(self._variant).use_kernels()
+        self._assembler = Assembler(system, libraries, self._constraints, self._molecules, kernels)
 
         self._integrator, self._restraints = integrator, restraints
         self._settings = Settings(
@@ -305,7 +307,8 @@ class Simulation:
     def pressure(self) -> float:
         """The instantaneous pressure in bar, whose mean is the one that a barostat holds."""
         kt = BOLTZMANN * self.temperature() if self._recenters else None
-        return pressure(self._field, self._probe, self._measured(), self._molecules, kt)
+        fused = self._field.kernels and self_check.impulse_route(self._variant).use_kernels()
+        return pressure(self._field, self._probe, self._measured(), self._molecules, kt, fused)
 
     def volume(self) -> float:
         return abs(float(np.linalg.det(self.box)))

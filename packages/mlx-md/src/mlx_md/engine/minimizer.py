@@ -61,7 +61,7 @@ class Minimizer:
         self._constraints = field.libraries.constraints(
             dataclasses.replace(system, masses=stiffness)
         )
-        self._count = max(np.count_nonzero(stiffness), 1)
+        self._count = max(int(np.count_nonzero(stiffness)), 1)
         inverse = np.divide(1, stiffness, out=np.zeros_like(stiffness), where=stiffness > 0)
         self._stiffness, self._root, self._inverse_root, self._inverse = (
             rows_of(np.repeat(values[:, None], 3, axis=1))

@@ -1,23 +1,32 @@
 """The instantaneous pressure, whose mean is the one that the barostat holds."""
 
+from typing import Any
+
 import numpy as np
 
 from .. import _simt
 from ..barostat import BAR
 from .forces import BUILT_IN, ForceField
 from .frame import Molecules, moved, rows_of, scaled_charges, summed, vectors_of
+from .pairs_plain import PlainPairs
 from .probe import Measurement, Probe
 
 STRAIN = 1e-3  # for the virial of restraints and custom forces, by central differences
 
 
 def pressure(
-    field: ForceField, probe: Probe, at: Measurement, molecules: Molecules, kt: float | None
+    field: ForceField,
+    probe: Probe,
+    at: Measurement,
+    molecules: Molecules,
+    kt: float | None,
+    fused: bool,
 ) -> float:
     """In bar, from the kinetic energy and the virial of the molecules' centres of mass.
 
     Scaling those leaves every bonded term and constraint as it is. If the motion of the system's
     centre of mass is removed, `kt` in kJ/mol stands in for it, as a volume move counts it.
+    `fused` says whether the kernel of the cutoff's impulse may be used.
     """
     frame, masses = at.frame, field.system.masses
     weights = np.maximum(masses, 1e-12)
@@ -28,15 +37,19 @@ def pressure(
         velocities -= masses @ velocities / masses.sum()
     twice_kinetic = (masses @ np.square(velocities)).sum() + 3 * (kt or 0.0)
 
-    listed = at.inputs.lists.pairs
-    direct, impulse = at.groups["direct"], field.pairs.impulse(listed, frame)
+    listed, direct = at.inputs.lists.pairs, at.groups["direct"]
+    pairs: Any = field.pairs
+    if not fused:
+        pairs = PlainPairs(field.system.nonbonded, field.long_range.alpha)
+    impulse = pairs.impulse(listed, frame._replace(rows=pairs.pack(listed, frame, field.charges)))
     mesh = field.long_range.reciprocal(positions, scaled_charges(field.system), at.box, True)
     assert direct.energies is not None
     assert mesh.virial is not None
-    forces = vectors_of(field.pairs.to_atoms(listed, direct.forces + impulse.forces))
-    forces += vectors_of(mesh.forces)
+    forces = vectors_of(field.pairs.to_atoms(listed, direct.forces))
+    forces += vectors_of(pairs.to_atoms(listed, impulse.forces)) + vectors_of(mesh.forces)
     volume = abs(np.linalg.det(at.box))
-    virial = summed(direct.energies + impulse.energies)[0][3] + np.trace(_simt.to_host(mesh.virial))
+    virial = sum(sums[3] for sums in summed(direct.energies, impulse.energies))
+    virial += np.trace(_simt.to_host(mesh.virial))
     virial += 3 * (field.dispersion + field.background) / volume
     virial -= (forces * (positions - centers)).sum()
 

@@ -1,5 +1,6 @@
 """The part of 1/r that the Ewald mesh supplies, as polynomials, since not every GPU has erf."""
 
+import functools
 import math
 
 import numpy as np
@@ -14,6 +15,7 @@ FORCE_ERROR = 7e-6
 ENERGY_ERROR = 3e-7
 
 
+@functools.cache
 def mesh_polynomials(alpha: float, cutoff: float) -> tuple[Floats, Floats]:
     """Coefficients in t = r^2 - cutoff^2 / 2 of -(du/dr) / r and of u = erf(alpha r) / r."""
     t = np.cos(np.pi * (np.arange(400) + 0.5) / 400)

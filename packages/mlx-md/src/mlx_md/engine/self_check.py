@@ -1,90 +1,173 @@
-"""The kernels of the engine against plain MLX, on a small box of water."""
+"""The kernels of the engine against plain MLX, on a small box of rigid molecules.
 
-from collections.abc import Mapping
+The pair and update kernels are built anew for each kind of system, so a simulation checks the
+variant that it will launch.
+"""
+
+import functools
+from typing import NamedTuple
 
 import mlx.core as mx
 import numpy as np
 
+from mlx_constraints import Constraints
 from mlx_neighbor import Exclusions
 
 from .. import _simt
+from .._simt.route import Comparison
 from ..integrators import langevin_middle
-from ..protocols import Libraries
+from ..protocols import ConstraintSolver, Libraries
 from ..restraints import RestraintForce
 from ..state import Machinery, State
-from ..system import MixedLennardJones, Nonbonded, System
+from ..system import System, TabulatedLennardJones
 from .forces import Evaluation, ForceField, Inputs
 from .frame import Frame, Molecules, Settings, clock, new_frame
 from .lists import ListMaker
+from .noise import gaussian
+from .sample_liquid import COUPLED, Variant, sample_liquid
+from .screening import mesh_polynomials
 from .status import Status, summarizer
 from .transform import Transform
 from .update import Updater
 from .volume_move import Side, decide_plain, decide_with_kernels, first_tally, scaled
 
-CUTOFF = 0.9  # the default, so that most runs reuse the pair kernels built here
+LIMIT = 1e-4
+
+# What `mlx-md check` compares: between them, every branch of the two kernels.
+VARIANTS = {
+    "water": Variant(),
+    "tabulated, SHAKE": Variant(tabulated=True, kinds=(0, 1, 2, 3, 4, 5)),
+    "switched, coupled": Variant(switch=0.7, kinds=(0, COUPLED)),
+    "tabulated, switched": Variant(cutoff=1.2, switch=1.0, tabulated=True),
+}
 
 
-def compare() -> Mapping[str, tuple[float, float]]:
-    fused, plain = _results(kernels=True), _results(kernels=False)
+class Sample(NamedTuple):
+    field: ForceField
+    frame: Frame
+    inputs: Inputs
+    positions: np.ndarray
+
+
+def variant_of(system: System, constraints: ConstraintSolver, alpha: float) -> Variant:
+    nonbonded = system.nonbonded
+    mesh_polynomials(alpha, nonbonded.cutoff)  # an alpha that it refuses is no fault of a kernel
+    kinds: tuple[int, ...] = (0, COUPLED)
+    if isinstance(constraints, Constraints) and constraints.clusters.complete:
+        present = constraints.clusters.kinds
+        kinds = tuple(range(min(int(present.min()), 1), max(int(present.max()), 1) + 1))
+    # In a narrower range, rounding alone would show.
+    switch = nonbonded.switch and min(nonbonded.switch, 0.97 * nonbonded.cutoff)
+    tabulated = isinstance(nonbonded.lennard_jones, TabulatedLennardJones)
+    return Variant(nonbonded.cutoff, switch, alpha, tabulated, kinds)
+
+
+@functools.cache
+def step_route(variant: Variant) -> _simt.Route:
+    return _simt.Route("mlx-md", functools.partial(compare_step, variant))
+
+
+@functools.cache
+def impulse_route(variant: Variant) -> _simt.Route:
+    return _simt.Route("mlx-md's pressure", functools.partial(compare_impulse, variant))
+
+
+def compare_step(variant: Variant) -> Comparison:
+    """The pair forces, and a Langevin step with its constraints."""
+    fused, plain = (_step(variant, kernels) for kernels in (True, False))
     # The routes cut the energies into different shares, which nearly cancel in their sums.
     ours, theirs = (results.pop("shares").astype(np.float64) for results in (fused, plain))
     energies = np.abs(ours.sum(0) - theirs.sum(0)).max() / np.abs(theirs).sum(0).max()
-    errors = {name: _simt.disagreement(fused[name], plain[name]) for name in fused}
-    return {name: (float(e), 1e-4) for name, e in (errors | {"pair energies": energies}).items()}
+    return _compared(fused, plain) | {"pair energies": (float(energies), LIMIT)}
 
 
-def _results(kernels: bool) -> dict[str, np.ndarray]:
-    system, positions = _waters()
-    random, libraries, atoms = np.random.default_rng(1), Libraries(), system.atoms
-    molecules = Molecules(system, positions)
-    targets = positions + random.normal(0, 0.05, positions.shape)
-    restraints = RestraintForce.on([0, 4], system, targets, system.box, kernels)
-    field = ForceField(system, system.box, libraries, restraints, (), kernels)
-    maker = ListMaker(field, Exclusions(atoms, system.nonbonded.exclusions), Transform(lazy=False))
-    maker.prepare(system.box, 0.1, 100 * atoms)
-    velocities = random.normal(0, 0.5, positions.shape)
+def compare_impulse(variant: Variant) -> Comparison:
+    """The part of the pressure that comes from pairs at the cutoff."""
+    results = []
+    for kernels in True, False:
+        field, frame, inputs, positions = _sample(variant, kernels)
+        if kernels:
+            forces = field.pairs.impulse(inputs.lists.pairs, frame).forces
+            forces = field.pairs.to_atoms(inputs.lists.pairs, forces)
+        else:
+            forces = _plain_pairs(field, frame, positions, impulse=True).forces[: len(positions)]
+        results.append(_simt.to_host(forces))
+    # The screened Coulomb energy at the cutoff is a small difference, with few digits.
+    error = np.abs(results[0] - results[1]).max() / max(np.abs(results[1]).max(), 0.1)
+    return {"cutoff impulse": (float(error), 0.02)}
+
+
+def compare_others() -> Comparison:
+    """The kernels that are the same for every system."""
+    return _compared(*(_others(kernels) for kernels in (True, False)))
+
+
+def _compared(
+    fused: dict[str, np.ndarray], plain: dict[str, np.ndarray]
+) -> dict[str, tuple[float, float]]:
+    return {name: (_simt.disagreement(fused[name], plain[name]), LIMIT) for name in fused}
+
+
+def _sample(variant: Variant, kernels: bool) -> Sample:
+    system, positions = sample_liquid(variant)
+    field = ForceField(system, system.box, Libraries(), None, (), kernels)
+    exclusions = Exclusions(system.atoms, system.nonbonded.exclusions)
+    maker = ListMaker(field, exclusions, Transform(lazy=False))
+    maker.prepare(system.box, 0.1 * variant.scale, 100 * system.atoms)
+    velocities = np.random.default_rng(1).normal(0, 0.5 * variant.scale, positions.shape)
     ticks = clock(2**32 - 1, 2**40 + 7, 0)
     frame = new_frame(system, positions, 0 * positions, velocities, system.box, ticks)
     frame, lists = maker.build(frame)
-    inputs = Inputs(lists, Settings(0.002, 50, 300, restraint=1000).on_device(), {})
+    settings = Settings(0.002, 50, 300 * variant.scale**2, restraint=1000)
+    return Sample(field, frame, Inputs(lists, settings.on_device(), {}), positions)
+
+
+def _step(variant: Variant, kernels: bool) -> dict[str, np.ndarray]:
+    field, frame, inputs, positions = _sample(variant, kernels)
+    system = field.system
     if kernels:
         direct = field.evaluate("direct", frame, inputs, energy=True)
     else:
-        mx.eval(frame.rows)
-        with mx.stream(mx.cpu):
-            sums = field.pairs.sums(frame.rows, frame.box, *_pairs(system, positions))
-            direct = Evaluation(sums.forces, sums.energies)
-            mx.eval(direct)
-
-    updater = Updater(system, libraries.constraints(system), kernels)
+        direct = _plain_pairs(field, frame, positions)
+    updater = Updater(system, Libraries().constraints(system), kernels)
     masses = _simt.to_device(system.masses[:, None])
-    state = State(Machinery(field, updater, masses, 2 * atoms, kernels), frame, inputs)
+    state = State(Machinery(field, updater, masses, 2 * system.atoms, kernels), frame, inputs)
     # The mesh and the bonded terms have checks of their own.
     known = {"mesh": 0 * frame.rows, "bonded": 0 * frame.positions}
     state._frame = frame._replace(forces=known if kernels else known | {"direct": direct.forces})
     end = langevin_middle(state)._settled(tick=True)
-    report = Status(end, lists, [], summarizer(Transform(lazy=False), speed_limit=100)).read()
     assert direct.energies is not None
-    arrays = _volume_move(frame, molecules, inputs.settings, kernels) | {
+    moves = end.positions - frame.positions + end.corrections - frame.corrections
+    arrays = {
+        "shares": direct.energies,
         "pair forces": state.forces("direct"),
-        "restraint forces": state.forces("restraints"),
-        "noise": state.noise(),
         "update of velocities": end.velocities,
-        "update of positions": (
-            end.positions - frame.positions + end.corrections - frame.corrections
-        ),
+        "update of positions": moves,
         "update of the clock": (end.clock[:2] + 1).astype(mx.float32),
     }
-    return {name: _simt.to_host(array) for name, array in arrays.items()} | {
-        "shares": _simt.to_host(direct.energies),
-        "status": np.array([report.sound, *report.box.ravel()]),
+    return {name: _simt.to_host(array) for name, array in arrays.items()}
+
+
+def _others(kernels: bool) -> dict[str, np.ndarray]:
+    field, frame, inputs, positions = _sample(Variant(), kernels)
+    system = field.system
+    targets = positions + np.random.default_rng(2).normal(0, 0.05, positions.shape)
+    restraints = RestraintForce.on([0, 4], system, targets, system.box, kernels)
+    summarize = summarizer(Transform(lazy=False), speed_limit=100)
+    report = Status(frame, inputs.lists, [], summarize).read()
+    arrays = _volume_move(frame, Molecules(system, positions), inputs.settings, kernels) | {
+        "restraint forces": restraints.compute(frame, inputs.settings),
+        "noise": gaussian(frame.clock, 1, system.atoms, kernels),
     }
+    results = {name: _simt.to_host(array) for name, array in arrays.items()}
+    return results | {"status": np.array([report.sound, *report.box.ravel()])}
 
 
 def _volume_move(
     frame: Frame, molecules: Molecules, settings: mx.array, kernels: bool
 ) -> dict[str, mx.array]:
     """One move that is just accepted, and the same just rejected, with made-up energies."""
+    atoms = len(frame.positions)
     tally, rows = first_tally(100), mx.ones((384, 4))
     decide, results = decide_with_kernels if kernels else decide_plain, []
     for log_uniform in -1.2, -0.8:
@@ -93,7 +176,7 @@ def _volume_move(
         new = scaled(old, molecules, tally, proposal, kernels)._replace(rows=2 * rows)
         sides = []
         for at, share in (old, 1), (new, 1.007):
-            forces = {"direct": rows, "mesh": share * rows, "bonded": share * rows[:375]}
+            forces = {"direct": rows, "mesh": share * rows, "bonded": share * rows[:atoms]}
             groups = {group: Evaluation(f, f[:, 3:]) for group, f in forces.items()}
             direct = Evaluation(rows, mx.broadcast_to(mx.array([share, share, 0.0, 9]), (48, 4)))
             sides.append(Side(at, groups | {"direct": direct}))
@@ -105,34 +188,18 @@ def _volume_move(
     return {"volume move": mx.concatenate(results)}
 
 
-def _pairs(system: System, positions: np.ndarray) -> list[mx.array]:
+def _plain_pairs(
+    field: ForceField, frame: Frame, positions: np.ndarray, impulse: bool = False
+) -> Evaluation:
+    """Over the pairs that a search by brute force finds, and on the CPU."""
+    system = field.system
     i, j = np.triu_indices(system.atoms, 1)
     shifts = -np.rint((positions[j] - positions[i]) @ np.linalg.inv(system.box))
     distances = np.linalg.norm(positions[j] - positions[i] + shifts @ system.box, axis=1)
-    near = (distances < CUTOFF) & (system.molecules[i] != system.molecules[j])
-    return [mx.array(column[near].astype(np.int32)) for column in (i, j, shifts)]
-
-
-def _waters() -> tuple[System, np.ndarray]:
-    """125 rigid waters, so far apart that no force drowns the others."""
-    lattice = np.stack(np.meshgrid(*[np.arange(5)] * 3), -1).reshape(-1, 1, 3)
-    shape = np.array([[0, 0, 0], [0.09572, 0, 0], [-0.023999, 0.092663, 0]])
-    box = np.array([[2.1, 0, 0], [0.1, 2.2, 0], [-0.2, 0.3, 2.3]])
-    positions = (lattice / 5 @ box + shape).reshape(-1, 3)
-    sides = (3 * np.arange(125)[:, None, None] + [[0, 1], [0, 2], [1, 2]]).reshape(-1, 2)
-    pairs = sides.astype(np.int32)
-    system = System(
-        masses=np.tile([16.0, 1, 1], 125),
-        box=box,
-        nonbonded=Nonbonded(
-            charges=np.tile([-0.834, 0.417, 0.417], 125),
-            lennard_jones=MixedLennardJones(np.tile([0.35, 0.1, 0.1], 125), np.full(375, 0.5)),
-            exclusions=pairs,
-            cutoff=CUTOFF,
-        ),
-        constraint_pairs=pairs,
-        constraint_lengths=np.linalg.norm(positions[pairs[:, 0]] - positions[pairs[:, 1]], axis=1),
-        molecules=np.repeat(np.arange(125, dtype=np.int32), 3),
-        remove_center_of_mass_motion=False,
-    )
-    return system, positions
+    near = (distances < system.nonbonded.cutoff) & (system.molecules[i] != system.molecules[j])
+    mx.eval(frame.rows)
+    with mx.stream(mx.cpu):
+        pairs = (mx.array(column[near].astype(np.int32)) for column in (i, j, shifts))
+        sums = field.pairs.sums(frame.rows, frame.box, *pairs, impulse=impulse)
+        mx.eval(sums)
+    return Evaluation(sums.forces, sums.energies)
