@@ -36,6 +36,8 @@ def pytest_addoption(parser):
 def pytest_configure(config):
     if config.getoption("--gpu-sources") and not metal_check.CLANG:
         raise pytest.UsageError(f"--gpu-sources {metal_check.NEEDS_CLANG}")
+    if config.getoption("--emulate-metal") and not metal_emulator.AVAILABLE:
+        raise pytest.UsageError(metal_emulator.NEEDS)
     if config.getoption("numprocesses", None):
         os.environ.setdefault("OMP_NUM_THREADS", "1")  # the workers already fill the cores
 

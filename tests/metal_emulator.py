@@ -29,15 +29,16 @@ import metal_check
 
 FOLDER = Path(__file__).parent / "metal" / "emulator"
 MAX_THREADS = 1024
-needs_emulator = pytest.mark.skipif(
-    (sys.platform, platform.machine()) != ("linux", "x86_64") or not metal_check.CLANG,
-    reason=f"the Metal emulator runs on x86-64 Linux, and {metal_check.NEEDS_CLANG}",
-)
+AVAILABLE = (sys.platform, platform.machine()) == ("linux", "x86_64") and bool(metal_check.CLANG)
+NEEDS = f"the Metal emulator runs on x86-64 Linux, and {metal_check.NEEDS_CLANG}"
+needs_emulator = pytest.mark.skipif(not AVAILABLE, reason=NEEDS)
 
 _INPUT, _DEVICE, _THREADGROUP = range(3)
 _NUMPY = {mx.float32: np.float32, mx.int32: np.int32}
 # Words kept free on both sides of a buffer, so that an overrun does not land in the next one.
 _GUARD = 1 << 14
+# An output of this name is a kernel's working memory, where idle lanes may leave anything.
+_DISCARDED = "work"
 _MEMORY = re.compile(r"threadgroup float4 simt_memory\[(\d+)\];")
 _OPTIONS = ["-x", "c++", "-std=c++14", "-shared", "-fPIC", "-fno-plt", "-nostdlib", "-fwrapv"]
 _KERNEL_OPTIONS = [
@@ -148,8 +149,15 @@ def _launch(kernel, source, reverse, ran, inputs, **options):
         return results, launch.fault.decode(), launch.race.decode()
 
     results, fault, race = run(spoil=False)
-    if race and not fault and not all(map(np.array_equal, results, run(spoil=True)[0])):
-        fault = "its results depend on a race"
+    if race and not fault:
+        again, fault, _ = run(spoil=True)
+        changed = [
+            f"element {(a != b).argmax()} of {output.name}"
+            for output, a, b in zip(source.outputs, results, again, strict=True)
+            if (a != b).any() and output.name != _DISCARDED
+        ]
+        if changed and not fault:
+            fault = f"a race decides {' and '.join(changed)}"
     if fault:
         raise KernelFault(f"the kernel {name}: {fault}" + f". Its first race: {race}" * bool(race))
     ran.add(source)

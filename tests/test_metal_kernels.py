@@ -1,5 +1,6 @@
 """Each kernel's Metal source, run by the emulator, agrees with the plain route."""
 
+import contextlib
 import functools
 
 import mlx.core as mx
@@ -7,16 +8,37 @@ import numpy as np
 import pytest
 
 import cases
+import constraint_cases
 import gpu_sources
 import mlx_md
 from metal_emulator import emulated_metal, needs_emulator
 from mlx_md import check
+from mlx_md.cli.openmm_reference import openmm_reference
+from mlx_pme import PME
 
 pytestmark = needs_emulator
 both_orders = pytest.mark.parametrize("reverse", [False, True], ids=["forwards", "reversed"])
 STEPS = 12
 # In nm, nm/ps and kJ/mol: about ten times what rounding comes to in those steps.
 TOLERANCES = {"positions": 2e-5, "velocities": 2e-3, "box": 1e-6, "energy": 0.3}
+
+
+@contextlib.contextmanager
+def plain_route():
+    with pytest.MonkeyPatch.context() as patch, mx.stream(mx.cpu):
+        for simt in gpu_sources.launchers():
+            patch.setattr(simt.Route, "use_kernels", lambda _: False)
+        yield
+
+
+def assert_routes_agree(compute, tolerance):
+    """In both orders, relative to the largest value."""
+    with plain_route():
+        expected = np.array(compute())
+    for reverse in False, True:
+        with emulated_metal(reverse) as ran:
+            np.testing.assert_allclose(compute(), expected, 0, tolerance * np.abs(expected).max())
+        assert ran
 
 
 @both_orders
@@ -34,6 +56,53 @@ def test_every_kernel_file_passes_a_self_check(reverse):
     )
 
 
+@pytest.mark.parametrize(
+    ("grid", "order"),
+    [((56, 56, 56), 5), ((600, 6, 25), 4), ((7, 600, 32), 6), ((6, 15, 600), 5), ((17, 19, 6), 5)],
+)
+def test_meshes_of_every_layout(grid, order):
+    rows = mx.array(np.random.default_rng(0).uniform(-1, 1, (33, 4)))
+    box = mx.diag(mx.array(grid) / 3)
+    assert_routes_agree(lambda: PME(3.0, grid, 0.9, order).mesh(rows, box), 2e-4)
+
+
+@pytest.mark.parametrize(
+    "build",
+    [
+        lambda: constraint_cases.alkane(3000),
+        lambda: constraint_cases.network(12),
+        lambda: constraint_cases.everything(copies=40),
+    ],
+    ids=["beyond the scratch", "too dense to factor", "many small molecules"],
+)
+def test_constraints_of_every_solver(build):
+    case = build()
+    moves = np.random.default_rng(0).normal(0, 5e-4, case.positions.shape)
+    reference, moves = mx.array(case.positions), mx.array(moves)
+
+    def solved():
+        result, status = case.constraints().solve(reference, 0 * reference, moves)
+        assert not status.any()
+        return result
+
+    assert_routes_agree(solved, 5e-3)
+
+
+@both_orders
+@pytest.mark.parametrize("count", [2, 33, 343])
+def test_forces_in_a_skewed_box_against_openmm(count, reverse):
+    rng, box = np.random.default_rng(count), 2.6 * cases.SHAPES["octahedron"]
+    sites = np.indices((7, 7, 7)).reshape(3, -1).T[:count]
+    positions = np.where(sites, sites + rng.uniform(-0.1, 0.1, sites.shape), 0) / 7 @ box
+    source = cases.ions(positions, box)
+    with emulated_metal(reverse):
+        emulated = mlx_md.Simulation(mlx_md.from_openmm(source), mlx_md.Verlet(0.001), positions)
+        mesh, forces, energy = emulated.long_range, emulated.forces(), emulated.potential_energy()
+    expected = openmm_reference(source, positions, mesh.alpha, mesh.grid)
+    assert np.linalg.norm(forces - expected.forces) < 5e-5 * np.linalg.norm(expected.forces)
+    assert energy == pytest.approx(sum(expected.energies.values()), rel=1e-5)
+
+
 @functools.cache
 def start(name):
     source, topology, positions = {
@@ -44,11 +113,11 @@ def start(name):
     system = mlx_md.from_openmm(source, topology)
     relaxed = mlx_md.Simulation(system, mlx_md.Verlet(0.001), positions)
     relaxed.minimize(max_iterations=20)
-    return source, system, relaxed.positions
+    return system, relaxed.positions
 
 
 def simulation(name, seed=0):
-    _, system, positions = start(name)
+    system, positions = start(name)
     return mlx_md.Simulation(
         system,
         mlx_md.Langevin(0.002, 300),
@@ -72,9 +141,7 @@ def observed(simulation):
 @functools.cache
 def on_the_plain_route(name, seed=0):
     start(name)  # with the kernels, which is quicker
-    with pytest.MonkeyPatch.context() as patch, mx.stream(mx.cpu):
-        for simt in gpu_sources.launchers():
-            patch.setattr(simt.Route, "use_kernels", lambda _: False)
+    with plain_route():
         plain = simulation(name, seed)
         plain.run(STEPS)
         assert plain.route == "plain"
