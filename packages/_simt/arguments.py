@@ -1,5 +1,6 @@
 """A caller's numbers as arrays, without what NumPy's conversion drops: units and derivatives."""
 
+from numbers import Real
 from typing import Any
 
 import mlx.core as mx
@@ -25,6 +26,8 @@ def as_array(name: str, values: Any) -> mx.array | NDArray[Any]:
 
 def as_number(name: str, value: Any) -> float:
     """One real number, from Python, NumPy or MLX."""
+    if isinstance(value, Real):
+        return float(value)
     array = as_array(name, value)
     array = to_host(array) if isinstance(array, mx.array) else array
     if array.size != 1 or array.dtype.kind not in "iuf":

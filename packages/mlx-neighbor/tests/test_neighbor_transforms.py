@@ -205,8 +205,16 @@ def test_vmap_goes_through_a_schedule_but_not_through_an_update(route, name):
     np.testing.assert_allclose(found, wanted, atol=1e-4)
 
 
-def test_values_keep_their_derivatives_between_atoms_and_slots():
-    schedule = updated(*GIVEN.values()).schedule.schedule
-    values = f32(ARRAYS["weights"])
-    gradient = mx.grad(lambda v: (schedule.to_atoms(schedule.to_slots(v) ** 2, 16)).sum())(values)
-    np.testing.assert_allclose(gradient, 2 * values, rtol=1e-6)
+@pytest.mark.parametrize("transform", DERIVATIVES)
+def test_values_keep_their_derivatives_between_atoms_and_slots(transform):
+    schedule, (derivative, order) = (
+        updated(*GIVEN.values()).schedule.schedule,
+        DERIVATIVES[transform],
+    )
+    x, v = GIVEN["positions"], ALONG["positions"]
+
+    def cubes(values):
+        return schedule.to_atoms(schedule.to_slots(values) ** 3, 16).sum()
+
+    wanted = (3 * x**2 * v if order == 1 else 6 * x * v**2).sum()
+    assert derivative(cubes, f32(x), f32(v)).item() == pytest.approx(wanted, rel=1e-5)
