@@ -189,9 +189,9 @@ def test_any_wrong_value_in_a_record_is_refused_by_name(name):
 
 @pytest.mark.parametrize("hard_too", [False, True])
 def test_replicas_under_a_low_limit_on_open_files(hard_too):
-    hard = 40 if hard_too else resource.getrlimit(resource.RLIMIT_NOFILE)[1]
-    limit = f"import resource as r; r.setrlimit(r.RLIMIT_NOFILE, (40, {hard}))"
-    with launch("run argon.mlxmd --out a --steps 1 --replicas 14", first=limit) as process:
+    hard = 128 if hard_too else resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+    limit = f"import resource as r; r.setrlimit(r.RLIMIT_NOFILE, (128, {hard}))"
+    with launch("run argon.mlxmd --out a --steps 1 --replicas 43", first=limit) as process:
         _, err = process.communicate()
     assert Path("a/completed.json").exists() != hard_too, err
     assert (Path("a").exists(), "ulimit -Hn" in err) == (not hard_too, hard_too)

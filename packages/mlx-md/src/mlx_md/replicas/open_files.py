@@ -1,14 +1,15 @@
 """Room for the files that the replicas of one process keep open."""
 
+import os
 import resource
 
 _OF_A_REPLICA = 4  # its folder, lock, log and trajectory
-_OF_THE_PROCESS = 64  # libraries, the device, other ranks, and files that are open for a moment
+_SPARE = 64  # for what the device has yet to open, and files that are open for a moment
 
 
 def allow_open_files(replicas: int) -> None:
     """Raise the soft limit, which is 256 in a Mac's shell, or refuse so many replicas."""
-    needed = _OF_A_REPLICA * replicas + _OF_THE_PROCESS
+    needed = len(os.listdir("/dev/fd")) + _OF_A_REPLICA * replicas + _SPARE
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     if soft == resource.RLIM_INFINITY or soft >= needed:
         return
