@@ -75,6 +75,7 @@ def motions(case):
     return directions[sizes > 1e-9], roots
 
 
+OCTAHEDRON = 0.1 * np.vstack([np.eye(3), -np.eye(3)])
 MOLECULES = {
     "methane": (cases.clique(5), 9),
     "methane about a pinned carbon": (pinned(cases.clique(5), 0), 9),
@@ -82,6 +83,7 @@ MOLECULES = {
     "hydrogen on four pins": (pinned(cases.clique(5), 0, 1, 2, 3), 3),
     "puckered ring with angles": (with_angles(cases.ring()), 12),
     "rigid puckered ring": (rigid(cases.ring()), 12),
+    "octahedron": (cases.case(OCTAHEDRON, within(OCTAHEDRON, 0.15), [12] * 6), 12),
     "rigid cube": (rigid(cube()), 18),
     "cube with angles": (with_angles(cube()), 18),
     "buckyball with angles": (with_angles(buckyball()), 174),
@@ -173,6 +175,7 @@ def test_a_methane_whose_lengths_nearly_agree_is_solved_or_refused(misfit):
     [
         rigid(benzene()),
         with_angles(benzene()),
+        with_angles(cases.ring()._replace(positions=benzene().positions[:6].round(6))),
         rigid(cases.case(np.outer(range(4), [0.12, 0, 0]), [], [1, 12, 12, 1])),
         rigid(cases.case(np.outer(range(3), [0.12, 0, 0]), [], [16, 12, 16])),
     ],
@@ -182,8 +185,9 @@ def test_a_body_that_is_held_flat_or_straight_is_refused(molecule):
         cases.mixture([cases.water(), molecule]).constraints()
 
 
-def test_a_flat_ring_that_its_lengths_do_not_give_away_fails_as_redundant():
-    carbons = benzene().positions[:6]
-    ring = cases.case(carbons, within(carbons, 0.25), [12] * 6)
+def test_a_flat_centre_that_only_the_positions_give_away_fails_as_redundant():
+    star = cases.case(
+        [[0, 0, 0], *benzene().positions[:6:2]], [(0, 1), (0, 2), (0, 3)], [12, 0, 0, 0]
+    )
     with pytest.raises(ConstraintError, match="redundant"):
-        ring.constraints().project_positions(carbons, carbons + ring.thermal() * 0.01)
+        star.constraints().project_positions(star.positions, star.positions + star.thermal() * 0.01)

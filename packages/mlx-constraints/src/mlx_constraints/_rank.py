@@ -5,7 +5,7 @@ molecules (Tay and Whiteley, Structural Topology 11, 21, 1985), and elimination 
 """
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 from numpy.typing import NDArray
@@ -43,28 +43,32 @@ def maybe_redundant(graph: Graph) -> NDArray[np.bool_]:
     return result
 
 
-def independent_count(graph: Graph) -> int:
-    """In time linear in the constraints. Copies of a molecule are worked out once."""
-    doubtful = maybe_redundant(graph)
-    count = len(graph.pairs) - int(doubtful.sum())
-    if not doubtful.any():
-        return count
-    core = graph.subset(doubtful)
+def doubtful_parts(graph: Graph) -> Iterator[tuple[Graph, Indices]]:
+    """Each connected set of constraints that may be redundant, numbered anew, and its atoms."""
+    core = graph.subset(maybe_redundant(graph))
+    if len(core.pairs) == 0:
+        return
     labels = partition(core).components
     atoms = np.argsort(labels, kind="stable")
     starts, place = runs(labels[atoms])
     starts, numbers = np.append(starts, len(atoms)), place[np.argsort(atoms)]
-    pairs = core.pairs[np.argsort(labels[core.pairs[:, 0]], kind="stable")]
-
-    known: dict[tuple[bytes, bytes], int] = {}
-    for own in np.split(pairs, runs(labels[pairs[:, 0]])[0][1:]):
-        label = labels[own[0, 0]]
+    owners = labels[core.pairs[:, 0]]
+    order = np.argsort(owners, kind="stable")
+    for edges in np.split(order, runs(owners[order])[0][1:]):
+        label = owners[edges[0]]
         members = atoms[starts[label] : starts[label + 1]]
-        local, movable = numbers[own], graph.masses[members] > 0
-        key = local.tobytes(), movable.tobytes()
+        yield Graph(numbers[core.pairs[edges]], core.lengths[edges], core.masses[members]), members
+
+
+def independent_count(graph: Graph) -> int:
+    """In time linear in the constraints. Copies of a molecule are worked out once."""
+    count = len(graph.pairs)
+    known: dict[tuple[bytes, bytes], int] = {}
+    for (pairs, _, masses), atoms in doubtful_parts(graph):
+        key = pairs.tobytes(), (masses > 0).tobytes()
         if key not in known:
-            known[key] = _rank(local, movable, members)
-        count += known[key]
+            known[key] = _rank(pairs, masses > 0, atoms)
+        count -= len(pairs) - known[key]
     return count
 
 

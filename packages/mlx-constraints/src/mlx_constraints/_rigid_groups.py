@@ -1,21 +1,54 @@
-"""Refuses groups of atoms, all constrained to one another, whose lengths no solver can hold.
-
-Such lengths fix a shape. Its extents along its principal axes are the eigenvalues of the centred
-matrix of squared lengths (Young and Householder, Psychometrika 3, 19, 1938).
-"""
+"""Refuses rigid groups of atoms whose lengths no solver can hold: flat or impossible ones."""
 
 import numpy as np
 
 from ._graph import Floats, Graph, Indices, named
 from ._partition import COUPLED, FLAT, Partition
+from ._rank import doubtful_parts
 
 # A solver shares a misfit unevenly among the constraints, so allow this part of the tolerance.
 EVEN_SHARE = 0.5
+# Rings are laid out in a plane if they have so many atoms, in up to so many ways at a time.
+RING_ATOMS, MAX_LAYOUTS = range(6, 33), 32
+HELD_FLAT = "A constraint that holds atoms flat or straight is redundant, and cannot be solved"
 
 
 def check_rigid_groups(graph: Graph, parts: Partition, tolerance: float) -> None:
-    """Looks at each movable atom whose partners are all constrained to one another."""
     graph = graph.subset(parts.kinds[graph.pairs[:, 0]] == COUPLED)
+    _check_cliques(graph, tolerance)
+    for part, atoms in doubtful_parts(graph):
+        rigid = len(part.pairs) >= 3 * len(atoms) - 6
+        if rigid and len(atoms) in RING_ATOMS and part.masses.all() and _lies_flat(part):
+            raise ValueError(f"lengths of {named(atoms)} make a flat ring. {HELD_FLAT}")
+
+
+def _lies_flat(graph: Graph) -> bool:
+    """Whether the atoms fit apart in a plane. Each is placed from two others, on either side."""
+    lengths = np.zeros((len(graph.masses),) * 2)
+    lengths[tuple(graph.pairs.T)] = lengths[tuple(graph.pairs.T[::-1])] = graph.lengths
+    placed, layouts = list(graph.pairs[0]), np.array([[0, graph.lengths[0]]], complex)
+    while len(placed) < len(lengths) and 0 < len(layouts) <= MAX_LAYOUTS:
+        known = (lengths[:, placed] > 0).sum(axis=1)
+        known[placed] = 0
+        if known.max() < 2:
+            return False
+        wanted = lengths[known.argmax(), placed]
+        a, b = np.flatnonzero(wanted)[:2]
+        base = layouts[:, b] - layouts[:, a]
+        along = (1 + (wanted[a] ** 2 - wanted[b] ** 2) / abs(base) ** 2) / 2
+        across = np.sqrt(np.maximum((wanted[a] / abs(base)) ** 2 - along**2, 0))
+        new = np.concatenate([layouts[:, a] + base * (along + side * across) for side in (1j, -1j)])
+        layouts = np.vstack([layouts, layouts])
+        apart = abs(layouts - new[:, None])
+        # Rounding in the lengths adds up along a ring.
+        fits = abs(apart - wanted) < 10 * FLAT * wanted
+        kept = np.where(wanted > 0, fits, apart > graph.lengths.min() / 2).all(axis=1)
+        placed, layouts = [*placed, known.argmax()], np.column_stack([layouts, new])[kept]
+    return len(placed) == len(lengths) and len(layouts) > 0
+
+
+def _check_cliques(graph: Graph, tolerance: float) -> None:
+    """Looks at each movable atom whose partners are all constrained to one another."""
     degrees = graph.degrees
     ends = np.vstack([graph.pairs, graph.pairs[:, ::-1]])
     partners, starts = ends[np.argsort(ends[:, 0]), 1], np.cumsum(degrees) - degrees
@@ -30,6 +63,10 @@ def check_rigid_groups(graph: Graph, parts: Partition, tolerance: float) -> None
 
 
 def _check_shapes(graph: Graph, groups: Indices, tolerance: float) -> None:
+    """The extents along a shape's axes are the eigenvalues of its centred squared lengths.
+
+    Young and Householder, Psychometrika 3, 19, 1938.
+    """
     size = groups.shape[1]
     squares = _lengths(graph, groups[:, :, None], groups[:, None]) ** 2
     # An orthonormal basis of the weights on the atoms that add up to zero.
@@ -43,7 +80,7 @@ def _check_shapes(graph: Graph, groups: Indices, tolerance: float) -> None:
     if flat.any():
         raise ValueError(
             f"lengths of {named(groups[flat.argmax()])} make a flat, straight or impossible shape. "
-            "A constraint that holds atoms flat or straight is redundant, and cannot be solved"
+            + HELD_FLAT
         )
     misfits = np.abs(changes[:, 3:]).max(axis=1, initial=0)
     if misfits.max() > EVEN_SHARE * tolerance:
