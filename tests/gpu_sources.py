@@ -58,7 +58,7 @@ def recording(simt, launches, run=None):
 
     def launch(kernel, target, count, arguments):
         arrays = {k: v for k, v in arguments.items() if isinstance(v, mx.array)}
-        stacked = simt.kernel._VMAPPABLE.get()
+        stacked = simt.is_vmappable()
         key = (
             kernel.source,
             stacked,
