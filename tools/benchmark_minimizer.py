@@ -2,8 +2,8 @@
 
     python tools/benchmark_minimizer.py FOLDER [CASE...] [--cpu]
 
-The exit status is 0 if mlx-md reaches its tolerance, or 98% of OpenMM's drop in energy, on each case
-with and without heavy hydrogens, in no more time than OpenMM takes to finish.
+The exit status is 0 if mlx-md reaches its tolerance, or 98% of OpenMM's drop in energy, on each
+case with and without heavy hydrogens, in no more time than OpenMM takes to finish.
 """
 
 import argparse

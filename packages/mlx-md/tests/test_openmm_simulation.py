@@ -10,9 +10,8 @@ import pytest
 import cases
 import mlx_md
 from cases import app, openmm, unit
+from mlx_md.openmm import Simulation
 from simulations import on_cpu, water
-
-Simulation = pytest.importorskip("mlx_md.openmm").Simulation
 
 
 def theirs(topology, system, integrator):

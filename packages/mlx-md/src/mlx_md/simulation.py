@@ -591,6 +591,7 @@ class Simulation:
     def _require_met(self, status: mx.array) -> None:
         if atom := int(_simt.to_host(status).max(initial=0)):
             message = f"the constraints of atom {atom - 1} cannot be met at the given positions"
+            message += ": its atoms are far from their places, or redundant constraints disagree"
             raise SimulationError(message, self.step, [atom - 1])
 
 
