@@ -3,6 +3,7 @@
 import json
 import os
 import shlex
+import signal
 import traceback
 import warnings
 from dataclasses import replace
@@ -57,6 +58,13 @@ def test_a_result_that_cannot_be_printed_is_an_error(first):
 
 def test_an_error_that_cannot_be_printed_keeps_its_status():
     assert outcome("resume nowhere", UNREAD.format(2)) == (1, "", "")
+
+
+def test_ctrl_c_during_the_imports_is_quiet():
+    # `python -m` looks in the working directory first, so this stands in for a slow library.
+    Path("numpy.py").write_text("import signal\nsignal.raise_signal(signal.SIGINT)\n")
+    first = "import signal; signal.signal(signal.SIGINT, signal.SIG_DFL)"
+    assert outcome("--version", first) == (-signal.SIGINT, "", "")
 
 
 def test_a_deleted_working_directory_stops_only_what_needs_it(tmp_path, monkeypatch):

@@ -1,6 +1,7 @@
 """Molecular dynamics on MLX from AMBER, CHARMM, GROMACS and OpenMM files."""
 
-from . import _simt  # noqa: F401  (first, as it explains a missing back end)
+# These come first: one guards the slow imports, and the other explains a missing back end.
+from . import _interrupt, _simt  # noqa: F401
 from .barostat import MonteCarloBarostat
 from .custom import CustomForce
 from .engine.minimizer import Minimization
