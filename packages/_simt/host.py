@@ -169,8 +169,9 @@ def _compiler() -> tuple[list[str], str]:
 
 def _run(command: list[str], text: str) -> str:
     try:
+        # In a group of its own, the compiler outlives a Ctrl-C that its caller only takes note of.
         return subprocess.run(
-            command, input=text, text=True, capture_output=True, check=True
+            command, input=text, text=True, capture_output=True, check=True, process_group=0
         ).stdout
     except FileNotFoundError as error:
         raise BuildError(

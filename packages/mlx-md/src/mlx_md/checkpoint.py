@@ -15,6 +15,8 @@ from .engine.frame import Settings, Snapshot, clock
 from .engine.stepper import Cursor
 from .engine.tuner import Plan
 from .files.archive import read_archive, write_archive
+from .files.reading import FileError
+from .files.writing import flush_folder
 from .restraints import RestraintForce
 from .system import System
 
@@ -66,7 +68,7 @@ def read_particles(path: str | os.PathLike[str]) -> Particles:
 
 def save(simulation: "Simulation", path: Path, extra: dict[str, Any]) -> None:
     if path.is_dir():
-        raise ValueError(f"{path} is a folder; a checkpoint is a file")
+        raise FileError(path, "it is a folder, and a checkpoint is a file")
     loop, field = simulation._loop, simulation._field
     cursor = loop.cursor
     arrays: dict[str, mx.array] = {name: getattr(cursor.frame, name) for name in PARTICLES}
@@ -118,6 +120,7 @@ def save(simulation: "Simulation", path: Path, extra: dict[str, Any]) -> None:
     if path.exists():
         path.replace(path.with_name(f"{path.name}.previous"))
     new.replace(path)
+    flush_folder(path.parent)
 
 
 def load(simulation: "Simulation", path: Path, keep_seed: bool) -> dict[str, Any]:
@@ -130,7 +133,7 @@ def load(simulation: "Simulation", path: Path, keep_seed: bool) -> dict[str, Any
         ("barostat", content["barostat"], barostat and dataclasses.asdict(barostat)),
     ]:
         if there != here:
-            raise ValueError(f"{path} was written with another {what}: {there}, not {here}")
+            raise FileError(path, f"it was written with another {what}: {there}, not {here}")
     _check_forces(simulation, path, content, arrays)
     if not (content["thermostat"] and simulation._thermostatted):
         # Only a thermostat has settings to hand on, and only a thermostat takes them.
@@ -216,21 +219,24 @@ def _check_forces(
     there = np.flatnonzero(arrays.get("restraint_offsets", nobody)[:, 3])
     here = np.flatnonzero((field.restraints.offsets if field.restraints else nobody)[:, 3])
     if len(odd := np.setxor1d(there, here)):
-        raise ValueError(
-            f"{path} was written with another choice of restraints: on {len(there)} atoms, not "
-            f"{len(here)}, and they first differ at atom {odd[0]}"
+        raise FileError(
+            path,
+            f"it was written with another choice of restraints: on {len(there)} atoms, not "
+            f"{len(here)}, and they first differ at atom {odd[0]}",
         )
     for name, stored in content["parameters"].items():
         if name not in field.custom:
-            raise ValueError(
-                f"{path} was written with the custom force '{name}', which this simulation lacks; "
-                "to go on without it, load the checkpoint with it and then assign custom_forces"
+            raise FileError(
+                path,
+                f"it was written with the custom force '{name}', which this simulation lacks; "
+                "to go on without it, load the checkpoint with it and then assign custom_forces",
             )
         stored_names, names = parameters.names(stored), sorted(field.custom[name].parameters)
         if stored_names != names:
-            raise ValueError(
-                f"{path} was written with other parameters of the custom force '{name}': "
-                f"{stored_names}, not {names}"
+            raise FileError(
+                path,
+                f"it was written with other parameters of the custom force '{name}': "
+                f"{stored_names}, not {names}",
             )
 
 
