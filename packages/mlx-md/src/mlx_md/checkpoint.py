@@ -19,12 +19,20 @@ from .files.reading import FileError
 from .files.writing import flush_folder
 from .restraints import RestraintForce
 from .system import System
+from .text import printable
 
 if TYPE_CHECKING:
     from .simulation import Simulation
 
 KIND, VERSION = "checkpoint", 2
 PARTICLES = ("positions", "corrections", "velocities", "images", "box")
+
+
+class Mismatch(ValueError):
+    """A sound checkpoint that belongs to another simulation."""
+
+    def __init__(self, path: Path, cause: str) -> None:
+        super().__init__(printable(f"{path}: {cause}"))
 
 
 @dataclasses.dataclass(frozen=True)
@@ -133,7 +141,7 @@ def load(simulation: "Simulation", path: Path, keep_seed: bool) -> dict[str, Any
         ("barostat", content["barostat"], barostat and dataclasses.asdict(barostat)),
     ]:
         if there != here:
-            raise FileError(path, f"it was written with another {what}: {there}, not {here}")
+            raise Mismatch(path, f"it was written with another {what}: {there}, not {here}")
     _check_forces(simulation, path, content, arrays)
     if not (content["thermostat"] and simulation._thermostatted):
         # Only a thermostat has settings to hand on, and only a thermostat takes them.
@@ -219,21 +227,21 @@ def _check_forces(
     there = np.flatnonzero(arrays.get("restraint_offsets", nobody)[:, 3])
     here = np.flatnonzero((field.restraints.offsets if field.restraints else nobody)[:, 3])
     if len(odd := np.setxor1d(there, here)):
-        raise FileError(
+        raise Mismatch(
             path,
             f"it was written with another choice of restraints: on {len(there)} atoms, not "
             f"{len(here)}, and they first differ at atom {odd[0]}",
         )
     for name, stored in content["parameters"].items():
         if name not in field.custom:
-            raise FileError(
+            raise Mismatch(
                 path,
                 f"it was written with the custom force '{name}', which this simulation lacks; "
                 "to go on without it, load the checkpoint with it and then assign custom_forces",
             )
         stored_names, names = parameters.names(stored), sorted(field.custom[name].parameters)
         if stored_names != names:
-            raise FileError(
+            raise Mismatch(
                 path,
                 f"it was written with other parameters of the custom force '{name}': "
                 f"{stored_names}, not {names}",
