@@ -6,8 +6,9 @@ from typing import Any
 import numpy as np
 
 from mlx_md.dispersion import dispersion_coefficient
-from mlx_md.system import Floats, MixedLennardJones, System
-from mlx_md.topology import Topology
+from mlx_md.model.arrays import Floats
+from mlx_md.model.topology import Topology
+from mlx_md.system import MixedLennardJones, System
 
 
 def replicate(

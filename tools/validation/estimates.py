@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mlx_md.barostat import BAR
+from mlx_md.model.units import BAR
 from mlx_md.system import BOLTZMANN
 
 logging.getLogger("pymbar").setLevel(logging.ERROR)  # it gives advice when it is imported

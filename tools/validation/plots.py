@@ -10,7 +10,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from scipy import stats
 
-from mlx_md.barostat import BAR
+from mlx_md.model.units import BAR
 from mlx_md.system import BOLTZMANN
 
 from .checks import THERMOSTATS

@@ -8,8 +8,8 @@ import openmm
 import pytest
 
 import mlx_md
-from mlx_md.barostat import BAR
 from mlx_md.engine import volume_move
+from mlx_md.model.units import BAR
 from mlx_md.system import BOLTZMANN, MixedLennardJones, Nonbonded
 from simulations import constraint_error, gas, peptide, start, water
 

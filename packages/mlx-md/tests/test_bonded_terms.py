@@ -26,7 +26,7 @@ from force_field_helpers import (
 from mlx_md import _simt, bonded
 from mlx_md.bonded import Bonded
 from mlx_md.bonded_layout import lay_out
-from mlx_md.importer import from_openmm
+from mlx_md.files.from_openmm import from_openmm
 from mlx_md.system import COULOMB
 from mlx_md.terms import Exclusions
 

@@ -36,8 +36,8 @@ from mlx_md.cli import app
 from mlx_md.cli.arguments import spread_lists
 from mlx_md.cli.run_options import Length, RunOptions
 from mlx_md.cli.run_settings import make_settings
-from mlx_md.runs import RunFolder
-from mlx_md.runs.reference import read_reference
+from mlx_md.jobs import RunFolder
+from mlx_md.jobs.reference import read_reference
 
 
 @pytest.fixture(autouse=True)

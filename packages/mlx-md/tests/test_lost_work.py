@@ -15,7 +15,7 @@ from argon import assert_same_job, write_argon
 from command_line import assert_same_run, attempt, contents, launch, refusal, succeed
 from mlx_md import files
 from mlx_md.checkpoint import read_particles
-from mlx_md.runs import Run
+from mlx_md.jobs import Run
 
 OPTIONS = "--steps 12 --seed 1 --report-every 2 --frame-every 2"
 REPLICAS = f"{OPTIONS} --temperatures 300 310 --exchange-every 2"

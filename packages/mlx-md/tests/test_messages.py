@@ -18,8 +18,8 @@ import input_samples as samples
 from argon import write_argon
 from command_line import attempt, launch, log_of, refusal, succeed
 from mlx_md import files
+from mlx_md.files.text import printable
 from mlx_md.selection import select
-from mlx_md.text import printable
 
 CLEAR = "\x1b[H"
 FULL = "os.dup2(os.open('/dev/full', os.O_WRONLY), {})"

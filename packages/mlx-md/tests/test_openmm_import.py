@@ -11,7 +11,7 @@ from scipy.special import erfc
 import cases
 from cases import app, openmm
 from force_field_helpers import ALPHA, bare_system, bonded_reference, custom_bonds, custom_torsions
-from mlx_md.importer import UnsupportedError, from_openmm
+from mlx_md.files.from_openmm import UnsupportedError, from_openmm
 from mlx_md.system import COULOMB, MixedLennardJones, TabulatedLennardJones
 
 ROOTED = "(a/r6)^2-b/r6; r6=r^6;a=acoef(type1, type2);b=bcoef(type1, type2)"
@@ -298,5 +298,5 @@ def test_faulty_systems(message, change):
 
 
 def test_importing_the_importer_leaves_openmm_alone():
-    code = "import sys, mlx_md.importer; sys.exit('openmm' in sys.modules)"
+    code = "import sys, mlx_md.files.from_openmm; sys.exit('openmm' in sys.modules)"
     subprocess.run([sys.executable, "-c", code], check=True)

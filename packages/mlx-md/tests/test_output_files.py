@@ -19,7 +19,7 @@ import input_samples as samples
 from input_samples import ATOMS, POSITIONS, VELOCITIES
 from mlx_md import files
 from mlx_md.files.log import LOG_COLUMNS
-from mlx_md.topology import Topology
+from mlx_md.model.topology import Topology
 
 BOX = np.array([[3.0, 0, 0], [1.0, 2.8, 0], [-1.0, 1.3, 2.4]])
 

@@ -150,7 +150,7 @@ def test_numbers_and_errors_cross_whole():
     script = """
 import math, pathlib, sys
 from mlx_md.cli import main
-from mlx_md.replicas.ranks import Ranks
+from mlx_md.jobs.ranks import Ranks
 ranks = Ranks()
 values = [[-math.pi * 1e7, 5e-324], [math.nextafter(k, 0) for k in range(1, 200)]]
 assert ranks.each(lambda: values[ranks.rank]) == values

@@ -11,9 +11,9 @@ from scipy import stats
 from argon import write_argon
 from command_line import log_of, succeed
 from mlx_md import files
+from mlx_md.jobs import RunSettings
 from mlx_md.replicas import read_exchanges
-from mlx_md.replicas.ladder import Ladder, enthalpy
-from mlx_md.runs import RunSettings
+from mlx_md.sampling.exchange import Ladder, enthalpy
 
 pymbar = pytest.importorskip("pymbar")
 

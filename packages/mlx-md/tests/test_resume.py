@@ -22,7 +22,7 @@ from command_line import (
     write_water,
 )
 from mlx_md import files
-from mlx_md.runs import Run
+from mlx_md.jobs import Run
 
 # Checkpoints fall between rows and frames.
 OPTIONS = (
@@ -175,7 +175,7 @@ def test_checkpoints_go_by_the_clock_unless_told_otherwise(monkeypatch):
     with Run.open("a", 20) as opened:
         opened.begin(lambda _: False)
         assert not opened.checkpoint_due
-        monkeypatch.setattr("mlx_md.runs.run.monotonic", lambda: time.monotonic() + 61)
+        monkeypatch.setattr("mlx_md.jobs.run.monotonic", lambda: time.monotonic() + 61)
         assert opened.checkpoint_due
         opened.checkpoint()
         assert not opened.checkpoint_due

@@ -9,8 +9,8 @@ from numpy.testing import assert_array_equal
 from openmm import app
 
 from cases import DATA
+from mlx_md.model.topology import ELEMENTS, Topology
 from mlx_md.selection import select
-from mlx_md.topology import ELEMENTS, Topology
 
 
 @pytest.fixture(scope="module")

@@ -9,8 +9,8 @@ import openmm
 import pytest
 
 import input_samples as samples
-from mlx_md import _simt, files, memory
-from mlx_md.files import limits
+from mlx_md import _simt, files
+from mlx_md.files import limits, memory
 from mlx_md.files.formats import identify
 
 WRITERS = {

@@ -10,7 +10,7 @@ import pytest
 from command_line import header_of, log_of, refusal, succeed
 from methanes import write_methanes
 from mlx_md import files
-from mlx_md.runs import RunFolder
+from mlx_md.jobs import RunFolder
 
 FIRST = (
     "--temperature 340 --pressure 7 --semi-isotropic --barostat-every 3 --timestep-fs 1 "

@@ -13,10 +13,10 @@ from force_field_helpers import ALPHA, split
 from mlx_md import terms
 from mlx_md.bonded import Bonded
 from mlx_md.dispersion import dispersion_coefficient
-from mlx_md.hydrogen_mass import repartition_hydrogen_mass
-from mlx_md.importer import from_openmm
-from mlx_md.sites import place_sites
+from mlx_md.files.from_openmm import from_openmm
 from mlx_md.system import MixedLennardJones, Nonbonded, System, TabulatedLennardJones
+from mlx_md.system.hydrogen_mass import repartition_hydrogen_mass
+from mlx_md.system.sites import place_sites
 
 REPLICATE = Path(__file__).parents[3] / "tools" / "replicate.py"
 

@@ -10,8 +10,9 @@ import cases
 from cases import openmm
 from force_field_helpers import ROUTES, bare_system, chain, split, to_float64
 from mlx_md import _simt, sites
-from mlx_md.importer import from_openmm
-from mlx_md.sites import Sites, place_sites
+from mlx_md.files.from_openmm import from_openmm
+from mlx_md.sites import Sites
+from mlx_md.system.sites import place_sites
 
 both_routes = pytest.mark.parametrize("kernels", ROUTES.values(), ids=ROUTES)
 Frame = openmm.LocalCoordinatesSite

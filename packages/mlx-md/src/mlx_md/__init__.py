@@ -8,8 +8,7 @@ from .engine.minimizer import Minimization
 from .ensemble import Ensemble
 from .errors import SimulationError
 from .files import read_input
-from .hydrogen_mass import repartition_hydrogen_mass
-from .importer import UnsupportedError, from_openmm
+from .files.from_openmm import UnsupportedError, from_openmm
 from .integrators import Integrator, Langevin, VelocityRescale, Verlet
 from .parts import (
     constrain_positions,
@@ -24,6 +23,7 @@ from .restraints import Restraints
 from .simulation import Reporter, Simulation
 from .state import State
 from .system import System
+from .system.hydrogen_mass import repartition_hydrogen_mass
 
 __all__ = [
     "ConstraintSolver",

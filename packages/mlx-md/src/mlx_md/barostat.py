@@ -5,9 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from .units import in_units
-
-BAR = 0.0602214076  # in kJ/mol/nm^3
+from .model.units import in_units
 
 
 @dataclass(frozen=True)

@@ -10,8 +10,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from . import terms
-from .arrays import Floats, Indices, pair_keys, pairs_of
 from .cmap import cmap_patches
+from .model.arrays import Floats, Indices, pair_keys, pairs_of
 from .system import COULOMB
 from .terms import Table
 

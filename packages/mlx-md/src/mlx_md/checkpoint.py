@@ -9,17 +9,18 @@ from typing import TYPE_CHECKING, Any
 import mlx.core as mx
 import numpy as np
 
-from . import _simt, parameters
-from .arrays import Floats
+from . import _simt
 from .engine.frame import Settings, Snapshot, clock
 from .engine.stepper import Cursor
 from .engine.tuner import Plan
+from .files import trees as parameters
 from .files.archive import read_archive, write_archive
 from .files.reading import FileError
+from .files.text import printable
 from .files.writing import flush_folder
+from .model.arrays import Floats
 from .restraints import RestraintForce
 from .system import System
-from .text import printable
 
 if TYPE_CHECKING:
     from .simulation import Simulation

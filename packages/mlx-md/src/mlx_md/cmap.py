@@ -3,7 +3,7 @@
 import numpy as np
 from scipy.interpolate import CubicSpline
 
-from .arrays import Floats, Indices
+from .model.arrays import Floats, Indices
 from .terms import Cmaps
 
 

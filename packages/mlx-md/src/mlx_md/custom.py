@@ -10,7 +10,7 @@ import numpy as np
 from mlx.utils import tree_flatten, tree_map
 
 from . import _simt
-from .units import has_unit, in_units
+from .model.units import has_unit, in_units
 
 Energy = Callable[[mx.array], mx.array]
 

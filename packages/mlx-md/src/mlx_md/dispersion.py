@@ -7,7 +7,7 @@ import math
 
 import numpy as np
 
-from .lennard_jones import MixedLennardJones, TabulatedLennardJones
+from .model.lennard_jones import MixedLennardJones, TabulatedLennardJones
 
 # Gauss-Legendre points over the switching range: converged in float64 for a switch that starts
 # beyond a tenth of the cutoff.

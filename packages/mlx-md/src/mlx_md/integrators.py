@@ -7,6 +7,7 @@ from collections import Counter
 from collections.abc import Callable
 from typing import Self
 
+from .model.units import in_units
 from .parts import (
     constrain_positions,
     constrain_velocities,
@@ -16,7 +17,6 @@ from .parts import (
     thermalize,
 )
 from .state import State
-from .units import in_units
 
 Step = Callable[[State], State]
 

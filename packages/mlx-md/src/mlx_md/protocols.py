@@ -10,7 +10,7 @@ from mlx_constraints import Constraints
 from mlx_neighbor import Exclusions, Schedule, ScheduleBuilder
 from mlx_pme import PME, Result
 
-from .arrays import Floats
+from .model.arrays import Floats
 from .system import System
 
 

@@ -10,12 +10,12 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from . import _simt
-from .arrays import Floats
 from .engine.frame import Frame, inverse, times
-from .molecules import Complexes, middle_atoms
+from .model.arrays import Floats
+from .model.units import in_units
 from .selection import select
 from .system import System
-from .units import in_units
+from .system.molecules import Complexes, middle_atoms
 
 _KERNEL = _simt.Kernel(Path(__file__).parent / "kernels" / "restraints.h", grain=4096)
 

@@ -4,7 +4,7 @@ import mlx.core as mx
 import numpy as np
 
 from . import _simt, terms
-from .arrays import Indices
+from .model.arrays import Indices
 from .system import MixedLennardJones, Nonbonded, System
 
 CHAIN = 40  # more than one span of each kind of term

@@ -11,8 +11,8 @@ from fnmatch import fnmatchcase
 import numpy as np
 from numpy.typing import NDArray
 
-from .text import printable
-from .topology import ELEMENTS, Indices, Names, Topology
+from .files.text import printable
+from .model.topology import ELEMENTS, Indices, Names, Topology
 
 Mask = NDArray[np.bool_]
 

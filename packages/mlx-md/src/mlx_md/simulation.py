@@ -14,7 +14,6 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from . import _simt, check, checkpoint
-from .arrays import Floats
 from .barostat import MonteCarloBarostat
 from .custom import CustomForce
 from .engine import self_check
@@ -39,11 +38,12 @@ from .engine.stepper import Cursor, Stepper
 from .engine.volume_move import first_tally
 from .errors import SimulationError
 from .integrators import Integrator, checked_temperature, checked_timestep, not_negative
-from .molecules import Complexes
+from .model.arrays import Floats
+from .model.units import in_units
 from .protocols import Libraries
 from .restraints import RestraintForce, Restraints
 from .system import BOLTZMANN, System
-from .units import in_units
+from .system.molecules import Complexes
 
 VELOCITY_STREAM = 2  # keeps these random numbers apart from others made from the seed
 

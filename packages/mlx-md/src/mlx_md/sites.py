@@ -2,30 +2,18 @@
 
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, NamedTuple
 
 import mlx.core as mx
 import numpy as np
 from numpy.typing import ArrayLike
 
 from . import _simt
-from .arrays import Floats, Indices
 from .sample import sample_system
 from .system import System
+from .system.sites import Layout, lay_out, site_offsets
 
 PLACE = _simt.Kernel(Path(__file__).parent / "kernels" / "place_sites.h", grain=2048)
 SPREAD = _simt.Kernel(Path(__file__).parent / "kernels" / "spread_sites.h", grain=2048)
-
-TINY = 1e-24  # a squared length; keeps a collapsed frame finite
-
-
-class Layout(NamedTuple):
-    """Sites of all kinds in one form, which kernels/sites.h explains."""
-
-    sites: Indices  # (sites,)
-    parents: Indices  # (sites, width)
-    weights: Floats  # (sites, width, 4)
-    shapes: Floats  # (sites, 4)
 
 
 class Sites:
@@ -37,7 +25,7 @@ class Sites:
 
     def __init__(self, system: System, kernels: bool) -> None:
         self._shape = (system.atoms, 4)
-        layout = _lay_out(system)
+        layout = lay_out(system)
         route = FusedSites if kernels else PlainSites
         self._route = route(layout, system.atoms) if len(layout.sites) else None
 
@@ -56,17 +44,6 @@ class Sites:
         for array in arrays:
             if array.shape != self._shape:
                 raise ValueError(f"expected an array of shape {self._shape}, not {array.shape}")
-
-
-def place_sites(system: System, positions: ArrayLike) -> Floats:
-    """A float64 copy of `positions`, (atoms, 3) with molecules whole, with the sites placed."""
-    placed = np.array(positions, np.float64)
-    if placed.shape != (system.atoms, 3):
-        raise ValueError(f"expected positions of shape {(system.atoms, 3)}, not {placed.shape}")
-    sites, parents, weights, shapes = _lay_out(system)
-    anchors = placed[parents[:, 0]]
-    placed[sites] = anchors + _offsets(np, placed[parents] - anchors[:, None], weights, shapes)
-    return placed
 
 
 class FusedSites:
@@ -141,46 +118,12 @@ class PlainSites:
     def _offsets(self, x: mx.array, fine: mx.array) -> mx.array:
         x, fine = x[self._parents], fine[self._parents]
         steps = (x - x[:, :1]) + (fine - fine[:, :1])
-        offsets: mx.array = _offsets(mx, steps, self._weights, self._shapes)
+        offsets: mx.array = site_offsets(mx, steps, self._weights, self._shapes)
         return offsets
 
     def _with_sites(self, rows: mx.array, values: mx.array) -> mx.array:
         xyz = mx.put_along_axis(rows[:, :3], self._sites[:, None], values, axis=0)
         return mx.concatenate([xyz, rows[:, 3:]], axis=1)
-
-
-def _offsets(xp: Any, steps: Any, weights: Any, shapes: Any) -> Any:
-    """From each first parent to the site, given the steps to all parents. `xp` is NumPy or MLX."""
-
-    def unit(v: Any) -> Any:
-        return v / xp.sqrt(xp.maximum((v * v).sum(axis=1, keepdims=True), TINY))
-
-    origin, u, v = ((weights[:, :, k, None] * steps).sum(axis=1) for k in range(3))
-    a, b, c, framed = (shapes[:, k, None] for k in range(4))
-    normal = xp.linalg.cross(u, v)
-    x, z = unit(u), unit(normal)
-    return origin + xp.where(framed > 0, a * x + b * xp.linalg.cross(z, x) + c * z, c * normal)
-
-
-def _lay_out(system: System) -> Layout:
-    offset, frame = system.offset_sites, system.frame_sites
-    tables = [offset.atoms, frame.atoms]
-    width = max(table.shape[1] for table in tables) - 1
-    atoms = np.concatenate(
-        [np.pad(t, [(0, 0), (0, width + 1 - t.shape[1])], "edge") for t in tables]
-    )
-    weights, shapes = np.zeros((len(atoms), width, 4)), np.zeros((len(atoms), 4))
-    split = len(offset)
-    weights[:split, 1:3, 0] = offset.weights[:, :2]
-    weights[:split, 1, 1] = weights[:split, 2, 2] = offset.weights[:, 2] != 0
-    shapes[:split, 2] = offset.weights[:, 2]
-    weights[split:, : frame.weights.shape[2], :3] = frame.weights.transpose(0, 2, 1)
-    shapes[split:, :3], shapes[split:, 3] = frame.position, 1
-    # A site on the x axis has no use for v, whose direction may be undefined.
-    weights[~shapes[:, 1:3].any(axis=1), :, 2] = 0
-    # The first parent takes what the others leave, so that no force is lost.
-    weights[:, 0] = [1, 0, 0, 0] - weights[:, 1:].sum(axis=1)
-    return Layout(atoms[:, 0], atoms[:, 1:], weights, shapes)
 
 
 def self_check() -> Mapping[str, tuple[float, float]]:

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from .arrays import Floats, Indices, floats, indices, read_only
+from .model.arrays import Floats, Indices, floats, indices, read_only
 
 # Every torsion is stored as a Fourier series up to the system's highest periodicity.
 MAX_PERIODICITY = 24

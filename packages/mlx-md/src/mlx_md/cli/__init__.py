@@ -10,8 +10,8 @@ from typing import Annotated
 
 import typer
 
-from ..runs.failures import FAILURES, complain, report
-from ..runs.header import version
+from ..jobs.failures import FAILURES, complain, report
+from ..jobs.header import version
 from .arguments import Command, grouped
 from .console import abandon_failed_streams, answer, prepare_streams
 from .energy import energy

@@ -11,7 +11,7 @@ import typer
 from ..files.reading import FileError
 from ..files.writing import whole_file
 from ..integrators import Verlet
-from ..runs.header import as_text, describe_forces
+from ..jobs.header import as_text, describe_forces
 from ..simulation import Simulation
 from .comparison import compare_with_openmm
 from .console import answer

@@ -10,7 +10,7 @@ import typer
 
 from ..files import Input, read_input
 from ..files.reading import FileError
-from ..runs import RunFolder
+from ..jobs import RunFolder
 from .arguments import option
 
 Device = Annotated[

@@ -17,8 +17,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..arrays import Floats
-from ..importer.reading import plain, rows
+from ..files.from_openmm.reading import plain, rows
+from ..model.arrays import Floats
 
 # Our name for the term that each class of bonded force holds.
 _BONDED = {

@@ -9,9 +9,9 @@ from time import monotonic
 from typing import TYPE_CHECKING, Self
 
 from ..engine.minimizer import Minimization
-from ..replicas.group import ReplicaGroup
-from ..runs import Run, RunSettings
-from ..runs.outputs import ns_per_day
+from ..jobs import Run, RunSettings
+from ..jobs.group import ReplicaGroup
+from ..jobs.outputs import ns_per_day
 from .console import say
 
 if TYPE_CHECKING:

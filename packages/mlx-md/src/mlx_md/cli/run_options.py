@@ -9,7 +9,7 @@ import numpy as np
 import typer
 
 from ..integrators import LONGEST_TIMESTEP
-from ..runs.settings import MOST_REPLICAS, MOST_STEPS, RANGES
+from ..jobs.settings import MOST_REPLICAS, MOST_STEPS, RANGES
 from .arguments import option
 
 _SHORTEST_TIMESTEP_FS = 0.01  # anything shorter was meant in ps

@@ -5,8 +5,8 @@ import secrets
 from dataclasses import fields, replace
 from typing import Any
 
-from ..runs import RunSettings
-from ..runs.stages import KEPT
+from ..jobs import RunSettings
+from ..jobs.stages import KEPT
 from .run_options import Length, RunOptions
 
 _EXCHANGE_EVERY = 500

@@ -11,13 +11,13 @@ import typer
 
 from ..engine.minimizer import Minimization
 from ..files.reading import FileError
-from ..replicas.driver import drive_replicas
-from ..replicas.group import ReplicaGroup, Start
-from ..runs import Run, RunFolder, Stop, drive
-from ..runs.failures import FAILURES, report
-from ..runs.reference import read_reference
-from ..runs.stages import last_stage
-from ..text import printable
+from ..files.text import printable
+from ..jobs import Run, RunFolder, Stop, drive
+from ..jobs.failures import FAILURES, report
+from ..jobs.group import ReplicaGroup, Start
+from ..jobs.reference import read_reference
+from ..jobs.replica_driver import drive_replicas
+from ..jobs.stages import last_stage
 from . import ways_on
 from .console import say, shell_word
 from .input_options import Device, InputOptions, use_device

@@ -7,8 +7,8 @@ import typer
 
 from .. import files
 from ..check import report
-from ..runs import RunFolder
-from ..text import printable
+from ..files.text import printable
+from ..jobs import RunFolder
 from .console import answer, say
 from .input_options import Device, InputOptions, check_new_file, use_device
 

@@ -4,10 +4,10 @@ from contextlib import suppress
 
 from ..errors import SimulationError
 from ..files.input import read_checkpoint
-from ..replicas.group import ReplicaGroup
-from ..runs import Run, RunFolder
-from ..runs.held_folder import Displaced
-from ..text import printable
+from ..files.text import printable
+from ..jobs import Run, RunFolder
+from ..jobs.group import ReplicaGroup
+from ..jobs.held_folder import Displaced
 from .console import shell_word
 
 

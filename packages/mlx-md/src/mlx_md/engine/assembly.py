@@ -8,9 +8,9 @@ import mlx.core as mx
 from mlx_neighbor import Exclusions
 
 from .. import _simt
-from ..arrays import Floats
 from ..custom import CustomForce
 from ..integrators import Integrator
+from ..model.arrays import Floats
 from ..protocols import ConstraintSolver, Libraries
 from ..restraints import RestraintForce
 from ..state import Machinery

@@ -7,10 +7,10 @@ import mlx.core as mx
 import numpy as np
 
 from .. import _simt
-from ..arrays import Floats
 from ..bonded import Bonded
 from ..custom import CustomForce, Energy
 from ..files.limits import check_memory
+from ..model.arrays import Floats
 from ..protocols import Libraries
 from ..restraints import RestraintForce
 from ..sites import Sites

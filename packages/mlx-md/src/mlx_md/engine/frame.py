@@ -7,9 +7,9 @@ import mlx.core as mx
 import numpy as np
 
 from .. import _simt
-from ..arrays import Floats, Indices
-from ..molecules import middle_atoms, molecule_means
+from ..model.arrays import Floats, Indices
 from ..system import BOLTZMANN, COULOMB, System
+from ..system.molecules import middle_atoms, molecule_means
 
 
 class Frame(NamedTuple):
@@ -119,10 +119,6 @@ def times(vectors: mx.array, matrix: mx.array) -> mx.array:
 def inverse(box: mx.array) -> mx.array:
     cofactors = mx.linalg.cross(mx.roll(box, -1, 0), mx.roll(box, -2, 0))
     return cofactors.T / (cofactors[0, ...] * box[0, ...]).sum()
-
-
-def least_width(box: Floats) -> float:
-    return float(1 / np.linalg.norm(np.linalg.inv(box), axis=0).max())
 
 
 class Molecules:

@@ -10,7 +10,7 @@ import mlx.core as mx
 import numpy as np
 
 from .. import _simt
-from ..arrays import Floats
+from ..model.arrays import Floats
 
 REMEMBERED = 8  # steps
 

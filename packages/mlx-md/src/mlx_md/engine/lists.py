@@ -7,10 +7,11 @@ import mlx.core as mx
 from mlx_neighbor import Exclusions, NeighborList, Schedule
 
 from .. import _simt
-from ..arrays import Floats
+from ..model.arrays import Floats
+from ..model.box import least_width
 from ..protocols import NeighborSearch
 from .forces import ForceField, Lists
-from .frame import Frame, Snapshot, least_width, unwrapped
+from .frame import Frame, Snapshot, unwrapped
 from .pairs import Listed
 from .transform import Transform
 

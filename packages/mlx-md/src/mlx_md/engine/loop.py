@@ -14,10 +14,10 @@ import mlx.core as mx
 import numpy as np
 
 from .. import _simt
-from ..arrays import Floats
 from ..errors import SimulationError
+from ..model.arrays import Floats
+from ..model.box import least_width
 from .diagnosis import instability
-from .frame import least_width
 from .status import EVALUATIONS, Report, Status, summarizer
 from .stepper import Cursor, Record, Stepper
 from .tuner import COSTS, Tuner

@@ -14,7 +14,7 @@ import mlx.core as mx
 import numpy as np
 
 from .. import _simt
-from ..arrays import Floats
+from ..model.arrays import Floats
 from ..system import System
 from .forces import ForceField
 from .frame import Frame, moved, rows_of

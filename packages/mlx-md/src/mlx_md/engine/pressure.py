@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from .. import _simt
-from ..barostat import BAR
+from ..model.units import BAR
 from .forces import BUILT_IN, ForceField
 from .frame import Molecules, moved, rows_of, scaled_charges, summed, vectors_of
 from .pairs_plain import PlainPairs

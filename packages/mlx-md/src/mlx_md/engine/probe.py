@@ -10,8 +10,8 @@ import mlx.core as mx
 import numpy as np
 
 from .. import _simt
-from ..arrays import Floats
 from ..custom import check_gradient
+from ..model.arrays import Floats
 from .forces import Evaluation, ForceField, Inputs, Lists
 from .frame import Frame, summed, unwrapped
 from .lists import ListMaker

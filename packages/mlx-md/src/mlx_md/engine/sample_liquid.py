@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..arrays import Floats
+from ..model.arrays import Floats
 from ..system import MixedLennardJones, Nonbonded, System, TabulatedLennardJones
 
 COUPLED = 6  # the kinds of molecule are mlx-constraints' kinds of cluster

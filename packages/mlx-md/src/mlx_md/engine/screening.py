@@ -7,7 +7,7 @@ import numpy as np
 from numpy.polynomial import chebyshev
 from scipy.special import erf
 
-from ..arrays import Floats
+from ..model.arrays import Floats
 
 # The largest error, relative to the bare Coulomb force or energy at the cutoff. These keep the RMS
 # force error at that of float32 positions.

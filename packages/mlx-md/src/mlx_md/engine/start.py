@@ -3,12 +3,12 @@
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ..arrays import Floats
-from ..files.cells import whole_molecules
-from ..sites import place_sites
+from ..model.arrays import Floats
+from ..model.box import least_width
+from ..model.units import in_units
 from ..system import System
-from ..units import in_units
-from .frame import least_width
+from ..system.sites import place_sites
+from ..system.whole import whole_molecules
 
 
 def checked_vectors(name: str, values: ArrayLike, atoms: int) -> Floats:

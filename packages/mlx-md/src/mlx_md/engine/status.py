@@ -8,7 +8,7 @@ import mlx.core as mx
 import numpy as np
 
 from .. import _simt
-from ..arrays import Floats
+from ..model.arrays import Floats
 from .forces import Lists
 from .frame import Frame
 from .transform import Transform

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..arrays import Floats
+from ..model.arrays import Floats
 
 LONGEST_LIFE = 100  # steps
 # Outer skins, in cutoffs. A new one needs a new search plan, so they are few. Wider ones gain

@@ -10,7 +10,8 @@ from typing import NamedTuple
 import mlx.core as mx
 
 from .. import _simt
-from ..barostat import BAR, MonteCarloBarostat
+from ..barostat import MonteCarloBarostat
+from ..model.units import BAR
 from .forces import BUILT_IN, Evaluation, ForceField, Inputs, Lists
 from .frame import Frame, Molecules, moved
 from .program import thermal_energy

@@ -1,6 +1,6 @@
 """Reading a user's files and writing results. Only reading other programs' files imports OpenMM."""
 
-from .cells import make_whole
+from ..system.whole import make_whole
 from .input import read_input
 from .log import LogWriter, read_log
 from .pdb_output import write_pdb

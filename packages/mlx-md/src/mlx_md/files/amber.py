@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from ..system import Floats
-from ..topology import Topology
-from .cells import box_vectors
+from ..model.arrays import Floats
+from ..model.box import box_vectors
+from ..model.topology import Topology
 from .parameterised import STAND_IN_BOX, Settings, names_for
 from .reading import Coordinates, in_md_units, plain_copy, read_text
 

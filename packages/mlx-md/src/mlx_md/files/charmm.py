@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from ..topology import Topology
+from ..model.topology import Topology
 from .parameterised import STAND_IN_BOX, Settings, names_for
 from .reading import Coordinates, FileError, blame, columns, in_md_units, plain_copy, read_text
 

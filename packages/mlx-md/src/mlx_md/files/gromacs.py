@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from ..topology import Topology
+from ..model.topology import Topology
 from .formats import Format
 from .limits import check_size
 from .parameterised import STAND_IN_BOX, Settings, names_for

@@ -10,22 +10,17 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from ..hydrogen_mass import repartition_hydrogen_mass
-from ..importer import from_openmm
-from ..sites import place_sites
-from ..system import Floats, System
-from ..topology import Names, Topology
-from ..units import in_units
+from ..model.arrays import Floats, atom_vectors
+from ..model.box import box_vectors, standard_form
+from ..model.topology import Names, Topology
+from ..model.units import in_units
+from ..system import System
+from ..system.hydrogen_mass import repartition_hydrogen_mass
+from ..system.sites import place_sites
+from ..system.whole import LONGEST_BOND, chemical_bonds, whole_molecules
 from . import amber, charmm, gromacs, structures
-from .cells import (
-    LONGEST_BOND,
-    atom_vectors,
-    box_vectors,
-    chemical_bonds,
-    standard_form,
-    whole_molecules,
-)
 from .formats import Format, identify
+from .from_openmm import from_openmm
 from .limits import check_file_size, check_size
 from .parameterised import Settings
 from .prepared import Input, read_prepared

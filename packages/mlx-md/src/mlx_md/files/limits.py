@@ -7,8 +7,8 @@ from contextlib import suppress
 from pathlib import Path
 
 from .. import _simt
-from ..memory import device_memory, memory_limits
 from .formats import Format
+from .memory import device_memory, memory_limits
 from .reading import FileError, read_text
 
 MOST_ATOMS = 10_000_000

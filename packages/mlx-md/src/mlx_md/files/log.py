@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from ..system import Floats
+from ..model.arrays import Floats
 from .reading import FileError, PathLike, blame, read_text
 from .writing import GrowingFile, Mark
 

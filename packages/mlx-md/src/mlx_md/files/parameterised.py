@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from ..topology import Topology
+from ..model.topology import Topology
 
 CONSTRAINTS = ("none", "hbonds", "allbonds")
 # OpenMM builds no periodic System without a box, but no term depends on it. The real one follows.

@@ -8,10 +8,10 @@ from typing import Any, BinaryIO
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from ..model.arrays import Floats, atom_vectors
+from ..model.box import lengths_and_angles, upright_box
+from ..model.topology import ELEMENTS, Names, Topology
 from ..selection import WATER
-from ..system import Floats
-from ..topology import ELEMENTS, Names, Topology
-from .cells import atom_vectors, lengths_and_angles, upright_box
 from .reading import FileError, PathLike
 from .writing import whole_file
 

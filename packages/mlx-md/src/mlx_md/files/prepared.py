@@ -11,10 +11,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .. import terms
-from ..system import Floats, MixedLennardJones, Nonbonded, System, TabulatedLennardJones
-from ..topology import Topology
+from ..model.arrays import Floats, atom_vectors
+from ..model.topology import Topology
+from ..system import MixedLennardJones, Nonbonded, System, TabulatedLennardJones
 from .archive import read_archive, write_archive
-from .cells import atom_vectors
 from .formats import Format
 from .reading import PathLike, blame
 

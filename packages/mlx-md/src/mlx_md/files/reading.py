@@ -11,9 +11,9 @@ from typing import Any
 
 import numpy as np
 
-from ..system import Floats
-from ..text import printable
-from ..topology import Names
+from ..model.arrays import Floats
+from ..model.topology import Names
+from .text import printable
 
 PathLike = str | os.PathLike[str]
 

@@ -8,9 +8,9 @@ from xml.parsers import expat
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ..system import Floats
-from ..units import in_units
-from .cells import atom_vectors, standard_form, upright_box
+from ..model.arrays import Floats, atom_vectors
+from ..model.box import standard_form, upright_box
+from ..model.units import in_units
 from .formats import Format
 from .reading import FileError, PathLike, blame
 from .run_files import CHECKPOINT_NAME, STATE_NAME

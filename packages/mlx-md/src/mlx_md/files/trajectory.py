@@ -12,10 +12,10 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ..system import Floats
-from ..topology import atom_indices
-from ..units import in_units
-from .cells import atom_vectors, upright_box
+from ..model.arrays import Floats, atom_vectors
+from ..model.box import upright_box
+from ..model.topology import atom_indices
+from ..model.units import in_units
 from .reading import FileError, PathLike
 from .writing import GrowingFile, Mark
 

@@ -4,7 +4,8 @@ import numpy as np
 from scipy.sparse import csr_array
 from scipy.sparse.linalg import lsqr
 
-from ..system import Floats, System
+from ..model.arrays import Floats
+from ..system import System
 
 _SAME_MASS = 1e-3  # relative; force fields round their masses differently
 _SAMPLED_ATOMS = 2000  # of each kind, for the ratio of speeds that a set of masses gives

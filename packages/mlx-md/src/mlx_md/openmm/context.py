@@ -12,12 +12,12 @@ import openmm
 from openmm import unit
 
 from .. import checkpoint
-from ..arrays import Floats
 from ..barostat import MonteCarloBarostat
 from ..engine.start import checked_box, checked_vectors
 from ..files.archive import read_archive
-from ..importer import UnsupportedError
-from ..importer.reading import plain
+from ..files.from_openmm import UnsupportedError
+from ..files.from_openmm.reading import plain
+from ..model.arrays import Floats
 from ..simulation import Simulation
 from . import settings
 from .settings import in_unit

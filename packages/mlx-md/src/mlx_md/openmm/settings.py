@@ -9,8 +9,8 @@ import openmm
 from openmm import unit
 
 from ..barostat import MonteCarloBarostat
-from ..importer import UnsupportedError, from_openmm
-from ..importer.reading import plain, refusal
+from ..files.from_openmm import UnsupportedError, from_openmm
+from ..files.from_openmm.reading import plain, refusal
 from ..integrators import Integrator, Langevin
 from ..parts import constrain_positions, drift, kick
 from ..protocols import CONSTRAINT_TOLERANCE

@@ -9,7 +9,7 @@ from typing import Any
 import openmm
 from openmm import app
 
-from ..importer import UnsupportedError
+from ..files.from_openmm import UnsupportedError
 from .context import Context
 
 # Against a deadline, the clock is read after so many steps.

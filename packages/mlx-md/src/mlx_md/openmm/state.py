@@ -7,7 +7,7 @@ from typing import Any
 import openmm
 from openmm import unit
 
-from ..arrays import Floats
+from ..model.arrays import Floats
 
 # For each kind of per-atom vector: its flag and its unit.
 KINDS = {

@@ -1,0 +1,127 @@
+"""OpenMM's bonded forces as term tables."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import fields, replace
+from typing import Any, TypeVar
+
+import numpy as np
+
+from ...terms import (
+    MAX_PERIODICITY,
+    Angles,
+    Bonds,
+    Cmaps,
+    Impropers,
+    Pairs,
+    PeriodicTorsions,
+    RyckaertBellemansTorsions,
+    Table,
+)
+from .reading import by_name, match, plain, refusal, rows
+
+T = TypeVar("T", bound=Table)
+
+# What each class calls its terms, as in getNumBonds and getBondParameters.
+NOUNS = {
+    "HarmonicBondForce": "Bond",
+    "HarmonicAngleForce": "Angle",
+    "PeriodicTorsionForce": "Torsion",
+    "RBTorsionForce": "Torsion",
+    "CMAPTorsionForce": "Torsion",
+    "CustomBondForce": "Bond",
+    "CustomAngleForce": "Angle",
+    "CustomTorsionForce": "Torsion",
+}
+# Each improper's expression, with # for pi; the factor on its k; and whether it wraps.
+IMPROPERS = [
+    ("k*(theta-theta0)^2", 1.0, False),
+    ("k*min(dtheta,2*pi-dtheta)^2;dtheta=abs(theta-theta0);pi=#", 1.0, True),
+    ("k*min(dtheta,2*#-dtheta)^2;dtheta=abs(theta-theta0)", 1.0, True),
+    (
+        "0.5*k*(thetap-theta0)^2;"
+        "thetap=step(-(theta-theta0+pi))*2*pi+theta+step(theta-theta0-pi)*(-2*pi);pi=#",
+        0.5,
+        True,
+    ),
+]
+
+
+def read_bonded(force: Any) -> Table | None:
+    """The terms of a force whose class is in NOUNS, or None if it has none."""
+    kind = type(force).__name__
+    count = getattr(force, f"getNum{NOUNS[kind]}s")()
+    if not count:
+        return None
+    if force.usesPeriodicBoundaryConditions():
+        raise refusal(force, "with periodic boundary conditions: molecules are kept whole")
+
+    def read(width: int) -> Any:
+        return rows(getattr(force, f"get{NOUNS[kind]}Parameters"), count, width)
+
+    match kind:
+        case "HarmonicBondForce":
+            values = read(4)
+            return Bonds(values[:, :2], *values[:, 2:].T)
+        case "HarmonicAngleForce":
+            values = read(5)
+            return Angles(values[:, :3], *values[:, 3:].T)
+        case "PeriodicTorsionForce":
+            values = read(7)
+            if values[:, 4].max() > MAX_PERIODICITY:
+                raise refusal(force, f"with a periodicity above {MAX_PERIODICITY}")
+            return PeriodicTorsions(values[:, :4], *values[:, 4:].T)
+        case "RBTorsionForce":
+            values = read(10)
+            return RyckaertBellemansTorsions(values[:, :4], values[:, 4:])
+        case "CMAPTorsionForce":
+            values = read(9)
+            maps = map(force.getMapParameters, range(force.getNumMaps()))
+            grids = tuple(np.reshape(plain(grid), (n, n), order="F") for n, grid in maps)
+            return Cmaps(values[:, 1:], values[:, 0], grids)
+        case "CustomBondForce":
+            names = [*map(force.getPerBondParameterName, range(force.getNumPerBondParameters()))]
+            return _pairs(force, names, read(2 + len(names)))
+        case "CustomTorsionForce":
+            numbers = range(force.getNumPerTorsionParameters())
+            names = [*map(force.getPerTorsionParameterName, numbers)]
+            return _impropers(force, names, read(4 + len(names)))
+    raise refusal(force)
+
+
+def joined(kind: type[T], tables: Sequence[Table]) -> T:
+    """One table with the rows of all those of this kind."""
+    parts: list[Any] = [kind(), *(table for table in tables if isinstance(table, kind))]
+    columns: dict[str, Any] = {}
+    if issubclass(kind, Cmaps):
+        grids: tuple[Any, ...] = ()
+        for k, part in enumerate(parts):
+            parts[k] = replace(part, map=part.map + len(grids), energies=grids + part.energies)
+            grids += part.energies
+        columns["energies"] = grids
+    for name in (field.name for field in fields(kind) if field.name not in columns):
+        columns[name] = np.concatenate([getattr(part, name) for part in parts])
+    return kind(**columns)
+
+
+def _pairs(force: Any, names: list[str], values: Any) -> Pairs:
+    if match(force, "-C/r^6+A/r^12") is not None:
+        c12, c6 = by_name(force, names, values[:, 2:], "A", "C")
+    elif factor := match(force, "#*epsilon*((sigma/r)^12-(sigma/r)^6)"):
+        sigma, epsilon = by_name(force, names, values[:, 2:], "sigma", "epsilon")
+        c12, c6 = factor[0] * epsilon * sigma**12, factor[0] * epsilon * sigma**6
+    else:
+        raise refusal(force)
+    return Pairs(values[:, :2], np.zeros(len(values)), c12, c6)
+
+
+def _impropers(force: Any, names: list[str], values: Any) -> Impropers:
+    for form, factor, wraps in IMPROPERS:
+        numbers = match(force, form)
+        if numbers is not None and all(abs(pi - math.pi) < 1e-6 for pi in numbers):
+            angle, k = by_name(force, names, values[:, 4:], "theta0", "k")
+            # These expressions take off one turn at most.
+            if wraps and np.abs(angle).max() > 2 * math.pi + 1e-6:
+                raise refusal(force, "with theta0 beyond a full turn")
+            return Impropers(values[:, :4], angle, factor * k, np.full(len(k), wraps, np.int32))
+    raise refusal(force)

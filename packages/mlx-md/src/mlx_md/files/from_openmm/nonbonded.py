@@ -1,0 +1,182 @@
+"""OpenMM's NonbondedForce, and the custom forces that hold Lennard-Jones terms in its place."""
+
+from typing import Any
+
+import numpy as np
+
+from ...dispersion import dispersion_coefficient
+from ...model.arrays import Floats, Indices, pair_keys, pairs_of
+from ...system import MixedLennardJones, Nonbonded, TabulatedLennardJones
+from ...terms import Pairs
+from .reading import UnsupportedError, by_name, match, plain, refusal, rows
+
+LennardJones = MixedLennardJones | TabulatedLennardJones
+
+METHODS = ["NoCutoff", "CutoffNonPeriodic", "CutoffPeriodic", "Ewald", "PME", "LJPME"]
+# Each tabulated expression, and the power that makes its acoef the coefficient of r^-12.
+TABLES = {
+    "(a/r6)^2-b/r6;r6=r^6;a=acoef(type1,type2);b=bcoef(type1,type2)": 2,
+    "acoef(type1,type2)/r^12-bcoef(type1,type2)/r^6": 1,
+}
+# A table grows with the square of this. Real force fields use under a hundred types.
+MAX_TYPES = 2048
+# A table this close to the Lorentz-Berthelot rules is the same one in float32.
+MIXING_TOLERANCE = 5e-8
+
+
+def read_nonbonded(force: Any, customs: list[Any], atoms: int) -> tuple[Nonbonded, Pairs]:
+    """The nonbonded terms, and the exceptions that are more than exclusions."""
+    _check_settings(force)
+    for each in (force, *customs):
+        if each.getNumParticles() != atoms:
+            kind, count = type(each).__name__, each.getNumParticles()
+            raise ValueError(f"{kind} has {count} particles, but the system has {atoms}")
+    cutoff = plain(force.getCutoffDistance())
+    charges, sigma, epsilon = rows(force.getParticleParameters, atoms, 3).T
+    exceptions = rows(force.getExceptionParameters, force.getNumExceptions(), 5)
+    exclusions = exceptions[:, :2].astype(np.int32)
+
+    # Each source of Lennard-Jones terms, with its own switch and its own long-range flag.
+    sources: list[tuple[LennardJones, float | None, bool]] = []
+    if epsilon.any() or not customs:
+        mixed = MixedLennardJones(sigma, epsilon)
+        sources.append((mixed, _switch(force), force.getUseDispersionCorrection()))
+    for custom in customs:
+        table = _read_table(custom)
+        _check_agreement(custom, cutoff, exclusions)
+        sources.append((table, _switch(custom), custom.getUseLongRangeCorrection()))
+    switch = sources[0][1]
+    if any(other != switch for _, other, _ in sources):
+        raise refusal(customs[-1], "with other switching than the other Lennard-Jones terms")
+
+    alpha, *grid = map(plain, force.getPMEParameters())
+    nonbonded = Nonbonded(
+        charges=charges,
+        lennard_jones=_combined([lj for lj, _, _ in sources]),
+        exclusions=exclusions,
+        cutoff=cutoff,
+        switch=switch,
+        ewald_tolerance=force.getEwaldErrorTolerance(),
+        alpha=alpha or None,
+        grid=(grid[0], grid[1], grid[2]) if alpha else None,
+        dispersion=sum(
+            (dispersion_coefficient(lj, cutoff, switch) for lj, _, wanted in sources if wanted), 0.0
+        ),
+    )
+    active = (exceptions[:, 2] != 0) | (exceptions[:, 4] != 0)
+    product, size, depth = exceptions[active, 2:].T
+    return nonbonded, Pairs(exclusions[active], product, 4 * depth * size**12, 4 * depth * size**6)
+
+
+def _check_settings(force: Any) -> None:
+    method = next(name for name in METHODS if getattr(force, name) == force.getNonbondedMethod())
+    if method != "PME":
+        raise refusal(force, f"with the method {method}: use PME")
+    if force.getNumParticleParameterOffsets() or force.getNumExceptionParameterOffsets():
+        raise refusal(force, "with parameter offsets")
+    if not force.getIncludeDirectSpace():
+        raise refusal(force, "without its direct-space part")
+    if force.getExceptionsUsePeriodicBoundaryConditions() and force.getNumExceptions():
+        raise refusal(force, "with periodic exceptions: molecules are kept whole")
+
+
+def _check_agreement(custom: Any, cutoff: float, exclusions: Indices) -> None:
+    """One pair kernel serves all nonbonded forces, so they must act on the same pairs."""
+    if custom.getNonbondedMethod() != custom.CutoffPeriodic:
+        raise refusal(custom, "with a method other than CutoffPeriodic")
+    if custom.getNumInteractionGroups():
+        raise refusal(custom, "with interaction groups")
+    own_cutoff = plain(custom.getCutoffDistance())
+    if abs(own_cutoff - cutoff) > 1e-9:
+        raise refusal(custom, f"with a cutoff of {own_cutoff} nm beside NonbondedForce's {cutoff}")
+    own = rows(custom.getExclusionParticles, custom.getNumExclusions(), 2).astype(np.int32)
+    for pair in pairs_of(np.setxor1d(pair_keys(own), pair_keys(exclusions))[:1]):
+        raise refusal(custom, f"with other exclusions than NonbondedForce, such as {pair.tolist()}")
+
+
+def _switch(force: Any) -> float | None:
+    return plain(force.getSwitchingDistance()) if force.getUseSwitchingFunction() else None
+
+
+def _read_table(custom: Any) -> TabulatedLennardJones:
+    powers = [power for form, power in TABLES.items() if match(custom, form) is not None]
+    if not powers and match(custom, "A1*A2/r^12-C1*C2/r^6") is None:
+        raise refusal(custom)
+    if custom.getNumComputedValues():
+        raise refusal(custom, "with computed values")
+    names = [*map(custom.getPerParticleParameterName, range(custom.getNumPerParticleParameters()))]
+    values = rows(custom.getParticleParameters, custom.getNumParticles(), len(names))
+    if not powers:
+        roots, types = _distinct(*by_name(custom, names, values, "A", "C"))
+        return TabulatedLennardJones(types, *(np.outer(root, root) for root in roots))
+    (numbers,) = by_name(custom, names, values, "type")
+    (used,), types = _distinct(numbers)
+    a, b = (_lookup(custom, name, used) for name in ("acoef", "bcoef"))
+    return TabulatedLennardJones(types, a ** powers[0], b)
+
+
+def _lookup(custom: Any, name: str, types: Floats) -> Floats:
+    """The tabulated function `name` for each pair of `types`."""
+    for index in range(custom.getNumTabulatedFunctions()):
+        function = custom.getTabulatedFunction(index)
+        found = custom.getTabulatedFunctionName(index) == name
+        if found and type(function).__name__ == "Discrete2DFunction":
+            width, height, values = function.getFunctionParameters()
+            if not np.isin(types, np.arange(min(width, height))).all():
+                raise refusal(custom, f"with a type that is not in the table {name}")
+            used = types.astype(int)
+            table: Floats = np.reshape(np.array(values), (height, width))[np.ix_(used, used)]
+            if not np.allclose(table, table.T, rtol=1e-9, atol=0):
+                raise refusal(custom, f"with the table {name} not symmetric")
+            return table
+    raise refusal(custom, f"without a Discrete2DFunction named {name}")
+
+
+def _distinct(*columns: Any) -> tuple[Any, Indices]:
+    """The distinct combinations of per-atom values, as columns, and which one each atom has."""
+    combinations, types = np.unique(np.stack(columns, axis=1), axis=0, return_inverse=True)
+    if len(combinations) > MAX_TYPES:
+        raise UnsupportedError(
+            f"a Lennard-Jones table of {len(combinations)} types is not supported: "
+            f"the limit is {MAX_TYPES}"
+        )
+    return combinations.T, types.ravel().astype(np.int32)
+
+
+def _combined(parts: list[LennardJones]) -> LennardJones:
+    """The sum of `parts`: by the mixing rules if they hold, or else as the smallest table."""
+    if len(parts) == 1 and isinstance(parts[0], MixedLennardJones):
+        return parts[0]
+    tables = [_tabulated(part) for part in parts]
+    own_types, types = _distinct(*(table.types for table in tables))
+    c12, c6 = np.zeros((2, types.max() + 1, types.max() + 1))
+    for table, own in zip(tables, own_types, strict=True):
+        c12 += table.c12[np.ix_(own, own)]
+        c6 += table.c6[np.ix_(own, own)]
+    _, kept, merged = np.unique(
+        np.hstack([c12, c6]), axis=0, return_index=True, return_inverse=True
+    )
+    types = merged.ravel().astype(np.int32)[types]
+    c12, c6 = c12[np.ix_(kept, kept)], c6[np.ix_(kept, kept)]
+
+    well = (c12.diagonal() > 0) & (c6.diagonal() > 0)
+    sigma6 = np.divide(c12.diagonal(), c6.diagonal(), out=np.zeros(len(well)), where=well)
+    epsilon = np.divide(c6.diagonal(), 4 * sigma6, out=np.zeros(len(well)), where=well)
+    sigma = sigma6 ** (1 / 6)
+    if np.allclose(_mix(sigma, epsilon), [c12, c6], rtol=MIXING_TOLERANCE, atol=0):
+        return MixedLennardJones(sigma[types], epsilon[types])
+    return TabulatedLennardJones(types, c12, c6)
+
+
+def _tabulated(lj: LennardJones) -> TabulatedLennardJones:
+    if isinstance(lj, TabulatedLennardJones):
+        return lj
+    (sigma, epsilon), types = _distinct(lj.sigma, lj.epsilon)
+    return TabulatedLennardJones(types, *_mix(sigma, epsilon))
+
+
+def _mix(sigma: Floats, epsilon: Floats) -> tuple[Floats, Floats]:
+    """c12 and c6 for each pair, by the Lorentz-Berthelot rules."""
+    sigma6 = (np.add.outer(sigma, sigma) / 2) ** 6
+    c6 = 4 * np.sqrt(np.outer(epsilon, epsilon)) * sigma6
+    return c6 * sigma6, c6

@@ -1,0 +1,80 @@
+"""A whole OpenMM System: every force is read, or else refused."""
+
+from typing import Any
+
+import numpy as np
+
+from ... import terms
+from ...model.topology import Topology
+from ...system import System, find_molecules
+from .bonded import NOUNS, joined, read_bonded
+from .nonbonded import read_nonbonded
+from .reading import UnsupportedError, plain, refusal, rows
+from .sites import read_sites
+
+
+def from_openmm(openmm_system: Any, topology: Any = None) -> System:
+    """Copy an `openmm.System`, and the names in an optional topology, ours or OpenMM's.
+
+    Raises UnsupportedError, which names the cause, for any force or setting that would not be
+    reproduced. docs/force-fields.md lists them.
+    """
+    import openmm
+
+    if not isinstance(openmm_system, openmm.System):
+        raise ValueError(f"expected an openmm.System, not {type(openmm_system).__name__}")
+    atoms = openmm_system.getNumParticles()
+    if not atoms:
+        raise ValueError("the system has no atoms")
+    forces = _by_class(openmm_system)
+    nonbonded, pairs = read_nonbonded(
+        forces["NonbondedForce"][0], forces["CustomNonbondedForce"], atoms
+    )
+    read = [read_bonded(force) for kind in NOUNS for force in forces[kind]]
+    tables = [table for table in (pairs, *read) if table is not None]
+    offset_sites, frame_sites = read_sites(openmm_system)
+    count = openmm_system.getNumConstraints()
+    constraints = rows(openmm_system.getConstraintParameters, count, 3)
+    constraint_pairs = constraints[:, :2].astype(np.int32)
+    groups = [table.atoms for table in (*tables, offset_sites, frame_sites)]
+    groups += [constraint_pairs, nonbonded.exclusions]
+    for group in groups:
+        for atom in group[(group < 0) | (group >= atoms)][:1]:
+            raise ValueError(f"a term names the particle {atom}, but the system has {atoms}")
+    if topology is not None and not isinstance(topology, Topology):
+        topology = Topology.from_openmm(topology)
+    return System(
+        masses=np.array([plain(openmm_system.getParticleMass(atom)) for atom in range(atoms)]),
+        box=np.array([plain(vector) for vector in openmm_system.getDefaultPeriodicBoxVectors()]),
+        nonbonded=nonbonded,
+        constraint_pairs=constraint_pairs,
+        constraint_lengths=constraints[:, 2],
+        molecules=find_molecules(atoms, groups),
+        remove_center_of_mass_motion=bool(forces["CMMotionRemover"]),
+        topology=topology,
+        bonds=joined(terms.Bonds, tables),
+        angles=joined(terms.Angles, tables),
+        torsions=joined(terms.PeriodicTorsions, tables),
+        rb_torsions=joined(terms.RyckaertBellemansTorsions, tables),
+        impropers=joined(terms.Impropers, tables),
+        cmaps=joined(terms.Cmaps, tables),
+        pairs_14=joined(terms.Pairs, tables),
+        offset_sites=offset_sites,
+        frame_sites=frame_sites,
+    )
+
+
+def _by_class(openmm_system: Any) -> dict[str, list[Any]]:
+    known = [*NOUNS, "NonbondedForce", "CustomNonbondedForce", "CMMotionRemover"]
+    forces: dict[str, list[Any]] = {kind: [] for kind in known}
+    for force in openmm_system.getForces():
+        kind = type(force).__name__
+        if "Barostat" in kind or "Thermostat" in kind:
+            raise refusal(force, "as a force: remove it, and give its settings to the simulation")
+        if kind not in forces:
+            raise refusal(force)
+        forces[kind].append(force)
+    if len(forces["NonbondedForce"]) != 1:
+        count = len(forces["NonbondedForce"])
+        raise UnsupportedError(f"the system needs exactly one NonbondedForce, and has {count}")
+    return forces

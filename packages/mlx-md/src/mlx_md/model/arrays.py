@@ -1,0 +1,88 @@
+"""Frozen dataclasses of read-only NumPy arrays, which are copied and checked when one is made."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from .units import has_unit, in_units
+
+Floats = NDArray[np.float64]
+Indices = NDArray[np.int32]
+Shape = tuple[int | None, ...]  # None stands for any length
+
+
+def floats(owner: object, name: str, shape: Shape, minimum: float = -np.inf) -> None:
+    """Make the field `name` a float64 array of finite values, or say why it is not one."""
+    values = read_only(_shaped(owner, name, shape), np.float64)
+    _require(owner, name, values, np.isfinite(values), "be finite")
+    _require(owner, name, values, values >= minimum, f"be at least {minimum:g}")
+    object.__setattr__(owner, name, values)
+
+
+def indices(owner: object, name: str, shape: Shape, limit: int = 2**31) -> None:
+    """Make the field `name` an int32 array of values from zero to below `limit`."""
+    values = _shaped(owner, name, shape)
+    valid = (values >= 0) & (values < limit)
+    if values.dtype.kind == "f":
+        valid &= values == np.floor(values)
+    _require(owner, name, values, valid, f"be a whole number from 0 to {limit - 1}")
+    object.__setattr__(owner, name, read_only(values, np.int32))
+
+
+def read_only(values: Any, dtype: type[np.generic]) -> NDArray[Any]:
+    """An array that nobody can change: a copy, unless `values` is such an array already."""
+    array = np.asarray(values)
+    if array.flags.writeable or array.base is not None or array.dtype != dtype:
+        array = array.astype(dtype)
+        array.flags.writeable = False
+    return array
+
+
+def pair_keys(pairs: Indices) -> NDArray[np.int64]:
+    """One number for each pair, whichever way round it is. They sort by lower, then higher atom."""
+    a, b = pairs.astype(np.int64).T
+    keys: NDArray[np.int64] = np.minimum(a, b) << 32 | np.maximum(a, b)
+    return keys
+
+
+def pairs_of(keys: NDArray[np.int64]) -> Indices:
+    return np.stack([keys >> 32, keys & 0xFFFFFFFF], axis=1).astype(np.int32)
+
+
+def _shaped(owner: object, name: str, shape: Shape) -> NDArray[Any]:
+    label = f"{type(owner).__name__}.{name}"
+    if has_unit(given := getattr(owner, name)):
+        raise ValueError(f"{label} must hold plain numbers, in nm, ps, amu, e, kJ/mol and radians")
+    values = np.asarray(given)
+    if values.dtype.kind not in "biuf":
+        raise ValueError(f"{label} must hold plain numbers, not {values.dtype}")
+    if values.shape == (0,) and not shape[0]:
+        values = values.reshape([length or 0 for length in shape])
+    if values.ndim != len(shape) or any(
+        wanted not in (None, found) for wanted, found in zip(shape, values.shape, strict=True)
+    ):
+        wanted = str(shape).replace("None", "n")
+        raise ValueError(f"{label} must have the shape {wanted}, not {values.shape}")
+    return values
+
+
+def _require(
+    owner: object, name: str, values: NDArray[Any], valid: NDArray[np.bool_], rule: str
+) -> None:
+    if not valid.all():
+        place = np.argwhere(~valid)[0].tolist()
+        label = f"{type(owner).__name__}.{name}{place}"
+        raise ValueError(f"{label} must {rule}, not {values[tuple(place)]}")
+
+
+def atom_vectors(values: ArrayLike, name: str, atoms: int | None = None) -> Floats:
+    """Check for one finite vector an atom. `name` is "positions" or "velocities"."""
+    unit = "nm/ps" if name == "velocities" else "nm"
+    vectors = np.asarray(in_units(values, unit), dtype=np.float64)
+    if vectors.ndim != 2 or vectors.shape != (len(vectors) if atoms is None else atoms, 3):
+        raise ValueError(f"{name} must have the shape ({atoms or 'atoms'}, 3), not {vectors.shape}")
+    if not np.isfinite(vectors).all():
+        atom = np.isfinite(vectors).all(axis=1).argmin()
+        raise ValueError(f"{name} are not finite at atom {atom}, counting from 0")
+    return vectors

@@ -1,5 +1,0 @@
-"""Many copies of one system: independent, or exchanging temperatures. See docs/replicas.md."""
-
-from .exchange_log import Exchanges, read_exchanges
-
-__all__ = ["Exchanges", "read_exchanges"]

@@ -1,0 +1,1 @@
+"""Ways to sample with several simulations. They know no folder and no option."""
