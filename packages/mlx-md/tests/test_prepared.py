@@ -49,7 +49,7 @@ VERSION_1 = {
 
 def test_the_fields_of_version_1_are_pinned():
     found = {
-        name: " ".join(field.name for field in dataclasses.fields(kind))
+        name: " ".join(field.name for field in dataclasses.fields(kind) if field.name != "forces")
         for name, kind in prepared.CLASSES.items()
     }
     assert (prepared.VERSION, found) == (1, VERSION_1)
@@ -92,6 +92,17 @@ def test_round_trip_of_every_kind_of_term(tmp_path):
     original = Input(dataclasses.replace(system, nonbonded=nonbonded), np.ones((system.atoms, 3)))
     write_prepared(tmp_path / "all", original)
     assert_same(original, prepared.read_prepared(tmp_path / "all"))
+
+
+def test_further_forces_are_refused_and_their_absence_is_not_stored(path, water, tmp_path):
+    stored = read_archive(path, "prepared system", 1).content["system"]["fields"]
+    assert " ".join(stored) == VERSION_1["System"]
+    trap = dataclasses.make_dataclass("Trap", [], frozen=True)()
+    system = dataclasses.replace(water.system, forces=[trap])
+    assert system.forces == (trap,)
+    with pytest.raises(ValueError, match=r"system\.forces: Trap"):
+        write_prepared(tmp_path / "trapped", Input(system, water.positions))
+    assert not (tmp_path / "trapped").exists()
 
 
 def test_numpy_alone_reads_it(path):

@@ -85,9 +85,11 @@ def _encode(value: Any, name: str, arrays: Arrays) -> Any:
         return [_encode(item, f"{name}.{n}", arrays) for n, item in enumerate(value)]
     if not is_dataclass(value) or type(value) not in _NAMES:
         raise ValueError(f"a prepared system cannot hold {name}, a {type(value).__name__}")
-    encoded = {
-        f.name: _encode(getattr(value, f.name), f"{name}.{f.name}", arrays) for f in fields(value)
-    }
+    parts = {f.name: getattr(value, f.name) for f in fields(value)}
+    if isinstance(value, System) and (forces := parts.pop("forces")):  # version 1 has no such field
+        kinds = ", ".join(type(force).__name__ for force in forces)
+        raise ValueError(f"a prepared system cannot hold {name}.forces: {kinds}")
+    encoded = {key: _encode(part, f"{name}.{key}", arrays) for key, part in parts.items()}
     return {"class": _NAMES[type(value)], "fields": encoded}
 
 

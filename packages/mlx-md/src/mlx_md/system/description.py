@@ -34,27 +34,41 @@ from ..terms import (
 
 @dataclass(frozen=True)
 class Nonbonded:
+    """Electrostatics by particle-mesh Ewald (PME), and Lennard-Jones terms with a cutoff.
+
+    Attributes:
+        charges: (atoms,) in e.
+        lennard_jones: The Lennard-Jones parameters, for each atom or for each pair of types.
+        exclusions: (pairs, 2) the pairs of atoms that have neither interaction, each listed once.
+            They include the 1-4 pairs, whose scaled interactions are in `System.pairs_14`.
+        cutoff: In nm, for the Lennard-Jones terms and the direct-space part of the Ewald sum.
+        switch: The distance in nm from which the Lennard-Jones energy is switched off, to reach
+            zero at the cutoff. With None it is truncated there, and not shifted.
+        ewald_tolerance: The relative error of the electrostatic forces, from which `alpha` and
+            `grid` are chosen if they are None.
+        alpha: The Ewald splitting parameter in 1/nm. Give it together with `grid`, or neither.
+        grid: The number of PME grid points along each of the three box vectors.
+        dispersion: The long-range correction to the Lennard-Jones energy times the volume, in
+            kJ/mol nm³: see [mlx_md.dispersion.dispersion_coefficient][]. Zero turns it off. It
+            follows when `dataclasses.replace` changes the terms that it was computed from.
+    """
+
     charges: Floats
     lennard_jones: MixedLennardJones | TabulatedLennardJones
-    exclusions: Indices  # (pairs, 2), each once; 1-4 pairs are among them
+    exclusions: Indices
     cutoff: float
-    switch: float | None = None  # where Lennard-Jones starts to be switched off
+    switch: float | None = None
     ewald_tolerance: float = 5e-4
-    alpha: float | None = None  # with `grid`, overrides the tolerance
+    alpha: float | None = None
     grid: tuple[int, int, int] | None = None
-    dispersion: float = 0.0  # the tail correction times the volume; `replace` keeps it in step
+    dispersion: float = 0.0
 
     def __post_init__(self) -> None:
         for name, unit in ("cutoff", "nm"), ("switch", "nm"), ("alpha", "1/nm"):
             object.__setattr__(self, name, in_units(getattr(self, name), unit))
         lj = self.lennard_jones
         floats(self, "charges", (lj.sigma if isinstance(lj, MixedLennardJones) else lj.types).shape)
-        indices(self, "exclusions", (None, 2), len(self.charges))
-        keys = np.sort(pair_keys(self.exclusions))
-        for pair in pairs_of(keys[1:][keys[1:] == keys[:-1]][:1]):
-            raise ValueError(f"the exclusion {pair.tolist()} is listed twice")
-        for atom, _ in self.exclusions[self.exclusions[:, 0] == self.exclusions[:, 1]][:1]:
-            raise ValueError(f"atom {atom} is excluded from itself")
+        self._check_exclusions()
         if not 0 < self.cutoff < np.inf:
             raise ValueError(f"the cutoff must be positive, not {self.cutoff}")
         if self.switch is not None and not 0 <= self.switch < self.cutoff:
@@ -72,17 +86,59 @@ class Nonbonded:
         tail = tail_correction(self.dispersion, lj, self.cutoff, self.switch)
         object.__setattr__(self, "dispersion", tail)
 
+    def _check_exclusions(self) -> None:
+        indices(self, "exclusions", (None, 2), len(self.charges))
+        keys = np.sort(pair_keys(self.exclusions))
+        repeated = pairs_of(keys[1:][keys[1:] == keys[:-1]])
+        if len(repeated):
+            raise ValueError(f"the exclusion {repeated[0].tolist()} is listed twice")
+        first, second = self.exclusions.T
+        if (first == second).any():
+            raise ValueError(f"atom {first[first == second][0]} is excluded from itself")
+
 
 @dataclass(frozen=True)
 class System:
-    """No term, constraint or exclusion may join two molecules: none of them sees the box."""
+    """The atoms, their force field and the periodic box: all but positions and velocities.
 
-    masses: Floats  # zero for frozen atoms and virtual sites
-    box: Floats  # (3, 3) row vectors
+    Arrays may be given as lists, and are kept as read-only copies: `dataclasses.replace` makes a
+    system that differs. Atoms are numbered from zero, and the tables of terms are empty by default.
+
+    Bonded terms, constraints, exclusions and virtual sites take no periodic image, so the atoms
+    of each must be in one molecule.
+
+    Attributes:
+        masses: (atoms,) in amu. Zero for frozen atoms and virtual sites.
+        box: (3, 3) the box vectors as rows, in nm. Three lengths give a rectangular box.
+        nonbonded: Charges, Lennard-Jones terms, exclusions and the cutoff.
+        constraint_pairs: (constraints, 2) the atoms that are held at a fixed distance.
+        constraint_lengths: (constraints,) those distances, in nm.
+        molecules: (atoms,) each atom's molecule. Molecules are numbered from zero in order of
+            their first atoms, as by [mlx_md.system.find_molecules][].
+        remove_center_of_mass_motion: Whether dynamics holds the total momentum at zero.
+        topology: Names of atoms, residues and chains, for selections and output.
+        bonds: Harmonic bonds, and Urey-Bradley terms.
+        angles: Harmonic angles.
+        torsions: Periodic torsions, proper or improper.
+        rb_torsions: Ryckaert-Bellemans torsions.
+        impropers: Harmonic improper torsions.
+        cmaps: CMAP corrections.
+        pairs_14: The scaled Coulomb and Lennard-Jones terms of 1-4 pairs.
+        offset_sites: Virtual sites at a weighted average of their parents, or out of their plane.
+        frame_sites: Virtual sites that are fixed in a local coordinate frame.
+        forces: Further forces: frozen descriptions, each with a `build` method (see
+            `mlx_md.Force`). Any sequence becomes a tuple.
+
+    Raises:
+        ValueError: If a shape, an index or a value is wrong. The message names it.
+    """
+
+    masses: Floats
+    box: Floats
     nonbonded: Nonbonded
-    constraint_pairs: Indices  # (constraints, 2)
+    constraint_pairs: Indices
     constraint_lengths: Floats
-    molecules: Indices  # (atoms,) the molecule of each, numbered from zero by first atom
+    molecules: Indices
     remove_center_of_mass_motion: bool
     topology: Topology | None = None
     bonds: Bonds = field(default_factory=Bonds)
@@ -94,8 +150,10 @@ class System:
     pairs_14: Pairs = field(default_factory=Pairs)
     offset_sites: OffsetSites = field(default_factory=OffsetSites)
     frame_sites: FrameSites = field(default_factory=FrameSites)
+    forces: tuple[Any, ...] = ()
 
     def __post_init__(self) -> None:
+        object.__setattr__(self, "forces", tuple(self.forces))
         floats(self, "masses", self.nonbonded.charges.shape, minimum=0)
         if not self.atoms:
             raise ValueError("the system has no atoms")
@@ -116,6 +174,7 @@ class System:
 
     @property
     def atoms(self) -> int:
+        """The number of atoms, virtual sites included."""
         return len(self.masses)
 
     @property
@@ -126,7 +185,7 @@ class System:
 
     @property
     def site_atoms(self) -> Indices:
-        """The virtual sites, in ascending order."""
+        """(sites,) the atoms that are virtual sites, in ascending order."""
         return np.sort(
             np.concatenate([self.offset_sites.atoms[:, 0], self.frame_sites.atoms[:, 0]])
         )
@@ -143,26 +202,37 @@ class System:
         groups = {name: table.atoms for name, table in self.tables.items()}
         groups |= {"constraints": self.constraint_pairs, "exclusions": self.nonbonded.exclusions}
         for name, atoms in groups.items():
-            owners = self.molecules[atoms]
-            for row in np.nonzero(owners != owners[:, :1])[0][:1]:
-                raise ValueError(f"the atoms {atoms[row].tolist()} in {name} span two molecules")
+            molecules = self.molecules[atoms]
+            spanning = atoms[(molecules != molecules[:, :1]).any(axis=1)]
+            if len(spanning):
+                raise ValueError(f"the atoms {spanning[0].tolist()} in {name} span two molecules")
 
     def _check_sites(self) -> None:
-        uses = np.bincount(self.site_atoms, minlength=self.atoms)
+        definitions = np.bincount(self.site_atoms, minlength=self.atoms)
         parents = [table.atoms[:, 1:].ravel() for table in (self.offset_sites, self.frame_sites)]
         faults: dict[str, NDArray[Any]] = {
-            "is defined twice": np.flatnonzero(uses > 1),
+            "is defined twice": np.flatnonzero(definitions > 1),
             "has a mass": np.flatnonzero(self.masses),
             "is constrained": self.constraint_pairs.ravel(),
             "is the parent of a virtual site": np.concatenate(parents),
         }
-        for fault, suspects in faults.items():
-            for site in suspects[uses[suspects] > 0][:1]:
-                raise ValueError(f"the virtual site {site} {fault}")
+        for fault, atoms in faults.items():
+            sites = atoms[definitions[atoms] > 0]
+            if len(sites):
+                raise ValueError(f"the virtual site {sites[0]} {fault}")
 
 
 def find_molecules(atoms: int, groups: Iterable[Indices]) -> Indices:
-    """Number the connected components by first atom. Each row of each group joins its atoms."""
+    """Find the molecules that bonded terms, constraints, exclusions and virtual sites make.
+
+    Args:
+        atoms: The number of atoms.
+        groups: Arrays of atom indices, each (terms, atoms of one term), such as `bonds.atoms` and
+            `constraint_pairs`. The atoms of one term are in one molecule.
+
+    Returns:
+        (atoms,) each atom's molecule, numbered from zero in order of the molecules' first atoms.
+    """
     edges = [group[:, [0, k]] for group in groups for k in range(1, group.shape[1])]
     first, second = np.concatenate([np.empty((0, 2), np.int32), *edges]).T
     graph = coo_array((np.ones(len(first), bool), (first, second)), shape=(atoms, atoms))
