@@ -63,4 +63,18 @@ template <class T> FN Vec3<T> shifted(Vec3<T> x, Vec3<T> n, Matrix box) {
           fma(n.x, T(box.a.z), fma(n.y, T(box.b.z), fma(n.z, T(box.c.z), x.z)))};
 }
 
+// Each lane's sum of symmetric matrices, such as a virial.
+struct SymmetricSum { vfloat xx, yy, zz, yz, xz, xy; };
+FN SymmetricSum symmetric_sum(vfloat start) { return {start, start, start, start, start, start}; }
+// Adds scale v v^T. With a scale of zero, the square of v need not be finite.
+FN void add_outer_product(LOCAL SymmetricSum& sum, vvec3 v, vfloat scale) {
+  const vvec3 u = v * scale;
+  sum.xx += u.x * v.x, sum.yy += u.y * v.y, sum.zz += u.z * v.z;
+  sum.yz += u.y * v.z, sum.xz += u.x * v.z, sum.xy += u.x * v.y;
+}
+FN Matrix over_lanes(SymmetricSum sum) {
+  const float yz = lane_sum(sum.yz), xz = lane_sum(sum.xz), xy = lane_sum(sum.xy);
+  return {{lane_sum(sum.xx), xy, xz}, {xy, lane_sum(sum.yy), yz}, {xz, yz, lane_sum(sum.zz)}};
+}
+
 }  // namespace simt

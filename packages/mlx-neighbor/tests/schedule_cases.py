@@ -7,12 +7,13 @@ from brute_force import codes, half_pairs
 from mlx_neighbor import Exclusions, PairKernel, ScheduleBuilder
 
 # E = w w (1 - r^2)^2 + (a + a) (b b) r^2, for a cutoff of one.
-SOFT = PairKernel("""
+SOFT_SOURCE = """
 FN vfloat pair(vfloat r2, Left i, Right j, const DEVICE float* table, LOCAL vfloat* energy) {
   const vfloat gap = 1.f - r2, spring = (i.a + j.a) * i.b * j.b;
   energy[0] = i.w * j.w * gap * gap, energy[1] = spring * r2;
   return 4.f * i.w * j.w * gap - 2.f * spring;
-}""")
+}"""
+SOFT = PairKernel(SOFT_SOURCE)
 
 
 def f32(values):
@@ -39,7 +40,7 @@ def assert_complete(schedule, positions, box, reach, exclusions=()):
 def soft_sums(schedule, rows, parameters, kernel=SOFT):
     sums = kernel(schedule, rows, schedule.to_slots(f32(parameters)), energy=True)
     forces = np.array(schedule.to_atoms(sums.forces, len(parameters)))[:, :3]
-    return forces, np.array(sums.energies, np.float64).sum(0), np.array(sums.wear).max(0)
+    return forces, np.array(sums.energies, np.float64).sum(0), np.array(sums.skin_used).max(0)
 
 
 def soft_reference(positions, box, weights, parameters, exclusions=()):

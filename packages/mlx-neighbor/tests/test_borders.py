@@ -13,7 +13,7 @@ import mlx_neighbor
 from awkward_cells import BAND, assert_same, reference, rows, unmasked
 from brute_force import CELLS, codes, least_width
 from mlx_neighbor import NeighborList, ScheduleBuilder, _simt, find_nearest, find_pairs
-from schedule_cases import SOFT, assert_complete, build, f32, soft_reference, soft_sums
+from schedule_cases import SOFT, SOFT_SOURCE, assert_complete, build, f32, soft_reference, soft_sums
 
 SKEWED = {
     "octahedron": CELLS["octahedron"],
@@ -128,7 +128,7 @@ def test_every_variant_of_a_pair_kernel_takes_the_same_pairs_at_the_cutoff():
     parameters = schedule.to_slots(f32(np.tile([0.5, 1], (800, 1))))
     forces = [
         kernel(schedule, packed, parameters, energy=energy).forces
-        for kernel in (SOFT, mlx_neighbor.PairKernel(SOFT._source, compact=False))
+        for kernel in (SOFT, mlx_neighbor.PairKernel(SOFT_SOURCE, compact=False))
         for energy in (False, True)
     ]
     assert np.ptp(forces, axis=0).max() < 1e-3

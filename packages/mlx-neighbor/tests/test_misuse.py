@@ -9,7 +9,7 @@ import pytest
 import mlx_neighbor
 from awkward_cells import rows
 from mlx_neighbor import Exclusions, NeighborList, PairKernel, ScheduleBuilder, find_pairs
-from schedule_cases import SOFT, build, f32, soft_reference, soft_sums
+from schedule_cases import SOFT, SOFT_SOURCE, build, f32, soft_reference, soft_sums
 
 BOX = np.array([[2.5, 0, 0], [0.5, 2.5, 0], [0, 0, 3]])
 X = np.random.default_rng(0).random((60, 3)) @ BOX
@@ -117,13 +117,13 @@ def test_the_parts_of_a_schedule_refuse_arrays_of_another_size():
 def test_a_schedule_that_was_put_together_again_gives_nan_for_other_atoms(atoms):
     schedule = mlx_neighbor.Schedule(*build(X, BOX, 0.2)[0])
     packed = schedule.pack(f32(np.resize(X, (atoms, 3))), mx.ones(atoms))
-    forces, _, wear = soft_sums(schedule, packed, np.ones((60, 2)))
-    assert np.isnan(forces).all() == (wear.max() > 1) == (atoms != 60)
+    forces, _, used = soft_sums(schedule, packed, np.ones((60, 2)))
+    assert np.isnan(forces).all() == (used.max() > 1) == (atoms != 60)
     assert np.isnan(schedule.to_slots(mx.ones(atoms))).all() == (atoms != 60)
 
 
 def test_a_table_that_was_not_given_holds_no_numbers():
-    kernel = PairKernel(SOFT._source.replace("1.f - r2", "table[3] - r2"))
+    kernel = PairKernel(SOFT_SOURCE.replace("1.f - r2", "table[3] - r2"))
     assert np.isnan(NeighborList(1.0).build(X, BOX).evaluate(kernel).energy.item())
 
 
@@ -141,7 +141,7 @@ def test_a_search_is_right_in_any_unit(unit):
 
 @pytest.mark.parametrize("unit", [1e-10, 1e10])
 def test_a_schedule_is_right_and_expires_in_any_unit(unit):
-    kernel = PairKernel(SOFT._source.replace("1.f - r2", "1.f - r2 * table[0]"))
+    kernel = PairKernel(SOFT_SOURCE.replace("1.f - r2", "1.f - r2 * table[0]"))
     neighbors = NeighborList(unit, 0.2 * unit).build(X * unit, BOX * unit)
     forces = soft_reference(X, BOX, np.ones(60), np.zeros((60, 2)))[0]
     result = neighbors.evaluate(kernel, table=[unit**-2])
@@ -149,8 +149,8 @@ def test_a_schedule_is_right_and_expires_in_any_unit(unit):
     schedule, positions = neighbors.schedule
     for move in 0.05, 0.15, np.nan:
         packed = schedule.pack(positions + f32([move * unit, 0, 0]), mx.ones(60))
-        wear = kernel(schedule, packed, 0 * packed[:, :2], mx.ones(8), True).wear.max().item()
-        assert wear > 1e6 if np.isnan(move) else wear == pytest.approx(move / 0.1, rel=1e-3)
+        used = kernel(schedule, packed, 0 * packed[:, :2], mx.ones(8), True).skin_used.max().item()
+        assert used > 1e6 if np.isnan(move) else used == pytest.approx(move / 0.1, rel=1e-3)
 
 
 def test_units_beyond_float32_are_refused():

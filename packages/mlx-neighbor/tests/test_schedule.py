@@ -7,7 +7,7 @@ import pytest
 import mlx_neighbor
 from brute_force import random_cell
 from mlx_neighbor import PairKernel, ScheduleBuilder
-from schedule_cases import SOFT, assert_complete, build, f32, soft_reference, soft_sums
+from schedule_cases import SOFT, SOFT_SOURCE, assert_complete, build, f32, soft_reference, soft_sums
 
 
 def random_system(seed):
@@ -48,7 +48,7 @@ def test_atoms_on_the_faces():
 
 
 @pytest.mark.parametrize("n", [0, 1, 2, 31, 32, 33, 700])
-@pytest.mark.parametrize("kernel", [SOFT, PairKernel(SOFT._source, compact=False)])
+@pytest.mark.parametrize("kernel", [SOFT, PairKernel(SOFT_SOURCE, compact=False)])
 def test_pair_kernel_through_moves_prunes_and_a_new_box(n, kernel):
     rng = np.random.default_rng(n)
     box = random_cell(rng, 2.1)
@@ -67,9 +67,9 @@ def test_pair_kernel_through_moves_prunes_and_a_new_box(n, kernel):
         rows = schedule.pack(f32(positions), f32(weights))
         if step % 2:
             schedule = schedule.pruned(rows, 0.1)
-        forces, energies, wear = soft_sums(schedule, rows, parameters, kernel)
+        forces, energies, used = soft_sums(schedule, rows, parameters, kernel)
         expected = soft_reference(positions, box, weights, parameters, exclusions)
-        assert wear.max() <= 1
+        assert used.max() <= 1
         np.testing.assert_allclose(forces, expected[0], atol=1e-4)
         np.testing.assert_allclose(energies, expected[1], rtol=1e-5, atol=1e-3)
 
@@ -82,8 +82,8 @@ def test_an_expired_list_gives_no_force(level, move):
     if level:
         schedule = schedule.pruned(rows, 0.2)
     rows = schedule.pack(f32(positions + np.array([[move, 0, 0], [-move, 0, 0]])), mx.ones(2))
-    forces, energies, wear = soft_sums(schedule, rows, np.ones((2, 2)))
-    assert (wear[level] <= 1) == np.isfinite(forces).all() == (move < 0.1)
+    forces, energies, used = soft_sums(schedule, rows, np.ones((2, 2)))
+    assert (used[level] <= 1) == np.isfinite(forces).all() == (move < 0.1)
     assert np.isfinite(energies).all() == (move < 0.1)
 
 

@@ -78,7 +78,7 @@ def test_every_smooth_size_up_to_512_is_fused_within_a_gpus_scratch(monkeypatch)
     for size in {_pme._smooth(size) for size in range(6, 513)}:
         asked.clear()
         _kernels.MeshKernels(_plain.Mesh(3.0, (size, size, size), 5, 1.0))
-        assert len(asked) == (3 if size <= 84 else 4)
+        assert len(asked) == (4 if size <= 84 else 5)  # one is for the virial
         assert max(asked) * 4 <= 32 * 1024
 
 

@@ -8,7 +8,7 @@ import pytest
 import mlx_pme
 from mlx_pme import PME, _check, _kernels, _pme, _simt
 from pme_arrays import array, on_gpu, traced
-from pme_reference import TRICLINIC, ions, mesh_sum, worst_error
+from pme_reference import TRICLINIC, ions, mesh_sum, strain_virial, worst_error
 
 GRID = (25, 27, 32)
 
@@ -106,3 +106,14 @@ def test_a_gpu_checks_its_kernels_for_vmap_on_their_first_use(monkeypatch):
     with mlx_pme.vmappable():
         assert pme.route == "kernels"
     assert seen == [False, True]
+
+
+def test_a_wrong_virial_is_found_on_its_first_use_and_no_sooner(spoil):
+    spoil("KERNEL along_x", "#define VIRIAL 1")
+    x, q = ions(64)
+    pme = PME(3.0, GRID, 0.9)
+    assert pme.route == "kernels"
+    with pytest.warns(_simt.KernelsUnavailable, match="virial is off"):
+        _, virial = pme.mesh_virial(np.c_[x, q], TRICLINIC)
+    expected = strain_virial(lambda x, box: mesh_sum(x, q, box, 3.0, GRID, 5).energy, x, TRICLINIC)
+    assert worst_error(virial, expected) < 3e-5

@@ -6,7 +6,8 @@ from ._check import route, self_check
 from ._exclusions import Exclusions
 from ._find import find_nearest, find_pairs
 from ._list import NeighborList
-from ._pair_kernel import PairKernel, PairSums
+from ._pair_kernel import PairKernel
+from ._pair_sums import LIST_INVALID, POSITION_LOST, PairSums
 from ._pairs import PaddedPairs, Pairs
 from ._schedule import SCHEDULE_FRAGMENT, SCHEDULE_VERSION, BlockList, Schedule
 from ._scheduled import PairResult, Scheduled
@@ -14,6 +15,8 @@ from ._simt import vmappable
 from ._tiles import Tiles
 
 __all__ = [
+    "LIST_INVALID",
+    "POSITION_LOST",
     "SCHEDULE_FRAGMENT",
     "SCHEDULE_VERSION",
     "BlockList",

@@ -12,7 +12,7 @@ from ._builder import FEW_EXCLUSIONS, ScheduleBuilder
 from ._exclusions import Exclusions
 from ._grid import bin_atoms, list_runs
 from ._lattice import Floats
-from ._pair_kernel import PairKernel
+from ._pair_sums import PairVariants
 from ._pairs import Pairs
 from ._schedule import Schedule
 from ._search import kernel_search, plain_search
@@ -31,12 +31,12 @@ FN vfloat pair(vfloat r2, Left i, Right j, const DEVICE float* table, LOCAL vflo
   energy[0] = strength * gap * gap;
   return 4.f * strength * gap;
 }"""
-_SOFT, _SOFT_IN_PLACE = PairKernel(_SOURCE), PairKernel(_SOURCE, compact=False)
+_SOFT, _SOFT_IN_PLACE = PairVariants(_SOURCE), PairVariants(_SOURCE, compact=False)
 
 
 def self_check() -> Comparison:
     """Runs every kernel on the default device: for each result, its error and the limit."""
-    return {**_compare_search(), **_compare_schedule(every_variant=True)}
+    return {**_compare_search(), **_compare_schedule(every_variant=True), **_compare_virial()}
 
 
 def route() -> Literal["kernels", "plain"]:
@@ -116,7 +116,7 @@ def _compare_schedule(every_variant: bool = False) -> Comparison:
 
     results = {}
     for name, schedule, at, x, cell, excluded in cases:
-        forces, terms = _soft_sums(x, cell, excluded, weights, parameters)
+        forces, terms, _ = _soft_sums(x, cell, excluded, weights, parameters)
         errors = np.zeros(2)
         for kernel, energy in itertools.product(kernels, (False, True)):
             sums = kernel(schedule, at, schedule.to_slots(p), energy=energy)
@@ -132,26 +132,42 @@ def _compare_schedule(every_variant: bool = False) -> Comparison:
     # Without their corrections, atoms have moved by more than the inner list's skin allows.
     expired = _SOFT(pruned, pruned.pack(x1, w), pruned.to_slots(p))
     furthest = np.linalg.norm(moved - coarse, axis=1).max() / (0.05 / 2)
-    error = abs(download(expired.wear)[:, 1].max() / furthest - 1)
+    error = abs(download(expired.skin_used)[:, 1].max() / furthest - 1)
     refused = np.isnan(download(expired.forces)).any()
     return results | {"expiry of a schedule": (float(error) if refused else 1.0, 1e-3)}
 
 
+def _compare_virial() -> Comparison:
+    rng, positions, exclusions = _case()
+    weights, parameters = rng.normal(size=ATOMS), rng.random((ATOMS, 2))
+    x, w, box, p = upload(positions, weights, BOX, parameters)
+    builder = ScheduleBuilder(ATOMS, BOX, 1.0, 0.25, exclusions).with_room_for(20_000)
+    schedule, rows = builder.build(x, w, box)
+    sums = _SOFT(schedule, rows, schedule.to_slots(p), energy=True, virial=True)
+    forces, _, virial = _soft_sums(positions, BOX, exclusions, weights, parameters)
+    found = download(schedule.to_atoms(sums.forces, ATOMS))[:, :3]
+    return {
+        "virial": (_simt.disagreement(download(sums.virial), virial), 1e-4),
+        "forces beside the virial": (_simt.disagreement(found, forces), 1e-4),
+    }
+
+
 def _soft_sums(
     positions: Floats, box: Floats, exclusions: Exclusions, weights: Floats, parameters: Floats
-) -> tuple[Floats, Floats]:
-    """In float64: the (atoms, 3) forces, and the energy and r . f of each pair."""
+) -> tuple[Floats, Floats, Floats]:
+    """In float64: the (atoms, 3) forces, the energy and r . f of each pair, and the virial."""
     pairs = _pairs(plain_search, positions, box, 1.0, True, exclusions)
     i, j = pairs[:, :2].T
     d = positions[j] - positions[i] + pairs[:, 2:] @ box
     gap = 1 - (d * d).sum(axis=1)
     strength = weights[i] * weights[j] * (parameters[i, 0] + parameters[j, 0])
-    forces = np.zeros((ATOMS, 3))
-    np.add.at(forces, j, (4 * strength * gap)[:, None] * d)
-    np.add.at(forces, i, (-4 * strength * gap)[:, None] * d)
-    return forces, np.stack([strength * gap * gap, 4 * strength * gap * (1 - gap)])
+    forces, on_j = np.zeros((ATOMS, 3)), (4 * strength * gap)[:, None] * d
+    np.add.at(forces, j, on_j)
+    np.add.at(forces, i, -on_j)
+    return forces, np.stack([strength * gap * gap, 4 * strength * gap * (1 - gap)]), d.T @ on_j
 
 
 # Apart, so that someone who only wants pairs compiles one kernel.
 SEARCH = _simt.Route("mlx-neighbor", _compare_search)
 SCHEDULE = _simt.Route("mlx-neighbor", _compare_schedule)
+VIRIAL = _simt.Route("mlx-neighbor", _compare_virial)

@@ -1,40 +1,30 @@
 """A pair function of the user's own, run over a schedule."""
 
-from typing import NamedTuple
-
 import mlx.core as mx
 
-from . import _simt
-from ._columns import BLOCK
-from ._schedule import KERNELS, LEFT_WORDS, Schedule, check_array
-
-# Right atoms that a group stacks before it computes. More would let a GPU run fewer groups.
-STACK = 128
-
-
-class PairSums(NamedTuple):
-    """What a pair kernel adds up. If a list has expired or overflowed, these hold NaN."""
-
-    forces: mx.array  # (slots, 4), with w zero
-    wear: mx.array  # (blocks, 4): x, y are the outer and inner list's; valid while all are <= 1
-    energies: mx.array | None  # (blocks, 4): three energies, and the sum of r . f
+from ._check import VIRIAL
+from ._pair_sums import PairSums, PairVariants
+from ._schedule import Schedule
 
 
 class PairKernel:
-    """Compiles `source`, which defines in the kernel dialect
+    """A pair function, compiled on first use into a kernel that sums it over a schedule.
 
-        FN vfloat pair(vfloat r2, Left i, Right j, const DEVICE float* table, LOCAL vfloat* energy)
-
-    It returns -(dE/dr) / r, and may set energy[0] to energy[2]. `i` and `j` have the members `w`,
-    the atom's weight, and `a` and `b`, its parameters. It must be symmetric in them, and is also
-    called beyond the cutoff and at zero distance, where its results are dropped.
+    Args:
+        source: Kernel source that defines
+            `FN vfloat pair(vfloat r2, Left i, Right j, const DEVICE float* table,
+            LOCAL vfloat* energy)`. That returns -(dE/dr) / r for the squared distance `r2`, and may
+            set `energy[0]` to `energy[2]`. `i` and `j` have the members `w`, the atom's weight, and
+            `a` and `b`, its parameters. It must be symmetric in them, and is also called beyond
+            the cutoff and at zero distance, where its results are dropped.
+        compact: Whether to drop atoms beyond the cutoff before calling the function. It changes
+            only the speed, and pays unless the function is very cheap.
     """
 
-    __slots__ = ("__weakref__", "_compact", "_kernels", "_source")
+    __slots__ = ("__weakref__", "_variants")
 
     def __init__(self, source: str, compact: bool = True) -> None:
-        self._source, self._compact = source, compact
-        self._kernels: dict[bool, _simt.Kernel] = {}
+        self._variants = PairVariants(source, compact)
 
     def __call__(
         self,
@@ -43,36 +33,24 @@ class PairKernel:
         parameters: mx.array,
         table: mx.array | None = None,
         energy: bool = False,
+        virial: bool = False,
     ) -> PairSums:
-        """`rows` come from `schedule.pack`, and `parameters` are (slots, 2). Lazy."""
-        slots = len(schedule.atoms)
-        check_array("rows", rows, (slots, 4))
-        check_array("parameters", parameters, (slots, 2))
-        blocks = slots // BLOCK
-        (out,) = self._kernel(energy)(
-            blocks,
-            rows=rows,
-            parameters=parameters,
-            table=parameters if table is None else table,
-            header=schedule.header,
-            blocks=schedule.inner.blocks,
-            entries=schedule.inner.entries,
-            outer_reference=schedule.outer.reference,
-            inner_reference=schedule.inner.reference,
-            out=(slots + blocks * (1 + energy), 4),
-            slots=slots,
-        )
-        forces, wear, *energies = mx.split(out, [slots, slots + blocks][: 1 + energy])
-        return PairSums(forces, wear, energies[0] if energy else None)
+        """Sum the function over every pair within the cutoff. Lazy.
 
-    def _kernel(self, energy: bool) -> _simt.Kernel:
-        stack = STACK if self._compact else 32
-        if energy not in self._kernels:
-            self._kernels[energy] = _simt.Kernel(
-                KERNELS / "pair_forces.h",
-                defines={"COMPACT": self._compact, "ENERGY": energy, "STACK": stack},
-                fragments={"pair": self._source},
-                scratch=LEFT_WORDS + 8 * BLOCK + 5 * stack,
-                members=1,
-            )
-        return self._kernels[energy]
+        Args:
+            schedule: The pairs.
+            rows: (slots, 4) positions and weights, from `schedule.pack`.
+            parameters: (slots, 2), from `schedule.to_slots`: the function's `a` and `b`.
+            table: Any float32 array, which the function reads as a flat `table`.
+            energy: Whether to sum the energies too.
+            virial: Whether to sum the virial tensor too.
+
+        Returns:
+            The forces by slot, how much of each skin is used, and what else was asked for.
+
+        Raises:
+            RuntimeError: If the virial fails its self-check, which runs on its first use.
+        """
+        if virial and not VIRIAL.use_kernels():
+            raise RuntimeError("the pair kernel's virial is wrong on this device: use padded")
+        return self._variants(schedule, rows, parameters, table, energy, virial)

@@ -1,5 +1,6 @@
 """Lists of pairs, exact or padded to a fixed shape."""
 
+import operator
 from typing import NamedTuple
 
 import mlx.core as mx
@@ -56,6 +57,32 @@ class PaddedPairs(NamedTuple):
     def distances(self, positions: Values, box: Values, batch: Values = None) -> mx.array:
         return lengths(self.vectors(positions, box, batch))
 
+    def padded_to(self, capacity: int) -> "PaddedPairs":
+        """The same pairs with more padding, so that several lists can be stacked. Lazy.
+
+        Args:
+            capacity: The length of the new arrays, which is at least that of these.
+        """
+        if self.i.ndim != 1:
+            raise ValueError("these lists are stacked already: pad each before stacking them")
+        extra = operator.index(capacity) - len(self.i)
+        if extra < 0:
+            raise ValueError(f"capacity must be at least {len(self.i)}, not {capacity}")
+        if extra == 0:
+            return self
+        searched = Searched.from_array(self.searched)
+        atoms = 1 if searched is None else searched.atoms
+        if atoms == 0:
+            raise ValueError("a list of no atoms cannot be padded, as padding names atoms")
+        # Spread over the atoms, padding does not queue up at one address when gradients are summed.
+        spare = mx.arange(extra) % atoms
+        return self._replace(
+            i=mx.concatenate([self.i, spare]),
+            j=mx.concatenate([self.j, spare]),
+            shifts=mx.pad(self.shifts, [(0, extra), (0, 0)]),
+            mask=mx.pad(self.mask, (0, extra)),
+        )
+
 
 def no_pairs() -> Pairs:
     return Pairs(mx.zeros(0, mx.int32), mx.zeros(0, mx.int32), mx.zeros((0, 3), mx.int32))
@@ -70,14 +97,6 @@ def room_for(needed: int, capacity: int) -> int:
 
 
 def padded(pairs: Pairs, searched: Searched, capacity: int, reach: float) -> PaddedPairs:
-    count = len(pairs.i)
-    # Spread over the atoms, padding does not queue up at one address when gradients are summed.
-    spare = mx.arange(capacity - count) % max(searched.atoms, 1)
-    return PaddedPairs(
-        mx.concatenate([pairs.i, spare]),
-        mx.concatenate([pairs.j, spare]),
-        mx.pad(pairs.shifts, [(0, capacity - count), (0, 0)]),
-        mx.arange(capacity) < count,
-        mx.array(2 * reach, mx.float32),
-        searched.as_array(),
-    )
+    mask, far = mx.ones(len(pairs.i), mx.bool_), mx.array(2 * reach, mx.float32)
+    exact = PaddedPairs(pairs.i, pairs.j, pairs.shifts, mask, far, searched.as_array())
+    return exact.padded_to(capacity)

@@ -12,7 +12,7 @@ from ._columns import BLOCK
 from ._simt.arguments import as_number
 
 KERNELS = Path(__file__).parent / "kernels"
-SCHEDULE_VERSION = 1
+SCHEDULE_VERSION = 2
 SCHEDULE_FRAGMENT = (KERNELS / "schedule.h").read_text()
 HEADER_WORDS = 32
 LEFT_WORDS = 4 * BLOCK + 12
@@ -61,6 +61,14 @@ class Schedule(_ScheduleFields):
     def needed(self) -> mx.array:
         """The capacity that this schedule takes, or would have taken had it not overflowed."""
         return self.outer.blocks[-1, 3]
+
+    @property
+    def needed_words(self) -> mx.array:
+        """A flat int32 array of at least 8 elements, whose last is `needed`.
+
+        It is a view, which a kernel of your own can take with no copy and no other launch.
+        """
+        return self.outer.blocks.reshape(-1)
 
     def pack(
         self, positions: mx.array, weights: mx.array, corrections: mx.array | None = None

@@ -9,14 +9,16 @@ import dataclasses
 import functools
 import math
 from collections.abc import Callable, Mapping
+from typing import Any
 
 import mlx.core as mx
 import numpy as np
+from mlx.utils import tree_map
 
 from ._kernels import MeshKernels
 from ._plain import ORDERS, Mesh
 from ._simt import Route, backend, disagreement, vmappable
-from ._terms import mesh_rows
+from ._terms import mesh_rows, mesh_rows_and_virial
 
 LIMIT = 5e-5
 SMALL = Mesh(alpha=3.0, grid=(18, 20, 21), order=5, prefactor=1.0)
@@ -38,6 +40,7 @@ def self_check() -> Mapping[str, tuple[float, float]]:
         "convolve in parts": _convolution(MeshKernels(SMALL, split=True), mapped=False),
         "convolve by MLX's FFT": _convolution(MeshKernels(SMALL, fused=False), mapped=False),
         "mesh under vmap": _forces(whole, mapped=True),
+        "virial": _virial(whole, mapped=False),
     }
 
 
@@ -45,13 +48,23 @@ def admitted(kernels: MeshKernels, mapped: bool) -> bool:
     """Whether these kernels agree with plain MLX, alone or, if `mapped`, under `mx.vmap`."""
 
     def compare() -> Comparison:
-        tried = kernels
-        if math.prod(kernels.mesh.grid) > MAX_POINTS:
-            small = dataclasses.replace(SMALL, order=kernels.mesh.order)
-            tried = MeshKernels(small, kernels.split, kernels.fused)
+        tried = _small_enough(kernels)
         return {"convolve": _convolution(tried, mapped), "mesh": _forces(tried, mapped)}
 
     return Route("mlx-pme", compare).use_kernels()
+
+
+def virial_admitted(kernels: MeshKernels, mapped: bool) -> bool:
+    """The same for the virial, whose kernel is built only once it is asked for."""
+    route = Route("mlx-pme", lambda: {"virial": _virial(_small_enough(kernels), mapped)})
+    return not kernels.fused or route.use_kernels()
+
+
+def _small_enough(kernels: MeshKernels) -> MeshKernels:
+    if math.prod(kernels.mesh.grid) <= MAX_POINTS:
+        return kernels
+    small = dataclasses.replace(SMALL, order=kernels.mesh.order)
+    return MeshKernels(small, kernels.split, kernels.fused)
 
 
 def _stencils(order: int) -> Comparison:
@@ -92,9 +105,18 @@ def _forces(kernels: MeshKernels, mapped: bool) -> tuple[float, float]:
     return disagreement(_launched(kernels.forces, rows, box, mapped), expected), LIMIT
 
 
+def _virial(kernels: MeshKernels, mapped: bool) -> tuple[float, float]:
+    """The worse of the virial and the forces that come with it."""
+    rows, box = _atoms_and_box(kernels.mesh)
+    with mx.stream(mx.cpu):
+        expected = mesh_rows_and_virial(kernels.mesh.energy, rows, box)
+    found = _launched(kernels.forces_and_virial, rows, box, mapped)
+    return max(map(disagreement, found, expected)), LIMIT
+
+
 def _launched(
-    function: Callable[[mx.array, mx.array], mx.array], given: mx.array, box: mx.array, mapped: bool
-) -> mx.array:
+    function: Callable[[mx.array, mx.array], Any], given: mx.array, box: mx.array, mapped: bool
+) -> Any:
     """`function(given, box)`, if `mapped` as the second of two copies under `mx.vmap`."""
     if not mapped:
         found = function(given, box)
@@ -107,7 +129,7 @@ def _launched(
         found = mx.vmap(function)(*stacks)
     mx.eval(found)
     with mx.stream(mx.cpu):
-        return found[1, ...]
+        return tree_map(lambda stack: stack[1, ...], found)
 
 
 def _atoms_and_box(mesh: Mesh) -> tuple[mx.array, mx.array]:

@@ -60,6 +60,7 @@ class Convolution:
         self._x, self._y, self._z = (_Axis(size, mesh.order) for size in mesh.grid)
         self._ky = ny // 2 + 1
         self._strip = lanes() if backend() == "host" else 1
+        self._members = 1 if backend() == "host" else MEMBERS
         self._points = nx * nz * self._ky
         self._spectrum = (2 * self._points + SLACK,)
         self._mesh = (nx * ny * pitch + SLACK,)
@@ -71,11 +72,24 @@ class Convolution:
         self._plan_x(mesh)
 
     def __call__(self, density: mx.array, box: mx.array) -> mx.array:
+        (spectrum,) = self._along_x(given=self._spectrum_of(density), box=box)
+        return self._potential_of(spectrum)
+
+    def with_virial(self, density: mx.array, box: mx.array) -> tuple[mx.array, mx.array]:
+        """The potential, and the (3, 3) virial of the charges' energy in it."""
+        virials, spectrum = self._along_x_with_virial(given=self._spectrum_of(density), box=box)
+        return self._potential_of(spectrum), virials.sum(axis=0)[:, :3]
+
+    def _spectrum_of(self, density: mx.array) -> mx.array:
+        """The transform along y and z."""
         teams, tables, shape = self._plane_teams, self._plane_tables, self._spectrum
         (spectrum,) = self._forward(teams, mesh=density, tables=tables, spectrum=shape)
         if self._along_z:
             (spectrum,) = self._along_z(given=spectrum, inverted=False)
-        (spectrum,) = self._along_x(given=spectrum, box=box)
+        return spectrum
+
+    def _potential_of(self, spectrum: mx.array) -> mx.array:
+        teams, tables = self._plane_teams, self._plane_tables
         if self._along_z:
             (spectrum,) = self._along_z(given=spectrum, inverted=True)
         return self._backward(teams, spectrum=spectrum, tables=tables, mesh=self._mesh)[0]
@@ -128,9 +142,11 @@ class Convolution:
         )
         decay = (math.pi / mesh.alpha) ** 2 / math.log(2)
         tables = _joined([x.twiddles, rows, decay, np.square(mesh.inverse_longest)])
-        launch = self._columns("along_x", x, z.size * ky, tables)
         table = to_device(_joined([*waves, np.zeros(SLACK)]))
-        self._along_x = functools.partial(launch, waves=table)
+        self._along_x, self._along_x_with_virial = (
+            functools.partial(self._columns("along_x", x, z.size * ky, tables, virial), waves=table)
+            for virial in (False, True)
+        )
 
     def _columns(
         self,
@@ -138,6 +154,7 @@ class Convolution:
         axis: "_Axis",
         columns: int,
         tables: NDArray[np.float64],
+        virial: bool = False,
     ) -> Callable[..., list[mx.array]]:
         room = (SCRATCH - tables.size) // (2 * axis.size)
         width = self._strip if self._strip > 1 else min(MAX_WIDTH, 1 << room.bit_length() - 1)
@@ -146,11 +163,13 @@ class Convolution:
             "COLUMNS": columns,
             "WIDTH": width,
             "RADICES": axis.text,
+            "VIRIAL": virial,
         }
         scratch = tables.size + 2 * axis.size * width
         kernel = self._kernel(name, defines, tables, scratch)
         teams = self._points // (axis.size * columns) * -(-columns // width)
-        return functools.partial(kernel, teams, tables=to_device(tables), spectrum=self._spectrum)
+        outputs = {"spectrum": self._spectrum, "virials": (teams * self._members, 3, 4)}
+        return functools.partial(kernel, teams, tables=to_device(tables), **outputs)
 
     def _kernel(
         self,
@@ -162,7 +181,10 @@ class Convolution:
         return Kernel(
             FOLDER / f"{name}.h",
             defines={**defines, "SPECTRUM": self._points, "TABLES": tables.size},
-            fragments={"roots": _roots()},
+            fragments={
+                "roots": _roots(),
+                "virial_output": "OUT(float) virials," if defines.get("VIRIAL") else "",
+            },
             scratch=scratch,
             members=MEMBERS,
             grain=4,

@@ -1,6 +1,7 @@
 """Products without matmul, which some GPUs run at three digits, and sums that keep float32's."""
 
 import math
+from collections.abc import Callable
 
 import mlx.core as mx
 
@@ -41,6 +42,12 @@ def reciprocal_cell(box: mx.array) -> tuple[mx.array, mx.array]:
     normals = mx.linalg.cross(mx.roll(box, -1, axis=0), mx.roll(box, -2, axis=0))
     determinant = (box[:1] * normals[:1]).sum()
     return normals / determinant, mx.abs(determinant)
+
+
+def strain_virial(energy: Callable[[mx.array], mx.array]) -> mx.array:
+    """Minus the derivative of an energy by the (3, 3) deformation that it takes, at no strain."""
+    slope: mx.array = mx.grad(energy)(mx.eye(3))
+    return -slope
 
 
 def nan_if_too_long(box: mx.array, inverse_longest: tuple[float, ...]) -> mx.array | float:

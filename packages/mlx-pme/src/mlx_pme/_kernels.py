@@ -38,6 +38,12 @@ class MeshKernels:
         density = self.spread(rows, box, bricks=backend() != "host")
         return self.interpolate(rows, box, self.convolve(density, box))
 
+    def forces_and_virial(self, rows: mx.array, box: mx.array) -> tuple[mx.array, mx.array]:
+        """The rows of `forces`, and the (3, 3) virial."""
+        density = self.spread(rows, box, bricks=backend() != "host")
+        potential, virial = self.convolve_with_virial(density, box)
+        return self.interpolate(rows, box, potential), virial
+
     def spread(self, rows: mx.array, box: mx.array, bricks: bool = False) -> mx.array:
         """`bricks` save atomic additions, so they pay on a GPU, for atoms in spatial order."""
         mesh = (self.size,)
@@ -51,6 +57,11 @@ class MeshKernels:
         if self._convolution is None:
             return self.extended(self.mesh.convolve(self.folded(density), box))
         return self._convolution(density, box)
+
+    def convolve_with_virial(self, density: mx.array, box: mx.array) -> tuple[mx.array, mx.array]:
+        if self._convolution is None:
+            return self.convolve(density, box), self.mesh.virial_of(self.folded(density), box)
+        return self._convolution.with_virial(density, box)
 
     def interpolate(self, rows: mx.array, box: mx.array, potential: mx.array) -> mx.array:
         return self._launch("interpolate", rows, box=box, mesh=potential, result=rows.shape)

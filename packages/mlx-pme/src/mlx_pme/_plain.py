@@ -13,7 +13,7 @@ import numpy as np
 from numpy.polynomial import Polynomial
 from numpy.typing import NDArray
 
-from ._geometry import nan_if_too_long, parts, reciprocal_cell, times
+from ._geometry import nan_if_too_long, parts, reciprocal_cell, strain_virial, times
 from ._indexed import added
 
 Grid = tuple[int, int, int]
@@ -108,6 +108,10 @@ class Mesh:
         share = np.where(2 * np.arange(nz // 2 + 1) % nz, 1, 0.5).astype(np.float32)
         each = (real * real + imaginary * imaginary) * self.influence(box)
         return (each.sum(axis=0).sum(axis=0) * mx.array(share)).sum()
+
+    def virial_of(self, density: mx.array, box: mx.array) -> mx.array:
+        """(3, 3). A strain leaves the charges on the mesh as they are."""
+        return strain_virial(lambda deformation: self.energy_of(density, times(box, deformation)))
 
 
 def _on_own_axes(values: mx.array) -> tuple[mx.array, mx.array, mx.array]:

@@ -9,7 +9,6 @@ import mlx.core as mx
 import numpy as np
 
 from . import _check, _inputs
-from ._geometry import times
 from ._inputs import Floats, Values
 from ._kernels import MeshKernels
 from ._plain import ORDERS, Grid, Mesh
@@ -60,7 +59,7 @@ class PME(EwaldSum):
         _admit(sizes.astype(np.float64))
         self._grid: Grid = tuple(sizes.tolist())
         self._order = int(order)
-        self._admitted: dict[tuple[str, bool, bool], MeshKernels | None] = {}
+        self._admitted: dict[tuple[str, bool, bool, bool], MeshKernels | None] = {}
         _check.ROUTES[self.order].use_kernels()
 
     @classmethod
@@ -137,32 +136,41 @@ class PME(EwaldSum):
         kernels = self._kernels(fused=True)
         return super()._wave_rows(rows, box) if kernels is None else kernels.forces(rows, box)
 
+    def _wave_rows_and_virial(self, rows: mx.array, box: mx.array) -> tuple[mx.array, mx.array]:
+        kernels = self._kernels(fused=True, virial=True)
+        if kernels is None:
+            return super()._wave_rows_and_virial(rows, box)
+        return kernels.forces_and_virial(rows, box)
+
     def _wave_derivatives(
         self, rows: mx.array, box: mx.array, virial: bool, fused: bool
     ) -> Derivatives:
-        kernels = self._kernels(fused)
+        kernels = self._kernels(fused, virial)
         if kernels is None:
             return super()._wave_derivatives(rows, box, virial, fused)
         density = kernels.spread(rows, box)
+        if virial:
+            potential, stress = kernels.convolve_with_virial(density, box)
+        else:
+            potential, stress = kernels.convolve(density, box), None
         # Unit charges read the field and the potential, at uncharged atoms too.
         probes = mx.where(mx.arange(4) < 3, rows, 1)
-        field = kernels.interpolate(probes, box, kernels.convolve(density, box))
-        stress = None
-        if virial:
-            # A strain leaves the charges on the mesh as they are.
-            folded = kernels.folded(density)
-            stress = mx.grad(lambda d: -self._mesh.energy_of(folded, times(box, d)))(mx.eye(3))
+        field = kernels.interpolate(probes, box, potential)
         return Derivatives(field[:, :3] * rows[:, 3:], 2 * field[:, 3], stress)
 
-    def _kernels(self, fused: bool) -> MeshKernels | None:
+    def _kernels(self, fused: bool, virial: bool = False) -> MeshKernels | None:
         """Those for the default device, unless they have failed their check there."""
         target = backend()
         mapped = target != "host" and is_vmappable()  # a GPU has other kernels for that
-        key = target, fused, mapped
+        key = target, fused, virial, mapped
         if key not in self._admitted:
-            kernels = MeshKernels(self._mesh, fused=fused)
-            usable = _check.ROUTES[self.order].use_kernels()
-            usable = usable and (not fused or _check.admitted(kernels, mapped))
+            if virial:
+                kernels = self._kernels(fused)
+                usable = kernels is not None and _check.virial_admitted(kernels, mapped)
+            else:
+                kernels = MeshKernels(self._mesh, fused=fused)
+                usable = _check.ROUTES[self.order].use_kernels()
+                usable = usable and (not fused or _check.admitted(kernels, mapped))
             self._admitted[key] = kernels if usable else None
         return self._admitted[key]
 

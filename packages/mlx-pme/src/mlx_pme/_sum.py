@@ -195,11 +195,21 @@ class EwaldSum(ABC):
         NaN once a box vector is a quarter longer than its mesh was made for (half for
         `PME.like_openmm`).
         """
-        rows, units = _inputs.lazy("rows", rows), self._units
-        if rows.ndim != 2 or rows.shape[1] != 4:
-            raise ValueError(f"rows must have shape (n, 4), not {rows.shape}")
-        cell = units.per_length(_inputs.lazy_box(box))
-        return units.results(self._wave_rows(units.rows(rows), cell))
+        return self._units.results(self._wave_rows(*self._working_rows_and_box(rows, box)))
+
+    def mesh_virial(self, rows: Values, box: Values) -> tuple[mx.array, mx.array]:
+        """`mesh`, and the virial of its energy. It is lazy, and checks only shapes.
+
+        Args:
+            rows: (n, 4), each atom's position and charge.
+            box: Three lengths, or the (3, 3) box vectors as rows.
+
+        Returns:
+            The (n, 4) rows of `mesh`, and the (3, 3) virial: minus the derivative of their energy
+            by strain, in units of energy. The self and net-charge terms are not in it.
+        """
+        found, virial = self._wave_rows_and_virial(*self._working_rows_and_box(rows, box))
+        return self._units.results(found), virial
 
     def constant_energy(self, charges: Values, volume: float) -> float:
         """The self and net-charge terms, which no position changes, in float64.
@@ -237,6 +247,15 @@ class EwaldSum(ABC):
 
     def _wave_rows(self, rows: mx.array, box: mx.array) -> mx.array:
         return _terms.mesh_rows(self._wave_energy, rows, box)
+
+    def _wave_rows_and_virial(self, rows: mx.array, box: mx.array) -> tuple[mx.array, mx.array]:
+        return _terms.mesh_rows_and_virial(self._wave_energy, rows, box)
+
+    def _working_rows_and_box(self, rows: Values, box: Values) -> tuple[mx.array, mx.array]:
+        rows, units = _inputs.lazy("rows", rows), self._units
+        if rows.ndim != 2 or rows.shape[1] != 4:
+            raise ValueError(f"rows must have shape (n, 4), not {rows.shape}")
+        return units.rows(rows), units.per_length(_inputs.lazy_box(box))
 
     def _wave_derivatives(
         self, rows: mx.array, box: mx.array, virial: bool, fused: bool

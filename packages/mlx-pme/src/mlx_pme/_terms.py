@@ -2,12 +2,12 @@
 
 import math
 from collections.abc import Callable
-from typing import NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import mlx.core as mx
 import numpy as np
 
-from ._geometry import reciprocal_cell, times
+from ._geometry import reciprocal_cell, strain_virial, times
 from ._inputs import MAX_IMAGES, Floats
 
 Energy = Callable[[mx.array, mx.array, mx.array], mx.array]  # of positions, charges and box
@@ -28,17 +28,24 @@ def derivatives(
     def strained(deformation: mx.array) -> mx.array:
         return energy(times(positions, deformation), charges, times(box, deformation))
 
-    return Derivatives(-slope, potential, -mx.grad(strained)(mx.eye(3)) if virial else None)
+    return Derivatives(-slope, potential, strain_virial(strained) if virial else None)
 
 
 def mesh_rows(energy: Energy, rows: mx.array, box: mx.array) -> mx.array:
     """Each atom's force and share of `energy`, from rows of position and charge."""
+    return mesh_rows_and_virial(energy, rows, box, virial=False)[0]
+
+
+def mesh_rows_and_virial(
+    energy: Energy, rows: mx.array, box: mx.array, virial: bool = True
+) -> tuple[mx.array, Any]:
     charges = rows[:, 3]
     # Padding may lie anywhere. Other uncharged atoms stay, for the derivative by their charge.
     placed = mx.abs(rows[:, :3]) < MAX_IMAGES * mx.abs(box).max()
     positions = mx.where((rows[:, 3:] != 0) | placed, rows[:, :3], 0)
-    found = derivatives(energy, positions, charges, box, False)
-    return mx.concatenate([found.forces, (0.5 * charges * found.potential)[:, None]], axis=1)
+    found = derivatives(energy, positions, charges, box, virial)
+    shares = 0.5 * charges * found.potential
+    return mx.concatenate([found.forces, shares[:, None]], axis=1), found.virial
 
 
 def screened(squares: mx.array, alpha: float) -> mx.array:

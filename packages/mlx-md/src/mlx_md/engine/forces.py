@@ -109,7 +109,7 @@ class ForceField:
     def evaluate(self, group: str, frame: Frame, inputs: Inputs, energy: bool) -> Evaluation:
         """Energies are one column, but for "direct": Lennard-Jones, Coulomb, zero and virial."""
         if group == "direct":
-            forces, wear, sums = self.pairs.evaluate(inputs.lists.pairs, frame, energy)
+            forces, wear, sums, _ = self.pairs.evaluate(inputs.lists.pairs, frame, energy)
             if not energy:
                 return Evaluation(forces, wear=wear)
             return Evaluation(forces, sums, wear)

@@ -24,8 +24,10 @@ FN float size_of(Matrix box) { return sqrt(squared_length(box.a) + squared_lengt
 
 // Lists reach two roundings further than they say, so the limit may give one half back.
 FN float widened(float reach, Matrix box) { return fma(2 * ROUNDING, size_of(box), reach); }
+// A limit far below the rounding counts as none: against it, an ordinary move would look absurd.
 FN float displacement_limit(float reach, float cutoff, Matrix box) {
-  return fma(ROUNDING, size_of(box), reach - cutoff) / 2;
+  const float size = size_of(box), limit = fma(ROUNDING, size, reach - cutoff) / 2;
+  return limit < ROUNDING / 8 * size ? min(limit, 0.f) : limit;
 }
 
 FN void describe_list(DEVICE float* list, const DEVICE float* box, float reach, float cutoff) {

@@ -4,8 +4,9 @@
 // Most entries of a list with a skin are out of the cutoff of all eight left atoms. With COMPACT
 // these are dropped first, and the rest are stacked in scratch, so that every lane has work to do.
 //
-// `out` has a row of force for each slot, then one for each block with the wear of the outer and
-// inner lists, then with ENERGY one for each block with three energies and the virial.
+// `out` has a row of force for each slot, then one for each block with how much of the outer and
+// inner skins it has used, then with ENERGY one for each block with three energies and the sum of
+// r . f, and lastly three for each of the VIRIAL_PARTS partial sums of the virial tensor.
 #include "schedule.h"
 #include "header.h"
 #include "left_block.h"
@@ -14,8 +15,10 @@ struct Left { float w, a, b; };
 struct Right { vfloat w, a, b; };
 #include "pair"
 
-// The furthest that a left atom has moved since a list was made, over how far it may. NaN gives a huge value.
-FN float wear(const DEVICE float* rows, const DEVICE float* reference, int block, vint lane, Matrix box, float limit) {
+// The furthest that a left atom has moved since a list was made, over how far it may.
+// NaN gives the root of FAR_AWAY, which is above POSITION_LOST. FAR_AWAY itself is LIST_INVALID.
+FN float skin_used(const DEVICE float* rows, const DEVICE float* reference, int block, vint lane, Matrix box,
+                   float limit) {
   const float per_limit = rsqrt(limit * limit);  // in limits, squares are in range for any unit of length
   vfloat most = 0.f;
   UNROLL for (int first = 0; first < BLOCK; first += LANES) {
@@ -29,7 +32,12 @@ FN float wear(const DEVICE float* rows, const DEVICE float* reference, int block
   return limit > 0.f ? squared * rsqrt(max(squared, 1e-36f)) : FAR_AWAY;
 }
 
-struct Sums { vfloat x[BLOCK], y[BLOCK], z[BLOCK], totals[4]; };
+struct Sums {
+  vfloat x[BLOCK], y[BLOCK], z[BLOCK], totals[4];
+#if VIRIAL_PARTS
+  SymmetricSum virial;
+#endif
+};
 
 // The right atom of slot j in each `real` lane against the left atoms.
 // With MASKED, `mask` has a bit for each left atom that it does not meet.
@@ -53,6 +61,9 @@ FN void meet_left(const SHARED float* left, vrow b, vint j, vint mask, vbool rea
       UNROLL for (int k = 0; k < 3; k++) sums.totals[k] += where(meets, energy[k], vfloat(0.f));
       sums.totals[3] += f * r2;
     }
+#if VIRIAL_PARTS
+    add_outer_product(sums.virial, d, f);
+#endif
   }
   add_rows(out, j, with_w(on_right, 0.f), real);
 }
@@ -66,9 +77,9 @@ KERNEL pair_forces(Group block, vint lane, Scratch scratch, IN(float) rows, IN(f
   const DEVICE int* masks = entries + blocks[4 * block];
   const DEVICE int* right = masks + masked;
 
-  const float outer_wear = count < 0 ? FAR_AWAY : wear(rows, outer_reference, block, lane, box, header[OUTER + LIMIT]);
-  const float inner_wear = wear(rows, inner_reference, block, lane, box, header[INNER + LIMIT]);
-  const bool valid = max(outer_wear, inner_wear) <= 1.f;
+  const float outer_used = count < 0 ? FAR_AWAY : skin_used(rows, outer_reference, block, lane, box, header[OUTER + LIMIT]);
+  const float inner_used = skin_used(rows, inner_reference, block, lane, box, header[INNER + LIMIT]);
+  const bool valid = max(outer_used, inner_used) <= 1.f;
   const float start = valid ? 0.f : not_a_number();
 
   Scratch near = scratch, left = scratch + LEFT_WORDS, stack = left + 8 * BLOCK;
@@ -87,6 +98,9 @@ KERNEL pair_forces(Group block, vint lane, Scratch scratch, IN(float) rows, IN(f
   Sums sums;
   UNROLL for (int i = 0; i < BLOCK; i++) sums.x[i] = sums.y[i] = sums.z[i] = start;
   UNROLL for (int k = 0; k < 4; k++) sums.totals[k] = start;
+#if VIRIAL_PARTS
+  sums.virial = symmetric_sum(start);
+#endif
 
   const vint itself = first | (NO_IMAGE << SLOT_BITS);  // stands in past the last entry
   vint ahead = load(right, lane);                       // loaded early, as the gather waits for it
@@ -137,10 +151,17 @@ KERNEL pair_forces(Group block, vint lane, Scratch scratch, IN(float) rows, IN(f
   }
 
   if (count != 0 || !valid) add_eight_lane_sums(out, first, lane, sums.x, sums.y, sums.z);
-  add_rows(out, vint(slots + block), vrow{outer_wear, inner_wear, 0.f, 0.f}, lane == 0);
+  add_rows(out, vint(slots + block), vrow{outer_used, inner_used, 0.f, 0.f}, lane == 0);
   if (ENERGY) {
     const vrow totals = {lane_sum(sums.totals[0]), lane_sum(sums.totals[1]), lane_sum(sums.totals[2]),
                          lane_sum(sums.totals[3])};
     add_rows(out, vint(slots + slots / BLOCK + block), totals, lane == 0);
   }
+#if VIRIAL_PARTS
+  const Matrix virial = over_lanes(sums.virial);
+  const int part = slots + (ENERGY ? 2 : 1) * (slots / BLOCK) + 3 * (block % VIRIAL_PARTS);
+  add_rows(out, vint(part), with_w(in_all_lanes(virial.a), 0.f), lane == 0);
+  add_rows(out, vint(part + 1), with_w(in_all_lanes(virial.b), 0.f), lane == 0);
+  add_rows(out, vint(part + 2), with_w(in_all_lanes(virial.c), 0.f), lane == 0);
+#endif
 }

@@ -13,6 +13,9 @@ FN vvec3 entry_image(vint entry) {
 }
 
 // An atom's place is its slot and the image that brought it into the box when it was sorted.
+// After the atoms' places come those of the padding, whose slots must hold `padding_row()`.
+FN vint place_slot(vrow place) { return to_int(place.x); }
+FN vrow padding_row() { return {FAR_AWAY, FAR_AWAY, FAR_AWAY, 0.f}; }
 template <class T> FN Vec3<T> packed_position(Vec3<T> position, Vec3<T> correction, Row<T> place, Matrix box) {
   return shifted(position, Vec3<T>{place.y, place.z, place.w}, box) + correction;
 }

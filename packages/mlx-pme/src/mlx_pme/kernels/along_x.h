@@ -6,6 +6,8 @@
 // row kx, the other kx and a weight, then (pi / alpha)^2 / ln 2, and lastly for each box vector one over
 // the square of the longest that the mesh serves. `waves` has five rows of COLUMNS: ky, kz, the other
 // two, and a weight. The weights hold the spline moduli and the constant factors.
+//
+// With VIRIAL, each group of a team also writes its share of the virial, as three rows of `virials`.
 #include "columns.h"
 
 // 2 to the power x <= 0, by Taylor's series about the nearest integer.
@@ -24,8 +26,21 @@ FN vfloat screened(vvec3 frequencies, Matrix reciprocal, float decay) {
   return where(square == 0.f, vfloat(0.f), power_of_two(square * -decay) / square);
 }
 
+#if VIRIAL
+// A wave m of energy E adds E (1 - 2 (1 / m^2 + (pi / alpha)^2) m m^T): Essmann's equation 2.7.
+// `power` is its energy over `screened`.
+FN void add_wave(LOCAL SymmetricSum& virial, vvec3 frequencies, Matrix reciprocal, float decay, vfloat power) {
+  const vvec3 m = times(frequencies, reciprocal);
+  const vfloat square = dot(m, m), energy = power * screened(frequencies, reciprocal, decay);
+  add_outer_product(virial, m, where(square == 0.f, vfloat(0.f), energy * -2.f * (1.f / square + decay * 0.69314718f)));
+  virial.xx += energy, virial.yy += energy, virial.zz += energy;
+}
+#endif
+
 KERNEL along_x(Team team, int member, vint lane, Scratch s, IN(float) given, IN(float) box, IN(float) tables,
-               IN(float) waves, OUT(float) spectrum) {
+               IN(float) waves,
+#include "virial_output"
+               OUT(float) spectrum) {
   const Worker w = worker(member, lane);
   const Columns c = columns_of(team, s);
   const Matrix m = load_matrix(box);
@@ -42,14 +57,35 @@ KERNEL along_x(Team team, int member, vint lane, Scratch s, IN(float) given, IN(
   const bool outgrown =
       dot(m.a, m.a) * limit[0] > 1.f || dot(m.b, m.b) * limit[1] > 1.f || dot(m.c, m.c) * limit[2] > 1.f;
   const float per_volume = outgrown ? not_a_number() : abs(scale);
+#if VIRIAL
+  SymmetricSum virial = symmetric_sum(0.f);
+  // The energy is half a sum over all waves. One stands for its opposite too, unless ky is its own opposite.
+  const vfloat share = where((wave[0] == 0.f) | (wave[2] < 0.f), vfloat(0.5f), vfloat(1.f));
+#endif
   EACH_ROUND(LENGTH, WIDTH) {
     const Task t = task<LENGTH, WIDTH>(w, turn);
     const SHARED float* x = s + 2 * LENGTH + 3 * t.row;
     const vfloat both = screened({x[0], wave[0], wave[1]}, reciprocal, decay) +
                         screened({x[1], wave[2], wave[3]}, reciprocal, decay);
     const vfloat influence = both * (wave[4] * (x[2] * per_volume));
+#if VIRIAL
+    if (t.own) {
+      const Complex v = get(c.data, t.row, t.column, w);
+      const vfloat power = where(column + w.lane < COLUMNS,
+                                 (v.re * v.re + v.im * v.im) * (share * wave[4] * (x[2] * per_volume)), vfloat(0.f));
+      add_wave(virial, {x[0], wave[0], wave[1]}, reciprocal, decay, power);
+      add_wave(virial, {x[1], wave[2], wave[3]}, reciprocal, decay, power);
+    }
+#endif
     if (t.own) put(c.data, t.row, t.column, w, get(c.data, t.row, t.column, w) * influence);
   }
+#if VIRIAL
+  const Matrix total = over_lanes(virial);
+  const int part = 3 * (team * MEMBERS + member);
+  scatter_rows(virials, vint(part), with_w(in_all_lanes(total.a), 0.f), lane == 0);
+  scatter_rows(virials, vint(part + 1), with_w(in_all_lanes(total.b), 0.f), lane == 0);
+  scatter_rows(virials, vint(part + 2), with_w(in_all_lanes(total.c), 0.f), lane == 0);
+#endif
   team_barrier();
   backward<RADICES, WIDTH>(c.data, s, w);
   store_columns(c, spectrum, w);
