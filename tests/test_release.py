@@ -26,7 +26,8 @@ FILES = {
     "tools/release.py": TOOL.read_text(),
     "tools/check_packages.py": (
         "import sys\n"
-        "print('checked', open(f'packages/{sys.argv[1]}/pyproject.toml').readlines()[1])"
+        "print('checked', open(f'packages/{sys.argv[1]}/pyproject.toml').readlines()[1])\n"
+        "print('options', sys.argv[2:])"
     ),
 }
 
@@ -126,3 +127,36 @@ def test_says_when_the_shared_launcher_calls_for_a_release():
     said = release("mlx-pme", "0.2.0").stdout
     assert "mlx-md needs a release: 0.1.0 ships an older copy of packages/_simt" in said
     assert "mlx-pme is unchanged since 0.2.0" in said
+
+
+def test_mlx_md_is_checked_once_if_the_tree_has_the_oldest_libraries():
+    git("tag", "mlx-pme-v0.0.5")  # outside the range
+    said = release("mlx-md", "0.1.0").stdout
+    assert said.count("checked") == 1
+    assert "oldest libraries that it allows: mlx-pme 0.1.0 from the tree" in said
+
+
+def test_mlx_md_is_also_checked_with_the_oldest_releases_in_its_ranges():
+    for version in "0.0.5", "0.1.9", "0.1.10", "0.2.0":
+        git("tag", f"mlx-pme-v{version}")
+    commit({f"{PME}/pyproject.toml": '[project]\nversion = "0.2.0"\n'})
+    said = release("mlx-md", "0.1.0").stdout
+    assert "options []" in said
+    assert "options ['--tag=mlx-pme-v0.1.9']" in said
+    assert "passed with the oldest libraries that it allows: mlx-pme 0.1.9 from its tag" in said
+
+
+def test_refuses_mlx_md_that_fails_with_an_old_library():
+    git("tag", "mlx-pme-v0.1.0")
+    commit({"tools/check_packages.py": "import sys\nsys.exit(len(sys.argv) > 2)"})
+    assert "mlx-pme 0.1.0 from its tag; raise its ranges" in refusal("mlx-md", "0.1.0")
+
+
+@pytest.mark.parametrize("name", ["packages/_simt/dialect.py", f"{PME}/src/layout.py"])
+def test_a_patch_release_keeps_its_interfaces(name):
+    commit({name: "SOME_VERSION = 1\n"})
+    git("tag", "mlx-pme-v0.2.0")
+    commit({name: "SOME_VERSION = 2\n"})
+    assert "SOME_VERSION = 2 is new since mlx-pme 0.2.0" in refusal("mlx-pme", "0.2.10")
+    commit({name: "SOME_VERSION = 1\n"})
+    assert release("mlx-pme", "0.2.10").returncode == 0

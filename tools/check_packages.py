@@ -1,6 +1,6 @@
 """Check that each package stands alone: as an sdist, as a wheel, and installed from git.
 
-    python tools/check_packages.py [PACKAGE ...] [-- PYTEST OPTIONS]
+    python tools/check_packages.py [PACKAGE ...] [--tag TAG] [-- PYTEST OPTIONS]
 
 Each package's tests and README run in a new environment that holds only its wheel, built from its
 sdist, and what that declares. Other projects' wheels are fetched first and all installs then go
@@ -114,6 +114,16 @@ def build(package, folder):
         require(not litter, f"the {kind} of {package} holds {litter}")
 
 
+def build_release(package, tag, folder):
+    """Build a library's wheel as it was at a tag."""
+    with tempfile.TemporaryDirectory() as scratch:
+        archive = Path(scratch, "source.tar")
+        run("git", "archive", "-o", archive, tag, f"packages/{package}", "packages/_simt", cwd=ROOT)
+        run("tar", "-xf", archive, "-C", scratch)
+        project = Path(scratch, "packages", package)
+        run(sys.executable, "-m", "build", "--no-isolation", "--outdir", folder, project)
+
+
 def files(folder):
     return {
         (Path(parent) / name).relative_to(folder).as_posix()
@@ -160,13 +170,13 @@ def run_tests(package, environment, options):
     require(subprocess.run(command, cwd=ROOT).returncode == 0, f"the tests of {package} fail")
 
 
-def check(packages, options, scratch):
+def check(packages, tags, options, scratch):
     def announce(step):
         print(f"[{time.monotonic() - start:4.0f} s] {step}", flush=True)
 
     start, wheels = time.monotonic(), scratch / "wheels"
     needed = sorted(set(packages).union(*map(siblings, packages)))
-    announce(f"building {', '.join(needed)}")
+    announce(f"building {', '.join(tags.get(package, package) for package in needed)}")
     fetch_dependencies(needed, wheels)
     with ThreadPoolExecutor(os.cpu_count()) as pool:
         jobs = []
@@ -176,7 +186,8 @@ def check(packages, options, scratch):
                 pool.submit(install, Environment(scratch / install.__name__, wheels))
                 for install in (install_workspace_from_git, install_library_from_git)
             ]
-        jobs += [pool.submit(build, package, scratch / "dist") for package in needed]
+        jobs += [pool.submit(build, name, scratch / "dist") for name in needed if name not in tags]
+        jobs += [pool.submit(build_release, *item, scratch / "dist") for item in tags.items()]
         for job in jobs:
             job.result()
         for wheel in (scratch / "dist").glob("*.whl"):
@@ -198,13 +209,23 @@ def main():
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
     parser.add_argument("packages", nargs="*", help="default: all, with the installs from git")
-    packages = sorted(set(parser.parse_args(words[:split]).packages)) or PACKAGES
+    parser.add_argument(
+        "--tag",
+        action="append",
+        default=[],
+        help="give mlx-md a library as it was released, such as mlx-pme-v0.2.0; may be repeated",
+    )
+    arguments = parser.parse_args(words[:split])
+    packages = sorted(set(arguments.packages)) or PACKAGES
+    tags = {tag.rpartition("-v")[0]: tag for tag in arguments.tag}
     if not set(packages) <= set(PACKAGES):
         parser.error(f"the packages are {', '.join(PACKAGES)}")
+    if tags and (packages != ["mlx-md"] or not set(tags) <= siblings("mlx-md")):
+        parser.error("--tag goes with mlx-md alone, and names a release of one of its libraries")
     os.environ.pop("PYTHONPATH", None)
     with tempfile.TemporaryDirectory() as scratch:
         try:
-            check(packages, words[split + 1 : -1], Path(scratch))
+            check(packages, tags, words[split + 1 : -1], Path(scratch))
         except CheckFailed as error:
             sys.exit(f"failed: {error}")
 

@@ -2,7 +2,8 @@
 
     python tools/release.py mlx-pme 0.2.0
 
-This makes a commit and the tag mlx-pme-v0.2.0. It pushes and uploads nothing.
+This makes a commit and the tag mlx-pme-v0.2.0. It pushes and uploads nothing. mlx-md is also
+tested with the oldest version of each library that it allows.
 """
 
 import argparse
@@ -39,9 +40,18 @@ def project(package):
     return tomllib.loads(pyproject(package).read_text())["project"]
 
 
-def last_release(package):
+def releases(package):
     tags = git("tag", "--list", f"{package}-v[0-9]*").split()
-    return max((Version(tag.removeprefix(f"{package}-v")) for tag in tags), default=None)
+    return [Version(tag.removeprefix(f"{package}-v")) for tag in tags]
+
+
+def last_release(package):
+    return max(releases(package), default=None)
+
+
+def libraries():
+    """mlx-md's requirements on the other packages."""
+    return [r for r in map(Requirement, project("mlx-md")["dependencies"]) if r.name in PACKAGES]
 
 
 def status(package):
@@ -68,14 +78,57 @@ def require_newer(package, version):
 
 def require_in_range(package, version):
     """Of a library, that mlx-md accepts it. Of mlx-md, that it accepts the libraries here."""
-    for needed in map(Requirement, project("mlx-md")["dependencies"]):
-        if needed.name in PACKAGES and package in (needed.name, "mlx-md"):
+    for needed in libraries():
+        if package in (needed.name, "mlx-md"):
             offered = version if package == needed.name else project(needed.name)["version"]
             if not needed.specifier.contains(offered, prereleases=True):
                 raise Refusal(
                     f"{needed.name} {offered} is outside mlx-md's range {needed.specifier}; "
                     "change that in packages/mlx-md/pyproject.toml first"
                 )
+
+
+def interfaces(package, commit):
+    """The lines that give the versions of its layouts, fragments and kernel dialect."""
+    folders = f"packages/{package}/src", SHARED
+    command = ["git", "grep", "-hE", "^[A-Z]+_VERSION = [0-9]+", commit, "--", *folders]
+    return set(
+        subprocess.run(command, cwd=ROOT, text=True, capture_output=True).stdout.splitlines()
+    )
+
+
+def require_same_interfaces(package, version):
+    """A released mlx-md accepts a library's later patches, but no other interfaces at import."""
+    last = last_release(package)
+    if package == "mlx-md" or last is None or last.release[:2] != version.release[:2]:
+        return
+    if changed := interfaces(package, "HEAD") - interfaces(package, f"{package}-v{last}"):
+        raise Refusal(
+            f"{', '.join(sorted(changed))} is new since {package} {last}; raise the minor version"
+        )
+
+
+def check(package, *options):
+    command = [sys.executable, ROOT / "tools" / "check_packages.py", package, *options]
+    return subprocess.run(command).returncode == 0
+
+
+def check_with_oldest_libraries():
+    """Each is taken from its tag, or from the tree if no release in the range is as old."""
+    tags, names = [], []
+    for needed in libraries():
+        here = Version(project(needed.name)["version"])
+        oldest = min(needed.specifier.filter(releases(needed.name), prereleases=True), default=None)
+        if oldest is None or here < oldest:
+            names.append(f"{needed.name} {here} from the tree")
+        else:
+            tags.append(f"{needed.name}-v{oldest}")
+            names.append(f"{needed.name} {oldest} from its tag")
+    tested = f"the oldest libraries that it allows: {', '.join(names)}"
+    # With no tag, these are the libraries that it has just been checked with.
+    if tags and not check("mlx-md", *(f"--tag={tag}" for tag in tags)):
+        raise Refusal(f"mlx-md failed with {tested}; raise its ranges, or fix it")
+    print(f"mlx-md passed with {tested}")
 
 
 def changelog_entry(package, version):
@@ -92,6 +145,7 @@ def release(package, version):
         raise Refusal(f"the working tree has uncommitted changes:\n{dirty}")
     require_newer(package, version)
     require_in_range(package, version)
+    require_same_interfaces(package, version)
     entry = changelog_entry(package, version)
 
     path = pyproject(package)
@@ -99,9 +153,10 @@ def release(package, version):
     after = re.sub(r"^version = .*", f'version = "{version}"', before, count=1, flags=re.M)
     try:
         path.write_text(after)
-        check = [sys.executable, ROOT / "tools" / "check_packages.py", package]
-        if subprocess.run(check).returncode:
+        if not check(package):
             raise Refusal(f"{package} failed its checks")
+        if package == "mlx-md":
+            check_with_oldest_libraries()
         if after != before:
             git("commit", "-m", f"Release {package} {version}", "--", path)
     except BaseException:

@@ -9,12 +9,14 @@ except ImportError as error:
     ) from error
 
 from .device import backend, read_staged, staged, to_device, to_host
+from .dialect import DIALECT_VERSION
 from .kernel import Kernel, is_vmappable, lanes, vmappable
 from .route import KernelsUnavailable, Route, disagreement
 from .source import MAX_BUFFERS, BuildError
 from .transforms import NotDifferentiable, evaluate, in_transform, no_derivative
 
 __all__ = [
+    "DIALECT_VERSION",
     "MAX_BUFFERS",
     "BuildError",
     "Kernel",

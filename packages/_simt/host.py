@@ -14,6 +14,7 @@ import mlx.core as mx
 import numpy as np
 
 from .cache import cached
+from .dialect import shared
 from .source import PRELUDE, BuildError, Source
 
 # Each thread keeps a private copy of every SUM output, so more threads stop paying.
@@ -140,6 +141,11 @@ def _template(bits: int, byte: int) -> Any:
 
 @functools.cache
 def _pool() -> Any:
+    """With a pool for each package, idle threads of one would spin on the cores of the next."""
+    return shared("pool", _load_pool)
+
+
+def _load_pool() -> Any:
     launch = _load("pool", (PRELUDE / "pool.cpp").read_text()).launch
     launch.argtypes = [ctypes.c_void_p, *[ctypes.c_int] * 4, *[ctypes.c_char_p] * 3]
     launch.restype = None

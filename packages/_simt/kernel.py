@@ -12,6 +12,7 @@ import mlx.core as mx
 
 from . import cuda, host, metal, source
 from .device import Backend, backend
+from .dialect import shared
 from .transforms import evaluate, in_transform, placeholder, refusing
 
 Shape = tuple[int, ...]
@@ -32,15 +33,16 @@ class Launcher(Protocol):
     ) -> list[mx.array]: ...
 
 
-_VMAPPABLE = ContextVar("vmappable", default=False)
+_VMAPPABLE = shared("vmappable", lambda: ContextVar("vmappable", default=False))
 _NO_VALUE = placeholder()
 
 
 @contextlib.contextmanager
 def vmappable() -> Iterator[None]:
-    """Within this, `mx.vmap` can go through this package's kernels, in one launch each on a GPU.
+    """Within this, `mx.vmap` can go through kernels, in one launch each on a GPU.
 
-    It is not the default, as it adds a node to the graph for each launch.
+    It is one switch for all packages of the same `DIALECT_VERSION`. It is not the default, as it
+    adds a node to the graph for each launch.
     """
     token = _VMAPPABLE.set(True)
     try:
@@ -152,21 +154,19 @@ class Kernel:
             arrays = [a if axis is None else mx.moveaxis(a, axis, 0) for a, axis in pairs]
             mapped = [axis is not None for _, axis in pairs]
             copies = len(arrays[mapped.index(True)])
+            first_axes = [0] * len(shapes)
             if target == "host":
                 each = (
                     [a[k, ...] if m else a for a, m in zip(arrays, mapped, strict=True)]
                     for k in range(copies)
                 )
                 results = [self._plain(target, count, own, shapes, scalars) for own in each]
-                return [mx.stack(list(column)) for column in zip(*results, strict=True)], [0] * len(
-                    shapes
-                )
+                return [mx.stack(list(column)) for column in zip(*results, strict=True)], first_axes
             strides = [a.size // copies * m for a, m in zip(arrays, mapped, strict=True)]
             words = [*scalars, *strides, *map(math.prod, shapes)]
             stacks = [(copies, *shape) for shape in shapes]
-            return self._launcher(target, True)(count, arrays, stacks, self._dtypes, words), [
-                0
-            ] * len(shapes)
+            launcher = self._launcher(target, True)
+            return launcher(count, arrays, stacks, self._dtypes, words), first_axes
 
         function = refusing(self._refusal, single)
         function.vmap(stacked)

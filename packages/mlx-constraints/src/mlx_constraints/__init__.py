@@ -5,9 +5,10 @@ from ._check import self_check
 from ._constraints import ConstraintError, Constraints
 from ._kernels import FRAGMENT, FRAGMENT_VERSION
 from ._partition import Clusters, Partition
-from ._simt import vmappable
+from ._simt import DIALECT_VERSION, vmappable
 
 __all__ = [
+    "DIALECT_VERSION",
     "FRAGMENT",
     "FRAGMENT_VERSION",
     "Clusters",

@@ -1,7 +1,7 @@
 """Molecular dynamics on MLX from AMBER, CHARMM, GROMACS and OpenMM files."""
 
-# These come first: one guards the slow imports, and the other explains a missing back end.
-from . import _interrupt, _simt  # noqa: F401
+# These come first: they guard the slow imports, check the libraries and explain a missing back end.
+from . import _interrupt, _siblings, _simt  # noqa: F401
 from .barostat import MonteCarloBarostat
 from .custom import CustomForce
 from .engine.minimizer import Minimization

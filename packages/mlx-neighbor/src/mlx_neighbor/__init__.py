@@ -11,10 +11,11 @@ from ._pair_sums import LIST_INVALID, POSITION_LOST, PairSums
 from ._pairs import PaddedPairs, Pairs
 from ._schedule import SCHEDULE_FRAGMENT, SCHEDULE_VERSION, BlockList, Schedule
 from ._scheduled import PairResult, Scheduled
-from ._simt import vmappable
+from ._simt import DIALECT_VERSION, vmappable
 from ._tiles import Tiles
 
 __all__ = [
+    "DIALECT_VERSION",
     "LIST_INVALID",
     "POSITION_LOST",
     "SCHEDULE_FRAGMENT",

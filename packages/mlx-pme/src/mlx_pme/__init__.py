@@ -6,9 +6,10 @@ from ._ewald import Ewald
 from ._pairs import PairSource
 from ._pme import PME
 from ._result import Result
-from ._simt import vmappable
+from ._simt import DIALECT_VERSION, vmappable
 
 __all__ = [
+    "DIALECT_VERSION",
     "PME",
     "Ewald",
     "PairSource",
