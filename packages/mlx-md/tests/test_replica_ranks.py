@@ -24,7 +24,7 @@ OPTIONS = (
 RANK = """
 import os, pathlib, sys
 from mlx_md.cli import main
-from mlx_md.replicas import ranks
+from mlx_md.jobs import ranks
 pathlib.Path("pid" + os.environ["MLX_RANK"]).write_text(str(os.getpid()))
 ranks.PATIENCE = float(os.environ.get("PATIENCE", ranks.PATIENCE))
 sys.exit(main())
@@ -151,7 +151,7 @@ def test_numbers_and_errors_cross_whole():
 import math, pathlib, sys
 from mlx_md.cli import main
 from mlx_md.jobs.ranks import Ranks
-ranks = Ranks()
+ranks = Ranks(distributed=True)
 values = [[-math.pi * 1e7, 5e-324], [math.nextafter(k, 0) for k in range(1, 200)]]
 assert ranks.each(lambda: values[ranks.rank]) == values
 try:

@@ -11,9 +11,8 @@ from scipy import stats
 from argon import write_argon
 from command_line import log_of, succeed
 from mlx_md import files
-from mlx_md.jobs import RunSettings
 from mlx_md.replicas import read_exchanges
-from mlx_md.sampling.exchange import Ladder, enthalpy
+from mlx_md.sampling.exchange import Ladder, Sample, enthalpy
 
 pymbar = pytest.importorskip("pymbar")
 
@@ -90,14 +89,13 @@ def test_each_temperature_matches_an_independent_run(temperatures, pressure, ste
 def test_an_exchange_keeps_exact_samples_exact():
     """Springs and an ideal gas: U and PV follow gamma distributions, of scale kT."""
     temperatures, pressure, trials = np.array([300.0, 360, 450, 520]), 200.0, 4000
-    settings = RunSettings(0, 1, temperatures=temperatures.tolist(), exchange_every=1)
     random, after = np.random.default_rng(0), []
     for step in range(trials):
         ladder = Ladder.start(4)
         ladder.states = random.permutation(4).tolist()
         kt = R * temperatures[ladder.states]
         energies, volumes = random.gamma(12, kt), random.gamma(9, kt) / (BAR * pressure)
-        ladder.exchange(settings, step, enthalpy(energies, volumes, pressure))
+        ladder.exchange(temperatures, enthalpy(Sample(energies, volumes), pressure), step, random)
         after.append(np.array([energies, BAR * pressure * volumes])[:, np.argsort(ladder.states)])
     scaled = np.array(after) / (R * temperatures)
     for state in range(4):
@@ -106,10 +104,10 @@ def test_an_exchange_keeps_exact_samples_exact():
 
 
 def test_a_round_trip_goes_from_the_bottom_to_the_top_and_back():
-    settings = RunSettings(0, 1, temperatures=[300, 310, 320], exchange_every=1)
+    random = np.random.default_rng(0)
     ladder, paths = Ladder.start(3), [[0], [1], [2]]
     for step in range(1, 41):
-        ladder.exchange(settings, step, [0.0] * 3)  # so every swap is accepted
+        ladder.exchange([300, 310, 320], [0.0] * 3, step, random)  # so every swap is accepted
         for path, state in zip(paths, ladder.states, strict=True):
             path.append(state)
         ends = ["".join(str(state) for state in path if state != 1).lstrip("2") for path in paths]

@@ -13,8 +13,7 @@ import pytest
 from argon import assert_same_job, write_argon
 from command_line import log_of, overridden, refusal, succeed, write_water
 from mlx_md import Ensemble, Minimization, Simulation, SimulationError, files
-from mlx_md.jobs import RunSettings
-from mlx_md.jobs import replica_driver as driver
+from mlx_md.jobs import RunSettings, driver
 from mlx_md.replicas import read_exchanges
 
 # Checkpoints, rows, frames and exchanges all fall apart from each other.

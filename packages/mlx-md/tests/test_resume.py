@@ -9,10 +9,12 @@ import signal
 import time
 from pathlib import Path
 
+import mlx.core as mx
 import pytest
 
 from command_line import (
     assert_same_run,
+    attempt,
     contents,
     launch,
     log_of,
@@ -168,6 +170,28 @@ def test_the_previous_checkpoint_replaces_a_damaged_one():
     (folder / "checkpoint.mlxmd").unlink()
     succeed("resume a --steps 60")
     assert_same_run(folder, run("unbroken", 60))
+
+
+def test_a_plain_run_joins_no_other_process(monkeypatch):
+    monkeypatch.setattr(mx.distributed, "init", lambda: pytest.fail("mx.distributed was started"))
+    run("a", 2)
+    succeed("resume a --steps 3")
+    assert files.read_state("a").step == 3
+
+
+@pytest.mark.parametrize("more", ["", "--replicas 2"])
+def test_a_signal_during_a_checkpoint_lets_no_further_step_run(more, monkeypatch):
+    checkpoint = Run.checkpoint
+
+    def signalled(run):
+        checkpoint(run)
+        if run.step == 3:
+            os.kill(os.getpid(), signal.SIGTERM)
+
+    monkeypatch.setattr(Run, "checkpoint", signalled)
+    result = attempt(f"run water.mlxmd --out a --steps 9 --checkpoint-every 3 {more}")
+    assert result.status == 128 + signal.SIGTERM
+    assert "with a checkpoint at step 3." in result.out
 
 
 def test_checkpoints_go_by_the_clock_unless_told_otherwise(monkeypatch):

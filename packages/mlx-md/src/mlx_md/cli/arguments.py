@@ -38,7 +38,8 @@ class Command(TyperCommand):
 
 def option(panel: str, metavar: str, text: str, default: str = "") -> Any:
     """`default` is in words, as the value None often stands for it."""
-    text += f" Default: {default}." * bool(default)
+    if default:
+        text += f" Default: {default}."
     return typer.Option(metavar=metavar, help=text, show_default=False, rich_help_panel=panel)
 
 

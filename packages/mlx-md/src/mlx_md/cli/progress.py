@@ -6,11 +6,10 @@ from collections.abc import Callable
 from contextlib import suppress
 from datetime import timedelta
 from time import monotonic
-from typing import TYPE_CHECKING, Self
+from typing import TYPE_CHECKING, NamedTuple, Self
 
 from ..engine.minimizer import Minimization
-from ..jobs import Run, RunSettings
-from ..jobs.group import ReplicaGroup
+from ..jobs import Job, RunSettings
 from ..jobs.outputs import ns_per_day
 from .console import say
 
@@ -22,11 +21,16 @@ FIRST_LINE, RAREST_LINES = 3.0, 300.0  # seconds; the wait between lines doubles
 REDRAW = 0.5  # seconds between the states of a bar
 
 
+class _Reading(NamedTuple):
+    clock: float  # seconds
+    steps_done: int
+
+
 class Progress:
     """Tell it of each iteration of a minimization, and of each slice of dynamics."""
 
     def __init__(self) -> None:
-        self._samples: deque[tuple[float, int]] = deque()
+        self._readings: deque[_Reading] = deque()
         self._terminal = sys.stdout.isatty()
         self._bar: rich.progress.Progress | None = None
         self._wait, self._last_shown = FIRST_LINE, 0.0
@@ -50,14 +54,14 @@ class Progress:
 
         self._show(so_far.iterations, settings.minimize_iterations, text)
 
-    def running(self, run: Run | ReplicaGroup) -> None:
-        now, total = monotonic(), run.settings.steps
-        done = total - run.steps_left
-        # The first sample follows the first step, which compiles the kernels.
-        self._samples.append((now, done))
-        while len(self._samples) > 2 and now - self._samples[1][0] > SPEED_WINDOW:
-            self._samples.popleft()
-        self._show(done, total, lambda: self._describe(run))
+    def running(self, job: Job) -> None:
+        now, total = monotonic(), job.settings.steps
+        done = total - job.steps_left
+        # The first reading follows the first step, which compiles the kernels.
+        self._readings.append(_Reading(now, done))
+        while len(self._readings) > 2 and now - self._readings[1].clock > SPEED_WINDOW:
+            self._readings.popleft()
+        self._show(done, total, lambda: self._describe(job))
 
     def _show(self, done: int, total: int, text: Callable[[], str]) -> None:
         now = monotonic()
@@ -89,14 +93,15 @@ class Progress:
                 self._bar.stop()
             self._bar = None
 
-    def _describe(self, run: Run | ReplicaGroup) -> str:
-        (start, first), (now, done) = self._samples[0], self._samples[-1]
-        parts = [f"{100 * done // run.settings.steps:3}%", f"step {run.step:,}"]
-        parts += filter(None, [run.remark])
-        if done > first:
-            pace = (now - start) / (done - first)
-            left = timedelta(seconds=round(min(pace * run.steps_left, 1e13)))
-            copies = max(run.settings.replicas, 1)
-            speed = f"{ns_per_day(copies * run.settings.timestep, pace):,.1f} ns/day"
-            parts += [speed + " in all" * (copies > 1), f"{left} left"]
+    def _describe(self, job: Job) -> str:
+        first, last = self._readings[0], self._readings[-1]
+        parts = [f"{100 * last.steps_done // job.settings.steps:3}%", f"step {job.step:,}"]
+        if remark := job.remark:
+            parts.append(remark)
+        if steps := last.steps_done - first.steps_done:
+            pace = (last.clock - first.clock) / steps
+            left = timedelta(seconds=round(min(pace * job.steps_left, 1e13)))
+            copies = max(job.settings.replicas, 1)
+            speed = f"{ns_per_day(copies * job.settings.timestep, pace):,.1f} ns/day"
+            parts += [f"{speed} in all" if copies > 1 else speed, f"{left} left"]
         return "  ".join(parts)

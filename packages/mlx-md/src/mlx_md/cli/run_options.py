@@ -171,12 +171,16 @@ class RunOptions:
         int | None, option("Output", "N", "Where steps are counted from.", "0")
     ] = None
 
+    @property
+    def has_replicas(self) -> bool:
+        return bool(self.replicas or self.temperatures)
+
     def given(self, name: str) -> bool:
         return getattr(self, name) is not None and getattr(self, name) is not False
 
     def refuse(self, names: tuple[str, ...], cause: str) -> None:
         """Raise ValueError if one of these options was given."""
-        for name in filter(self.given, names):
+        if name := next(filter(self.given, names), None):
             raise ValueError(f"{_flag_of(name)} {cause}")
 
     def check(self, length: Length) -> None:
@@ -236,11 +240,11 @@ class RunOptions:
         if without_length and not self.minimize:
             raise ValueError("give the length of the run, with --steps or --time-ns")
         if without_length or length.steps == 0:
-            if self.replicas or self.temperatures:
+            if self.has_replicas:
                 raise ValueError("replicas need a length: give --steps or --time-ns")
             self.refuse(("heat_from",), "needs a length: give --steps or --time-ns")
         if without_length:
-            unused = _OF_DYNAMICS + ("frame_every",) * bool(self.frame_every)
+            unused = (*_OF_DYNAMICS, "frame_every") if self.frame_every else _OF_DYNAMICS
             cause = "has no effect on a minimization; give it to the stage with the dynamics"
             self.refuse(unused, f"{cause}, or give this one --steps or --time-ns")
         elif self.frame_every == 0:

@@ -10,13 +10,10 @@ from typing import Annotated
 import typer
 
 from ..engine.minimizer import Minimization
-from ..files.reading import FileError
 from ..files.text import printable
-from ..jobs import Run, RunFolder, Stop, drive
+from ..jobs import Job, RunFolder, Start, Stop, create_job, drive, job_settings, open_job
 from ..jobs.failures import FAILURES, report
-from ..jobs.group import ReplicaGroup, Start
 from ..jobs.reference import read_reference
-from ..jobs.replica_driver import drive_replicas
 from ..jobs.stages import last_stage
 from . import ways_on
 from .console import say, shell_word
@@ -41,11 +38,7 @@ def run(
     def read() -> Start:
         return _start(source, options, length)
 
-    if options.replicas or options.temperatures:
-        _complete(ReplicaGroup.create(out, read, progress.say), progress)
-    else:
-        RunFolder(out).check_unused()
-        _complete(Run.create(out, *read(), progress.say), progress)
+    _complete(create_job(out, read, options.has_replicas, progress.say), progress)
 
 
 def resume(
@@ -57,22 +50,18 @@ def resume(
     use_device(device)
     files, progress = RunFolder(folder), Progress()
     try:
-        settings = files.read_settings()
-        if settings.replica is not None:
-            cause = "it is one of several replicas; resume the folder that holds them"
-            raise FileError(folder, cause)
+        settings = job_settings(files)
         steps = length.in_steps(settings.timestep)
-        finished = (files.completion if settings.replicas else files.state).exists()
-        if finished and steps in (None, settings.steps):
+        if files.is_finished(settings) and steps in (None, settings.steps):
             done = f"{printable(str(folder))} has finished its {settings.steps:,} steps"
             say(f"{done}. A greater --steps extends it.")
             return
-        opened = (ReplicaGroup if settings.replicas else Run).open(folder, steps, progress.say)
+        job = open_job(files, steps, progress.say)
     except FAILURES as error:
         for line in ways_on.new_stage(files):
             error.add_note(line)
         raise
-    _complete(opened, progress)
+    _complete(job, progress)
 
 
 def demo(
@@ -106,37 +95,35 @@ def _start(source: InputOptions, options: RunOptions, length: Length) -> Start:
     reference = None
     if options.restraint_reference and settings.restrain:
         reference = read_reference(options.restraint_reference, start, settings.restrain)
-    return replace(start, openmm_system=None), settings, reference  # that is large, and has served
+    start = replace(start, openmm_system=None)  # that is large, and has served
+    return Start(start, settings, reference)
 
 
-def _complete(run: Run | ReplicaGroup, progress: Progress) -> None:
-    speaks = isinstance(run, Run) or run.ranks.leads
+def _complete(job: Job, progress: Progress) -> None:
+    speaks = job.ranks.leads
     show = progress.running if speaks else lambda _: None
 
     def watch(so_far: Minimization) -> bool:
         if speaks:
-            progress.minimizing(so_far, run.settings)
+            progress.minimizing(so_far, job.settings)
         return stop.signal is not None
 
-    with Stop() as stop, run:
+    with Stop() as stop, job:
         try:
             with progress:
-                if isinstance(run, Run):
-                    begun = drive(run, stop, watch, show)
-                else:
-                    begun = drive_replicas(run, stop, watch, show)
+                begun = drive(job, stop, watch, show)
         except FAILURES as error:
-            for line in ways_on.after_failure(run, error):
+            for line in ways_on.after_failure(job, error):
                 error.add_note(line)
             # Before signals act again, as mlx.launch sends one to each rank that outlives another.
             report(error)
             raise typer.Exit(1) from error
-    if not begun or run.steps_left:
+    if not begun or job.steps_left:
         assert stop.signal
         if speaks:
-            where = f"at step {run.checkpoint_step:,}" if begun else "of the minimization"
+            where = f"at step {job.checkpoint_step:,}" if begun else "of the minimization"
             say(f"Stopped by {stop.signal.name}, with a checkpoint {where}.")
-            say(f"To go on: {ways_on.resume_command(run.folder)}")
+            say(f"To go on: {ways_on.resume_command(job.folder)}")
         raise typer.Exit(128 + stop.signal)
     if speaks:
-        say(f"Finished. The results are in {printable(str(run.folder.path))}.")
+        say(f"Finished. The results are in {printable(str(job.folder.path))}.")

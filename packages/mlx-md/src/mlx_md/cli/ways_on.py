@@ -5,8 +5,7 @@ from contextlib import suppress
 from ..errors import SimulationError
 from ..files.input import read_checkpoint
 from ..files.text import printable
-from ..jobs import Run, RunFolder
-from ..jobs.group import ReplicaGroup
+from ..jobs import Job, RunFolder
 from ..jobs.held_folder import Displaced
 from .console import shell_word
 
@@ -15,14 +14,14 @@ def resume_command(folder: RunFolder) -> str:
     return f"mlx-md resume {shell_word(folder.path)}"
 
 
-def after_failure(run: Run | ReplicaGroup, error: BaseException) -> list[str]:
-    """While the run is still open."""
-    if (place := run.folder.whereabouts()) is None:
+def after_failure(job: Job, error: BaseException) -> list[str]:
+    """While the job is still open."""
+    if (place := job.folder.whereabouts()) is None:
         return []
     folder = RunFolder(place)
-    if not (folder.checkpoints() or folder.common_checkpoint.exists()):
+    if not folder.has_checkpoint():
         return []
-    kept = f"The checkpoint of step {run.checkpoint_step:,} is kept in {printable(str(place))}."
+    kept = f"The checkpoint of step {job.checkpoint_step:,} is kept in {printable(str(place))}."
     if isinstance(error, SimulationError):
         return [kept]
     if isinstance(error, Displaced):
@@ -40,7 +39,9 @@ def new_stage(folder: RunFolder) -> list[str]:
         for file in each.checkpoints():
             with suppress(ValueError):
                 step = read_checkpoint(file).step
-                source = "TOPOLOGY " * (not each.system.exists()) + shell_word(file)
-                origin = f"step {step:,}" + " of any replica" * bool(replicas)
+                source = shell_word(file)
+                if not each.system.exists():
+                    source = f"TOPOLOGY {source}"
+                origin = f"step {step:,} of any replica" if replicas else f"step {step:,}"
                 return [f"A new stage can start from {origin}: mlx-md run {source} --out DIR ..."]
     return []

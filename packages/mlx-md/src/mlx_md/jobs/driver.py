@@ -1,15 +1,21 @@
-"""The loop that takes a run to its end, or to a checkpoint when it is asked to stop."""
+"""The loop that takes a job to its end, or to a checkpoint when it is asked to stop.
 
+It goes in slices, after each of which the ranks meet and decide alike what to do next.
+"""
+
+import math
 import signal
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from time import perf_counter
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
+from ..ensemble import Ensemble
 from ..errors import SimulationError
-from .failures import FAILURES
-from .held_folder import Displaced
+from ..sampling.exchange import Sample
+from .job import Job
 from .minimizing import Watch
+from .ranks import Ranks
 from .run import Run
 
 # Each slice drains a GPU's queue, and a request to stop waits for the end of one.
@@ -38,7 +44,49 @@ class Stop:
         self.signal = signal.Signals(number)
 
 
-def longest_slice(longest: int, steps: int, pace: float) -> int:
+class _Slice(NamedTuple):
+    """What a rank tells the others after a slice."""
+
+    seconds: float  # up to its last step
+    samples: list[Any]  # the fields of a Sample for each of the rank's runs, before an exchange
+    checkpoint_due: bool
+    displaced: str
+
+
+def drive(job: Job, stop: Stop, watch: Watch, show: Callable[[Job], None]) -> bool:
+    """Finish the job, unless `stop` gets a signal first. `show` is called after each slice.
+
+    A signal to any rank stops all, and each `stop` then has it. Returns false if `watch`
+    interrupted a minimization.
+    """
+    ranks = job.ranks
+    if not job.begin(watch):
+        _share_signal(stop, ranks)
+        return False
+    ensemble = Ensemble([run.simulation for run in job.runs])
+    with ranks.watched():
+        longest = 1
+        while job.steps_left and not _share_signal(stop, ranks):
+            steps = min(longest, job.next_meeting - job.step)
+            pace = _run_slice(job, ensemble, steps) / steps
+            longest = _longest_slice(longest, steps, pace)
+            show(job)
+        if job.checkpoint_step != job.step:
+            job.checkpoint()
+        job.stop_if_displaced(ranks.each(lambda: job.displaced(read_through=not job.steps_left)))
+        if not job.steps_left:
+            job.finish()
+    return True
+
+
+def _share_signal(stop: Stop, ranks: Ranks) -> bool:
+    """Whether any rank has got one."""
+    if number := max(ranks.each(lambda: stop.signal or 0)):
+        stop.signal = signal.Signals(number)
+    return bool(number)
+
+
+def _longest_slice(longest: int, steps: int, pace: float) -> int:
     """The new limit, after a slice of `steps` that took `pace` seconds each."""
     # A short slice is mostly overhead, so one that an output has cut short says little.
     if steps == longest or steps * pace > SLICE_SECONDS:
@@ -46,41 +94,62 @@ def longest_slice(longest: int, steps: int, pace: float) -> int:
     return longest
 
 
-def drive(run: Run, stop: Stop, watch: Watch, show: Callable[[Run], None]) -> bool:
-    """Finish the run, unless `stop` gets a signal first. `show` is called after each slice.
+def _run_slice(job: Job, ensemble: Ensemble, steps: int) -> float:
+    """The steps, and the exchange and checkpoint due after them. Returns the slowest's seconds."""
+    target = job.step + steps
+    exchanging = job.settings.exchanges_at(target)
 
-    Returns false if `watch` interrupted its minimization.
-    """
-    if not run.begin(watch):
-        return False
-    try:
-        _advance(run, stop, show)
-        if run.checkpoint_step != run.step:
-            run.checkpoint()
-        run.check(read_through=not run.steps_left)
-        if not run.steps_left:
-            run.finish()
-    except Displaced:
-        with suppress(*FAILURES):  # there may be no folder left
-            if run.checkpoint_step != run.step:
-                run.checkpoint()
-        raise
-    return True
+    def own_slice() -> _Slice:
+        seconds = _advance(job.runs, ensemble, target)
+        samples = [_sample(run) for run in job.runs] if exchanging else []
+        due = any(run.checkpoint_due for run in job.runs)
+        return _Slice(seconds, samples, due, job.displaced())
+
+    slices = [_Slice(*answer) for answer in job.ranks.each(own_slice)]
+    if exchanging:
+        places = (divmod(replica, len(slices)) for replica in range(job.settings.replicas))
+        job.exchange([Sample(*slices[rank].samples[run]) for run, rank in places])
+    job.stop_if_displaced([each.displaced for each in slices])
+    if any(each.checkpoint_due for each in slices):
+        job.checkpoint()
+    return max(each.seconds for each in slices)
 
 
-def _advance(run: Run, stop: Stop, show: Callable[[Run], None]) -> None:
-    longest = 1
-    while run.steps_left and not stop.signal:
-        steps, began = min(longest, run.next_stop - run.step), perf_counter()
+def _advance(runs: list[Run], ensemble: Ensemble, target: int) -> float:
+    """To the step `target`, with all outputs. Returns the seconds until that step was done."""
+    began, seconds = perf_counter(), 0.0
+    while (step := runs[0].step) < target:
+        stop = min(target, runs[0].next_stop)
         try:
-            run.simulation.run(steps)
-            pace = (perf_counter() - began) / steps
-            run.write_outputs()
-        except SimulationError:
-            run.salvage()
+            ensemble.run(stop - step)
+        except SimulationError as error:
+            # They have gone one by one: those before the one at fault are at `stop`.
+            there = [run for run in runs if run.step == error.step] or runs
+            with _blamed(there[-1] if error.step == stop else there[0]):
+                raise
+        seconds = perf_counter() - began
+        for run in runs:
+            with _blamed(run):
+                run.write_outputs()
+    return seconds
+
+
+def _sample(run: Run) -> Sample:
+    with _blamed(run):
+        sample = Sample.of(run.simulation)
+        if not math.isfinite(sample.potential):
+            raise SimulationError(f"the energy at step {run.step} is not finite", run.step)
+    return sample
+
+
+@contextmanager
+def _blamed(run: Run) -> Iterator[None]:
+    """Keep what can be kept of a run that fails, and say which replica it is."""
+    try:
+        yield
+    except SimulationError as error:
+        run.salvage()
+        if run.settings.replica is None:
             raise
-        run.check()
-        longest = longest_slice(longest, steps, pace)
-        if run.checkpoint_due:
-            run.checkpoint()
-        show(run)
+        text = f"replica {run.settings.replica}: {error}"
+        raise SimulationError(text, error.step, error.atoms) from error

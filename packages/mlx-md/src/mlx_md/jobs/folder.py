@@ -58,6 +58,13 @@ class RunFolder:
 
     # Reading
 
+    def has_checkpoint(self) -> bool:
+        """Of a plain run, or of all replicas."""
+        return bool(self.checkpoints()) or self.common_checkpoint.exists()
+
+    def is_finished(self, settings: RunSettings) -> bool:
+        return (self.completion if settings.replicas else self.state).exists()
+
     def check_single(self) -> None:
         """Before a folder is read as that of one run."""
         if self.settings.is_file() and self.replica(0).is_dir():

@@ -26,20 +26,22 @@ class RankLost(RuntimeError):
 
 
 class Ranks:
-    """Every rank must make the same calls, in the same order. Rank 0 leads."""
+    """Every rank must make the same calls, in the same order. Rank 0 leads.
 
-    def __init__(self) -> None:
-        # For a ring of one, mlx.launch writes an empty host file, which MLX cannot parse.
-        hosts = os.environ.get("MLX_HOSTFILE")
-        alone = hosts and not Path(hosts).read_bytes().strip()
-        self._group = group = None if alone else mx.distributed.init()
+    Unless `distributed`, this process is the only rank, and mx.distributed is never started.
+    """
+
+    def __init__(self, distributed: bool) -> None:
+        self._group = group = mx.distributed.init() if distributed and not _ring_of_one() else None
         self.rank, self.size = (group.rank(), group.size()) if group else (0, 1)
         self.leads = self.rank == 0
         self._room = 256  # bytes for a message, which grows alike on all ranks
         self._waiting_since: float | None = None
 
     def each(self, work: Callable[[], Any]) -> list[Any]:
-        """What `work` returns on each rank, as JSON carries it. If it fails on one, all raise."""
+        """What `work` returns on each rank, which JSON must carry. If one fails, all raise."""
+        if self.size == 1:
+            return [work()]
         try:
             own = work()
         except FAILURES as error:
@@ -97,13 +99,12 @@ class Ranks:
     def _gather(self, value: Any) -> list[Any]:
         """As text, since JSON keeps every digit of a float64 and a GPU's back end has none."""
         text = json.dumps(value).encode()
-        if self.size == 1:
-            return [json.loads(text)]
         while True:
             padded = text[: self._room].ljust(self._room)
-            rows = self._all_gather(np.append(np.int32(len(text)), np.frombuffer(padded, np.int32)))
-            if (longest := int(rows[:, 0].max())) <= self._room:
-                return [json.loads(row[1:].tobytes()) for row in rows]
+            packet = np.append(np.int32(len(text)), np.frombuffer(padded, np.int32))
+            lengths, texts = np.hsplit(self._all_gather(packet), [1])
+            if (longest := int(lengths.max())) <= self._room:
+                return [json.loads(each.tobytes()) for each in texts]
             self._room = 1 << longest.bit_length()
 
     def _all_gather(self, words: np.ndarray) -> np.ndarray:
@@ -118,3 +119,9 @@ class Ranks:
         finally:
             self._waiting_since = None
         return np.array(gathered).reshape(self.size, -1)
+
+
+def _ring_of_one() -> bool:
+    """For that, mlx.launch writes an empty host file, which MLX cannot parse."""
+    hosts = os.environ.get("MLX_HOSTFILE")
+    return bool(hosts and not Path(hosts).read_bytes().strip())

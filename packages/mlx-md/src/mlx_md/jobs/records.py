@@ -8,7 +8,8 @@ from typing import Any
 from ..files.reading import blame, read_text
 from ..files.writing import whole_file
 from ..sampling.exchange import Ladder
-from . import RunFolder, RunSettings
+from .folder import RunFolder
+from .settings import RunSettings
 
 VERSION = 1
 _CHECKPOINT = "mlx-md common checkpoint"

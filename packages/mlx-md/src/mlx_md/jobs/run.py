@@ -12,7 +12,7 @@ from ..files.prepared import read_prepared
 from ..files.reading import FileError, PathLike, blame
 from ..files.writing import flush_folder, whole_file
 from ..model.arrays import Floats
-from ..model.box import least_width
+from ..model.box import fits_cutoff
 from ..restraints import Restraints
 from ..selection import select
 from ..simulation import Simulation
@@ -21,7 +21,7 @@ from .header import as_text, describe_run
 from .held_folder import Displaced
 from .minimizing import Watch, describe_result, minimize
 from .outputs import Marks, Outputs, check_marks
-from .settings import RunSettings
+from .settings import RunSettings, next_multiple
 
 # By default a checkpoint is due after this many seconds, or so many times what the last one took.
 CHECKPOINT_SECONDS, CHECKPOINT_RATIO = 60.0, 200
@@ -36,8 +36,8 @@ class NoCheckpoint(FileError):
 class Run:
     """`create` and `open` check all that can be refused, and change no file. `begin` does.
 
-    A driver then runs `simulation` no further than `next_stop`, and calls `write_outputs`, `check`,
-    and `checkpoint` if one is due or it is stopping, or `finish` at the last step.
+    The driver then runs `simulation` no further than `next_stop`, and calls `write_outputs`,
+    `check`, and `checkpoint` if one is due or it is stopping, or `finish` at the last step.
     """
 
     def __init__(
@@ -139,20 +139,15 @@ class Run:
         return self.simulation.step
 
     @property
-    def remark(self) -> str:
-        """For a line of progress."""
-        return f"{row['temperature_k']:.1f} K" if (row := self.outputs.last_row) else ""
-
-    @property
     def steps_left(self) -> int:
         return self.settings.last_step - self.simulation.step
 
     @property
     def next_stop(self) -> int:
         """The next step at which something has to be written."""
-        s, step = self.settings, self.simulation.step
-        intervals = filter(None, (s.report_every, s.frame_every, s.checkpoint_every))
-        return min(s.last_step, *(step + every - step % every for every in intervals))
+        settings = self.settings
+        intervals = settings.report_every, settings.frame_every, settings.checkpoint_every
+        return next_multiple(self.step, intervals, settings.last_step)
 
     @property
     def checkpoint_due(self) -> bool:
@@ -204,7 +199,7 @@ class Run:
 
     @property
     def _box_too_small(self) -> bool:
-        return least_width(self.simulation.box) < 2 * self.simulation.system.nonbonded.cutoff
+        return not fits_cutoff(self.simulation.box, self.simulation.system.nonbonded.cutoff)
 
     # Reading an old folder
 
@@ -220,7 +215,9 @@ class Run:
         file, extra = self._load_latest(found) if at is None else self._load_step(found, at)
         if not {"settings", "marks"} <= extra.keys():
             raise FileError(file, "it is not the checkpoint of this run")
-        for name, then in extra["settings"].items():
+        # A field that the checkpoint lacks is newer than it, and had its default.
+        defaults = asdict(RunSettings(settings.steps, settings.seed))
+        for name, then in (defaults | extra["settings"]).items():
             if name != "steps" and then != (now := getattr(settings, name, None)):
                 cause = f"it was written with {name} {then}, but {folder.settings.name} has {now}"
                 raise FileError(file, cause)
@@ -239,10 +236,11 @@ class Run:
             self._check_no_results()
 
     def _load_latest(self, found: list[Path]) -> tuple[Path, dict[str, Any]]:
+        latest, *earlier = found
         try:
-            return found[0], self.simulation.load_checkpoint(found[0])
+            return latest, self.simulation.load_checkpoint(latest)
         except FileError as error:
-            way_out = f"; remove it to go on from {found[-1].name}" * (len(found) > 1)
+            way_out = f"; remove it to go on from {earlier[0].name}" if earlier else ""
             raise ValueError(f"{error}{way_out}") from error
 
     def _load_step(self, found: list[Path], step: int) -> tuple[Path, dict[str, Any]]:
@@ -333,12 +331,13 @@ class Run:
         self.checkpoint_step = self.simulation.step
 
     def _write_state(self, name: str) -> None:
-        s = self.simulation
+        simulation = self.simulation
         # Velocities that were drawn and never used would set the next stage's temperature.
-        velocities = None if self._new_velocities and not self.settings.steps else s.velocities
-        positions = s.wrapped_positions
+        unused = self._new_velocities and not self.settings.steps
+        velocities = None if unused else simulation.velocities
+        positions, box, time = simulation.wrapped_positions, simulation.box, simulation.time
         with self.folder.writing():
-            write_state(name, positions, velocities, s.box, time=s.time, step=s.step, replace=True)
+            write_state(name, positions, velocities, box, time=time, step=self.step, replace=True)
 
 
 def _simulation(settings: RunSettings, start: Input, reference: Floats | None) -> Simulation:

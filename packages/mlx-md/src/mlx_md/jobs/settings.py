@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections.abc import Iterable
 from dataclasses import asdict, dataclass, field, fields, replace
 from types import UnionType
 from typing import Any, Self, get_args, get_origin
@@ -27,6 +28,7 @@ RANGES: dict[str, tuple[float, float]] = {
     "heat_from": (0, 10**6),
     "heat_steps": (0, MOST_STEPS),
     "pressure": (-(10**7), 10**7),
+    "surface_tension": (-(10**7), 10**7),
     "barostat_every": (1, MOST_STEPS),
     "restraint_k": (0, 10**9),
     "minimize_tolerance": (0, 10**9),
@@ -60,6 +62,7 @@ class RunSettings:
     pressure: float | None = None
     barostat_every: int = 25
     semi_isotropic: bool = False
+    surface_tension: float = 0.0  # bar nm
     restrain: str | None = None
     restraint_k: float = 1000.0
     minimize: bool = False
@@ -102,6 +105,9 @@ class RunSettings:
     def random(self, *key: int) -> np.random.Generator:
         """Unrelated for each seed, stage and key, where zeros at a key's end count for nothing."""
         return np.random.default_rng([self.seed, self.stage, *key])
+
+    def exchanges_at(self, step: int) -> bool:
+        return bool(self.temperatures) and step % self.exchange_every == 0
 
     def of_replica(self, replica: int) -> Self:
         temperature = self.temperatures[replica] if self.temperatures else self.temperature
@@ -156,6 +162,11 @@ class RunSettings:
         if settings.integrator == "rescale" and not settings.friction:
             raise ValueError("friction cannot be 0")
         return settings
+
+
+def next_multiple(step: int, intervals: Iterable[int | None], last: int) -> int:
+    """The first step after `step` that is `last`, or a multiple of an interval that is set."""
+    return min([last, *(step + every - step % every for every in intervals if every)])
 
 
 def _is_valid(name: str, value: Any, kind: Any) -> bool:

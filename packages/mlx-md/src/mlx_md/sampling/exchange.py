@@ -3,20 +3,37 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
-from numpy.typing import ArrayLike
 
-from ..jobs import RunSettings
-from ..model.arrays import Floats
-from ..model.units import BAR
-from ..system import BOLTZMANN
+from ..model.units import BAR, thermal_energy
+from ..simulation import Simulation
 
 
-def enthalpy(potential: ArrayLike, volume: ArrayLike, pressure: float | None) -> Floats:
-    """U + PV in kJ/mol, or U at constant volume. Divided by kT, it is the reduced potential."""
-    return np.asarray(np.add(potential, BAR * (pressure or 0.0) * np.asarray(volume)), np.float64)
+class Sample(NamedTuple):
+    """All that a configuration's weight depends on. Each field is a number, or an array of them."""
+
+    potential: Any  # kJ/mol
+    volume: Any  # nm^3
+    area: Any = 0.0  # nm^2, of the box in the xy plane
+
+    @classmethod
+    def of(cls, simulation: Simulation) -> Self:
+        area = abs(float(np.linalg.det(simulation.box[:2, :2])))
+        return cls(simulation.potential_energy(), simulation.volume(), area)
+
+
+def enthalpy(sample: Sample, pressure: float | None, surface_tension: float = 0.0) -> Any:
+    """U + PV - tension x area, in kJ/mol. Divided by kT, it is the reduced potential.
+
+    Args:
+        sample: Of one configuration, or of many.
+        pressure: In bar, or None at constant volume.
+        surface_tension: In bar nm, summed over the interfaces.
+    """
+    volume_work = BAR * (pressure or 0.0) * sample.volume
+    return sample.potential + volume_work - BAR * surface_tension * sample.area
 
 
 @dataclass
@@ -44,19 +61,31 @@ class Ladder:
         return [max(arrivals - 1, 0) // 2 for arrivals in self.arrivals]
 
     def exchange(
-        self, settings: RunSettings, step: int, enthalpies: Sequence[float] | Floats
+        self,
+        temperatures: Sequence[float],
+        enthalpies: Sequence[float],
+        attempt: int,
+        random: np.random.Generator,
     ) -> dict[int, int]:
-        """Try the even pairs, or the next time the odd ones. Returns each replica's partner.
+        """Let neighbors on the ladder try to swap their temperatures.
 
         Replicas a and b swap with the probability min(1, exp((1/kT_a - 1/kT_b) (H_a - H_b))):
         Sugita and Okamoto, Chem. Phys. Lett. 314, 141 (1999), and for the PV in H, Okabe et al.,
         Chem. Phys. Lett. 335, 435 (2001).
+
+        Args:
+            temperatures: Of each state, ascending, in K.
+            enthalpies: Of each replica, in kJ/mol.
+            attempt: Its number. An even one tries the even pairs, and an odd one the odd pairs.
+            random: Decides the swaps.
+
+        Returns:
+            The partner of each replica that had one.
         """
-        assert settings.temperatures
-        betas = [1 / (BOLTZMANN * temperature) for temperature in settings.temperatures]
+        betas = [1 / thermal_energy(temperature) for temperature in temperatures]
         holders, top = np.argsort(self.states).tolist(), len(self.states) - 1
-        uniforms = settings.random(0, 1, step).random(top)
-        first = step // settings.exchange_every % 2 if top > 1 else 0
+        uniforms = random.random(top)
+        first = attempt % 2 if top > 1 else 0
         partners: dict[int, int] = {}
         for pair in range(first, top, 2):
             a, b = holders[pair : pair + 2]
@@ -67,5 +96,7 @@ class Ladder:
                 self.accepted[pair] += 1
                 self.states[a], self.states[b] = pair + 1, pair
         for replica, state in enumerate(self.states):
-            self.arrivals[replica] += state == (top if self.arrivals[replica] % 2 else 0)
+            bound_for = top if self.arrivals[replica] % 2 else 0
+            if state == bound_for:
+                self.arrivals[replica] += 1
         return partners
