@@ -8,7 +8,7 @@ from ..files import Input
 from ..simulation import Simulation
 from .openmm_reference import openmm_reference
 
-_ROWS = (
+_TERMS = (
     *("bonds", "angles", "torsions", "impropers", "cmap", "pairs_14"),
     "lennard_jones + dispersion_correction",
     "coulomb_direct + exclusion_correction",
@@ -21,7 +21,7 @@ def compare_with_openmm(start: Input, simulation: Simulation) -> dict[str, Any]:
     pme, terms = simulation.long_range, simulation.energy_terms()
     energies, forces = openmm_reference(start.openmm_system, start.positions, pme.alpha, pme.grid)
     ours, theirs = (
-        {row: sum(own.get(name, 0.0) for name in row.split(" + ")) for row in _ROWS}
+        {term: sum(own.get(name, 0.0) for name in term.split(" + ")) for term in _TERMS}
         for own in (terms, energies)
     )
     total = {"mlx_md": sum(terms.values()), "openmm": sum(theirs.values())}
@@ -29,9 +29,9 @@ def compare_with_openmm(start: Input, simulation: Simulation) -> dict[str, Any]:
     magnitudes = sum(map(abs, theirs.values()))
     return {
         "terms": {
-            row: {"mlx_md": ours[row], "openmm": theirs[row]}
-            for row in _ROWS
-            if ours[row] or theirs[row]
+            term: {"mlx_md": ours[term], "openmm": theirs[term]}
+            for term in _TERMS
+            if ours[term] or theirs[term]
         },
         "total": total,
         "relative_energy_error": abs(total["mlx_md"] - total["openmm"]) / (magnitudes or 1.0),

@@ -72,8 +72,8 @@ def energy(
 
 def _print_comparison(comparison: dict[str, Any]) -> None:
     answer(f"{'kJ/mol':40}{'mlx-md':>14}{'OpenMM':>14}{'difference':>12}")
-    for name, row in (comparison["terms"] | {"total": comparison["total"]}).items():
-        ours, theirs = row["mlx_md"], row["openmm"]
+    for name, both in (comparison["terms"] | {"total": comparison["total"]}).items():
+        ours, theirs = both["mlx_md"], both["openmm"]
         answer(f"{name:40}{ours:14.3f}{theirs:14.3f}{ours - theirs:12.3f}")
     lines = {
         "energy error": "{relative_energy_error:.1e} of the summed magnitudes of the terms",

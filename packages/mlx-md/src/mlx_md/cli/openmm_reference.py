@@ -13,12 +13,13 @@ faces. Every distance and energy is still OpenMM's own.
 import copy
 import math
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..files.from_openmm.reading import plain, rows
-from ..model.arrays import Floats
+from ..files.from_openmm.reading import plain, read_terms
+from ..model.arrays import Floats, Indices
 
 # Our name for the term that each class of bonded force holds.
 _BONDED = {
@@ -40,6 +41,18 @@ class Reference(NamedTuple):
     forces: Floats  # (atoms, 3) in kJ/mol/nm; those of virtual sites are on their parents
 
 
+@dataclass(frozen=True)
+class _Term:
+    energy: float  # kJ/mol
+    forces: Floats  # (atoms, 3) in kJ/mol/nm
+
+    def __add__(self, other: "_Term") -> "_Term":
+        return _Term(self.energy + other.energy, self.forces + other.forces)
+
+    def __sub__(self, other: "_Term") -> "_Term":
+        return _Term(self.energy - other.energy, self.forces - other.forces)
+
+
 def openmm_reference(
     system: Any, positions: Floats, alpha: float, grid: Sequence[int]
 ) -> Reference:
@@ -51,7 +64,6 @@ def openmm_reference(
     def of_class(*names: str) -> list[Any]:
         return [force for force in system.getForces() if type(force).__name__ in names]
 
-    # A term is one array, of its energy and then its forces, so that terms can be subtracted.
     terms = {
         term: _evaluate(of_class(*(k for k in _BONDED if _BONDED[k] == term)), box, positions)
         for term in dict.fromkeys(_BONDED.values())
@@ -73,20 +85,18 @@ def openmm_reference(
     terms["coulomb_direct"] = supercell.evaluate([charges])
     terms["coulomb_direct"] -= supercell.evaluate([_without_pairs(charges)])
 
-    energies = {name: float(term[0]) for name, term in terms.items()}
+    energies = {name: term.energy for name, term in terms.items()}
     energies["dispersion_correction"] = _tail(wells, len(positions), cutoff, box)
-    forces = np.sum([term[1:] for term in terms.values()], axis=0).reshape(-1, 3)
+    forces = np.sum([term.forces for term in terms.values()], axis=0)
     return Reference(energies, sites.passed_on(forces))
 
 
-def _evaluate(
-    forces: list[Any], box: Floats, positions: Floats, reciprocal: bool = False
-) -> Floats:
-    """The energy, and then the forces, of the mesh or of all else. Every particle is an atom."""
+def _evaluate(forces: list[Any], box: Floats, positions: Floats, reciprocal: bool = False) -> _Term:
+    """Of the mesh, or of all else. Every particle is an atom."""
     import openmm
 
     if not forces:
-        return np.zeros(1 + positions.size)
+        return _Term(0.0, np.zeros(positions.shape))
     system = openmm.System()
     system.setDefaultPeriodicBoxVectors(*box.tolist())
     for _ in positions:
@@ -97,7 +107,7 @@ def _evaluate(
             force.setReciprocalSpaceForceGroup(1)
         system.addForce(force)
     state = _context(system, positions).getState(energy=True, forces=True, groups={int(reciprocal)})
-    return np.append(plain(state.getPotentialEnergy()), plain(state.getForces(asNumpy=True)))
+    return _Term(plain(state.getPotentialEnergy()), plain(state.getForces(asNumpy=True)))
 
 
 def _context(system: Any, positions: Floats) -> Any:
@@ -135,7 +145,7 @@ def _tail(wells: list[Any], atoms: int, cutoff: float, box: Floats) -> float:
     """The dispersion correction, which goes as 1/V, is all that is left with no atom in reach."""
     tube = 3 * cutoff * np.diag([atoms, 1.0, 1.0])
     in_a_line = np.outer(np.arange(atoms) / atoms, tube[0])
-    return float(_evaluate(wells, tube, in_a_line)[0] * np.prod(np.diag(tube) / np.diag(box)))
+    return float(_evaluate(wells, tube, in_a_line).energy * np.prod(np.diag(tube) / np.diag(box)))
 
 
 class _Supercell:
@@ -161,13 +171,13 @@ class _Supercell:
             force.setUseDispersionCorrection(False)
             for values in parameters:
                 force.addParticle(*map(plain, values))
-            pairs = rows(given.getExceptionParameters, given.getNumExceptions(), 5)[:, :2]
+            pairs, _ = read_terms(given.getExceptionParameters, given.getNumExceptions(), 2, 3)
             change, add, zero = force.setExceptionParameters, force.addException, [0, 1, 0]
         else:
             force.setUseLongRangeCorrection(False)
             for values in parameters:
                 force.addParticle(values)
-            pairs = rows(given.getExclusionParticles, given.getNumExclusions(), 2)
+            pairs, _ = read_terms(given.getExclusionParticles, given.getNumExclusions(), 2, 0)
             change, add, zero = force.setExclusionParticles, force.addExclusion, []
         for index, pair in enumerate(self._excluded(pairs)):
             if index < len(pairs):
@@ -176,16 +186,16 @@ class _Supercell:
                 add(*pair, *zero)
         return force
 
-    def evaluate(self, forces: list[Any]) -> Floats:
-        """The energy of one copy, and then its forces."""
+    def evaluate(self, forces: list[Any]) -> _Term:
+        """Of one copy."""
         everywhere = self._positions + (self._cells @ self._box)[:, None] + _OFF_THE_FACES
         box = self._box * np.array(self._counts)[:, None]
         term = _evaluate(forces, box, everywhere.reshape(-1, 3))
-        return np.append(term[0] / len(self._cells), term[1 : 1 + self._positions.size])
+        return _Term(term.energy / len(self._cells), term.forces[: len(self._positions)])
 
-    def _excluded(self, pairs: Floats) -> list[list[int]]:
+    def _excluded(self, pairs: Indices) -> list[list[int]]:
         """Each copy of a pair's first atom, with the nearest copy of its second."""
-        i, j = pairs.astype(int).T
+        i, j = pairs.T
         apart = np.rint((self._positions[j] - self._positions[i]) @ np.linalg.inv(self._box))
         cells = np.moveaxis(self._cells[:, None] - apart.astype(int), -1, 0)
         partners = np.ravel_multi_index(tuple(cells), self._counts, mode="wrap")

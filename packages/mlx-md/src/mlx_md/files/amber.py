@@ -8,25 +8,28 @@ import numpy as np
 from ..model.arrays import Floats
 from ..model.box import box_vectors
 from ..model.topology import Topology
-from .parameterised import STAND_IN_BOX, Settings, names_for
+from .parameterised import STAND_IN_BOX, ForceFieldOptions, names_for
 from .reading import Coordinates, in_md_units, plain_copy, read_text
 
 _PER_ATOM = ("CHARGE", "MASS", "ATOMIC_NUMBER", "JOIN_ARRAY", "IROTAT", "RADII", "SCREEN")
 _OCTAHEDRON = 109.4712206  # degrees
 
 
-def read_prmtop(path: Path, box: Floats | None, settings: Settings) -> tuple[Any, Topology, Floats]:
+def read_prmtop(
+    path: Path, box: Floats | None, options: ForceFieldOptions
+) -> tuple[Any, Topology, Floats]:
     """The System, its names, and `box` or else the file's own."""
     from openmm import app
 
     with plain_copy(read_text(path), path) as copy:
         prmtop = app.AmberPrmtopFile(copy)
-    sections = prmtop._prmtop._raw_data
+    # OpenMM has no public way to the sections that it leaves unread.
+    sections = prmtop._prmtop._raw_data  # noqa: SLF001, RUF100
     _check(sections, prmtop.topology.getNumAtoms())
     if box is None:
         box = _own_box(sections)
     prmtop.topology.setUnitCellDimensions(STAND_IN_BOX)
-    system = prmtop.createSystem(**settings.for_openmm())
+    system = prmtop.createSystem(**options.for_openmm())
     return system, names_for(prmtop.topology, system), box
 
 

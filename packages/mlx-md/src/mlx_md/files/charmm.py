@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from ..model.topology import Topology
-from .parameterised import STAND_IN_BOX, Settings, names_for
+from .parameterised import STAND_IN_BOX, ForceFieldOptions, names_for
 from .reading import Coordinates, FileError, blame, columns, in_md_units, plain_copy, read_text
 
 _FLAGS = re.MULTILINE | re.IGNORECASE
@@ -20,7 +20,9 @@ _REFERENCE = r"""^[ \t]*(?:stre\w*|(?:open|read)\b.*\bname)[ \t]+(?:"(.+)"|(\S+)
 _READERS = ("readTopologyFile", "readParameterFile", "readStreamFile")
 
 
-def read_psf(path: Path, params: Sequence[Path], settings: Settings) -> tuple[Any, Topology]:
+def read_psf(
+    path: Path, params: Sequence[Path], options: ForceFieldOptions
+) -> tuple[Any, Topology]:
     from openmm import app
     from openmm.app.internal.charmm.exceptions import MissingParameter
 
@@ -30,7 +32,7 @@ def read_psf(path: Path, params: Sequence[Path], settings: Settings) -> tuple[An
     with plain_copy(text, path) as copy:
         psf = app.CharmmPsfFile(copy, unitCellDimensions=STAND_IN_BOX)
     try:
-        system = psf.createSystem(parameters, **settings.for_openmm())
+        system = psf.createSystem(parameters, **options.for_openmm())
     except MissingParameter as error:
         raise FileError(path, f"its parameter files are incomplete: {error}") from error
     return system, names_for(psf.topology, system)

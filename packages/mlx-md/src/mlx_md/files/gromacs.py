@@ -13,7 +13,7 @@ import numpy as np
 from ..model.topology import Topology
 from .formats import Format
 from .limits import check_size
-from .parameterised import STAND_IN_BOX, Settings, names_for
+from .parameterised import STAND_IN_BOX, ForceFieldOptions, names_for
 from .reading import Coordinates, FileError, blame, columns, read_text
 
 # OpenMM skips any other section in silence. It refuses unknown virtual sites by itself.
@@ -26,13 +26,13 @@ _SECTIONS = (
 _DIRECTIVES = ("#include", "#define", "#undef", "#ifdef", "#ifndef", "#else", "#endif")
 
 
-def read_top(path: Path, include_dirs: Sequence[Path], settings: Settings) -> tuple[Any, Topology]:
+def read_top(
+    path: Path, include_dirs: Sequence[Path], options: ForceFieldOptions
+) -> tuple[Any, Topology]:
     top = _parse(path, include_dirs)
-    if top._ifStack:
-        raise ValueError("an #ifdef has no #endif")
     if not top.topology.getNumAtoms():
         raise ValueError("it lists no [ molecules ]")
-    system = top.createSystem(**settings.for_openmm())
+    system = top.createSystem(**options.for_openmm())
     return system, _as_gromacs_sees_it(names_for(top.topology, system), top)
 
 
@@ -41,13 +41,20 @@ def _parse(path: Path, include_dirs: Sequence[Path]) -> Any:
     from openmm import app
 
     library = [folder for folder in os.environ.get("GMXLIB", "").split(os.pathsep) if folder]
-    installed = app.gromacstopfile._defaultGromacsIncludeDir()
-    folders = (str(path.parent), *map(str, include_dirs), *library, installed)
+    folders = [str(path.parent), *map(str, include_dirs), *library]
     open_files: list[Path] = []
 
     class Reader(app.GromacsTopFile):  # type: ignore[misc]
+        _includeDirs: tuple[str, ...]
+
+        def molecules(self) -> list[tuple[Any, int]]:
+            """The lines of [ molecules ]: each one's type, and how many there are of it."""
+            return [(self._moleculeTypes[name], count) for name, count in self._molecules if count]
+
         def _processFile(self, file: str) -> None:
             if not open_files:
+                _, installed = self._includeDirs  # where OpenMM has found GROMACS
+                folders.append(installed)
                 # With it, OpenMM skips [ settles ], and water of an unusual name stays flexible.
                 del self._defines["FLEXIBLE"]
             if Path(file).resolve() in open_files:
@@ -64,6 +71,8 @@ def _parse(path: Path, include_dirs: Sequence[Path]) -> Any:
                     self._processLine(line, file)
             open_files.pop()
             if not open_files:  # OpenMM goes on to build every molecule
+                if self._ifStack:
+                    raise ValueError("an #ifdef has no #endif")
                 sizes = {name: len(kind.atoms) for name, kind in self._moleculeTypes.items()}
                 check_size(sum(sizes.get(name, 0) * n for name, n in self._molecules), path)
 
@@ -101,10 +110,10 @@ def _as_gromacs_sees_it(topology: Topology, top: Any) -> Topology:
     As in GROMACS, a polymer keeps its numbers, and molecules of one residue count on from the
     highest of those. Each polymer is a chain, and so is each run of small molecules.
     """
-    blocks = [(top._moleculeTypes[name], count) for name, count in top._molecules if count]
+    blocks = top.molecules()
     own = []
     for molecule, _ in blocks:
-        given = [fields[2] for fields in molecule.atoms]
+        given = [residue for _index, _type, residue, *_ in molecule.atoms]
         firsts = [now for before, now in zip([None, *given], given, strict=False) if now != before]
         own.append([int(number.rstrip(ascii_uppercase)) for number in firsts])
     highest = max((max(numbers) for numbers in own if len(numbers) > 1), default=0)
@@ -158,7 +167,8 @@ def read_gro(path: Path) -> Coordinates:
     decimals = [len(word.partition(".")[2]) for word in cell]
     if min(decimals[:-1]) == 5 > decimals[-1]:
         raise ValueError("the line of the box is cut off")
-    box = np.zeros(9)
-    box[[0, 4, 8, 1, 2, 3, 5, 6, 7][: len(cell)]] = [float(word) for word in cell]
+    ax, by, cz, *tilts = map(float, cell)
+    ay, az, bx, bz, cx, cy = tilts or [0.0] * 6
+    box = np.array([[ax, ay, az], [bx, by, bz], [cx, cy, cz]])
     names = np.array([line[10:15].strip() for line in lines])
-    return Coordinates(positions, velocities, box.reshape(3, 3), names)
+    return Coordinates(positions, velocities, box, names)

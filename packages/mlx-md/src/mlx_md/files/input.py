@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from ..model.arrays import Floats, atom_vectors
-from ..model.box import box_vectors, standard_form
+from ..model.box import box_vectors, checked_box, standard_form
 from ..model.topology import Names, Topology
 from ..model.units import in_units
 from ..system import System
@@ -21,8 +21,9 @@ from ..system.whole import LONGEST_BOND, chemical_bonds, whole_molecules
 from . import amber, charmm, gromacs, structures
 from .formats import Format, identify
 from .from_openmm import from_openmm
+from .from_openmm.reading import plain
 from .limits import check_file_size, check_size
-from .parameterised import Settings
+from .parameterised import ForceFieldOptions
 from .prepared import Input, read_prepared
 from .reading import Coordinates, FileError, PathLike, blame
 from .run_files import SYSTEM_NAME, run_folder_of
@@ -56,57 +57,72 @@ def read_input(
 ) -> Input:
     """Read a system and its coordinates, knowing each format by its content.
 
-    `params` are CHARMM files for a PSF, `forcefield` OpenMM XML files for a PDB or mmCIF file, and
-    `include_dirs` folders for a GROMACS topology. `box` is three lengths in nm, those and three
-    angles in degrees, or row vectors; it wins over the coordinates' box, which wins over the
-    topology's. None stands for what a System XML or prepared system says, and otherwise for a
-    cutoff of 0.9 nm, no switch, a tolerance of 5e-4, unchanged masses and "hbonds". Water is rigid
-    even with constraints of "none". The folder of a finished run stands for its system, its final
-    state, or both, and so does a state or checkpoint in a run's folder. Velocities keep their
-    temperature if the masses change. OpenMM quantities are converted.
+    An option of None stands for what a System XML or prepared system says, and otherwise for the
+    default that is named here. OpenMM quantities are converted.
 
-    Raises ValueError, naming the file and the cause, also for an option that cannot apply.
+    Args:
+        topology: An AMBER prmtop, CHARMM PSF, GROMACS top, PDB, mmCIF, OpenMM System XML or
+            prepared system. The folder of a finished run, or a state or checkpoint in a run's
+            folder, stands for its system, and without `coordinates` for those too.
+        coordinates: A PDB, mmCIF, GRO, AMBER restart, CHARMM crd or restart, OpenMM State XML,
+            checkpoint, or the folder of a finished run. Needed if `topology` has no positions.
+        params: CHARMM topology, parameter and stream files, or a list of them, for a PSF.
+        forcefield: OpenMM XML files, for a PDB or mmCIF file.
+        box: Three lengths in nm, those and three angles in degrees, or (3, 3) row vectors. It wins
+            over the coordinates' box, which wins over the topology's.
+        cutoff: Of the pair terms, in nm. By default 0.9.
+        switch: Where Lennard-Jones starts to be switched off, in nm. By default it is not.
+        ewald_tolerance: The relative force error that sets PME's parameters. By default 5e-4.
+        hydrogen_mass: To repartition to, in amu. Velocities keep their temperature.
+        constraints: "none", "hbonds" (the default) or "allbonds". Water is always rigid.
+        include_dirs: Folders with the includes of a GROMACS topology.
+
+    Returns:
+        The system, with whole molecules, in a box of OpenMM's reduced form.
+
+    Raises:
+        ValueError: Names the file and the cause, also for an option that cannot apply.
     """
     path, coordinates = _system_and_coordinates(Path(topology), coordinates)
     cutoff, switch = in_units(cutoff, "nm"), in_units(switch, "nm")
     parameter_files, forcefields, folders = _paths(params), _paths(forcefield), _paths(include_dirs)
-    settings = Settings(cutoff, switch, ewald_tolerance, constraints)
+    options = ForceFieldOptions(cutoff, switch, ewald_tolerance, constraints)
     given_box = None if box is None else box_vectors(box)
     kind = identify(path)
-    _check_options(path, kind, coordinates, parameter_files, forcefields, folders, settings)
+    _check_options(path, kind, coordinates, parameter_files, forcefields, folders, options)
     check_file_size(path, kind)
 
     source = path if coordinates is None else Path(coordinates)
-    frame = None if coordinates is None else _read_coordinates(source)
+    saved = None if coordinates is None else _read_coordinates(source)
     openmm_system = names = None
     with blame(path, kind):
-        cell = given_box if given_box is not None or frame is None else frame.box
+        cell = given_box if given_box is not None or saved is None else saved.box
         if kind is Format.PREPARED:
             prepared = read_prepared(path)
-            system = _reconfigured(prepared.system, settings, path)
-            frame = frame or Coordinates(
+            system = _reconfigured(prepared.system, options, path)
+            saved = saved or Coordinates(
                 prepared.positions, prepared.velocities, masses=system.masses
             )
             cell = system.box if cell is None else cell
         elif kind in _STRUCTURES:
             names, own = structures.read_structure(path, kind)
             own = _checked(own)
-            frame = frame or own
+            saved = saved or own
             cell = _required(own.box if cell is None else cell, source)
-            openmm_system = structures.apply_forcefield(path, names, forcefields, settings)
+            openmm_system = structures.apply_forcefield(path, names, forcefields, options)
         elif kind is Format.SYSTEM:
-            openmm_system = structures.read_system(path, settings)
+            openmm_system = structures.read_system(path, options)
             cell = _system_box(openmm_system, source) if cell is None else cell
             names = _names_beside(source, openmm_system.getNumParticles())
         elif kind is Format.PRMTOP:
-            openmm_system, names, cell = amber.read_prmtop(path, cell, settings)
+            openmm_system, names, cell = amber.read_prmtop(path, cell, options)
         elif kind is Format.PSF:
             cell = _required(cell, source)
-            openmm_system, names = charmm.read_psf(path, parameter_files, settings)
+            openmm_system, names = charmm.read_psf(path, parameter_files, options)
         else:
             cell = _required(cell, source)
-            openmm_system, names = gromacs.read_top(path, folders, settings)
-    assert frame is not None
+            openmm_system, names = gromacs.read_top(path, folders, options)
+    assert saved is not None
 
     cell, rotation = standard_form(cell)
     with blame(path):
@@ -120,16 +136,16 @@ def read_input(
             system, box=cell, topology=system.topology or Topology.generic(system.molecules)
         )
     with blame(source):
-        _check_match(system, frame, path)
-        _check_box(system, frame.positions, given_box is not None)
+        _check_match(system, saved, path)
+        _check_box(system, saved.positions, given_box is not None)
         # Molecules were cut by the box that they were saved in, which an option may have replaced.
-        saved_box = cell @ rotation.T if frame.box is None else frame.box
-        positions = place_sites(system, _whole(system, frame.positions, saved_box, path) @ rotation)
-    if frame.velocities is None:
+        saved_box = cell @ rotation.T if saved.box is None else saved.box
+        positions = place_sites(system, _whole(system, saved.positions, saved_box, path) @ rotation)
+    if saved.velocities is None:
         return Input(system, positions, None, openmm_system)
-    velocities = frame.velocities @ rotation
-    if frame.masses is not None:
-        velocities = with_new_masses(velocities, positions, system, frame.masses)
+    velocities = saved.velocities @ rotation
+    if saved.masses is not None:
+        velocities = with_new_masses(velocities, positions, system, saved.masses)
     elif not suit_new_masses(velocities, positions, system, own_masses):
         velocities = with_new_masses(velocities, positions, system, own_masses)
     return Input(system, positions, velocities, openmm_system)
@@ -137,12 +153,12 @@ def read_input(
 
 def read_positions(path: PathLike, system: System) -> tuple[Floats, Floats]:
     """Other positions for `system`, with whole molecules, and their box or else the system's."""
-    frame, name = _read_coordinates(Path(path)), Path("the system")
-    saved_box = system.box if frame.box is None else frame.box
+    saved, name = _read_coordinates(Path(path)), Path("the system")
+    saved_box = system.box if saved.box is None else saved.box
     cell, rotation = standard_form(saved_box)
     with blame(path):
-        _check_match(system, frame, name)
-        return _whole(system, frame.positions, saved_box, name) @ rotation, cell
+        _check_match(system, saved, name)
+        return _whole(system, saved.positions, saved_box, name) @ rotation, cell
 
 
 def _system_and_coordinates(
@@ -190,7 +206,7 @@ def _check_options(
     params: list[Path],
     forcefield: list[Path],
     include_dirs: list[Path],
-    settings: Settings,
+    options: ForceFieldOptions,
 ) -> None:
     if kind not in _TOPOLOGIES:
         raise FileError(path, f"this is {kind}, not a topology; give the topology first")
@@ -198,7 +214,7 @@ def _check_options(
         ("CHARMM parameter files", params, kind is Format.PSF, True),
         ("force-field XML files", forcefield, kind in _STRUCTURES, True),
         ("include folders", include_dirs, kind is Format.TOP, False),
-        ("constraints", settings.constraints, kind not in _FINISHED, False),
+        ("constraints", options.constraints, kind not in _FINISHED, False),
     ):
         if given and not applies:
             raise FileError(path, f"{what} cannot be given for {kind}")
@@ -235,20 +251,20 @@ def _read_coordinates(path: Path) -> Coordinates:
         raise FileError(path, f"this is {kind}, not a coordinate file")
     check_file_size(path, kind)
     with blame(path, kind):
-        frame = _checked(readers[kind](path))
-    check_size(len(frame.positions), path)
-    return frame
+        saved = _checked(readers[kind](path))
+    check_size(len(saved.positions), path)
+    return saved
 
 
-def _checked(frame: Coordinates) -> Coordinates:
+def _checked(saved: Coordinates) -> Coordinates:
     """Check the numbers, and drop the placeholders that files hold for a box and velocities."""
-    atoms = len(atom_vectors(frame.positions, "positions"))
-    box, velocities = frame.box, frame.velocities
+    atoms = len(atom_vectors(saved.positions, "positions"))
+    box, velocities = saved.box, saved.velocities
     if box is not None:
         box = None if abs(box).max() <= _PLACEHOLDER else box_vectors(box)
     if velocities is not None and not atom_vectors(velocities, "velocities", atoms).any():
         velocities = None
-    return replace(frame, box=box, velocities=velocities)
+    return replace(saved, box=box, velocities=velocities)
 
 
 def _required(box: Floats | None, source: Path) -> Floats:
@@ -262,7 +278,7 @@ def _required(box: Floats | None, source: Path) -> Floats:
 
 
 def _system_box(openmm_system: Any, source: Path) -> Floats:
-    box = np.array([vector._value for vector in openmm_system.getDefaultPeriodicBoxVectors()])
+    box = np.array([plain(vector) for vector in openmm_system.getDefaultPeriodicBoxVectors()])
     # A System whose box was never set has a cube of 2 nm.
     return _required(None if (box == 2 * np.eye(3)).all() else box, source)
 
@@ -279,16 +295,16 @@ def _names_beside(source: Path, atoms: int) -> Any:
     return topology if topology.getNumAtoms() == atoms else None
 
 
-def _reconfigured(system: System, settings: Settings, path: Path) -> System:
+def _reconfigured(system: System, options: ForceFieldOptions, path: Path) -> System:
     nonbonded = system.nonbonded
     for name in ("cutoff", "switch"):
-        if getattr(settings, name) not in (None, fixed := getattr(nonbonded, name)):
+        if getattr(options, name) not in (None, fixed := getattr(nonbonded, name)):
             raise FileError(
                 path, f"the {name} of a prepared system is fixed (at {fixed}); prepare it again"
             )
-    if settings.ewald_tolerance is None:
+    if options.ewald_tolerance is None:
         return system
-    nonbonded = replace(nonbonded, ewald_tolerance=settings.ewald_tolerance, alpha=None, grid=None)
+    nonbonded = replace(nonbonded, ewald_tolerance=options.ewald_tolerance, alpha=None, grid=None)
     return replace(system, nonbonded=nonbonded)
 
 
@@ -300,19 +316,19 @@ def _repartitioned(system: System, hydrogen_mass: float, openmm_system: Any) -> 
     return result
 
 
-def _check_match(system: System, frame: Coordinates, topology: Path) -> None:
-    if len(frame.positions) != system.atoms:
-        raise ValueError(f"it has {len(frame.positions)} atoms, but {topology} has {system.atoms}")
+def _check_match(system: System, saved: Coordinates, topology: Path) -> None:
+    if len(saved.positions) != system.atoms:
+        raise ValueError(f"it has {len(saved.positions)} atoms, but {topology} has {system.atoms}")
     assert system.topology is not None
-    if frame.atom_names is None:
+    if saved.atom_names is None:
         return
     # Programs name atoms differently, but agree on which names start with H.
-    ours, theirs = _named_h(system.topology.atom_names), _named_h(frame.atom_names)
+    ours, theirs = _named_h(system.topology.atom_names), _named_h(saved.atom_names)
     if (ours & ~theirs).any() and (theirs & ~ours).any():
         atom = (ours != theirs).argmax()
         raise ValueError(
             f"its atoms are not in the order of {topology}: atom {atom + 1} is "
-            f"{frame.atom_names[atom]} here, and {system.topology.atom_names[atom]} there"
+            f"{saved.atom_names[atom]} here, and {system.topology.atom_names[atom]} there"
         )
 
 
@@ -337,10 +353,7 @@ def _whole(system: System, positions: Floats, box: Floats, topology: Path) -> Fl
 
 def _check_box(system: System, positions: Floats, given: bool) -> None:
     cutoff, widths = system.nonbonded.cutoff, np.diag(system.box)
-    if widths.min() < 2 * cutoff:
-        raise ValueError(
-            f"the box is {widths.min():.4g} nm wide, less than twice the cutoff of {cutoff:g} nm"
-        )
+    checked_box(system.box, cutoff)
     extent = np.ptp(positions, axis=0)
     if given and (extent > 2 * cutoff).all() and (widths > 6 * extent).all():
         raise ValueError(

@@ -26,7 +26,19 @@ LOG_COLUMNS = (
 
 
 class LogWriter(GrowingFile):
-    """Writes the standard columns, then `extra` ones. Each row reaches the file at once."""
+    """Writes the standard columns, then `extra` ones. Each row reaches the file at once.
+
+    The standard ones are step, time_ps, potential_kj_mol, kinetic_kj_mol, total_kj_mol,
+    temperature_k, volume_nm3, density_g_ml and ns_per_day. A `with` block closes the file.
+
+    Args:
+        path: A new file, unless `resume` is given.
+        extra: The names of further columns, of letters, digits and underscores.
+        resume: A mark of the file at `path`, which is cut back to it and continued.
+
+    Attributes:
+        columns: The names of all columns, in order.
+    """
 
     def __init__(
         self, path: PathLike, extra: Sequence[str] = (), *, resume: Mark | None = None
@@ -46,7 +58,11 @@ class LogWriter(GrowingFile):
             raise FileError(path, "cannot be continued with other columns")
 
     def write(self, row: Mapping[str, float | None]) -> None:
-        """Add a value for every column. None leaves the cell empty."""
+        """Add a row.
+
+        Args:
+            row: A value for every column, by its name. None leaves the cell empty.
+        """
         if odd := set(row) ^ set(self.columns):
             raise FileError(self.path, f"the row and the columns differ in {sorted(odd)}")
         cells = (
@@ -57,7 +73,15 @@ class LogWriter(GrowingFile):
 
 
 def read_log(path: PathLike) -> dict[str, Floats]:
-    """The columns of a log, with NaN for empty cells. A row still being written is left out."""
+    """Read the log of a run, also while that goes on.
+
+    Args:
+        path: The file, such as `run/log.csv`.
+
+    Returns:
+        Each column by its name, which ends in its unit, as (rows,) float64. An empty cell is NaN,
+        and a row that is still being written is left out.
+    """
     text = read_text(path)
     with blame(path, "the log of a run"):
         rows = [row for row in csv.reader(io.StringIO(text)) if row]

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from ..model.topology import Topology
+from .from_openmm.reading import plain
 
 CONSTRAINTS = ("none", "hbonds", "allbonds")
 # OpenMM builds no periodic System without a box, but no term depends on it. The real one follows.
@@ -13,7 +14,7 @@ STAND_IN_BOX = (100.0, 100.0, 100.0)
 
 
 @dataclass(frozen=True)
-class Settings:
+class ForceFieldOptions:
     """None stands for the default, or for what a finished System says."""
 
     cutoff: float | None
@@ -60,7 +61,7 @@ def names_for(openmm_topology: Any, openmm_system: Any) -> Topology:
     numbers = topology.atomic_numbers.copy()
     alone = np.bincount(topology.atom_residues)[topology.atom_residues] == 1
     for atom in range(topology.atoms):
-        mass = openmm_system.getParticleMass(atom)._value
+        mass = plain(openmm_system.getParticleMass(atom))
         if openmm_system.isVirtualSite(atom):
             numbers[atom] = 0
         elif mass == 0:

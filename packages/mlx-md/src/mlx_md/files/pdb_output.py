@@ -9,9 +9,10 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from ..model.arrays import Floats, atom_vectors
-from ..model.box import lengths_and_angles, upright_box
+from ..model.box import lengths_and_angles
 from ..model.topology import ELEMENTS, Names, Topology
 from ..selection import WATER
+from .boxes import box_to_write
 from .reading import FileError, PathLike
 from .writing import whole_file
 
@@ -21,14 +22,22 @@ _ATOM = "%sATOM  %5d %-4s %-4s%1s%4d%1s   %8.*f%8.*f%8.*f  1.00  0.00          %
 
 
 def write_pdb(path: PathLike, topology: Topology, positions: ArrayLike, box: ArrayLike) -> None:
-    """Write a new PDB file from positions and a box in nm.
+    """Write a new PDB file.
 
     Numbers wrap, names are cut to their columns, and far coordinates give up decimals. Bonds are
     listed while serial numbers are unique, which is up to 99,999 atoms.
+
+    Args:
+        path: A file that does not exist yet.
+        topology: The names, residues and bonds, such as `system.topology`.
+        positions: (atoms, 3), in nm.
+        box: Three lengths in nm, those and three angles in degrees, or (3, 3) row vectors with a
+            along +x and b in the xy plane. A tilt beyond half a box is taken out of it, which
+            leaves the same lattice.
     """
     xyz = 10 * atom_vectors(positions, "positions", topology.atoms)
     decimals = _decimals(xyz)
-    lengths, angles = lengths_and_angles(10 * upright_box(box))
+    lengths, angles = lengths_and_angles(10 * box_to_write(box))
     if decimals.min(initial=3) < 1 or lengths.max() >= 99_999:
         raise FileError(path, "a coordinate or the box is too large for the columns of a PDB file")
 

@@ -17,9 +17,15 @@ _PANELS = {
 
 
 def plot(folder: PathLike, out: PathLike | None = None) -> Path:
-    """Draw energy, temperature and density from a run's log.csv, and return the PNG's path.
+    """Draw energy, temperature and density from a run's log.csv.
 
-    Without `out`, that is the first free one of plot.png, plot-2.png and so on in the folder.
+    Args:
+        folder: That of a run, which may still be going on.
+        out: A new PNG file. By default, the first free one of plot.png, plot-2.png and so on in
+            the folder.
+
+    Returns:
+        The path of the picture.
     """
     from matplotlib.figure import Figure
 

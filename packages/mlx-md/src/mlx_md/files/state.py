@@ -21,10 +21,20 @@ _CHUNK = 1 << 14  # atoms formatted at once
 
 @dataclass(frozen=True)
 class State:
-    positions: Floats  # (atoms, 3) nm
-    velocities: Floats | None  # nm/ps
-    box: Floats  # (3, 3) row vectors
-    time: float  # ps
+    """The content of a State XML file.
+
+    Attributes:
+        positions: (atoms, 3), in nm.
+        velocities: (atoms, 3), in nm/ps, or None if the file has none.
+        box: (3, 3) row vectors, in nm.
+        time: In ps.
+        step: The count of steps, or zero if the file has none.
+    """
+
+    positions: Floats
+    velocities: Floats | None
+    box: Floats
+    time: float
     step: int
 
 
@@ -40,7 +50,15 @@ def write_state(
 ) -> None:
     """Write what `Simulation.loadState` of OpenMM reads, with every digit.
 
-    A folder stands for its state.xml. `replace` is for a run that goes on past its own end.
+    Args:
+        path: The file, or a folder for its state.xml.
+        positions: (atoms, 3), in nm.
+        velocities: (atoms, 3), in nm/ps, or None to leave them out.
+        box: Three lengths in nm, those and three angles in degrees, or (3, 3) row vectors with a
+            along +x and b in the xy plane. The same lattice is written in OpenMM's reduced form.
+        time: In ps.
+        step: The count of steps.
+        replace: Whether a file that is there may be replaced. Otherwise that is a ValueError.
     """
     positions, time = atom_vectors(positions, "positions"), in_units(time, "ps")
     sections = [("Positions", "Position", positions)]
@@ -48,25 +66,36 @@ def write_state(
         checked = atom_vectors(velocities, "velocities", len(positions))
         sections.append(("Velocities", "Velocity", checked))
     vectors, _ = standard_form(upright_box(box))
+    a, b, c = np.split(vectors, 3)
     with whole_file(_file(path), replace=replace) as stream:
         head = (
             '<?xml version="1.0" ?>\n'
             f'<State stepCount="{int(step)}" time="{float(time)!r}" type="State" version="1">\n'
             "\t<PeriodicBoxVectors>\n"
-            f"{_rows('A', vectors[:1])}{_rows('B', vectors[1:2])}{_rows('C', vectors[2:])}"
+            f"{_elements('A', a)}{_elements('B', b)}{_elements('C', c)}"
             "\t</PeriodicBoxVectors>\n"
         )
         stream.write(head.encode())
         for section, tag, values in sections:
             stream.write(f"\t<{section}>\n".encode())
             for start in range(0, len(values), _CHUNK):
-                stream.write(_rows(tag, values[start : start + _CHUNK]).encode())
+                stream.write(_elements(tag, values[start : start + _CHUNK]).encode())
             stream.write(f"\t</{section}>\n".encode())
         stream.write(b"</State>\n")
 
 
 def read_state(path: PathLike) -> State:
-    """Read a State XML file, or the final state in the folder of a run."""
+    """Read a State XML file, or the final state in the folder of a run.
+
+    Args:
+        path: The file, or the folder of a finished run.
+
+    Returns:
+        Its positions, velocities, box, time and step.
+
+    Raises:
+        ValueError: The file is missing or damaged, or holds no positions.
+    """
     file = _file(path)
     if Path(path).is_dir() and not file.exists():
         cause = f"the folder has no {STATE_NAME}, so it holds no finished run"
@@ -102,5 +131,5 @@ def _file(path: PathLike) -> Path:
     return Path(path, STATE_NAME) if Path(path).is_dir() else Path(path)
 
 
-def _rows(tag: str, values: Floats) -> str:
+def _elements(tag: str, values: Floats) -> str:
     return f'\t\t<{tag} x="%r" y="%r" z="%r"/>\n' * len(values) % tuple(values.ravel().tolist())

@@ -11,7 +11,8 @@ from typing import Any
 import numpy as np
 
 from .formats import Format
-from .parameterised import STAND_IN_BOX, Settings
+from .from_openmm.reading import plain
+from .parameterised import STAND_IN_BOX, ForceFieldOptions
 from .reading import Coordinates, PathLike, blame, columns, in_md_units, read_text
 
 _ATOM = ("ATOM  ", "HETATM")
@@ -43,7 +44,7 @@ def read_pdb_coordinates(path: Path) -> Coordinates:
     structure, atoms = _parse_pdb(path)
     box = structure.get_periodic_box_vectors()
     return Coordinates(
-        np.array([atom.get_position()._value for atom in atoms]) / 10,
+        np.array([plain(atom.get_position()) for atom in atoms]) / 10,  # from angstroms
         box=box and in_md_units(box),
         atom_names=np.array([atom.name for atom in atoms]),
     )
@@ -95,7 +96,7 @@ def _first_model(path: Path) -> list[str]:
 
 
 def apply_forcefield(
-    path: Path, topology: Any, forcefield: Sequence[PathLike], settings: Settings
+    path: Path, topology: Any, forcefield: Sequence[PathLike], options: ForceFieldOptions
 ) -> Any:
     from openmm import app
 
@@ -104,11 +105,11 @@ def apply_forcefield(
         parameters = app.ForceField(*names)
     topology.setUnitCellDimensions(STAND_IN_BOX)
     with blame(f"{path} with {', '.join(names)}"):
-        return parameters.createSystem(topology, **settings.for_openmm())
+        return parameters.createSystem(topology, **options.for_openmm())
 
 
-def read_system(path: Path, settings: Settings) -> Any:
-    """A serialised System, changed by those settings that are given."""
+def read_system(path: Path, options: ForceFieldOptions) -> Any:
+    """A serialised System, changed by those options that are given."""
     import openmm
 
     text = read_text(path)
@@ -118,15 +119,20 @@ def read_system(path: Path, settings: Settings) -> Any:
     for force in system.getForces():
         if not isinstance(force, openmm.NonbondedForce | openmm.CustomNonbondedForce):
             continue
-        if settings.cutoff is not None:
-            force.setCutoffDistance(settings.cutoff)
-        if settings.switch is not None:
+        if options.cutoff is not None:
+            force.setCutoffDistance(options.cutoff)
+        if options.switch is not None:
             force.setUseSwitchingFunction(True)
-            force.setSwitchingDistance(settings.switch)
+            force.setSwitchingDistance(options.switch)
         if isinstance(force, openmm.NonbondedForce):
-            if settings.ewald_tolerance is not None:
-                force.setEwaldErrorTolerance(settings.ewald_tolerance)
+            if options.ewald_tolerance is not None:
+                force.setEwaldErrorTolerance(options.ewald_tolerance)
                 force.setPMEParameters(0, 0, 0, 0)
-            elif settings.cutoff is not None and force.getPMEParameters()[0]._value:
+            elif options.cutoff is not None and _has_own_mesh(force):
                 raise ValueError("its PME mesh is for its own cutoff; give an Ewald tolerance too")
     return system
+
+
+def _has_own_mesh(nonbonded: Any) -> bool:
+    alpha, *_ = nonbonded.getPMEParameters()
+    return bool(plain(alpha))

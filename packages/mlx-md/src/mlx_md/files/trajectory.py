@@ -13,14 +13,16 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from ..model.arrays import Floats, atom_vectors
-from ..model.box import upright_box
 from ..model.topology import atom_indices
 from ..model.units import in_units
+from .boxes import box_to_write
 from .reading import FileError, PathLike
 from .writing import GrowingFile, Mark
 
 _STEP_LIMIT = 2**31  # both formats hold steps as signed 32-bit integers
 _XTC_REACH = 1e6  # nm; XTC holds differences between positions as 32-bit counts of 0.001 nm
+_XTC_HEADER = 56  # bytes of a frame before its positions
+_XTC_PACKED = 92  # offset of packed positions, which follow their length in bytes
 _AKMA = 0.04888821  # ps in DCD's unit of time
 _DCD_HEADER = 116  # bytes, with no title
 _DCD_COUNTS = 8  # offset of the frame count, first step, steps between frames and last step
@@ -35,8 +37,14 @@ def header_size(path: PathLike) -> int:
 class TrajectoryWriter(GrowingFile):
     """Writes XTC or DCD, by the suffix of `path`. Each frame reaches the file at once.
 
-    `atoms` counts the whole system, and `selection` holds the increasing indices of those to keep.
-    `interval` is the number of steps between frames, from which readers of DCD work out times.
+    A `with` block closes the file.
+
+    Args:
+        path: A new file, unless `resume` is given. Its name ends in .xtc or .dcd.
+        atoms: How many the whole system has.
+        interval: The steps between frames, from which readers of DCD work out times.
+        selection: (kept,): the increasing indices of the atoms to write. By default all.
+        resume: A mark of the file at `path`, which is cut back to it and continued.
     """
 
     def __init__(
@@ -60,19 +68,29 @@ class TrajectoryWriter(GrowingFile):
         self._frame = chemfiles.Frame()
         self._frame.resize(len(self._kept))
         # Four Fortran records, each between two lengths: the cell, then x, y and z.
-        self._dcd_frame = 48 + 12 * len(self._kept) + 4 * 8
+        self._dcd_frame_size = 48 + 12 * len(self._kept) + 4 * 8
         super().__init__(path, resume, header_size(path))
         if self._format == "DCD" and self._size:
-            self._stream.seek(_DCD_COUNTS + 4)
-            self._write_dcd_counts(*struct.unpack("<2i", self._stream.read(8)))
+            self._stream.seek(_DCD_COUNTS)
+            _frames, first, between = struct.unpack("<3i", self._stream.read(12))
+            self._write_dcd_counts(first, between)
 
     def write(self, step: int, time: float, positions: ArrayLike, box: ArrayLike) -> None:
-        """Add a frame. `positions` are those of all atoms, in nm, and `time` is in ps."""
+        """Add a frame.
+
+        Args:
+            step: The count of steps.
+            time: In ps.
+            positions: (atoms, 3), in nm, of all atoms whatever the selection.
+            box: Three lengths in nm, those and three angles in degrees, or (3, 3) row vectors with
+                a along +x and b in the xy plane. A tilt beyond half a box is taken out of it,
+                which leaves the same lattice.
+        """
         step, time = int(step), float(in_units(time, "ps"))
         kept = atom_vectors(positions, "positions", self._atoms)[self._kept]
         if self._format == "XTC" and abs(kept).max() >= _XTC_REACH:
             raise FileError(self.path, f"XTC cannot hold positions beyond {_XTC_REACH:g} nm")
-        data = self._encode(step % _STEP_LIMIT, time, kept, upright_box(box))
+        data = self._encode(step % _STEP_LIMIT, time, kept, box_to_write(box))
         if self._format == "XTC":
             self._append(data)
             return
@@ -95,7 +113,7 @@ class TrajectoryWriter(GrowingFile):
         self._frame["time"] = time
         with tempfile.TemporaryDirectory() as folder:
             # Chemfiles writes through a memory map, so a full disk would kill the process.
-            if shutil.disk_usage(folder).free < 2 * self._dcd_frame + 2**20:
+            if shutil.disk_usage(folder).free < 2 * self._dcd_frame_size + 2**20:
                 raise OSError(errno.ENOSPC, "no room to encode a frame", tempfile.gettempdir())
             scratch = Path(folder, "frame")
             try:
@@ -110,13 +128,14 @@ class TrajectoryWriter(GrowingFile):
 
     def _full_length(self, data: bytes) -> int:
         if self._format == "DCD":
-            return _DCD_HEADER + self._dcd_frame
+            return _DCD_HEADER + self._dcd_frame_size
         if len(self._kept) <= 9:  # stored as plain floats
-            return 56 + 12 * len(self._kept)
-        return 92 + (int.from_bytes(data[88:92], "big") + 3) // 4 * 4
+            return _XTC_HEADER + 12 * len(self._kept)
+        packed = int.from_bytes(data[_XTC_PACKED - 4 : _XTC_PACKED], "big")
+        return _XTC_PACKED + (packed + 3) // 4 * 4
 
     def _dcd_frames(self) -> int:
-        return (self._size - _DCD_HEADER) // self._dcd_frame
+        return (self._size - _DCD_HEADER) // self._dcd_frame_size
 
     def _write_dcd_counts(self, first: int, interval: int) -> None:
         frames = self._dcd_frames()

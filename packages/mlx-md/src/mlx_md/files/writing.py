@@ -63,7 +63,12 @@ def whole_file(path: PathLike, *, replace: bool = False) -> Iterator[BinaryIO]:
 
 
 class Mark(NamedTuple):
-    """How far a growing file had got: its size, and the CRC-32 of its content."""
+    """How far a log or trajectory had got. Its writer's `mark` gives one, and `resume` takes it.
+
+    Attributes:
+        size: In bytes.
+        checksum: The CRC-32 of the content so far, less any header that is rewritten.
+    """
 
     size: int
     checksum: int
@@ -95,7 +100,11 @@ class GrowingFile:
             self._stream.truncate(self._size)
 
     def mark(self) -> Mark:
-        """Force what was written onto the disk, and return the point to resume from."""
+        """Force what was written onto the disk.
+
+        Returns:
+            The point to resume from.
+        """
         flush_to_disk(self.fileno())
         return Mark(self._size, self._checksum)
 
@@ -108,6 +117,7 @@ class GrowingFile:
         return self._has_own_size() and _starts_with(self._stream, mark, self._header)
 
     def close(self) -> None:
+        """Close the file, which has every record already."""
         self._stream.close()
 
     def __enter__(self) -> Self:

@@ -49,65 +49,79 @@ def describe_forces(simulation: Simulation) -> Lines:
 
 
 def describe_run(simulation: Simulation, settings: RunSettings, new_velocities: bool) -> Lines:
-    s, topology = settings, simulation.system.topology
+    topology = simulation.system.topology
 
     def atoms(selection: str) -> str:
         return f"{len(select(topology, selection)):,} atoms ({selection})"
 
-    thermostat = barostat = restraints = frames = "none"
-    if s.has_thermostat:
-        ramp = f" after {s.heat_steps:,} steps of a ramp from {s.start_temperature:g} K"
-        thermostat = f"{s.temperature:g} K{ramp * bool(s.heat_steps)}, friction {s.friction:g}/ps"
-    if s.temperatures:
-        ladder = ", ".join(f"{temperature:g}" for temperature in s.temperatures)
-        exchanges = f"exchanged every {s.exchange_every:,} steps"
-        thermostat = f"{ladder} K, {exchanges}, friction {s.friction:g}/ps"
-    if s.pressure is not None:
-        barostat = (
-            f"Monte Carlo, {_scaling(s)}, {s.pressure:g} bar, every {s.barostat_every:,} steps"
-        )
-    if s.restrain:
-        restraints = f"{atoms(s.restrain)}, k = {s.restraint_k:g} kJ/mol/nm^2"
-    if s.frame_every:
-        frames = f"{atoms(s.save or 'all')} every {s.frame_every:,} steps"
-    name = _INTEGRATORS.get(s.integrator, f"splitting {s.integrator}")
+    restraints = frames = "none"
+    if settings.restrain:
+        restraints = f"{atoms(settings.restrain)}, k = {settings.restraint_k:g} kJ/mol/nm^2"
+    if settings.frame_every:
+        frames = f"{atoms(settings.save or 'all')} every {settings.frame_every:,} steps"
+    name = _INTEGRATORS.get(settings.integrator, f"splitting {settings.integrator}")
     lines = {"mlx-md": version(), **describe_forces(simulation), "restraints": restraints}
-    if s.minimize:
+    if settings.minimize:
         lines["minimization"] = (
-            f"to an RMS force of {s.minimize_tolerance:g} kJ/mol/nm, in at most "
-            f"{s.minimize_iterations:,} iterations"
+            f"to an RMS force of {settings.minimize_tolerance:g} kJ/mol/nm, in at most "
+            f"{settings.minimize_iterations:,} iterations"
         )
-    if not s.steps:
-        return lines | _describe_kept(s)
-    if s.replicas:
-        lines["replica"] = f"{s.replica}, of 0 to {s.replicas - 1}"
+    if not settings.steps:
+        return lines | _describe_kept(settings)
+    if settings.replicas:
+        lines["replica"] = f"{settings.replica}, of 0 to {settings.replicas - 1}"
+    velocities = "from the input"
+    if new_velocities:
+        velocities = f"drawn at {settings.start_temperature:g} K"
+    seed, stage = settings.seed, settings.stage
+    length = settings.steps * settings.timestep
     return lines | {
-        "integrator": f"{name}, {1000 * s.timestep:g} fs",
-        "thermostat": thermostat,
-        "barostat": barostat,
-        **_describe_kept(s),
-        "velocities": f"drawn at {s.start_temperature:g} K" if new_velocities else "from the input",
-        "seed": f"{s.seed}" + f", stage {s.stage}" * (s.stage > 1),
-        "steps": f"{simulation.step:,} to {s.last_step:,}, of {s.steps * s.timestep:g} ps in all",
-        "log": f"every {s.report_every:,} steps",
+        "integrator": f"{name}, {1000 * settings.timestep:g} fs",
+        "thermostat": _describe_thermostat(settings),
+        "barostat": _describe_barostat(settings),
+        **_describe_kept(settings),
+        "velocities": velocities,
+        "seed": f"{seed}, stage {stage}" if stage > 1 else f"{seed}",
+        "steps": f"{simulation.step:,} to {settings.last_step:,}, of {length:g} ps in all",
+        "log": f"every {settings.report_every:,} steps",
         "trajectory": frames,
     }
+
+
+def _describe_thermostat(settings: RunSettings) -> str:
+    if not settings.has_thermostat:
+        return "none"
+    target = f"{settings.temperature:g} K"
+    if settings.temperatures:
+        ladder = ", ".join(f"{temperature:g}" for temperature in settings.temperatures)
+        target = f"{ladder} K, exchanged every {settings.exchange_every:,} steps"
+    elif settings.heat_steps:
+        ramp = f"a ramp from {settings.start_temperature:g} K"
+        target += f" after {settings.heat_steps:,} steps of {ramp}"
+    return f"{target}, friction {settings.friction:g}/ps"
+
+
+def _describe_barostat(settings: RunSettings) -> str:
+    if settings.pressure is None:
+        return "none"
+    target = f"{settings.pressure:g} bar"
+    return f"Monte Carlo, {_scaling(settings)}, {target}, every {settings.barostat_every:,} steps"
 
 
 def _scaling(settings: RunSettings) -> str:
     return "semi-isotropic" if settings.semi_isotropic else "isotropic"
 
 
-def _describe_kept(s: RunSettings) -> Lines:
+def _describe_kept(settings: RunSettings) -> Lines:
     words = {
-        "temperature": f"temperature {s.temperature:g} K",
-        "pressure": f"pressure {s.pressure or 0:g} bar",
-        "semi_isotropic": _scaling(s),
-        "barostat_every": f"volume moves every {s.barostat_every:,} steps",
-        "timestep": f"time step {1000 * s.timestep:g} fs",
-        "integrator": f"integrator {s.integrator}",
-        "friction": f"friction {s.friction:g}/ps",
-        "hydrogen_mass": f"hydrogen mass {s.hydrogen_mass or 0:g} amu",
+        "temperature": f"temperature {settings.temperature:g} K",
+        "pressure": f"pressure {settings.pressure or 0:g} bar",
+        "semi_isotropic": _scaling(settings),
+        "barostat_every": f"volume moves every {settings.barostat_every:,} steps",
+        "timestep": f"time step {1000 * settings.timestep:g} fs",
+        "integrator": f"integrator {settings.integrator}",
+        "friction": f"friction {settings.friction:g}/ps",
+        "hydrogen_mass": f"hydrogen mass {settings.hydrogen_mass or 0:g} amu",
     }
-    kept = ", ".join(text for name, text in words.items() if name in s.kept)
+    kept = ", ".join(text for name, text in words.items() if name in settings.kept)
     return {"kept": f"from the last stage: {kept}"} if kept else {}

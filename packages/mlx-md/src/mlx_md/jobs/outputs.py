@@ -9,9 +9,9 @@ from ..errors import SimulationError
 from ..files import LogWriter, Mark, TrajectoryWriter
 from ..files.trajectory import header_size
 from ..files.writing import ChangedByOthers, GrowingFile, check_mark
+from ..model.units import temperature_of
 from ..selection import select
 from ..simulation import Simulation
-from ..system import BOLTZMANN
 from .folder import RunFolder
 from .held_folder import Displaced
 from .settings import RunSettings
@@ -54,9 +54,9 @@ class Outputs:
     ) -> None:
         self._folder, self._settings, self._simulation = folder, settings, simulation
         self.last_row: dict[str, float] = {}
-        self._timed_from = simulation.time, perf_counter()
+        self._last_time, self._last_clock = simulation.time, perf_counter()
         self._trajectory: TrajectoryWriter | None = None
-        self._frame: Future[None] | None = None
+        self._frame_in_writing: Future[None] | None = None
         marks = {name: Mark(*mark) for name, mark in (marks or {}).items()}
         with ExitStack() as stack, folder.writing() as here:
             if settings.frame_every:
@@ -75,7 +75,7 @@ class Outputs:
             extra += ["thermostat_k"] if settings.temperatures else []
             self._log = stack.enter_context(LogWriter(here.log, extra, resume=marks.get("log")))
             self._log.path = folder.log
-            stack.callback(lambda: wait([self._frame] if self._frame else []))
+            stack.callback(lambda: wait([self._frame_in_writing] if self._frame_in_writing else []))
             self.close = stack.pop_all().close
 
     def write(self) -> None:
@@ -88,8 +88,8 @@ class Outputs:
         if self._trajectory and simulation.step % settings.frame_every == 0:
             frame = simulation.step, simulation.time, simulation.wrapped_positions, simulation.box
             self._wait()
-            self._frame = _ENCODERS.submit(self._trajectory.write, *frame)
-        elif self._frame and self._frame.done():
+            self._frame_in_writing = _ENCODERS.submit(self._trajectory.write, *frame)
+        elif self._frame_in_writing and self._frame_in_writing.done():
             self._wait()
 
     def check(self, read_through: bool = False) -> None:
@@ -108,10 +108,10 @@ class Outputs:
 
     def _wait(self) -> None:
         """Raises what writing the last frame raised."""
-        if self._frame:
+        if self._frame_in_writing:
             with suppress(ChangedByOthers):
-                self._frame.result()
-            self._frame = None
+                self._frame_in_writing.result()
+            self._frame_in_writing = None
 
     def _row(self) -> dict[str, float]:
         simulation = self._simulation
@@ -123,15 +123,16 @@ class Outputs:
                 "(minimize first) and too long a time step.",
                 step,
             )
-        (time, clock), self._timed_from = self._timed_from, (simulation.time, perf_counter())
-        speed = ns_per_day(simulation.time - time, self._timed_from[1] - clock)
+        time, clock = simulation.time, perf_counter()
+        speed = ns_per_day(time - self._last_time, clock - self._last_clock)
+        self._last_time, self._last_clock = time, clock
         row = {
             "step": step,
             "time_ps": simulation.time,
             "potential_kj_mol": potential,
             "kinetic_kj_mol": kinetic,
             "total_kj_mol": potential + kinetic,
-            "temperature_k": 2 * kinetic / (BOLTZMANN * max(simulation.degrees_of_freedom, 1)),
+            "temperature_k": temperature_of(kinetic, simulation.degrees_of_freedom),
             "volume_nm3": simulation.volume(),
             "density_g_ml": simulation.density(),
             "ns_per_day": float(f"{speed:.4g}"),

@@ -1,6 +1,7 @@
 """Restraint references that come from another stage or file."""
 
 from ..files import Input, read_state
+from ..files.boxes import box_like
 from ..files.input import read_positions
 from ..files.prepared import read_prepared
 from ..files.reading import FileError, PathLike
@@ -25,4 +26,4 @@ def read_reference(source: PathLike, start: Input, selection: str) -> Floats:
         positions, box = read_positions(source, system)
     if len(positions) != system.atoms:
         raise FileError(source, f"it has {len(positions)} atoms, but the system has {system.atoms}")
-    return carried(system, selection, positions, box, system.box)
+    return carried(system, selection, positions, box_like(box, system.box), system.box)

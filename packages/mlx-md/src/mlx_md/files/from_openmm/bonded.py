@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from ...model.arrays import Floats, Indices
 from ...terms import (
     MAX_PERIODICITY,
     Angles,
@@ -18,7 +19,7 @@ from ...terms import (
     RyckaertBellemansTorsions,
     Table,
 )
-from .reading import by_name, match, plain, refusal, rows
+from .reading import by_name, match, plain, read_table, read_terms, refusal
 
 T = TypeVar("T", bound=Table)
 
@@ -56,41 +57,39 @@ def read_bonded(force: Any) -> Table | None:
     if force.usesPeriodicBoundaryConditions():
         raise refusal(force, "with periodic boundary conditions: molecules are kept whole")
 
-    def read(width: int) -> Any:
-        return rows(getattr(force, f"get{NOUNS[kind]}Parameters"), count, width)
-
+    get = getattr(force, f"get{NOUNS[kind]}Parameters")
     match kind:
         case "HarmonicBondForce":
-            values = read(4)
-            return Bonds(values[:, :2], *values[:, 2:].T)
+            atoms, (length, k) = read_terms(get, count, 2, 2)
+            return Bonds(atoms, length, k)
         case "HarmonicAngleForce":
-            values = read(5)
-            return Angles(values[:, :3], *values[:, 3:].T)
+            atoms, (angle, k) = read_terms(get, count, 3, 2)
+            return Angles(atoms, angle, k)
         case "PeriodicTorsionForce":
-            values = read(7)
-            if values[:, 4].max() > MAX_PERIODICITY:
+            atoms, (periodicity, phase, k) = read_terms(get, count, 4, 3)
+            if periodicity.max() > MAX_PERIODICITY:
                 raise refusal(force, f"with a periodicity above {MAX_PERIODICITY}")
-            return PeriodicTorsions(values[:, :4], *values[:, 4:].T)
+            return PeriodicTorsions(atoms, periodicity, phase, k)
         case "RBTorsionForce":
-            values = read(10)
-            return RyckaertBellemansTorsions(values[:, :4], values[:, 4:])
+            atoms, coefficients = read_terms(get, count, 4, 6)
+            return RyckaertBellemansTorsions(atoms, coefficients.T)
         case "CMAPTorsionForce":
-            values = read(9)
+            which_map, *eight_atoms = read_table(get, count, 9).T
             maps = map(force.getMapParameters, range(force.getNumMaps()))
             grids = tuple(np.reshape(plain(grid), (n, n), order="F") for n, grid in maps)
-            return Cmaps(values[:, 1:], values[:, 0], grids)
+            return Cmaps(np.stack(eight_atoms, axis=1), which_map, grids)
         case "CustomBondForce":
             names = [*map(force.getPerBondParameterName, range(force.getNumPerBondParameters()))]
-            return _pairs(force, names, read(2 + len(names)))
+            return _pairs(force, names, *read_terms(get, count, 2, len(names)))
         case "CustomTorsionForce":
             numbers = range(force.getNumPerTorsionParameters())
             names = [*map(force.getPerTorsionParameterName, numbers)]
-            return _impropers(force, names, read(4 + len(names)))
+            return _impropers(force, names, *read_terms(get, count, 4, len(names)))
     raise refusal(force)
 
 
 def joined(kind: type[T], tables: Sequence[Table]) -> T:
-    """One table with the rows of all those of this kind."""
+    """One table with the terms of all those of this kind."""
     parts: list[Any] = [kind(), *(table for table in tables if isinstance(table, kind))]
     columns: dict[str, Any] = {}
     if issubclass(kind, Cmaps):
@@ -104,24 +103,25 @@ def joined(kind: type[T], tables: Sequence[Table]) -> T:
     return kind(**columns)
 
 
-def _pairs(force: Any, names: list[str], values: Any) -> Pairs:
+def _pairs(force: Any, names: list[str], atoms: Indices, values: Floats) -> Pairs:
     if match(force, "-C/r^6+A/r^12") is not None:
-        c12, c6 = by_name(force, names, values[:, 2:], "A", "C")
-    elif factor := match(force, "#*epsilon*((sigma/r)^12-(sigma/r)^6)"):
-        sigma, epsilon = by_name(force, names, values[:, 2:], "sigma", "epsilon")
-        c12, c6 = factor[0] * epsilon * sigma**12, factor[0] * epsilon * sigma**6
+        c12, c6 = by_name(force, names, values, "A", "C")
+    elif numbers := match(force, "#*epsilon*((sigma/r)^12-(sigma/r)^6)"):
+        (factor,) = numbers
+        sigma, epsilon = by_name(force, names, values, "sigma", "epsilon")
+        c12, c6 = factor * epsilon * sigma**12, factor * epsilon * sigma**6
     else:
         raise refusal(force)
-    return Pairs(values[:, :2], np.zeros(len(values)), c12, c6)
+    return Pairs(atoms, np.zeros(len(atoms)), c12, c6)
 
 
-def _impropers(force: Any, names: list[str], values: Any) -> Impropers:
+def _impropers(force: Any, names: list[str], atoms: Indices, values: Floats) -> Impropers:
     for form, factor, wraps in IMPROPERS:
         numbers = match(force, form)
         if numbers is not None and all(abs(pi - math.pi) < 1e-6 for pi in numbers):
-            angle, k = by_name(force, names, values[:, 4:], "theta0", "k")
+            angle, k = by_name(force, names, values, "theta0", "k")
             # These expressions take off one turn at most.
             if wraps and np.abs(angle).max() > 2 * math.pi + 1e-6:
                 raise refusal(force, "with theta0 beyond a full turn")
-            return Impropers(values[:, :4], angle, factor * k, np.full(len(k), wraps, np.int32))
+            return Impropers(atoms, angle, factor * k, np.full(len(k), wraps, np.int32))
     raise refusal(force)

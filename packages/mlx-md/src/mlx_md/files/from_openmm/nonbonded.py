@@ -1,6 +1,6 @@
 """OpenMM's NonbondedForce, and the custom forces that hold Lennard-Jones terms in its place."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -8,7 +8,7 @@ from ...dispersion import dispersion_coefficient
 from ...model.arrays import Floats, Indices, pair_keys, pairs_of
 from ...system import MixedLennardJones, Nonbonded, TabulatedLennardJones
 from ...terms import Pairs
-from .reading import UnsupportedError, by_name, match, plain, refusal, rows
+from .reading import UnsupportedError, by_name, match, plain, read_table, read_terms, refusal
 
 LennardJones = MixedLennardJones | TabulatedLennardJones
 
@@ -24,6 +24,14 @@ MAX_TYPES = 2048
 MIXING_TOLERANCE = 5e-8
 
 
+class _Source(NamedTuple):
+    """The Lennard-Jones terms of one force."""
+
+    lennard_jones: LennardJones
+    switch: float | None
+    has_tail_correction: bool
+
+
 def read_nonbonded(force: Any, customs: list[Any], atoms: int) -> tuple[Nonbonded, Pairs]:
     """The nonbonded terms, and the exceptions that are more than exclusions."""
     _check_settings(force)
@@ -32,40 +40,38 @@ def read_nonbonded(force: Any, customs: list[Any], atoms: int) -> tuple[Nonbonde
             kind, count = type(each).__name__, each.getNumParticles()
             raise ValueError(f"{kind} has {count} particles, but the system has {atoms}")
     cutoff = plain(force.getCutoffDistance())
-    charges, sigma, epsilon = rows(force.getParticleParameters, atoms, 3).T
-    exceptions = rows(force.getExceptionParameters, force.getNumExceptions(), 5)
-    exclusions = exceptions[:, :2].astype(np.int32)
+    charges, sigma, epsilon = read_table(force.getParticleParameters, atoms, 3).T
+    exceptions = force.getNumExceptions()
+    exclusions, (product, size, depth) = read_terms(force.getExceptionParameters, exceptions, 2, 3)
 
-    # Each source of Lennard-Jones terms, with its own switch and its own long-range flag.
-    sources: list[tuple[LennardJones, float | None, bool]] = []
+    sources: list[_Source] = []
     if epsilon.any() or not customs:
         mixed = MixedLennardJones(sigma, epsilon)
-        sources.append((mixed, _switch(force), force.getUseDispersionCorrection()))
+        sources.append(_Source(mixed, _switch(force), force.getUseDispersionCorrection()))
     for custom in customs:
-        table = _read_table(custom)
+        table = _read_custom(custom)
         _check_agreement(custom, cutoff, exclusions)
-        sources.append((table, _switch(custom), custom.getUseLongRangeCorrection()))
-    switch = sources[0][1]
-    if any(other != switch for _, other, _ in sources):
+        sources.append(_Source(table, _switch(custom), custom.getUseLongRangeCorrection()))
+    switch = sources[0].switch
+    if any(source.switch != switch for source in sources):
         raise refusal(customs[-1], "with other switching than the other Lennard-Jones terms")
 
-    alpha, *grid = map(plain, force.getPMEParameters())
+    alpha, nx, ny, nz = map(plain, force.getPMEParameters())
+    tails = [source.lennard_jones for source in sources if source.has_tail_correction]
     nonbonded = Nonbonded(
         charges=charges,
-        lennard_jones=_combined([lj for lj, _, _ in sources]),
+        lennard_jones=_combined([source.lennard_jones for source in sources]),
         exclusions=exclusions,
         cutoff=cutoff,
         switch=switch,
         ewald_tolerance=force.getEwaldErrorTolerance(),
         alpha=alpha or None,
-        grid=(grid[0], grid[1], grid[2]) if alpha else None,
-        dispersion=sum(
-            (dispersion_coefficient(lj, cutoff, switch) for lj, _, wanted in sources if wanted), 0.0
-        ),
+        grid=(nx, ny, nz) if alpha else None,
+        dispersion=sum((dispersion_coefficient(lj, cutoff, switch) for lj in tails), 0.0),
     )
-    active = (exceptions[:, 2] != 0) | (exceptions[:, 4] != 0)
-    product, size, depth = exceptions[active, 2:].T
-    return nonbonded, Pairs(exclusions[active], product, 4 * depth * size**12, 4 * depth * size**6)
+    active = (product != 0) | (depth != 0)
+    c12, c6 = 4 * depth * size**12, 4 * depth * size**6
+    return nonbonded, Pairs(exclusions[active], product[active], c12[active], c6[active])
 
 
 def _check_settings(force: Any) -> None:
@@ -89,23 +95,24 @@ def _check_agreement(custom: Any, cutoff: float, exclusions: Indices) -> None:
     own_cutoff = plain(custom.getCutoffDistance())
     if abs(own_cutoff - cutoff) > 1e-9:
         raise refusal(custom, f"with a cutoff of {own_cutoff} nm beside NonbondedForce's {cutoff}")
-    own = rows(custom.getExclusionParticles, custom.getNumExclusions(), 2).astype(np.int32)
-    for pair in pairs_of(np.setxor1d(pair_keys(own), pair_keys(exclusions))[:1]):
-        raise refusal(custom, f"with other exclusions than NonbondedForce, such as {pair.tolist()}")
+    own, _ = read_terms(custom.getExclusionParticles, custom.getNumExclusions(), 2, 0)
+    if len(unshared := pairs_of(np.setxor1d(pair_keys(own), pair_keys(exclusions)))):
+        example = unshared[0].tolist()
+        raise refusal(custom, f"with other exclusions than NonbondedForce, such as {example}")
 
 
 def _switch(force: Any) -> float | None:
     return plain(force.getSwitchingDistance()) if force.getUseSwitchingFunction() else None
 
 
-def _read_table(custom: Any) -> TabulatedLennardJones:
+def _read_custom(custom: Any) -> TabulatedLennardJones:
     powers = [power for form, power in TABLES.items() if match(custom, form) is not None]
     if not powers and match(custom, "A1*A2/r^12-C1*C2/r^6") is None:
         raise refusal(custom)
     if custom.getNumComputedValues():
         raise refusal(custom, "with computed values")
     names = [*map(custom.getPerParticleParameterName, range(custom.getNumPerParticleParameters()))]
-    values = rows(custom.getParticleParameters, custom.getNumParticles(), len(names))
+    values = read_table(custom.getParticleParameters, custom.getNumParticles(), len(names)).T
     if not powers:
         roots, types = _distinct(*by_name(custom, names, values, "A", "C"))
         return TabulatedLennardJones(types, *(np.outer(root, root) for root in roots))

@@ -6,9 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from ...model.arrays import Floats
+from ...model.arrays import Floats, Indices
 
 NUMBER = r"(\d+\.?\d*(?:[eE][-+]?\d+)?)"
+Getter = Callable[[int], Iterable[Any]]  # such as a force's getBondParameters
 
 
 class UnsupportedError(ValueError):
@@ -25,12 +26,12 @@ def refusal(force: Any, reason: str = "") -> UnsupportedError:
 
 
 def plain(value: Any) -> Any:
-    """A getter's result without its unit, which is always the one that we use."""
+    """An OpenMM quantity without its unit. A System, its forces and a State use our units."""
     return getattr(value, "_value", value)  # many times quicker than a conversion
 
 
-def rows(get: Callable[[int], Iterable[Any]], count: int, width: int) -> Floats:
-    """The results of `get(0)` to `get(count - 1)`, with any tuple of parameters spread out."""
+def read_table(get: Getter, count: int, width: int) -> Floats:
+    """(count, width): the results of `get(0)` to `get(count - 1)`, with any tuple spread out."""
     values: list[float] = []
     for index in range(count):
         for value in get(index):
@@ -41,6 +42,12 @@ def rows(get: Callable[[int], Iterable[Any]], count: int, width: int) -> Floats:
     return np.array(values, np.float64).reshape(count, width)
 
 
+def read_terms(get: Getter, count: int, atoms: int, parameters: int) -> tuple[Indices, Floats]:
+    """The atoms of each term, (count, atoms), and what follows them, (parameters, count)."""
+    table = read_table(get, count, atoms + parameters)
+    return table[:, :atoms].astype(np.int32), table[:, atoms:].T
+
+
 def match(force: Any, form: str) -> list[float] | None:
     """The numbers at each # of `form`, if that is the custom force's expression, or else None."""
     expression = "".join(force.getEnergyFunction().split()).rstrip(";")
@@ -49,10 +56,10 @@ def match(force: Any, form: str) -> list[float] | None:
 
 
 def by_name(force: Any, names: list[str], values: Floats, *wanted: str) -> list[Floats]:
-    """The columns of `values` that are called `wanted`, where `names` lists them all."""
+    """The parameters that are called `wanted`, out of `values`, whose names are `names`."""
     if force.getNumGlobalParameters():
         raise refusal(force, f"with the global parameter {force.getGlobalParameterName(0)}")
     for name in wanted:
         if name not in names:
             raise refusal(force, f"without a parameter named {name}")
-    return [values[:, names.index(name)] for name in wanted]
+    return [values[names.index(name)] for name in wanted]

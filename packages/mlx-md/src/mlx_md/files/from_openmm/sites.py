@@ -10,7 +10,7 @@ from .reading import UnsupportedError, plain
 
 def read_sites(system: Any) -> tuple[OffsetSites, FrameSites]:
     offsets: list[tuple[Any, ...]] = []
-    frames: list[tuple[Any, ...]] = []
+    local: list[tuple[Any, ...]] = []
     for atom in filter(system.isVirtualSite, range(system.getNumParticles())):
         site = system.getVirtualSite(atom)
         kind = type(site).__name__
@@ -29,19 +29,19 @@ def read_sites(system: Any) -> tuple[OffsetSites, FrameSites]:
             offsets.append(([atom, *parents], weights))
         elif kind == "LocalCoordinatesSite":
             weights = [site.getOriginWeights(), site.getXWeights(), site.getYWeights()]
-            frames.append(([atom, *parents], weights, plain(site.getLocalPosition())))
+            local.append(([atom, *parents], weights, plain(site.getLocalPosition())))
         else:
             # OpenMM's wrapper hands over other kinds as the base class, without their name.
             raise UnsupportedError(
                 f"{label} unless it is an average, out-of-plane or local-coordinates site, "
                 "which rules out SymmetrySite"
             )
-    width = max((len(atoms) for atoms, _, _ in frames), default=0)
-    for row, (atoms, weights, position) in enumerate(frames):
+    width = max((len(atoms) for atoms, _, _ in local), default=0)
+    for index, (atoms, weights, position) in enumerate(local):
         padding = (0, width - len(atoms))
-        frames[row] = np.pad(atoms, padding, "edge"), np.pad(weights, [(0, 0), padding]), position
-    return OffsetSites(*_columns(offsets)), FrameSites(*_columns(frames))
+        local[index] = np.pad(atoms, padding, "edge"), np.pad(weights, [(0, 0), padding]), position
+    return OffsetSites(*_columns(offsets)), FrameSites(*_columns(local))
 
 
-def _columns(rows: list[tuple[Any, ...]]) -> list[Any]:
-    return [np.array(column) for column in zip(*rows, strict=True)]
+def _columns(sites: list[tuple[Any, ...]]) -> list[Any]:
+    return [np.array(column) for column in zip(*sites, strict=True)]

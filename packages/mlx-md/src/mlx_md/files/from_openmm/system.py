@@ -9,15 +9,22 @@ from ...model.topology import Topology
 from ...system import System, find_molecules
 from .bonded import NOUNS, joined, read_bonded
 from .nonbonded import read_nonbonded
-from .reading import UnsupportedError, plain, refusal, rows
+from .reading import UnsupportedError, plain, read_terms, refusal
 from .sites import read_sites
 
 
 def from_openmm(openmm_system: Any, topology: Any = None) -> System:
-    """Copy an `openmm.System`, and the names in an optional topology, ours or OpenMM's.
+    """Copy an OpenMM system, exactly or not at all.
 
-    Raises UnsupportedError, which names the cause, for any force or setting that would not be
-    reproduced. docs/force-fields.md lists them.
+    Args:
+        openmm_system: An `openmm.System` with PME, and without a thermostat or barostat.
+        topology: The names of its atoms, as an `openmm.app.Topology` or one of ours.
+
+    Returns:
+        The system, in its default box.
+
+    Raises:
+        UnsupportedError: Names a force or setting that would not be reproduced.
     """
     import openmm
 
@@ -27,20 +34,18 @@ def from_openmm(openmm_system: Any, topology: Any = None) -> System:
     if not atoms:
         raise ValueError("the system has no atoms")
     forces = _by_class(openmm_system)
-    nonbonded, pairs = read_nonbonded(
-        forces["NonbondedForce"][0], forces["CustomNonbondedForce"], atoms
-    )
+    (force,) = forces["NonbondedForce"]
+    nonbonded, pairs = read_nonbonded(force, forces["CustomNonbondedForce"], atoms)
     read = [read_bonded(force) for kind in NOUNS for force in forces[kind]]
     tables = [table for table in (pairs, *read) if table is not None]
     offset_sites, frame_sites = read_sites(openmm_system)
     count = openmm_system.getNumConstraints()
-    constraints = rows(openmm_system.getConstraintParameters, count, 3)
-    constraint_pairs = constraints[:, :2].astype(np.int32)
+    constraint_pairs, (lengths,) = read_terms(openmm_system.getConstraintParameters, count, 2, 1)
     groups = [table.atoms for table in (*tables, offset_sites, frame_sites)]
     groups += [constraint_pairs, nonbonded.exclusions]
     for group in groups:
-        for atom in group[(group < 0) | (group >= atoms)][:1]:
-            raise ValueError(f"a term names the particle {atom}, but the system has {atoms}")
+        if len(unknown := group[(group < 0) | (group >= atoms)]):
+            raise ValueError(f"a term names the particle {unknown[0]}, but the system has {atoms}")
     if topology is not None and not isinstance(topology, Topology):
         topology = Topology.from_openmm(topology)
     return System(
@@ -48,7 +53,7 @@ def from_openmm(openmm_system: Any, topology: Any = None) -> System:
         box=np.array([plain(vector) for vector in openmm_system.getDefaultPeriodicBoxVectors()]),
         nonbonded=nonbonded,
         constraint_pairs=constraint_pairs,
-        constraint_lengths=constraints[:, 2],
+        constraint_lengths=lengths,
         molecules=find_molecules(atoms, groups),
         remove_center_of_mass_motion=bool(forces["CMMotionRemover"]),
         topology=topology,
