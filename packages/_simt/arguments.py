@@ -17,7 +17,7 @@ def as_array(name: str, values: Any) -> mx.array | NDArray[Any]:
 
     It may share memory with `values`. A quantity of OpenMM, Astropy, Pint or unyt is refused.
     """
-    if not _holds_mlx(name, values):
+    if not holds_mlx(name, values):
         return np.asarray(values)
     if isinstance(values, mx.array):
         return values
@@ -41,11 +41,17 @@ def traced(*values: Any) -> list[mx.array]:
     return [mx.array(leaf) for _, leaf in leaves if isinstance(leaf, mx.array)]
 
 
-def _holds_mlx(name: str, values: Any) -> bool:
+def holds_mlx(name: str, values: Any) -> bool:
+    """Whether `values` is an MLX array or a nested list with one. It also refuses units."""
     if type(values) in (float, int):
         return False
+    refuse_unit(name, values)
     if isinstance(values, list | tuple):
-        return sum(_holds_mlx(name, part) for part in values) > 0
-    if hasattr(values, "unit") or hasattr(values, "units"):
-        raise ValueError(f"{name} carries a unit: pass plain numbers, all in one system of units")
+        return sum(holds_mlx(name, part) for part in values) > 0
     return isinstance(values, mx.array)
+
+
+def refuse_unit(name: str, value: Any) -> None:
+    """NumPy would drop the unit of a quantity of OpenMM, Astropy, Pint or unyt."""
+    if hasattr(value, "unit") or hasattr(value, "units"):
+        raise ValueError(f"{name} carries a unit: pass plain numbers, all in one system of units")

@@ -32,7 +32,7 @@ def on_borders(shape, width, seed, atoms=300, boxes_away=1):
     """Each fraction is random, on a face, or between two of the schedule's cells."""
     rng = np.random.default_rng(seed)
     box = single(SKEWED[shape] * width / least_width(SKEWED[shape]))
-    counts = np.array(ScheduleBuilder(atoms, box, 1.0, 0.1)._columns.counts)
+    counts = np.array(ScheduleBuilder(atoms, box, 1.0, 0.1).grid)
     size = atoms, 3
     choices = rng.random(size), np.zeros(size), rng.integers(counts, size=size) / counts
     fractions = np.choose(rng.integers(3, size=size), choices)

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import mlx_pme
-from mlx_pme import PME, _check, _kernels, _pme, _simt
+from mlx_pme import PME, _check, _kernels, _mesh_sum, _simt
 from pme_arrays import array, on_gpu, traced
 from pme_reference import TRICLINIC, ions, mesh_sum, strain_virial, worst_error
 
@@ -96,7 +96,7 @@ def test_a_large_mesh_is_checked_by_a_small_one_of_its_kind(spoil):
 def test_a_gpu_checks_its_kernels_for_vmap_on_their_first_use(monkeypatch):
     seen, forces = [], _kernels.MeshKernels.forces
     pme = PME(3.0, GRID, 0.9)
-    monkeypatch.setattr(_pme, "backend", lambda: "metal")
+    monkeypatch.setattr(_mesh_sum, "backend", lambda: "metal")
     monkeypatch.setattr(
         _kernels.MeshKernels,
         "forces",

@@ -20,7 +20,11 @@ TOLERANCE = 1e-6
 
 
 def self_check() -> Mapping[str, tuple[float, float]]:
-    """For each solver on the default device: its difference from plain MLX, and the limit."""
+    """Compare every kernel with plain MLX on a small case, on the default device.
+
+    Returns:
+        For each result by name, its relative error and the largest that is allowed.
+    """
     return {**_compare(complete=False), **_compare(complete=True)}
 
 

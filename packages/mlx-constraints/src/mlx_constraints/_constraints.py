@@ -23,7 +23,12 @@ NO_DERIVATIVE = "a constraint projection cannot be differentiated"
 
 
 class ConstraintError(ValueError):
-    """A projection failed. `atoms` has an atom that failed, then those constrained to it."""
+    """A projection failed.
+
+    Args:
+        message: The cause.
+        atoms: An atom that failed, then those constrained to it. Kept as the attribute `atoms`.
+    """
 
     def __init__(self, message: str, atoms: tuple[int, ...] = ()) -> None:
         super().__init__(message)
@@ -31,11 +36,16 @@ class ConstraintError(ValueError):
 
 
 class Constraints:
-    """Holds each of `pairs` (K, 2) at its distance in `lengths` (K,), to a relative `tolerance`.
+    """Holds pairs of atoms at fixed distances, by SETTLE, SHAKE and RATTLE.
 
-    `masses` (N,) has every atom, constrained or not, and 0 for one that corrections must not move.
-    All are plain numbers, in any units. They are copied, and the object cannot be changed.
-    No method has a derivative: `mx.grad` and `mx.jvp` raise.
+    The arguments are plain numbers, in any units. They are copied, and the object cannot be
+    changed. No method has a derivative: `mx.grad` and `mx.jvp` raise.
+
+    Args:
+        pairs: (K, 2) atom indices. A repeated constraint counts once.
+        lengths: (K,), the distance of each pair, in the unit of the positions.
+        masses: (N,), of every atom, constrained or not. Corrections never move one of mass 0.
+        tolerance: The error allowed in a length, relative to it. At least 1e-6.
     """
 
     __slots__ = (
@@ -73,6 +83,7 @@ class Constraints:
 
     @property
     def tolerance(self) -> float:
+        """The error allowed in a length, relative to it."""
         return self._tolerance
 
     @property
@@ -87,6 +98,7 @@ class Constraints:
 
     @property
     def partition(self) -> Partition:
+        """For each atom, its group of coupled constraints and the solver of that."""
         return self._partition
 
     @property
@@ -98,13 +110,26 @@ class Constraints:
 
     @property
     def route(self) -> Literal["kernels", "plain"]:
-        """What serves the default device."""
+        """What serves the default device: "kernels", or the far slower "plain" MLX."""
         return "kernels" if isinstance(self._solver(), KernelSolver) else "plain"
 
     def project_positions(
         self, reference: Array, proposed: Array, box: Array | None = None
     ) -> mx.array:
-        """`proposed` (N, 3), moved along the bonds of `reference` to meet the constraints."""
+        """Move atoms along their earlier bonds until they meet the constraints.
+
+        Args:
+            reference: (N, 3), the positions before a step, in the unit of `lengths`.
+            proposed: (N, 3), the positions after it.
+            box: Three lengths, or the (3, 3) box vectors as rows, if molecules may be split across
+                its faces.
+
+        Returns:
+            (N, 3) float32 positions. Each atom stays in the image that it has in `proposed`.
+
+        Raises:
+            ConstraintError: If the constraints cannot be met.
+        """
         start, end = self._vectors("reference", reference), self._vectors("proposed", proposed)
         cell = self._box(box)
         change = self._change(start, self._relative(end - start, cell), cell, velocities=False)
@@ -113,7 +138,20 @@ class Constraints:
     def project_velocities(
         self, positions: Array, velocities: Array, box: Array | None = None
     ) -> mx.array:
-        """`velocities` (N, 3), without relative motion along any constraint."""
+        """Remove all relative motion along the constraints.
+
+        Args:
+            positions: (N, 3), in the unit of `lengths`.
+            velocities: (N, 3), in any unit.
+            box: Three lengths, or the (3, 3) box vectors as rows, if molecules may be split across
+                its faces.
+
+        Returns:
+            (N, 3) float32 velocities.
+
+        Raises:
+            ConstraintError: If bonds are of zero length, or redundant in a line or plane.
+        """
         x, v = self._vectors("positions", positions), self._vectors("velocities", velocities)
         change = self._change(x, self._relative(v, None), self._box(box), velocities=True)
         return self._underived(_simt.to_device(v + change), positions, velocities, box)
@@ -125,10 +163,19 @@ class Constraints:
         displacement: mx.array,
         box: mx.array | None = None,
     ) -> tuple[mx.array, mx.array]:
-        """The lazy form: the constrained displacement from `reference + correction`, and a status.
+        """`project_positions` for a run loop: lazy, and in displacements.
 
-        Arrays are float32, (N, 3) or (N, 4), and a fourth column is passed through. The maximum
-        of the status is 0 on success, and otherwise 1 + an atom that failed.
+        Arrays are float32 MLX arrays of (N, 3) or (N, 4). A fourth column is passed through.
+
+        Args:
+            reference: The positions before a step, in the unit of `lengths`.
+            correction: What float32 lost of those positions, or zeros.
+            displacement: The step, from `reference + correction`.
+            box: (3, 3) row vectors, if molecules may be split across the box's faces.
+
+        Returns:
+            The constrained displacement, and an int32 status, whose maximum is 0 on success, and
+            otherwise 1 + an atom that failed.
         """
         self._check(box, reference=reference, correction=correction, displacement=displacement)
         return self._solve(reference, correction, displacement, box, velocities=False)
@@ -140,12 +187,32 @@ class Constraints:
         velocities: mx.array,
         box: mx.array | None = None,
     ) -> tuple[mx.array, mx.array]:
-        """As `solve`, for the velocities at `positions + correction`."""
+        """`project_velocities` for a run loop: lazy.
+
+        Arrays are float32 MLX arrays of (N, 3) or (N, 4). A fourth column is passed through.
+
+        Args:
+            positions: In the unit of `lengths`.
+            correction: What float32 lost of those positions, or zeros.
+            velocities: Those at `positions + correction`.
+            box: (3, 3) row vectors, if molecules may be split across the box's faces.
+
+        Returns:
+            The constrained velocities, and an int32 status, whose maximum is 0 on success, and
+            otherwise 1 + an atom that failed.
+        """
         self._check(box, positions=positions, correction=correction, velocities=velocities)
         return self._solve(positions, correction, velocities, box, velocities=True)
 
     def permuted(self, order: Array) -> "Constraints":
-        """The same constraints for the atoms `positions[order]`."""
+        """The same constraints for atoms in another order.
+
+        Args:
+            order: (N,), each atom's index once.
+
+        Returns:
+            The constraints of the atoms `positions[order]`.
+        """
         pairs, lengths, masses = self._graph
         old = np.atleast_1d(on_host("order", order))
         if (old.size and old.dtype.kind not in "iu") or not np.array_equal(

@@ -34,14 +34,16 @@ def checked_graph(pairs: Array, lengths: Array, masses: Array) -> Graph:
     masses = on_host("masses", masses).astype(np.float64)
     if masses.ndim != 1:
         raise ValueError(f"masses must have shape (atoms,), not {masses.shape}")
-    for atom in np.flatnonzero(~(np.isfinite(masses) & (masses >= 0)))[:1]:
+    if (bad := ~(np.isfinite(masses) & (masses >= 0))).any():
+        atom = bad.argmax()
         raise ValueError(f"masses must be finite and not negative: atom {atom} has {masses[atom]}")
 
     pairs = _checked_pairs(pairs, len(masses))
     lengths = on_host("lengths", lengths).astype(np.float64)
     if lengths.shape != (len(pairs),):
         raise ValueError(f"lengths must have shape ({len(pairs)},), not {lengths.shape}")
-    for k in np.flatnonzero(~(np.isfinite(lengths) & (lengths > 0)))[:1]:
+    if (bad := ~(np.isfinite(lengths) & (lengths > 0))).any():
+        k = bad.argmax()
         raise ValueError(
             f"lengths must be finite and positive: {named(pairs[k])} have {lengths[k]}"
         )
@@ -52,10 +54,12 @@ def checked_graph(pairs: Array, lengths: Array, masses: Array) -> Graph:
     keys = pairs[:, 0] * len(masses) + pairs[:, 1]
     _, kept, twin = np.unique(keys, return_index=True, return_inverse=True)
     others = lengths[kept][twin]
-    for k in np.flatnonzero(np.abs(lengths - others) > SAME_LENGTH * lengths)[:1]:
+    if (conflicting := np.abs(lengths - others) > SAME_LENGTH * lengths).any():
+        k = conflicting.argmax()
         raise ValueError(f"lengths conflict: {named(pairs[k])} have {others[k]} and {lengths[k]}")
     graph = Graph(pairs, lengths, masses).subset(kept[masses[pairs[kept]].any(axis=1)])
-    for atom in np.flatnonzero((graph.degrees > MAX_BONDS) & (masses > 0))[:1]:
+    if (crowded := (graph.degrees > MAX_BONDS) & (masses > 0)).any():
+        atom = crowded.argmax()
         raise ValueError(
             f"pairs gives atom {atom} {graph.degrees[atom]} constraints, "
             f"and a movable atom may have {MAX_BONDS}"
@@ -71,9 +75,11 @@ def _checked_pairs(given: Array, atoms: int) -> Indices:
         raise ValueError(f"pairs must have shape (constraints, 2), not {pairs.shape}")
     if pairs.dtype.kind not in "iu":
         raise ValueError(f"pairs must be integers, not {pairs.dtype}")
-    for k, end in np.argwhere((pairs < 0) | (pairs >= atoms))[:1]:
+    if (outside := (pairs < 0) | (pairs >= atoms)).any():
+        k, end = np.argwhere(outside)[0]
         raise ValueError(f"pairs[{k}] names atom {pairs[k, end]}, but masses has {atoms} atoms")
-    for k in np.flatnonzero(pairs[:, 0] == pairs[:, 1])[:1]:
+    if (same := pairs[:, 0] == pairs[:, 1]).any():
+        k = same.argmax()
         raise ValueError(f"pairs[{k}] joins atom {pairs[k, 0]} to itself")
     return np.sort(pairs, axis=1).astype(np.int64)
 
@@ -82,7 +88,8 @@ def checked_vectors(name: str, array: Array, atoms: int) -> Floats:
     values = on_host(name, array).astype(np.float64)
     if values.shape != (atoms, 3):
         raise ValueError(f"{name} must have shape ({atoms}, 3), not {values.shape}")
-    for atom, _ in np.argwhere(~(np.abs(values) <= np.finfo(np.float32).max))[:1]:
+    if (bad := ~(np.abs(values) <= np.finfo(np.float32).max)).any():
+        atom = bad.any(axis=1).argmax()
         raise ValueError(f"{name} must be finite in float32: atom {atom} has {values[atom]}")
     return values
 

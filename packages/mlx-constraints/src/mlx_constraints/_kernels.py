@@ -16,8 +16,9 @@ from ._plan import plan
 
 FOLDER = Path(__file__).parent / "kernels"
 FRAGMENT = (FOLDER / "fragment.h").read_text()
-# Covers the functions of the fragment and the layout of `Clusters`.
+"""Kernel source that solves one cluster in each lane, for an integrator's own kernel."""
 FRAGMENT_VERSION = 1
+"""The version of `FRAGMENT`, and of the layout of `Clusters`."""
 # A bin's right-hand side is in scratch if it fits. This is just under Metal's 32 KB.
 SCRATCH = 8000
 # A large component runs on one team, so teams are large. On Metal the limit on a threadgroup
@@ -47,12 +48,19 @@ class KernelSolver:
         tables = {"kinds": clusters.kinds, "atoms": atoms, "parameters": clusters.parameters}
         tables |= coupled._asdict()
 
-        edges, incomplete = len(coupled.edges), bool(coupled.bins[:, -1].any())
-        sizes = [4 * edges, edges + len(coupled.entries), SPAN * coupled.sweep_lines, edges]
-        sizes += [4 * edges * incomplete, 4 * atom_count * incomplete]
+        edges = len(coupled.edges)
+        sizes = {  # of the arrays in `work`, each by the name of the parameter that gives its end
+            "values_at": 4 * edges,
+            "ratios_at": edges + len(coupled.entries),
+            "spill_at": SPAN * coupled.sweep_lines,
+            "gradients_at": edges,
+            "trial_at": 4 * edges if coupled.incomplete else 0,
+            "total": 4 * atom_count if coupled.incomplete else 0,
+        }
         # Each working array is aligned for rows, and has room for a span to run past its end.
-        *offsets, total = itertools.accumulate((size // SPAN + 5) * SPAN for size in sizes)
-        names = ["values_at", "ratios_at", "spill_at", "gradients_at", "trial_at"]
+        ends = itertools.accumulate((size // SPAN + 5) * SPAN for size in sizes.values())
+        offsets = dict(zip(sizes, ends, strict=True))
+        total = offsets.pop("total")
 
         members = CLUSTER_MEMBERS if clusters.complete else MEMBERS[_simt.backend()]
         count = len(clusters.kinds)
@@ -63,7 +71,7 @@ class KernelSolver:
         self._teams = max(bin_count - (-count // chunk), MIN_ELEMENTS)
         self._arguments = {
             **{name: _uploaded(table) for name, table in tables.items()},
-            **dict(zip(names, offsets, strict=True)),
+            **offsets,
             "result": (atom_count, 4),
             "status": (self._teams,),
             "work": (total,),

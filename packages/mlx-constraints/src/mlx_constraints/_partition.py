@@ -15,22 +15,41 @@ COUPLED = 6
 SPAN = 32
 # A triangle whose longest side is this close to the sum of the others is flat in float32.
 FLAT = 1e-5
+# Rows of `Clusters.parameters`. It starts with each atom's inverse mass; a triangle leaves two of
+# those rows free for the shares of its atoms 1 and 2 in its mass. Then comes a row for each bond.
+MASS_SHARES, SQUARED_LENGTHS, PARAMETERS = 3, 5, 9
 
 
 class Clusters(NamedTuple):
-    """Every atom exactly once, in clusters that one lane can solve. The README has the layout."""
+    """The tables for `FRAGMENT`: every atom exactly once, in C clusters that one lane can solve.
 
-    kinds: NDArray[np.int32]  # (C,): 0 a triangle, 1 a lone atom, 2 to 5 a star of so many atoms
-    atoms: NDArray[np.int32]  # (5, C), -1 where unused
-    parameters: NDArray[np.float32]  # (9, C), for `load_cluster`
-    complete: bool  # whether the clusters carry every constraint
+    Clusters are sorted by kind, and each kind is padded to a multiple of 32. The arrays are
+    read-only.
+
+    Attributes:
+        kinds: (C,). 0 is a triangle, 1 a lone atom or one of a coupled component, and 2 to 5 a star
+            of so many atoms.
+        atoms: (5, C), each cluster's atoms, its centre or heaviest first. -1 where unused.
+        parameters: (9, C), inverse masses and squared lengths, for the fragment's `load_cluster`.
+        complete: Whether the clusters carry every constraint. If not, use `Constraints.solve`.
+    """
+
+    kinds: NDArray[np.int32]
+    atoms: NDArray[np.int32]
+    parameters: NDArray[np.float32]
+    complete: bool
 
 
 class Partition(NamedTuple):
-    """For each atom, its connected component and the kind of that."""
+    """The groups of atoms that constraints connect, in read-only arrays.
 
-    components: NDArray[np.int32]  # (N,) labels from 0
-    kinds: NDArray[np.int32]  # (N,): as in `Clusters`, or 6 in any other component
+    Attributes:
+        components: (N,), the number of each atom's group, from 0.
+        kinds: (N,), the kind of each atom's group: 0 to 5 as in `Clusters`, or 6 for any other.
+    """
+
+    components: NDArray[np.int32]
+    kinds: NDArray[np.int32]
 
 
 def partition(graph: Graph) -> Partition:
@@ -67,22 +86,25 @@ def clusters(graph: Graph, parts: Partition) -> Clusters:
 
     atoms = np.full((LARGEST_STAR, padded.sum()), -1, np.int32)
     atoms[slot_of, column_of] = np.arange(count)
-    parameters = np.zeros((9, padded.sum()))
+    parameters = np.zeros((PARAMETERS, padded.sum()))
     parameters[slot_of, column_of] = graph.inverse_masses
-    parameters[5:] = 1
+    parameters[SQUARED_LENGTHS:] = 1
     # Slots (0, k + 1) are bond k, and a triangle's slots (1, 2) are bond 2.
     pairs, lengths, _ = graph.subset(~coupled[graph.pairs[:, 0]])
-    parameters[4 + slot_of[pairs].sum(axis=1), column_of[pairs[:, 0]]] = lengths**2
+    bonds = slot_of[pairs].sum(axis=1) - 1
+    parameters[SQUARED_LENGTHS + bonds, column_of[pairs[:, 0]]] = lengths**2
 
     triangles = np.count_nonzero(sorted_kinds == TRIANGLE)
-    sides = np.sqrt(parameters[5:8, :triangles])
-    for k in np.flatnonzero(2 * sides.max(axis=0) > (1 - FLAT) * sides.sum(axis=0))[:1]:
+    sides = np.sqrt(parameters[SQUARED_LENGTHS : SQUARED_LENGTHS + 3, :triangles])
+    if (flat := 2 * sides.max(axis=0) > (1 - FLAT) * sides.sum(axis=0)).any():
+        k = flat.argmax()
         raise ValueError(
             f"lengths of {named(np.sort(atoms[:3, k]))} make a flat or impossible triangle. "
             "In a flat one, a constraint is redundant"
         )
     masses = graph.masses[atoms[:3, :triangles]]
-    parameters[3:5, :triangles] = masses[1:] / masses.sum(axis=0) * (masses[0] > 0)
+    shares = masses[1:] / masses.sum(axis=0) * (masses[0] > 0)
+    parameters[MASS_SHARES : MASS_SHARES + 2, :triangles] = shares
     all_kinds = np.repeat(np.arange(COUPLED, dtype=np.int32), padded)
     kinds, atoms, parameters = _read_only(all_kinds, atoms, parameters.astype(np.float32))
     return Clusters(kinds, atoms, parameters, not coupled.any())

@@ -22,6 +22,7 @@ BIN_EDGES = 1024
 # raised by this much, which spreads the impulses over them all.
 DAMPING = 3e-4
 SWEEP, FACTOR, PUSH = range(3)
+FIRST_SWEEP, INCOMPLETE = 2, 5  # columns of `Plan.bins`
 STEPS = 2 * MAX_LEVELS
 
 
@@ -37,7 +38,12 @@ class Plan(NamedTuple):
     @property
     def sweep_lines(self) -> int:
         """The lines of the forward and backward substitutions, which come first."""
-        return int(self.blocks[self.stages[self.bins[-1, 2]] // SPAN])
+        return int(self.blocks[self.stages[self.bins[-1, FIRST_SWEEP]] // SPAN])
+
+    @property
+    def incomplete(self) -> bool:
+        """Whether any bin's factor stops short, and so needs conjugate gradients."""
+        return bool(self.bins[:, INCOMPLETE].any())
 
 
 def plan(graph: Graph, parts: Partition) -> Plan:

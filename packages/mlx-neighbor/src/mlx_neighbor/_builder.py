@@ -22,6 +22,7 @@ from ._schedule import (
     Schedule,
     check_array,
     position_arguments,
+    with_atom_count,
 )
 from ._simt.arguments import as_number
 from ._structure import checked_lengths, exclusions_of
@@ -37,7 +38,7 @@ MODE_CACHE_BYTES = 64 << 20
 HEADROOM = 1.08
 # Kernels take the box's volume in float32, and put padding at 1e15.
 NARROWEST, WIDEST = 1e-12, 1e12
-TALLY_WORDS = 5  # for each atom, as in kernels/tally.h
+BINNING_WORDS = 5  # for each atom, as in kernels/binning.h
 
 _BIN = _simt.Kernel(KERNELS / "bin_atoms.h")
 _SCAN = _simt.Kernel(KERNELS / "scan_columns.h")
@@ -46,17 +47,30 @@ _PLACE = _simt.Kernel(KERNELS / "place_atoms.h")
 
 @dataclass(frozen=True, eq=False, init=False, repr=False)
 class ScheduleBuilder:
-    """The plan for schedules of `atoms` atoms, in boxes close to the (3, 3) `box`. Immutable.
+    """Builds schedules on the device, with fixed shapes, in boxes close to one. Immutable.
 
-    `density`, in atoms per volume, matters only for speed, and only if much of the box is empty.
+    Args:
+        atoms: The number of atoms.
+        box: (3, 3), the periodic box vectors as rows, in any unit of length.
+        cutoff: In that unit.
+        skin: How much further to search. Cutoff + skin must be under 0.95 of the box's least width.
+        exclusions: Pairs whose nearest image is left out.
+        density: Atoms per volume, where there are atoms. It matters only for speed, and only if
+            much of the box is empty.
     """
 
     atoms: int
+    """The number of atoms."""
     cutoff: float
+    """The distance within which pairs interact."""
     skin: float
+    """How far beyond the cutoff the search reaches."""
     exclusions: Exclusions
+    """The pairs that are left out."""
     slots: int
-    capacity: int  # the words that a schedule's entries may take
+    """The length of a schedule's per-slot arrays: the atoms, and padding."""
+    capacity: int
+    """The number of int32 that a schedule's masks and entries may take."""
     _columns: Columns
     _stencil: mx.array
     _offsets: mx.array
@@ -107,12 +121,28 @@ class ScheduleBuilder:
             _cached=max(min(visits, MODE_CACHE_BYTES // (4 * slots // BLOCK)), 1),
         )
 
+    @property
+    def grid(self) -> tuple[int, int, int]:
+        """The number of cells that atoms are sorted into, along each box vector."""
+        return self._columns.counts
+
     def covers(self, box: ArrayLike) -> bool:
-        """Whether this plan still suits the (3, 3) `box`. If not, make a new one."""
+        """Whether this builder still suits a box. If not, make a new one.
+
+        Args:
+            box: (3, 3), the box vectors as rows.
+        """
         return self._columns.covers(_cell(box), self.cutoff + self.skin)
 
     def with_room_for(self, needed: int) -> "ScheduleBuilder":
-        """The same plan, with a capacity of `needed` words and some more. Zero changes nothing."""
+        """The same builder with another capacity.
+
+        Args:
+            needed: The value of some `Schedule.needed`. Zero changes nothing.
+
+        Returns:
+            A builder with that capacity and some to spare, which may be less than this one's.
+        """
         words = as_number("needed", needed)
         if not 0 <= words <= MAX_CAPACITY:
             raise ValueError(f"a schedule of these atoms needs over {MAX_CAPACITY:,} entries")
@@ -127,25 +157,38 @@ class ScheduleBuilder:
         box: mx.array,
         corrections: mx.array | None = None,
     ) -> tuple[Schedule, mx.array]:
-        """A schedule in the (3, 3) `box`, and its `pack` of the other arguments. Lazy.
+        """Sort the atoms and search for their pairs. Lazy.
 
         If `schedule.needed` turns out above `capacity`, pair kernels give NaN.
+
+        Args:
+            positions: (atoms, 3) or (atoms, 4) float32, in the unit of the cutoff, inside the box
+                or not. A fourth column is ignored.
+            weights: (atoms,) float32, which a pair function reads as `w`: charges, say.
+            box: (3, 3) float32, the box vectors as rows.
+            corrections: Shaped like `positions`: what float32 lost of them. They are added once an
+                atom is in the box.
+
+        Returns:
+            The schedule, and the (slots, 4) rows that its `pack` would give.
         """
         check_array("box", box, (3, 3))
         na, nb, nc = self._columns.counts
         grid = {"na": na, "nb": nb, "nc": nc, "columns": na * nb, "box": box}
         given = position_arguments(self.atoms, positions, weights, corrections) | grid
-        tally_words = na * nb * nc + TALLY_WORDS * self.atoms
-        (tally,) = _BIN(self.atoms, **given, overhang=self._columns.overhang, tally=(tally_words,))
+        binning_words = na * nb * nc + BINNING_WORDS * self.atoms
+        (binning,) = _BIN(
+            self.atoms, **given, overhang=self._columns.overhang, binning=(binning_words,)
+        )
         starts, sizes = _SCAN(
-            na * nb, **grid, tally=tally, starts=(na * nb, nc + 1), sizes=(2, na * nb)
+            na * nb, **grid, binning=binning, starts=(na * nb, nc + 1), sizes=(2, na * nb)
         )
         ends = mx.cumsum(sizes, axis=1)
         by_slot = (self.slots, 4)
         atoms, places, rows, reference = _PLACE(
             self.slots,
             **given,
-            tally=tally,
+            binning=binning,
             starts=starts,
             ends=ends,
             count=self.atoms,
@@ -188,7 +231,14 @@ class ScheduleBuilder:
             header=(HEADER_WORDS,),
         )
         outer = BlockList(blocks, entries, reference)
-        return Schedule(atoms, places, header, outer, outer)._of(self.atoms), rows
+        return with_atom_count(Schedule(atoms, places, header, outer, outer), self.atoms), rows
+
+
+def with_mode_cache(builder: ScheduleBuilder, words: int) -> ScheduleBuilder:
+    """The same plan, whose first pass keeps only so many decisions of each block for the second."""
+    changed = copy.copy(builder)
+    vars(changed)["_cached"] = words
+    return changed
 
 
 def _cell(box: ArrayLike) -> np.ndarray:

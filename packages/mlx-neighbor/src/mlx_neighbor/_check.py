@@ -8,7 +8,7 @@ import mlx.core as mx
 import numpy as np
 
 from . import _simt
-from ._builder import FEW_EXCLUSIONS, ScheduleBuilder
+from ._builder import FEW_EXCLUSIONS, ScheduleBuilder, with_mode_cache
 from ._exclusions import Exclusions
 from ._grid import bin_atoms, list_runs
 from ._lattice import Floats
@@ -35,12 +35,20 @@ _SOFT, _SOFT_IN_PLACE = PairVariants(_SOURCE), PairVariants(_SOURCE, compact=Fal
 
 
 def self_check() -> Comparison:
-    """Runs every kernel on the default device: for each result, its error and the limit."""
+    """Compare every kernel with plain MLX on a small case, on the default device.
+
+    Returns:
+        For each result by name, its relative error and the largest that is allowed.
+    """
     return {**_compare_search(), **_compare_schedule(every_variant=True), **_compare_virial()}
 
 
 def route() -> Literal["kernels", "plain"]:
-    """Whether all kernels work on the default device. The first call checks, and warns if not."""
+    """Whether the kernels work on the default device. The first call checks, and warns if not.
+
+    Returns:
+        "kernels", or "plain" if a search falls back on plain MLX or a schedule is refused.
+    """
     return "kernels" if SEARCH.use_kernels() and SCHEDULE.use_kernels() else "plain"
 
 
@@ -97,8 +105,8 @@ def _compare_schedule(every_variant: bool = False) -> Comparison:
 
     def build(exclusions: Exclusions, *arguments: mx.array) -> tuple[Schedule, mx.array]:
         builder = ScheduleBuilder(ATOMS, BOX, 1.0, 0.25, exclusions).with_room_for(20_000)
-        vars(builder)["_cached"] = 8  # so the second pass reads some decisions, and redoes others
-        return builder.build(*arguments)
+        # So that the second pass reads some decisions, and takes others again.
+        return with_mode_cache(builder, 8).build(*arguments)
 
     built, rows = build(exclusions, x0, w, box0)
     changed = built.in_box(box1)

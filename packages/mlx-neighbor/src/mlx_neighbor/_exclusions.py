@@ -14,16 +14,25 @@ from ._transfer import download
 
 @dataclass(frozen=True, eq=False, init=False, repr=False)
 class Exclusions:
-    """An immutable snapshot of `pairs`, (n, 2) atom indices in any order, repeats allowed.
+    """Pairs of atoms that do not interact, prepared once for many searches. Immutable.
 
     An exclusion removes the nearest periodic image of its pair.
+
+    Args:
+        atoms: The number of atoms in the system.
+        pairs: (n, 2) atom indices, in any order. Repeats are allowed.
     """
 
     atoms: int
-    pairs: NDArray[np.int64]  # (n, 2): each once, the lower atom first
-    most: int  # the greatest number that one atom has
-    _offsets: NDArray[np.int64]
-    _partners: NDArray[np.int64]
+    """The number of atoms in the system."""
+    pairs: NDArray[np.int64]
+    """(n, 2): each pair once, with the lower atom first."""
+    most: int
+    """The greatest number of exclusions that one atom has."""
+    offsets: NDArray[np.int64]
+    """(atoms + 2,): atom a excludes `partners[offsets[a + 1] : offsets[a + 2]]`."""
+    partners: NDArray[np.int64]
+    """(2 n,): the atoms that each atom excludes, in ascending order."""
 
     def __init__(self, atoms: int, pairs: ArrayLike | None = None) -> None:
         atoms = operator.index(atoms)
@@ -50,15 +59,16 @@ class Exclusions:
             atoms=atoms,
             pairs=np.column_stack([owners, partners])[owners < partners],
             most=int(counts.max(initial=0)),
-            _offsets=np.concatenate([[0, 0], np.cumsum(counts)]),
-            _partners=partners,
+            offsets=np.concatenate([[0, 0], np.cumsum(counts)]),
+            partners=partners,
         )
-        self.pairs.flags.writeable = False
+        for array in self.pairs, self.offsets, self.partners:
+            array.flags.writeable = False
 
     @functools.cached_property
     def on_device(self) -> tuple[mx.array, mx.array]:
-        """Offsets and partners: atom a excludes `partners[offsets[a + 1] : offsets[a + 2]]`."""
+        """`offsets` and `partners` as int32 MLX arrays, with 8 more elements each."""
         return (
-            _simt.to_device(np.pad(self._offsets, (0, 8), "edge"), np.int32),
-            _simt.to_device(np.pad(self._partners, (0, 8)), np.int32),
+            _simt.to_device(np.pad(self.offsets, (0, 8), "edge"), np.int32),
+            _simt.to_device(np.pad(self.partners, (0, 8)), np.int32),
         )

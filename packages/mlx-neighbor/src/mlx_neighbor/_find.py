@@ -8,7 +8,7 @@ import mlx.core as mx
 from ._check import SEARCH
 from ._exclusions import Exclusions
 from ._grid import Method, bin_atoms, list_runs
-from ._pairs import PaddedPairs, Pairs, no_pairs
+from ._pairs import PaddedPairs, Pairs, no_pairs, with_searched
 from ._search import kernel_search, plain_search
 from ._separations import Searched
 from ._simt.arguments import as_array
@@ -33,13 +33,22 @@ def find_pairs(
     batch: Values = None,
     method: Method = "auto",
 ) -> Pairs:
-    """All pairs of the (atoms, 3) `positions` that are closer than `cutoff`, in every image.
+    """All pairs of atoms that are closer than `cutoff`, in every periodic image.
 
-    `box` is three lengths or three row vectors, or None for open space. `periodic` is one flag or
-    one for each box vector. A `half` list has each pair from one end only. `exclusions` are (n, 2)
-    atoms whose nearest image is left out. `batch` gives the system of each atom, and then `box`
-    may be (systems, 3, 3) and `periodic` (systems, 3).
-    The `method` `cells` sorts atoms into cells; `dense` tests all pairs, and suits small systems.
+    Args:
+        positions: (atoms, 3), in any unit of length, inside the box or not.
+        cutoff: In that unit. It may exceed the box.
+        box: Three lengths, or the (3, 3) box vectors as rows, in that unit. None is open space.
+        periodic: One flag, or one for each box vector.
+        half: Whether to list each pair once, with `i <= j`, and not from both ends.
+        exclusions: (n, 2) atoms, or `Exclusions`: pairs whose nearest image is left out.
+        batch: (atoms,), the system of each atom. Then `box` may be (systems, 3, 3), and `periodic`
+            (systems, 3).
+        method: "cells" sorts atoms into cells, "dense" tests all pairs, and "auto" takes the latter
+            for small systems.
+
+    Returns:
+        The pairs, sorted by `i`.
     """
     cutoff, _ = checked_lengths(cutoff)
     check_method(method)
@@ -57,18 +66,31 @@ def find_nearest(
     *,
     batch: Values = None,
 ) -> PaddedPairs:
-    """Each atom's `k` nearest neighbors within `cutoff`, nearest first, in (atoms, k) arrays.
+    """Each atom's `k` nearest neighbors within `cutoff`, nearest first.
 
-    The mask is false where an atom has fewer. Which of equally near ones are taken is unspecified.
+    Which of equally near ones are taken is unspecified.
+
+    Args:
+        positions: (atoms, 3), in any unit of length, inside the box or not.
+        k: The number of neighbors for each atom.
+        cutoff: The greatest distance to search, in the unit of `positions`.
+        box: Three lengths, or the (3, 3) box vectors as rows, in that unit. None is open space.
+        periodic: One flag, or one for each box vector.
+        exclusions: (n, 2) atoms, or `Exclusions`: pairs whose nearest image is left out.
+        batch: (atoms,), the system of each atom. Then `box` may be (systems, 3, 3), and `periodic`
+            (systems, 3).
+
+    Returns:
+        Pairs in (atoms, k) arrays, whose mask is false where an atom has fewer neighbors.
     """
     if not isinstance(k, Integral) or k < 1:
         raise ValueError(f"k must be a positive integer, not {k!r}")
     cutoff, _ = checked_lengths(cutoff)
-    pairs = find_pairs(positions, cutoff, box, periodic, False, exclusions, batch=batch)
+    structure = structure_of(positions, box, periodic, batch, cutoff)
+    pairs = search(structure, cutoff, False, exclusions_of(exclusions, structure.atoms), "auto")
     atoms, rank = len(positions), mx.arange(int(k))
     i = mx.broadcast_to(mx.arange(atoms)[:, None], (atoms, len(rank)))
-    assert pairs._searched is not None
-    far, searched = mx.array(2 * cutoff, mx.float32), pairs._searched.as_array()
+    far, searched = mx.array(2 * cutoff, mx.float32), Searched.of(structure).as_array()
     if len(pairs.i) == 0:
         return PaddedPairs(i, i, mx.zeros((*i.shape, 3), mx.int32), i < 0, far, searched)
     # The bits of a float that is not negative sort as the float does.
@@ -106,5 +128,4 @@ def search(
         runs = list_runs(structure, bins, reach)
         tests = kernel_search if SEARCH.use_kernels() else plain_search
         pairs = tests(bins, runs, reach, half, excluded_images(structure, exclusions))
-    vars(pairs)["_searched"] = Searched.of(structure)
-    return pairs
+    return with_searched(pairs, Searched.of(structure))

@@ -25,11 +25,21 @@ View = TypeVar("View")
 
 
 class NeighborList:
-    """Follows moving atoms, and searches again only when they have used up the `skin`.
+    """A Verlet list, which searches again only when moving atoms have used up its skin.
 
-    The arguments are those of `find_pairs`; the skin defaults to a tenth of the cutoff. Each
-    representation is made when first asked for. `generation` counts the builds.
-    The arguments are copied, and cannot be changed: make a new list.
+    Each representation is made when it is first asked for. The arguments are copied, and cannot be
+    changed: make a new list.
+
+    Args:
+        cutoff: The distance within which pairs are wanted, in any unit of length.
+        skin: How much further to search, in that unit. The default is a tenth of the cutoff.
+        exclusions: (n, 2) atoms, or `Exclusions`: pairs whose nearest image is left out.
+        half: Whether to list each pair once, with `i <= j`, and not from both ends.
+        periodic: One flag, or one for each box vector.
+        batch: (atoms,), the system of each atom. Then `box` may be (systems, 3, 3), and `periodic`
+            (systems, 3).
+        method: "cells" sorts atoms into cells, "dense" tests all pairs, and "auto" takes the latter
+            for small systems.
     """
 
     def __init__(
@@ -67,24 +77,43 @@ class NeighborList:
 
     @property
     def cutoff(self) -> float:
+        """The distance within which pairs are wanted."""
         return self._cutoff
 
     @property
     def skin(self) -> float:
+        """How far beyond the cutoff a search reaches."""
         return self._skin
 
     @property
     def generation(self) -> int:
+        """The number of builds so far."""
         return self._generation
 
     def build(self, positions: Values, box: Values = None) -> "NeighborList":
-        """Start again from these positions, needed or not. Returns the list itself."""
+        """Start again from these positions, needed or not.
+
+        Args:
+            positions: (atoms, 3), in the unit of the cutoff, inside the box or not.
+            box: Three lengths, or the (3, 3) box vectors as rows, in that unit. None is open space.
+
+        Returns:
+            The list itself.
+        """
         self._restart(self._structure(positions, box))
         self._traced = traced(positions, box)
         return self
 
     def update(self, positions: Values, box: Values = None) -> bool:
-        """Move to these positions and this box. Returns whether that took a new build."""
+        """Move to these positions and this box, and build again if the skin is used up.
+
+        Args:
+            positions: (atoms, 3), in the unit of the cutoff, inside the box or not.
+            box: Three lengths, or the (3, 3) box vectors as rows, in that unit. None is open space.
+
+        Returns:
+            Whether that took a new build.
+        """
         now = self._structure(positions, box)
         generation = self._generation
         if self._structures is None or not self._holds(self._structures[0], now):
@@ -148,10 +177,16 @@ class NeighborList:
         parameters: Values = None,
         table: Values = None,
     ) -> PairResult:
-        """Sums a pair function over the schedule, at the latest positions.
+        """Sum a pair function over every pair within the cutoff, at the latest positions.
 
-        The function sees (atoms,) `weights` as `w`, one by default, (atoms, 2) `parameters` as
-        `a` and `b`, zero by default, and `table` flattened.
+        Args:
+            kernel: The function.
+            weights: (atoms,), which it reads as `w`: charges, say. The default is ones.
+            parameters: (atoms, 2), which it reads as `a` and `b`. The default is zeros.
+            table: Any array of numbers, which it reads as a flat `table`.
+
+        Returns:
+            The energy, forces and virial, in the function's units.
         """
         return evaluate(self.schedule, kernel, weights, parameters, table)
 

@@ -10,15 +10,20 @@ from ._structure import Values
 
 
 class _PairFields(NamedTuple):
-    i: mx.array  # (pairs,) int32
-    j: mx.array  # (pairs,) int32
-    shifts: mx.array  # (pairs, 3) int32
+    i: mx.array
+    j: mx.array
+    shifts: mx.array
 
 
 class Pairs(_PairFields):
-    """The separation of a pair is `positions[j] - positions[i] + shifts @ box`.
+    """Pairs of atoms, whose separations are `positions[j] - positions[i] + shifts @ box`.
 
-    `i` ascends, and a half list has `i <= j`. The order of an atom's neighbors is unspecified.
+    The order of an atom's neighbors is unspecified.
+
+    Attributes:
+        i: (pairs,) int32, the first atom of each pair, in ascending order.
+        j: (pairs,) int32, the second. A half list has `i <= j`.
+        shifts: (pairs, 3) int32, the periodic image of atom `j`, in box vectors.
     """
 
     # Known to the result of a search, but not to a tuple that is made from its arrays.
@@ -28,33 +33,83 @@ class Pairs(_PairFields):
         raise AttributeError(f"cannot set {name}: pairs do not change")
 
     def vectors(self, positions: Values, box: Values, batch: Values = None) -> mx.array:
-        """The (pairs, 3) separations. A (systems, 3, 3) box needs `batch`."""
+        """The vector from atom `i` to atom `j` of each pair, in plain MLX.
+
+        Args:
+            positions: (atoms, 3), of the atoms that were searched. They may have moved.
+            box: Three lengths, (3, 3) row vectors or (systems, 3, 3), in the same unit. None is
+                open space.
+            batch: (atoms,), the system of each atom, if there are several boxes.
+
+        Returns:
+            (pairs, 3), in the unit of `positions`.
+        """
         return separations(self.i, self.j, self.shifts, self._searched, positions, box, batch)
 
     def distances(self, positions: Values, box: Values, batch: Values = None) -> mx.array:
+        """The length of each of `vectors`. Where two atoms coincide, its gradient is zero.
+
+        Args:
+            positions: (atoms, 3), of the atoms that were searched. They may have moved.
+            box: Three lengths, (3, 3) row vectors or (systems, 3, 3), in the same unit. None is
+                open space.
+            batch: (atoms,), the system of each atom, if there are several boxes.
+
+        Returns:
+            (pairs,), in the unit of `positions`.
+        """
         return lengths(self.vectors(positions, box, batch))
 
 
 class PaddedPairs(NamedTuple):
-    """Pairs in arrays of fixed shape, to pass into a compiled function. `mask` is false in padding.
+    """Pairs in arrays of fixed shape, to pass into a compiled function.
 
     Padding names atoms that exist. Its vector is `(far, 0, 0)`, out of range and of zero gradient.
+
+    Attributes:
+        i: int32, the first atom of each pair: (capacity,), or (atoms, k) from `find_nearest`.
+        j: int32, shaped like `i`: the second.
+        shifts: int32, with a last axis of three: the periodic image of atom `j`, in box vectors.
+        mask: bool, shaped like `i`: false in padding.
+        far: A float32 scalar: the distance of padding, which is beyond the cutoff.
+        searched: An empty array, whose shape records the numbers of atoms and boxes searched.
     """
 
-    i: mx.array  # int32
-    j: mx.array  # int32, shaped like i
-    shifts: mx.array  # int32, with a last axis of three
-    mask: mx.array  # bool, shaped like i
-    far: mx.array  # float32 scalar
-    searched: mx.array | None = None  # empty: its shape has the numbers of atoms and boxes
+    i: mx.array
+    j: mx.array
+    shifts: mx.array
+    mask: mx.array
+    far: mx.array
+    searched: mx.array | None = None
 
     def vectors(self, positions: Values, box: Values, batch: Values = None) -> mx.array:
-        """The separations, along a last axis of three. A (systems, 3, 3) box needs `batch`."""
+        """The vector from atom `i` to atom `j` of each pair, in plain MLX.
+
+        Args:
+            positions: (atoms, 3), of the atoms that were searched. They may have moved.
+            box: Three lengths, (3, 3) row vectors or (systems, 3, 3), in the same unit. None is
+                open space.
+            batch: (atoms,), the system of each atom, if there are several boxes.
+
+        Returns:
+            Shaped like `shifts`, in the unit of `positions`.
+        """
         searched = Searched.from_array(self.searched)
         vectors = separations(self.i, self.j, self.shifts, searched, positions, box, batch)
         return masked(vectors, self.mask, self.far)
 
     def distances(self, positions: Values, box: Values, batch: Values = None) -> mx.array:
+        """The length of each of `vectors`. Where two atoms coincide, its gradient is zero.
+
+        Args:
+            positions: (atoms, 3), of the atoms that were searched. They may have moved.
+            box: Three lengths, (3, 3) row vectors or (systems, 3, 3), in the same unit. None is
+                open space.
+            batch: (atoms,), the system of each atom, if there are several boxes.
+
+        Returns:
+            Shaped like `i`, in the unit of `positions`.
+        """
         return lengths(self.vectors(positions, box, batch))
 
     def padded_to(self, capacity: int) -> "PaddedPairs":
@@ -62,9 +117,12 @@ class PaddedPairs(NamedTuple):
 
         Args:
             capacity: The length of the new arrays, which is at least that of these.
+
+        Returns:
+            A list of that length, which starts with this one.
         """
         if self.i.ndim != 1:
-            raise ValueError("these lists are stacked already: pad each before stacking them")
+            raise ValueError(f"only a flat list can be padded, not one of shape {self.i.shape}")
         extra = operator.index(capacity) - len(self.i)
         if extra < 0:
             raise ValueError(f"capacity must be at least {len(self.i)}, not {capacity}")
@@ -82,6 +140,12 @@ class PaddedPairs(NamedTuple):
             shifts=mx.pad(self.shifts, [(0, extra), (0, 0)]),
             mask=mx.pad(self.mask, (0, extra)),
         )
+
+
+def with_searched(pairs: Pairs, searched: Searched) -> Pairs:
+    """Pairs that were just found, now knowing what they were found in."""
+    vars(pairs)["_searched"] = searched
+    return pairs
 
 
 def no_pairs() -> Pairs:

@@ -13,10 +13,13 @@ from ._simt.arguments import as_number
 
 KERNELS = Path(__file__).parent / "kernels"
 SCHEDULE_VERSION = 2
+"""The version of a schedule's layout, and of `SCHEDULE_FRAGMENT`."""
 SCHEDULE_FRAGMENT = (KERNELS / "schedule.h").read_text()
+"""Kernel source with the constants and accessors of that layout, for a kernel of your own."""
 HEADER_WORDS = 32
 LEFT_WORDS = 4 * BLOCK + 12
 SLOT_BITS = 24
+START, MASKED, COUNT, WORDS_THROUGH = range(4)  # the columns of `BlockList.blocks`
 
 _PACK = _simt.Kernel(KERNELS / "pack_rows.h")
 _PRUNE = _simt.Kernel(KERNELS / "prune_entries.h", scratch=LEFT_WORDS, members=1)
@@ -24,28 +27,45 @@ _CHANGE_BOX = _simt.Kernel(KERNELS / "change_box.h")
 
 
 class BlockList(NamedTuple):
-    """For each block of eight left atoms, the right atoms within one reach of any of them."""
+    """For each block of eight atoms, the atoms within cutoff + skin of any of them.
 
-    blocks: mx.array  # (blocks, 4) int32: start, masked entries, entries, running total of words
-    entries: mx.array  # (capacity + 64,) int32
-    reference: mx.array  # (slots, 4): fractional positions when it was made; w < 0 in padding
+    Attributes:
+        blocks: (slots / 8, 4) int32. For each block: where it starts in `entries`, its number of
+            masks, its number of entries (negative on overflow), and the capacity that the outer
+            list takes up to its end.
+        entries: (capacity + 64,) int32, each block's masks and then its entries.
+        reference: (slots, 4), the fractional positions when the list was made. The last column is
+            negative in padding.
+    """
+
+    blocks: mx.array
+    entries: mx.array
+    reference: mx.array
 
 
 class _ScheduleFields(NamedTuple):
-    atoms: mx.array  # (slots,) int32: the atom in each slot, or -1
-    places: mx.array  # (slots, 4): each atom's slot and image, then the slots of the padding
-    header: mx.array  # (32,): the box, the cutoff, and what each list is valid for
+    atoms: mx.array
+    places: mx.array
+    header: mx.array
     outer: BlockList
     inner: BlockList
 
 
 class Schedule(_ScheduleFields):
-    """Atoms in spatial order, and each pair within the cutoff once. Every method is lazy.
+    """Atoms in spatial order, and each pair within the cutoff once, for pair kernels.
 
-    Forces use `inner`, which is `outer` itself until the schedule is pruned.
+    A *slot* is a place in that order, which holds an atom or padding. Every method but
+    `listed_pairs` is lazy.
 
     An array for another number of atoms raises. A schedule that was put together from its arrays,
     as `mx.compile` and `mx.vmap` do, has that number only on the device, and gives NaN instead.
+
+    Attributes:
+        atoms: (slots,) int32, the atom in each slot, or -1.
+        places: (slots, 4), each atom's slot and periodic image, then the slots of the padding.
+        header: (32,), the box, the cutoff, and what each list is valid for.
+        outer: The list that the search made.
+        inner: The list that forces use, which is `outer` itself until the schedule is pruned.
     """
 
     _count: int | None = None
@@ -55,12 +75,13 @@ class Schedule(_ScheduleFields):
 
     @property
     def box(self) -> mx.array:
+        """(3, 3): the current box vectors, as rows."""
         return self.header[:9].reshape(3, 3)
 
     @property
     def needed(self) -> mx.array:
-        """The capacity that this schedule takes, or would have taken had it not overflowed."""
-        return self.outer.blocks[-1, 3]
+        """An int32 scalar: the capacity that this schedule takes, or would take if it fitted."""
+        return self.outer.blocks[-1, WORDS_THROUGH]
 
     @property
     def needed_words(self) -> mx.array:
@@ -73,10 +94,17 @@ class Schedule(_ScheduleFields):
     def pack(
         self, positions: mx.array, weights: mx.array, corrections: mx.array | None = None
     ) -> mx.array:
-        """The (slots, 4) rows of position and weight that pair kernels read.
+        """Positions and weights in the form that pair kernels read.
 
-        `positions` are (atoms, 3) or (atoms, 4), and `weights` (atoms,). `corrections`, shaped like
-        the positions, are added to them once they are in the box.
+        Args:
+            positions: (atoms, 3) or (atoms, 4) float32, in the unit of the cutoff, inside the box
+                or not. A fourth column is ignored.
+            weights: (atoms,) float32, which a pair function reads as `w`: charges, say.
+            corrections: Shaped like `positions`: what float32 lost of them. They are added once an
+                atom is in the box.
+
+        Returns:
+            (slots, 4): each slot's position, in the image that the lists refer to, and its weight.
         """
         arguments = position_arguments(self._count, positions, weights, corrections)
         self._check_count("positions", len(positions))
@@ -93,7 +121,14 @@ class Schedule(_ScheduleFields):
         return rows
 
     def to_slots(self, values: mx.array) -> mx.array:
-        """Per-atom `values` in slot order. Padding repeats the last atom's."""
+        """Put per-atom values in slot order.
+
+        Args:
+            values: (atoms, ...).
+
+        Returns:
+            (slots, ...). Padding repeats the last atom's.
+        """
         self._check_count("values", len(values))
         if self._count is not None:
             return values[self.atoms]
@@ -102,7 +137,15 @@ class Schedule(_ScheduleFields):
         return mx.where(self.atoms.max() == len(values) - 1, taken, wrong)
 
     def to_atoms(self, values: mx.array, atoms: int) -> mx.array:
-        """Per-slot `values` in the order of the `atoms` atoms."""
+        """Put per-slot values, such as forces, in atom order.
+
+        Args:
+            values: (slots, ...).
+            atoms: The number of atoms.
+
+        Returns:
+            (atoms, ...).
+        """
         self._check_count("atoms", atoms)
         if len(values) != len(self.atoms):
             raise ValueError(
@@ -111,7 +154,15 @@ class Schedule(_ScheduleFields):
         return values[mx.stop_gradient(self.places)[:atoms, 0].astype(mx.int32)]
 
     def pruned(self, rows: mx.array, skin: float) -> "Schedule":
-        """With a new inner list: the outer entries that are now within the cutoff plus `skin`."""
+        """Make a new inner list from the outer one, which is far quicker than a search.
+
+        Args:
+            rows: (slots, 4), the current positions from `pack`.
+            skin: The inner list's, in the unit of the cutoff.
+
+        Returns:
+            A schedule whose inner list has the outer entries that are now within cutoff + `skin`.
+        """
         check_array("rows", rows, self.places.shape)
         skin = as_number("skin", skin)
         if not 0 <= skin < np.inf:
@@ -130,22 +181,37 @@ class Schedule(_ScheduleFields):
             skin=skin,
         )
         inner = BlockList(blocks, entries, reference)
-        return self._replace(header=header, inner=inner)._of(self._count)
+        return with_atom_count(self._replace(header=header, inner=inner), self._count)
 
     def in_box(self, box: mx.array) -> "Schedule":
-        """The same lists in another (3, 3) box, with the room that is left of their skins."""
+        """Carry the lists into another box, as after a barostat's move.
+
+        Args:
+            box: (3, 3) float32, the new box vectors as rows.
+
+        Returns:
+            A schedule with the same lists, and what is left of their skins in that box.
+        """
         check_array("box", box, (3, 3))
         (header,) = _CHANGE_BOX(
             HEADER_WORDS, old_header=self.header, box=box, header=(HEADER_WORDS,)
         )
-        return self._replace(header=header)._of(self._count)
+        return with_atom_count(self._replace(header=header), self._count)
 
     def listed_pairs(self) -> tuple[NDArray[np.int64], NDArray[np.int64], NDArray[np.int64]]:
-        """On the host: i, j and shifts of every unmasked lane of the inner list, near or not."""
+        """Expand the inner list on the host, with its pairs beyond the cutoff too.
+
+        Returns:
+            NumPy arrays `i` and `j`, (pairs,), and `shifts`, (pairs, 3), which mean what they do in
+            `Pairs` but are in no order.
+
+        Raises:
+            ValueError: If the schedule overflowed.
+        """
         atoms, places, blocks, entries = map(
             _simt.to_host, (self.atoms, self.places, self.inner.blocks, self.inner.entries)
         )
-        start, masked, count = blocks[:, :3].astype(np.int64).T
+        start, masked, count = blocks[:, [START, MASKED, COUNT]].astype(np.int64).T
         if count.min() < 0:
             raise ValueError("this schedule overflowed its capacity")
         block = np.repeat(np.arange(len(blocks)), count)
@@ -159,15 +225,16 @@ class Schedule(_ScheduleFields):
         shifts = images + (places[j, 1:] - places[i, 1:]).astype(np.int64)
         return i.astype(np.int64), j.astype(np.int64), shifts
 
-    def _of(self, atoms: int | None) -> "Schedule":
-        """Itself, now knowing its number of atoms."""
-        vars(self)["_count"] = atoms
-        return self
-
     def _check_count(self, name: str, atoms: int) -> None:
         if self._count not in (None, atoms) or not 0 <= atoms <= len(self.atoms):
             known = f"at most {len(self.atoms)}" if self._count is None else self._count
             raise ValueError(f"{name} is for {atoms} atoms, but this schedule has {known}")
+
+
+def with_atom_count(schedule: Schedule, atoms: int | None) -> Schedule:
+    """A schedule that was just made, now knowing its number of atoms."""
+    vars(schedule)["_count"] = atoms
+    return schedule
 
 
 def check_array(name: str, array: mx.array, *shapes: tuple[int, ...]) -> None:

@@ -33,19 +33,31 @@ NO_DERIVATIVE = "a schedule cannot be differentiated: use the distances of pairs
 
 
 class Scheduled(NamedTuple):
-    """A schedule, and the (atoms, 3) positions to `pack` into it. Its box is `schedule.box`."""
+    """The schedule of a `NeighborList`, and the positions that go with it.
+
+    Attributes:
+        schedule: It has a periodic box of its own, `schedule.box`.
+        positions: (atoms, 3), the latest positions as placed in that box, to `pack` into it.
+    """
 
     schedule: Schedule
     positions: mx.array
 
 
 class PairResult(NamedTuple):
-    """The sums of a pair function over every pair within the cutoff, each counted once."""
+    """The sums of a pair function over every pair within the cutoff, in the function's units.
 
-    energy: mx.array  # scalar
-    forces: mx.array  # (atoms, 3)
-    virial: mx.array  # scalar: the sum over pairs of r . f, positive for repulsion
-    terms: mx.array  # (3,): the energies that the function sets, which add up to `energy`
+    Attributes:
+        energy: A scalar, with each pair counted once.
+        forces: (atoms, 3).
+        virial: A scalar: the sum over pairs of r . f, which is positive for repulsion.
+        terms: (3,), the energies that the function sets, which add up to `energy`.
+    """
+
+    energy: mx.array
+    forces: mx.array
+    virial: mx.array
+    terms: mx.array
 
 
 class PlacedSchedule:
@@ -146,7 +158,7 @@ def _compacted(structure: Structure, reach: float) -> tuple[Floats, Floats]:
 
 
 def _check_crowding(fractions: Floats, builder: ScheduleBuilder, close: float) -> None:
-    counts = builder._columns.counts
+    counts = builder.grid
     index = (fractions * np.array(counts)[:, None]).astype(np.int64)
     cells = np.ravel_multi_index(tuple(index), counts, mode="clip")
     if cell_mates(np.bincount(cells)) - close > MAX_CROWDING:

@@ -99,7 +99,7 @@ def exclusions_of(exclusions: Values, atoms: int) -> Exclusions | None:
 def excluded_images(structure: Structure, exclusions: Exclusions | None) -> Excluded | None:
     if exclusions is None or exclusions.most == 0:
         return None
-    starts, j = exclusions._offsets[1:], exclusions._partners
+    starts, j = exclusions.offsets[1:], exclusions.partners
     i = np.repeat(np.arange(structure.atoms), np.diff(starts))
     # Both directions take the lower atom's choice, which may be between two equally near images.
     low, high = np.minimum(i, j), np.maximum(i, j)

@@ -17,28 +17,39 @@ GROUP = 4
 
 
 class Tiles(NamedTuple):
-    """Tile t pairs atom a of group `left[t]` with atom b of group `right[t]` if `mask[t, a, b]`.
+    """Pairs in 4x4 tiles between groups of four nearby atoms, in arrays of fixed shape.
 
-    Shapes are fixed, and what is masked behaves like the padding of `PaddedPairs`.
+    Tile t pairs atom a of group `left[t]` with atom b of group `right[t]` if `mask[t, a, b]`. What
+    is masked out behaves like the padding of `PaddedPairs`.
+
+    Attributes:
+        atoms: (groups, 4) int32, each group's atoms. A group of fewer is filled up with atom 0.
+        images: (groups, 4, 3) int32, the box vectors that bring each atom to its group.
+        left: (tiles,) int32, the first group of each tile.
+        right: (tiles,) int32, the second.
+        shifts: (tiles, 3) int32, the periodic image of the second, in box vectors.
+        mask: (tiles, 4, 4) bool, true for a pair that is listed.
+        far: A float32 scalar: the distance of padding, which is beyond the cutoff.
+        searched: An empty array, whose shape records the numbers of atoms and boxes searched.
     """
 
-    atoms: mx.array  # (groups, 4) int32; a group of fewer is filled up with atom 0
-    images: mx.array  # (groups, 4, 3) int32: the shift that brings each atom to its group
-    left: mx.array  # (tiles,) int32
-    right: mx.array  # (tiles,) int32
-    shifts: mx.array  # (tiles, 3) int32: of the right group
-    mask: mx.array  # (tiles, 4, 4) bool
-    far: mx.array  # float32 scalar
-    searched: mx.array | None = None  # empty: its shape has the numbers of atoms and boxes
+    atoms: mx.array
+    images: mx.array
+    left: mx.array
+    right: mx.array
+    shifts: mx.array
+    mask: mx.array
+    far: mx.array
+    searched: mx.array | None = None
 
     @property
     def i(self) -> mx.array:
-        """(tiles, 4, 1)"""
+        """(tiles, 4, 1) int32: the first atom of each pair."""
         return self.atoms[self.left][:, :, None]
 
     @property
     def j(self) -> mx.array:
-        """(tiles, 1, 4)"""
+        """(tiles, 1, 4) int32: the second atom of each pair."""
         return self.atoms[self.right][:, None, :]
 
     @property
@@ -48,12 +59,33 @@ class Tiles(NamedTuple):
         return moved[:, None] - self.images[self.left][:, :, None]
 
     def vectors(self, positions: Values, box: Values, batch: Values = None) -> mx.array:
-        """The (tiles, 4, 4, 3) separations. A (systems, 3, 3) box needs `batch`."""
+        """The vector from atom `i` to atom `j` of each pair, in plain MLX.
+
+        Args:
+            positions: (atoms, 3), of the atoms that were searched. They may have moved.
+            box: Three lengths, (3, 3) row vectors or (systems, 3, 3), in the same unit. None is
+                open space.
+            batch: (atoms,), the system of each atom, if there are several boxes.
+
+        Returns:
+            (tiles, 4, 4, 3), in the unit of `positions`.
+        """
         searched = Searched.from_array(self.searched)
         vectors = separations(self.i, self.j, self.pair_shifts, searched, positions, box, batch)
         return masked(vectors, self.mask, self.far)
 
     def distances(self, positions: Values, box: Values, batch: Values = None) -> mx.array:
+        """The length of each of `vectors`. Where two atoms coincide, its gradient is zero.
+
+        Args:
+            positions: (atoms, 3), of the atoms that were searched. They may have moved.
+            box: Three lengths, (3, 3) row vectors or (systems, 3, 3), in the same unit. None is
+                open space.
+            batch: (atoms,), the system of each atom, if there are several boxes.
+
+        Returns:
+            (tiles, 4, 4), in the unit of `positions`.
+        """
         return lengths(self.vectors(positions, box, batch))
 
 

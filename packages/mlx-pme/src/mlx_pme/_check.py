@@ -30,7 +30,11 @@ Comparison = dict[str, tuple[float, float]]
 
 
 def self_check() -> Mapping[str, tuple[float, float]]:
-    """Each kernel's largest relative difference from plain MLX on a small case, and its limit."""
+    """Compare every kernel with plain MLX on a small case, on the default device.
+
+    Returns:
+        For each result by name, its relative error and the largest that is allowed.
+    """
     found = _stencils(SMALL.order)
     for order in set(ORDERS) - {SMALL.order}:
         found |= {f"{name}, order {order}": pair for name, pair in _stencils(order).items()}

@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from ._simt import to_device, to_host
+from ._simt.arguments import holds_mlx, refuse_unit
 
 Values = mx.array | ArrayLike
 Floats = NDArray[np.float64]
@@ -23,7 +24,7 @@ MIN_TOLERANCE = 1e-6
 
 
 def positive(name: str, value: Any) -> float:
-    _refuse_unit(name, value)
+    refuse_unit(name, value)
     if not isinstance(value, numbers.Real) or not 0 < float(value) < math.inf:
         raise ValueError(f"{name} must be a positive, finite number, not {value!r}")
     return float(value)
@@ -41,7 +42,7 @@ def tolerance(value: Any) -> float:
 
 def argument(name: str, values: Any) -> Values:
     """`values`, with a list that holds MLX arrays made one, so that it keeps their derivatives."""
-    if not _holds_mlx(name, values) or isinstance(values, mx.array):
+    if not holds_mlx(name, values) or isinstance(values, mx.array):
         return values  # type: ignore[no-any-return]
     try:
         return mx.stack([mx.asarray(argument(name, part)) for part in values])  # type: ignore[arg-type]
@@ -181,21 +182,3 @@ def _check_box_shape(shape: tuple[int, ...]) -> None:
 
 def _reach(cell: Floats) -> float:
     return MAX_IMAGES * float(np.abs(cell).max())
-
-
-def _holds_mlx(name: str, values: Any) -> bool:
-    """Whether `values` is an MLX array or a nested list with one. It also refuses units."""
-    if type(values) in (float, int):
-        return False
-    _refuse_unit(name, values)
-    if isinstance(values, list | tuple):
-        return sum(_holds_mlx(name, part) for part in values) > 0
-    return isinstance(values, mx.array)
-
-
-def _refuse_unit(name: str, value: Any) -> None:
-    """NumPy would drop the unit of a quantity of OpenMM, Astropy, Pint or unyt."""
-    if hasattr(value, "unit") or hasattr(value, "units"):
-        raise ValueError(
-            f"{name} carries a unit: pass plain numbers, in the units that the prefactor is for"
-        )

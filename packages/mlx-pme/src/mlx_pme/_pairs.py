@@ -13,14 +13,19 @@ ROUNDING = 1e-4
 
 @runtime_checkable
 class PairSource(Protocol):
-    """A list whose separations are positions[j] - positions[i] + shifts @ box."""
+    """A neighbor list whose separations are `positions[j] - positions[i] + shifts @ box`."""
 
     @property
-    def i(self) -> Values: ...
+    def i(self) -> Values:
+        """(pairs,) integers: the first atom of each pair."""
+
     @property
-    def j(self) -> Values: ...
+    def j(self) -> Values:
+        """(pairs,) integers: the second atom."""
+
     @property
-    def shifts(self) -> Values: ...
+    def shifts(self) -> Values:
+        """(pairs, 3) integers: the periodic image of the second atom, in box vectors."""
 
 
 PairsLike = PairSource | tuple[Values, Values] | tuple[Values, Values, Values] | Values

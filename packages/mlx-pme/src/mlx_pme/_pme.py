@@ -5,17 +5,14 @@ import math
 from collections.abc import Sequence
 from typing import Self
 
-import mlx.core as mx
 import numpy as np
 
-from . import _check, _inputs
+from . import _inputs
 from ._inputs import Floats, Values
-from ._kernels import MeshKernels
-from ._plain import ORDERS, Grid, Mesh
+from ._mesh_sum import MeshSum
+from ._plain import ORDERS, Grid
 from ._plan import Plan
-from ._simt import backend, is_vmappable
 from ._sum import EwaldSum
-from ._terms import Derivatives
 
 # The kernels index the padded mesh in 32 bits, and a few copies of it must fit in memory.
 MAX_POINTS = 1 << 28
@@ -27,17 +24,20 @@ OPENMM_LEEWAY, OPENMM_STRETCH = 1.25, 1.5
 
 
 class PME(EwaldSum):
-    """Coulomb's law in a periodic box, with the long range on a mesh.
+    """Coulomb's law in a periodic box, by smooth particle mesh Ewald.
 
-    `from_tolerance` chooses the parameters. Those given here are used as they are, in any box.
+    `from_tolerance` chooses the parameters. Those given here are used as they are, in any box. The
+    method is that of Essmann et al., J. Chem. Phys. 103, 8577 (1995).
 
     Args:
-        alpha: an inverse length, which splits the sum. About 3 / cutoff is usual.
-        grid: the number of mesh points along each box vector, for a spacing of about 0.35 / alpha.
-        cutoff: the distance at which the direct sum ends.
-        order: that of the B-splines: 4, 5 or 6.
-        prefactor: Coulomb's constant, such as 138.935458 for kJ/mol, nm and e.
-        slab: whether the system repeats only along the first two box vectors.
+        alpha: The splitting parameter, an inverse length: the direct sum is of erfc(alpha r) / r.
+            About 3 / cutoff is usual.
+        grid: The number of mesh points along each box vector, for a spacing of about 0.35 / alpha.
+        cutoff: The distance at which the direct sum ends.
+        order: That of the B-splines: 4, 5 or 6.
+        prefactor: Coulomb's constant, which sets the units: 138.935458 for kJ/mol, nm and e, or
+            14.399645 for eV, angstrom and e.
+        slab: Whether the system repeats only along the first two box vectors.
     """
 
     def __init__(
@@ -59,8 +59,7 @@ class PME(EwaldSum):
         _admit(sizes.astype(np.float64))
         self._grid: Grid = tuple(sizes.tolist())
         self._order = int(order)
-        self._admitted: dict[tuple[str, bool, bool, bool], MeshKernels | None] = {}
-        _check.ROUTES[self.order].use_kernels()
+        self._reciprocal = MeshSum(self._alpha, self.grid, self.order, self._prefactor)
 
     @classmethod
     def from_tolerance(
@@ -72,11 +71,22 @@ class PME(EwaldSum):
         *,
         slab: bool = False,
     ) -> Self:
-        """Parameters for an RMS force error of `tolerance` times the RMS force, in a liquid.
+        """Choose the parameters that give an accuracy, in a liquid.
 
         In a rectangular box the mesh is that of `like_openmm`, unless that is small. Nearly all of
         that rule's error is in the direct sum, so a larger alpha meets the tolerance at no cost.
-        A later call with a box that needs more mesh points than `box` uses a mesh of its own.
+
+        Args:
+            box: Three lengths, or the (3, 3) box vectors as rows, in any unit of length.
+            cutoff: The distance at which the direct sum ends, in that unit.
+            tolerance: The RMS force error over the RMS force, from 1e-6 to 0.1.
+            prefactor: Coulomb's constant, which sets the units: 138.935458 for kJ/mol, nm and e, or
+                14.399645 for eV, angstrom and e.
+            slab: Whether the system repeats only along the first two box vectors.
+
+        Returns:
+            An object that keeps to the tolerance: a later call with a box that needs more mesh
+            points uses a mesh of its own.
         """
         rule = functools.partial(_refined_sizes, cutoff=cutoff, tolerance=tolerance)
         cell = _inputs.box(box)
@@ -86,23 +96,33 @@ class PME(EwaldSum):
         # the fourth power of the spacing.
         order = 5 if tolerance >= 1e-4 else 6
         pme = cls(alpha, grid, cutoff, order, prefactor, slab=slab)
-        pme._plan = Plan.made(rule, cell, pme.grid)
+        pme._keep_to(Plan.made(rule, cell, pme.grid))
         return pme
 
     @classmethod
     def like_openmm(
         cls, box: Values, cutoff: float, tolerance: float = 5e-4, prefactor: float = 1.0
     ) -> Self:
-        """The parameters that OpenMM takes from its Ewald error tolerance.
+        """Choose the parameters that OpenMM takes from its Ewald error tolerance.
 
-        Mesh sizes are rounded up to products of 2, 3, 5 and 7. In water the force error is about
-        one and a half times `tolerance`. The mesh is kept until a box calls for a quarter more
-        points along one of its vectors.
+        Mesh sizes are rounded up to products of 2, 3, 5 and 7.
+
+        Args:
+            box: Three lengths, or the (3, 3) box vectors as rows, in any unit of length.
+            cutoff: The distance at which the direct sum ends, in that unit.
+            tolerance: OpenMM's. In water, the relative force error is about one and a half times
+                this.
+            prefactor: Coulomb's constant, which sets the units: 138.935458 for kJ/mol, nm and e, or
+                14.399645 for eV, angstrom and e.
+
+        Returns:
+            An object that keeps its mesh until a box calls for a quarter more points along one of
+            its vectors.
         """
         rule = functools.partial(_openmm_sizes, cutoff=cutoff, tolerance=tolerance)
         cell = _inputs.box(box)
         pme = cls(_openmm_alpha(cutoff, tolerance), _rounded(rule(cell)), cutoff, 5, prefactor)
-        pme._plan = Plan.made(rule, cell, pme.grid, OPENMM_LEEWAY, OPENMM_STRETCH)
+        pme._keep_to(Plan.made(rule, cell, pme.grid, OPENMM_LEEWAY, OPENMM_STRETCH))
         return pme
 
     @property
@@ -112,67 +132,13 @@ class PME(EwaldSum):
 
     @property
     def order(self) -> int:
-        """That of the B-splines."""
+        """The order of the B-splines."""
         return self._order
 
-    @property
-    def route(self) -> str:
-        return "plain" if self._kernels(fused=True) is None else "kernels"
-
-    @functools.cached_property
-    def _mesh(self) -> Mesh:
-        return Mesh(self._alpha, self.grid, self.order, self._prefactor, self._inverse_longest())
-
-    def _highest_waves(self) -> Floats:
-        return np.array([size / 2 for size in self.grid])
-
-    def _resized(self, sizes: Floats) -> "PME":
-        return PME(self.alpha, _rounded(sizes), self.cutoff, self.order, self.prefactor)
-
-    def _wave_energy(self, positions: mx.array, charges: mx.array, box: mx.array) -> mx.array:
-        return self._mesh.energy(positions, charges, box)
-
-    def _wave_rows(self, rows: mx.array, box: mx.array) -> mx.array:
-        kernels = self._kernels(fused=True)
-        return super()._wave_rows(rows, box) if kernels is None else kernels.forces(rows, box)
-
-    def _wave_rows_and_virial(self, rows: mx.array, box: mx.array) -> tuple[mx.array, mx.array]:
-        kernels = self._kernels(fused=True, virial=True)
-        if kernels is None:
-            return super()._wave_rows_and_virial(rows, box)
-        return kernels.forces_and_virial(rows, box)
-
-    def _wave_derivatives(
-        self, rows: mx.array, box: mx.array, virial: bool, fused: bool
-    ) -> Derivatives:
-        kernels = self._kernels(fused, virial)
-        if kernels is None:
-            return super()._wave_derivatives(rows, box, virial, fused)
-        density = kernels.spread(rows, box)
-        if virial:
-            potential, stress = kernels.convolve_with_virial(density, box)
-        else:
-            potential, stress = kernels.convolve(density, box), None
-        # Unit charges read the field and the potential, at uncharged atoms too.
-        probes = mx.where(mx.arange(4) < 3, rows, 1)
-        field = kernels.interpolate(probes, box, potential)
-        return Derivatives(field[:, :3] * rows[:, 3:], 2 * field[:, 3], stress)
-
-    def _kernels(self, fused: bool, virial: bool = False) -> MeshKernels | None:
-        """Those for the default device, unless they have failed their check there."""
-        target = backend()
-        mapped = target != "host" and is_vmappable()  # a GPU has other kernels for that
-        key = target, fused, virial, mapped
-        if key not in self._admitted:
-            if virial:
-                kernels = self._kernels(fused)
-                usable = kernels is not None and _check.virial_admitted(kernels, mapped)
-            else:
-                kernels = MeshKernels(self._mesh, fused=fused)
-                usable = _check.ROUTES[self.order].use_kernels()
-                usable = usable and (not fused or _check.admitted(kernels, mapped))
-            self._admitted[key] = kernels if usable else None
-        return self._admitted[key]
+    def _resized(self, sizes: Floats) -> MeshSum:
+        nx, ny, nz = _rounded(sizes)
+        _admit(np.array([nx, ny, nz], np.float64))
+        return MeshSum(self._alpha, (nx, ny, nz), self.order, self._prefactor)
 
     def __repr__(self) -> str:
         return (

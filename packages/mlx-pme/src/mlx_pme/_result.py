@@ -23,7 +23,7 @@ class Result:
     energy: mx.array
     """A float32 scalar."""
     forces: mx.array
-    """(n, 3)."""
+    """(n, 3): minus the derivative of the energy by each position."""
     potential: mx.array
     """(n,): the derivative of the energy by each charge."""
     virial: mx.array | None
@@ -38,13 +38,14 @@ class Result:
 
 def result(found: Derivatives, terms: dict[str, float], units: Units, *arguments: Any) -> Result:
     """From derivatives in working units. `arguments` are the caller's arrays."""
-    fields: list[Any] = [
-        mx.array(sum(terms.values())),
-        units.per_length(found.forces),
-        units.per_charge(found.potential),
-        found.virial,
-        terms,
-    ]
+    parts: dict[str, Any] = terms
     if any(isinstance(argument, mx.array) for argument in arguments) and in_transform():
-        fields[-1] = {name: mx.array(value) for name, value in terms.items()}
-    return Result(*no_derivative(_REFUSAL, fields, arguments))
+        parts = {name: mx.array(value) for name, value in terms.items()}
+    fields: dict[str, Any] = {
+        "energy": mx.array(sum(terms.values())),
+        "forces": units.per_length(found.forces),
+        "potential": units.per_charge(found.potential),
+        "virial": found.virial,
+        "terms": parts,
+    }
+    return Result(**no_derivative(_REFUSAL, fields, arguments))

@@ -18,6 +18,7 @@ from ._indexed import taken
 from ._inputs import Floats, Values
 from ._pairs import Pairs, PairsLike, direct_pairs, excluded_pairs
 from ._plan import Plan
+from ._reciprocal import ReciprocalSum
 from ._result import Result, result
 from ._simt import in_transform, to_device, to_host
 from ._terms import Derivatives
@@ -38,10 +39,14 @@ class Structure(NamedTuple):
     cell: Floats
     slab: Floats | None  # the positions about their mean
     lists: dict[str, tuple[PairFunction, Pairs]]
-    waves: "EwaldSum"  # whose reciprocal sum serves this box
+    waves: ReciprocalSum  # the one that serves this box
 
 
 class EwaldSum(ABC):
+    """What `PME` and `Ewald` share: all but the reciprocal sum."""
+
+    _reciprocal: ReciprocalSum
+
     def __init__(self, alpha: float, cutoff: float, prefactor: float, slab: bool) -> None:
         self._given_alpha = _inputs.positive("alpha", alpha)
         self._cutoff = _inputs.positive("cutoff", cutoff)
@@ -70,7 +75,7 @@ class EwaldSum(ABC):
     @property
     def route(self) -> str:
         """What computes the reciprocal part on the default device: "kernels" or "plain"."""
-        return "plain"
+        return self._reciprocal.route
 
     def compute(
         self,
@@ -84,14 +89,17 @@ class EwaldSum(ABC):
         """The whole Coulomb energy, with forces and the potential at each atom.
 
         Args:
-            positions: (n, 3), inside the box or not.
-            charges: (n,).
-            box: three lengths, or the three box vectors as rows.
-            pairs: a neighbour list, which saves the search for pairs if it holds all that are
-                within the cutoff. It is an object with `i`, `j` and `shifts`, a tuple of those
-                arrays, or without shifts a tuple (i, j) or an (m, 2) array.
+            positions: (n, 3), inside the box or not, in the length unit of `prefactor`.
+            charges: (n,), in its unit of charge.
+            box: Three lengths, or the (3, 3) box vectors as rows.
+            pairs: A neighbor list, which saves the search for pairs if it holds all that are within
+                the cutoff. It is an object with `i`, `j` and `shifts`, a tuple of those arrays, or
+                without shifts a tuple (i, j) or an (m, 2) array.
             exclusions: (m, 2), the pairs of atoms whose nearest images do not interact.
-            virial: whether to compute the virial too.
+            virial: Whether to compute the virial too.
+
+        Returns:
+            The energy, its terms and its derivatives, in the units of `prefactor`.
         """
         arguments = _inputs.arguments(positions, charges, box)
         s = self._structure(*arguments, pairs, exclusions)
@@ -103,7 +111,7 @@ class EwaldSum(ABC):
             for name, (function, listed) in s.lists.items()
         }
         # Beside the pairs the FFT costs little, and building kernels for each new grid would not.
-        parts["reciprocal"] = s.waves._wave_derivatives(rows, cell, virial, fused=False)
+        parts["reciprocal"] = s.waves.derivatives(rows, cell, virial, fused=False)
         if s.slab is not None:
             parts["slab"] = _terms.derivatives(
                 self._slab_energy, to_device(s.slab), q, cell, virial
@@ -135,6 +143,18 @@ class EwaldSum(ABC):
         """The energy of `compute`, for `mx.grad` and `mx.jvp` by positions, charges and box.
 
         The host checks the values and chooses the pairs, so `mx.compile` and `mx.vmap` raise.
+
+        Args:
+            positions: (n, 3), inside the box or not, in the length unit of `prefactor`.
+            charges: (n,), in its unit of charge.
+            box: Three lengths, or the (3, 3) box vectors as rows.
+            pairs: A neighbor list, which saves the search for pairs if it holds all that are within
+                the cutoff. It is an object with `i`, `j` and `shifts`, a tuple of those arrays, or
+                without shifts a tuple (i, j) or an (m, 2) array.
+            exclusions: (m, 2), the pairs of atoms whose nearest images do not interact.
+
+        Returns:
+            A float32 scalar, in the energy unit of `prefactor`.
         """
         positions, charges, box = _inputs.arguments(positions, charges, box)
         s, units = self._structure(positions, charges, box, pairs, exclusions), self._units
@@ -156,19 +176,29 @@ class EwaldSum(ABC):
             total += self._prefactor * long_sum(products * function(squares, self._alpha))
         if s.slab is not None:
             total += self._slab_energy(to_device(s.slab) + moved, q, cell)
-        return total + s.waves._wave_energy(home, q, cell)
+        return total + s.waves.energy(home, q, cell)
 
     def reciprocal(
         self, positions: Values, charges: Values, box: Values, virial: bool = False
     ) -> Result:
-        """The reciprocal part of `compute` alone, without the self, net-charge and slab terms."""
+        """The reciprocal part of `compute` alone, without the self, net-charge and slab terms.
+
+        Args:
+            positions: (n, 3), inside the box or not, in the length unit of `prefactor`.
+            charges: (n,), in its unit of charge.
+            box: Three lengths, or the (3, 3) box vectors as rows.
+            virial: Whether to compute the virial too.
+
+        Returns:
+            That energy and its derivatives, in the units of `prefactor`.
+        """
         positions, charges, box = _inputs.arguments(positions, charges, box)
         cell, units = self._cell(box), self._units
         rows, largest_charge = _inputs.rows(positions, charges, cell)
         check_range(largest_charge, self.alpha, self.prefactor)
         rows, waves = units.rows(rows), self._serving(cell)
-        part = waves._wave_derivatives(
-            rows, to_device(units.per_length(cell)), virial, fused=waves is self
+        part = waves.derivatives(
+            rows, to_device(units.per_length(cell)), virial, fused=waves is self._reciprocal
         )
         terms = {"reciprocal": _energy_of(part, rows[:, 3])}
         return result(part, terms, units, positions, charges, box)
@@ -178,24 +208,37 @@ class EwaldSum(ABC):
 
         Under `mx.compile` and `mx.vmap` the host cannot see the box. There, an object made from a
         tolerance gives NaN for a box that has far outgrown its mesh, as `mesh` does.
+
+        Args:
+            positions: (n, 3), inside the box or not, in the length unit of `prefactor`.
+            charges: (n,), in its unit of charge.
+            box: Three lengths, or the (3, 3) box vectors as rows.
+
+        Returns:
+            A float32 scalar, in the energy unit of `prefactor`.
         """
         x, q = _inputs.lazy("positions", positions), _inputs.lazy("charges", charges)
         _inputs.check_shapes(x.shape, q.shape)
-        cell, units, waves = _inputs.lazy_box(box), self._units, self
+        cell, units, waves = _inputs.lazy_box(box), self._units, self._reciprocal
         if self._plan is not None:
             with contextlib.suppress(ValueError):  # the box has no value yet, or is no box
                 waves = self._serving(_inputs.box(cell))
-        return waves._wave_energy(units.per_length(x), units.per_charge(q), units.per_length(cell))
+        return waves.energy(units.per_length(x), units.per_charge(q), units.per_length(cell))
 
     def mesh(self, rows: Values, box: Values) -> mx.array:
         """The reciprocal part for a run loop. It is lazy, and checks only shapes.
 
-        `rows` is (n, 4), of position and charge. Each row of the result is a force and the atom's
-        share of the energy, and is zero if the charge is. An object made from a tolerance gives
-        NaN once a box vector is a quarter longer than its mesh was made for (half for
-        `PME.like_openmm`).
+        An object made from a tolerance gives NaN once a box vector is a quarter longer than its
+        mesh was made for (half for `PME.like_openmm`).
+
+        Args:
+            rows: (n, 4), each atom's position and charge, in the units of `prefactor`.
+            box: Three lengths, or the (3, 3) box vectors as rows.
+
+        Returns:
+            (n, 4): each atom's force and its share of the energy. All are zero if its charge is.
         """
-        return self._units.results(self._wave_rows(*self._working_rows_and_box(rows, box)))
+        return self._units.results(self._reciprocal.forces(*self._working_rows_and_box(rows, box)))
 
     def mesh_virial(self, rows: Values, box: Values) -> tuple[mx.array, mx.array]:
         """`mesh`, and the virial of its energy. It is lazy, and checks only shapes.
@@ -208,14 +251,19 @@ class EwaldSum(ABC):
             The (n, 4) rows of `mesh`, and the (3, 3) virial: minus the derivative of their energy
             by strain, in units of energy. The self and net-charge terms are not in it.
         """
-        found, virial = self._wave_rows_and_virial(*self._working_rows_and_box(rows, box))
+        found, virial = self._reciprocal.forces_and_virial(*self._working_rows_and_box(rows, box))
         return self._units.results(found), virial
 
     def constant_energy(self, charges: Values, volume: float) -> float:
-        """The self and net-charge terms, which no position changes, in float64.
+        """The self and net-charge terms, which no position changes.
 
-        `charges` is (n,). Under a transform, MLX arguments give a float32 MLX scalar, with its
-        derivatives by charges and volume.
+        Args:
+            charges: (n,), in the charge unit of `prefactor`.
+            volume: That of the box, in its unit of length cubed.
+
+        Returns:
+            The energy, summed in float64. Under a transform, MLX arguments give a float32 MLX
+            scalar, with its derivatives by charges and volume.
         """
         charges, units = _inputs.argument("charges", charges), self._units
         per_volume = units.length**-3
@@ -234,22 +282,8 @@ class EwaldSum(ABC):
         return sum(terms.values())
 
     @abstractmethod
-    def _wave_energy(self, positions: mx.array, charges: mx.array, box: mx.array) -> mx.array:
-        """The reciprocal energy in plain MLX."""
-
-    @abstractmethod
-    def _highest_waves(self) -> Floats:
-        """The highest wave number along each box vector."""
-
-    @abstractmethod
-    def _resized(self, sizes: Floats) -> "EwaldSum":
-        """The same sum with at least these sizes, as a `Plan` means them."""
-
-    def _wave_rows(self, rows: mx.array, box: mx.array) -> mx.array:
-        return _terms.mesh_rows(self._wave_energy, rows, box)
-
-    def _wave_rows_and_virial(self, rows: mx.array, box: mx.array) -> tuple[mx.array, mx.array]:
-        return _terms.mesh_rows_and_virial(self._wave_energy, rows, box)
+    def _resized(self, sizes: Floats) -> ReciprocalSum:
+        """A reciprocal sum with at least these sizes, as a `Plan` means them."""
 
     def _working_rows_and_box(self, rows: Values, box: Values) -> tuple[mx.array, mx.array]:
         rows, units = _inputs.lazy("rows", rows), self._units
@@ -257,21 +291,15 @@ class EwaldSum(ABC):
             raise ValueError(f"rows must have shape (n, 4), not {rows.shape}")
         return units.rows(rows), units.per_length(_inputs.lazy_box(box))
 
-    def _wave_derivatives(
-        self, rows: mx.array, box: mx.array, virial: bool, fused: bool
-    ) -> Derivatives:
-        return _terms.derivatives(self._wave_energy, rows[:, :3], rows[:, 3], box, virial)
+    def _keep_to(self, plan: Plan) -> None:
+        """Make a new object keep to its tolerance in other boxes."""
+        self._plan = plan
+        self._reciprocal.inverse_longest = tuple((self._units.length / plan.longest).tolist())
 
-    def _inverse_longest(self) -> tuple[float, ...]:
-        """One over the longest box vectors that the lazy calls take, or zeros."""
-        if self._plan is None:
-            return (0.0, 0.0, 0.0)
-        return tuple((self._units.length / self._plan.longest).tolist())
-
-    def _serving(self, cell: Floats) -> "EwaldSum":
-        """This sum, or one with more waves if the caller's `cell` needs that for the tolerance."""
+    def _serving(self, cell: Floats) -> ReciprocalSum:
+        """Our own, or one with more waves if the caller's `cell` needs that for the tolerance."""
         if self._plan is None or self._plan.serves(cell):
-            return self
+            return self._reciprocal
         return self._resized(self._plan.rule(cell))
 
     def _cell(self, box: Values) -> Floats:
@@ -300,7 +328,7 @@ class EwaldSum(ABC):
         excluded = excluded_pairs(exclusions, x, cell)
         direct = direct_pairs(pairs, excluded, x, cell, self.cutoff)
         waves = self._serving(cell)
-        waves._check_resolution(cell)
+        self._check_resolution(waves, cell)
         home, images = _inputs.wrapped(x, cell)
         return Structure(
             units.per_length(home),
@@ -312,10 +340,10 @@ class EwaldSum(ABC):
             waves,
         )
 
-    def _check_resolution(self, cell: Floats) -> None:
+    def _check_resolution(self, waves: ReciprocalSum, cell: Floats) -> None:
         """Refuse given parameters that leave out waves of over half the weight of the longest."""
         lengths = np.linalg.norm(cell, axis=1)
-        weights = np.exp(-((math.pi * self._highest_waves() / (self.alpha * lengths)) ** 2))
+        weights = np.exp(-((math.pi * waves.highest_waves / (self.alpha * lengths)) ** 2))
         if weights.max() > 0.5:
             raise ValueError(
                 f"{self!r} is far too coarse for box vectors of lengths {lengths.tolist()}; use "

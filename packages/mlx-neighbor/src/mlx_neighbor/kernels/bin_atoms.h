@@ -5,11 +5,11 @@
 // further out, or NaN, is lost: float32 cannot say where in the box it is.
 #include "schedule.h"
 #include "read_atom.h"
-#include "tally.h"
+#include "binning.h"
 
 FN int bin(float fraction, int bins) { return to_int(clamp(fraction * bins, 0.f, bins - 1.f)); }
 
-KERNEL bin_atoms(Item atom, IN(float) positions, IN(float) corrections, IN(float) box, ATOMIC(int) tally,
+KERNEL bin_atoms(Item atom, IN(float) positions, IN(float) corrections, IN(float) box, ATOMIC(int) binning,
                  int width, int corrected, int na, int nb, int nc, float overhang) {
   const Matrix vectors = load_matrix(box), back = inverse(vectors);
   // The fraction of a distant atom is coarse, so its image may need a second choice.
@@ -25,8 +25,8 @@ KERNEL bin_atoms(Item atom, IN(float) positions, IN(float) corrections, IN(float
   // Lost atoms are scattered, as all of them in one cell would make the search quadratic.
   const int cells = na * nb * nc;
   const int cell = found ? (bin(f.x, na) * nb + bin(f.y, nb)) * nc + bin(f.z, nc) : atom % cells;
-  DEVICE int* own = tally + cells + TALLY_WORDS * atom;
+  DEVICE int* own = binning + cells + BINNING_WORDS * atom;
   own[CELL] = found ? cell : -1 - cell;
-  own[RANK] = atomic_add(tally + cell, 1);
+  own[RANK] = atomic_add(binning + cell, 1);
   own[IMAGE] = as_int(image.x), own[IMAGE + 1] = as_int(image.y), own[IMAGE + 2] = as_int(image.z);
 }

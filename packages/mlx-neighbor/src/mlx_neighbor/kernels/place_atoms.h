@@ -3,7 +3,7 @@
 // own number if that lies past the last column. `ends` is the running sum of scan_columns' sizes.
 #include "schedule.h"
 #include "read_atom.h"
-#include "tally.h"
+#include "binning.h"
 
 FN void pad(int slot, int place, DEVICE int* atoms, DEVICE float* places, DEVICE float* rows,
             DEVICE float* reference) {
@@ -14,12 +14,12 @@ FN void pad(int slot, int place, DEVICE int* atoms, DEVICE float* places, DEVICE
 }
 
 KERNEL place_atoms(Item item, IN(float) positions, IN(float) corrections, IN(float) weights, IN(float) box,
-                   IN(int) tally, IN(int) starts, IN(int) ends, OUT(int) atoms, OUT(float) places,
+                   IN(int) binning, IN(int) starts, IN(int) ends, OUT(int) atoms, OUT(float) places,
                    OUT(float) rows, OUT(float) reference, int count, int width, int corrected, int columns,
                    int nc) {
   const DEVICE int* padded_ends = ends + columns;
   if (item < count) {
-    const DEVICE int* own = tally + columns * nc + TALLY_WORDS * item;
+    const DEVICE int* own = binning + columns * nc + BINNING_WORDS * item;
     const int cell = max(own[CELL], -1 - own[CELL]), column = cell / nc;
     const int slot = (column ? padded_ends[column - 1] : 0) + starts[cell + column] + own[RANK];
     const Matrix vectors = load_matrix(box);

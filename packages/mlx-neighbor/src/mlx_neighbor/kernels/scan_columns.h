@@ -2,12 +2,12 @@
 // `sizes` is the atoms of every column, then the same rounded up to whole blocks.
 #include "schedule.h"
 
-KERNEL scan_columns(Group column, vint lane, Scratch unused, IN(int) tally, OUT(int) starts, OUT(int) sizes,
+KERNEL scan_columns(Group column, vint lane, Scratch unused, IN(int) binning, OUT(int) starts, OUT(int) sizes,
                     int columns, int nc) {
   int total = 0;
   for (int first = 0; first <= nc; first += LANES) {
     const vint bin = first + lane;
-    const vint count = where(bin < nc, gather(tally + column * nc, min(bin, vint(nc - 1))), vint(0));
+    const vint count = where(bin < nc, gather(binning + column * nc, min(bin, vint(nc - 1))), vint(0));
     const vint through = lane_prefix_sum(count, lane);
     store(starts + column * (nc + 1) + first, lane, total + through - count, bin <= nc);
     total += from_lane(through, LANES - 1);
