@@ -29,7 +29,10 @@ def test_the_check_sees_a_fault_in_each_solver(monkeypatch, tmp_path):
         "project.h": ("with_w(x[k], fourth[k])", "with_w(x[k] * SPOIL(kind), fourth[k])"),
         "coupled.h": (
             "bin.starts[INCOMPLETE] != 0) conj",
-            "SPOIL(6 + bin.starts[INCOMPLETE]) > 1.f) {} else if (bin.starts[INCOMPLETE]) conj",
+            # It stops after one pass with no solve. Further passes would still converge on a ring.
+            "SPOIL(6 + bin.starts[INCOMPLETE]) > 1.f) {"
+            " push(w, bin, y, vectors, true, p.result); return 0.f; }"
+            " else if (bin.starts[INCOMPLETE]) conj",
         ),
     }
     for name, (old, new) in spoilt.items():
