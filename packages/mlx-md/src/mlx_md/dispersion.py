@@ -1,5 +1,6 @@
-"""The Lennard-Jones energy that the cutoff and the switch leave out, for a uniform fluid.
+"""The long-range dispersion correction, or tail correction, to the Lennard-Jones energy.
 
+It is the energy that the cutoff and the switch leave out, for a uniform fluid:
 Shirts, Mobley, Chodera and Pande, J. Phys. Chem. B 111, 13052 (2007).
 """
 
@@ -9,21 +10,33 @@ import numpy as np
 
 from .model.lennard_jones import MixedLennardJones, TabulatedLennardJones
 
+__all__ = ["dispersion_coefficient"]
+
 # Gauss-Legendre points over the switching range: converged in float64 for a switch that starts
 # beyond a tenth of the cutoff.
-POINTS = 48
+QUADRATURE_POINTS = 48
 
 
 def dispersion_coefficient(
     lennard_jones: MixedLennardJones | TabulatedLennardJones, cutoff: float, switch: float | None
 ) -> float:
-    """The correction times the volume, in kJ/mol nm^3.
+    """The dispersion correction times the volume, for `mlx_md.system.Nonbonded.dispersion`.
 
-    As in OpenMM, the coefficients are averaged over the N (N + 1) / 2 pairs with i <= j.
+    As in OpenMM, the Lennard-Jones coefficients of N atoms are averaged over the N (N + 1) / 2
+    pairs with i <= j, excluded pairs among them.
+
+    Args:
+        lennard_jones: The parameters of all atoms.
+        cutoff: In nm.
+        switch: The distance in nm from which the energy is switched off, or None for no switch.
+
+    Returns:
+        The coefficient in kJ/mol nm³. Divided by the box's volume, it is the energy to add.
     """
     lj = lennard_jones
     atoms = len(lj.sigma if isinstance(lj, MixedLennardJones) else lj.types)
-    repulsion, attraction = (_pair_sum(lj, n) * _missing(n, cutoff, switch) for n in (12, 6))
+    repulsion = _sum_over_pairs(lj, 12) * _omitted_integral(12, cutoff, switch)
+    attraction = _sum_over_pairs(lj, 6) * _omitted_integral(6, cutoff, switch)
     return 4 * math.pi * atoms / (atoms + 1) * (repulsion - attraction)
 
 
@@ -39,10 +52,11 @@ def tail_correction(
     cutoff: float,
     switch: float | None,
 ) -> float:
-    """The coefficient that these terms keep, when they are `given` one.
+    """The dispersion coefficient, in kJ/mol nm³, that a `Nonbonded` keeps when it is `given` one.
 
-    A plain number is kept as it is. One that came from other terms, as with `dataclasses.replace`,
-    is worked out anew if it was the formula's, and otherwise refused.
+    A plain number is kept as it is. When `dataclasses.replace` carries a coefficient over to other
+    Lennard-Jones terms, another cutoff or another switch, it is stale: it is computed anew if it
+    came from `dispersion_coefficient`, and refused if it was the user's own.
     """
     if not given and not isinstance(given, _TailCorrection):
         return 0.0
@@ -59,7 +73,7 @@ def tail_correction(
     return kept
 
 
-def _pair_sum(lj: MixedLennardJones | TabulatedLennardJones, power: int) -> float:
+def _sum_over_pairs(lj: MixedLennardJones | TabulatedLennardJones, power: int) -> float:
     """The sum of the coefficient of r^-power over the pairs with i <= j."""
     if isinstance(lj, TabulatedLennardJones):
         table = lj.c12 if power == 12 else lj.c6
@@ -67,17 +81,19 @@ def _pair_sum(lj: MixedLennardJones | TabulatedLennardJones, power: int) -> floa
         return float(counts @ table @ counts + counts @ table.diagonal()) / 2
     # The binomial theorem splits (sigma_i + sigma_j)^power into sums over single atoms.
     moments = np.sqrt(lj.epsilon) @ np.vander(lj.sigma / 2, power + 1, increasing=True)
-    ordered = sum(math.comb(power, k) * moments[k] * moments[power - k] for k in range(power + 1))
-    return 2 * float(ordered + lj.epsilon @ lj.sigma**power)
+    all_pairs = sum(math.comb(power, k) * moments[k] * moments[power - k] for k in range(power + 1))
+    self_pairs = lj.epsilon @ lj.sigma**power
+    # Those with i <= j are half of the two together, and each coefficient has a factor of 4.
+    return 2 * float(all_pairs + self_pairs)
 
 
-def _missing(power: int, cutoff: float, switch: float | None) -> float:
+def _omitted_integral(power: int, cutoff: float, switch: float | None) -> float:
     """The integral of r^2 r^-power (1 - S(r)) over all r, where S is the switching function."""
     tail = cutoff ** (3 - power) / (power - 3)
     if switch is None:
         return tail
-    nodes, weights = np.polynomial.legendre.leggauss(POINTS)
+    nodes, weights = np.polynomial.legendre.leggauss(QUADRATURE_POINTS)
     x = (nodes + 1) / 2
     r = switch + x * (cutoff - switch)
-    removed = x**3 * (10 - 15 * x + 6 * x**2)
+    removed = x**3 * (10 - 15 * x + 6 * x**2)  # 1 - S
     return tail + (cutoff - switch) / 2 * float(weights @ (removed * r ** (2 - power)))

@@ -1,6 +1,6 @@
 """Choosing atoms by text, such as "protein and not hydrogen". docs/files.md lists the words.
 
-The words are those that VMD and MDAnalysis share. Each is one array operation.
+The words are those that VMD and MDAnalysis share.
 """
 
 import difflib
@@ -12,7 +12,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .files.text import printable
-from .model.topology import ELEMENTS, Indices, Names, Topology
+from .model.arrays import Indices
+from .model.topology import ELEMENTS, Names, Topology
+
+__all__ = ["select"]
 
 Mask = NDArray[np.bool_]
 
@@ -27,7 +30,8 @@ _ON_BACKBONE = (
     *("H", "HN", "H1", "H2", "H3", "HT1", "HT2", "HT3", "HA", "HA1", "HA2", "HA3", "HXT"),
     *("OXT", "OT1", "OT2", "OC1", "OC2", "O1", "O2"),
 )
-_SUGAR = ("C1'", "C2'", "C3'", "C4'", "O4'")
+_SUGAR_RING = ("C1'", "C2'", "C3'", "C4'", "O4'")
+_NO_ELEMENT_OR_NOBLE_GAS = (0, 2, 10, 18, 36, 54)  # atomic numbers
 _MAX_DEPTH = 100
 
 _TOKEN = re.compile(r"""[()]|"[^"]*"|'[^']*'|[^\s()]+""")
@@ -35,14 +39,25 @@ _RANGE = re.compile(r"(-?\d{1,18})(?:(?: to |[-:])(-?\d{1,18}))?")
 
 
 def select(topology: Topology | None, text: str) -> Indices:
-    """The increasing indices of the atoms that `text` describes.
+    """Find the atoms that a selection describes.
 
-    A word or name that is unknown is refused, and so is a selection of no atom.
+    Args:
+        topology: The names to select by, usually `system.topology`.
+        text: Classes of atoms, such as `protein`, `backbone`, `water` and `heavy`, and properties
+            with their values, such as `name CA C*`, `resname DPPC` and `resid 5 to 20`. They are
+            combined with `not`, `and`, `or` and parentheses.
+
+    Returns:
+        (selected,) the indices of those atoms, counting from zero, in increasing order.
+
+    Raises:
+        ValueError: For an unknown word, a name or number that the topology lacks, a selection of
+            no atom, or a topology that is None.
     """
     try:
         if topology is None:
             raise ValueError("the system has no atom names")
-        mask = _Parser(topology, text).whole()
+        mask = _Parser(topology, text).parse()
         if not mask.any():
             raise ValueError("it matches no atom")
     except ValueError as error:
@@ -50,7 +65,7 @@ def select(topology: Topology | None, text: str) -> Indices:
     return np.flatnonzero(mask).astype(np.int32)
 
 
-def _having(topology: Topology, names: Iterable[str]) -> Mask:
+def _residues_with(topology: Topology, names: Iterable[str]) -> Mask:
     """For each residue, whether it has an atom of every name."""
     found = np.ones(len(topology.residue_names), bool)
     for name in names:
@@ -61,7 +76,7 @@ def _having(topology: Topology, names: Iterable[str]) -> Mask:
 
 def _amino_acids(topology: Topology) -> Mask:
     # Known by their atoms, as every force field has its own names for modified and end residues.
-    return _having(topology, ("N", "CA", "C"))[topology.atom_residues]
+    return _residues_with(topology, ("N", "CA", "C"))[topology.atom_residues]
 
 
 def _protein(topology: Topology) -> Mask:
@@ -69,8 +84,9 @@ def _protein(topology: Topology) -> Mask:
 
 
 def _ion(topology: Topology) -> Mask:
+    """Atoms that are a residue on their own, noble gases aside."""
     alone: Mask = np.bincount(topology.atom_residues)[topology.atom_residues] == 1
-    return alone & ~np.isin(topology.atomic_numbers, (0, 2, 10, 18, 36, 54))
+    return alone & ~np.isin(topology.atomic_numbers, _NO_ELEMENT_OR_NOBLE_GAS)
 
 
 _CLASSES: dict[str, Callable[[Topology], Mask]] = {
@@ -78,13 +94,13 @@ _CLASSES: dict[str, Callable[[Topology], Mask]] = {
     "protein": _protein,
     "backbone": lambda t: _amino_acids(t) & np.isin(t.atom_names, _BACKBONE),
     "sidechain": lambda t: _amino_acids(t) & ~np.isin(t.atom_names, _BACKBONE + _ON_BACKBONE),
-    "nucleic": lambda t: _having(t, _SUGAR)[t.atom_residues],
+    "nucleic": lambda t: _residues_with(t, _SUGAR_RING)[t.atom_residues],
     "water": lambda t: np.isin(t.residue_names, WATER)[t.atom_residues],
     "ion": _ion,
     "hydrogen": lambda t: t.atomic_numbers == 1,
     "heavy": lambda t: t.atomic_numbers > 1,
 }
-_FIELDS = ("name", "resname", "chain", "element", "resid", "index")
+_PROPERTIES = ("name", "resname", "chain", "element", "resid", "index")
 _SYNONYMS = {"ions": "ion", "waters": "water", "noh": "heavy", "resseq": "resid", "segid": "chain"}
 _OPERATORS = ("and", "or", "not", "(", ")")
 
@@ -94,39 +110,41 @@ class _Parser:
 
     def __init__(self, topology: Topology, text: str) -> None:
         self.topology = topology
-        self.tokens: list[str] = _TOKEN.findall(text)[::-1]
+        self.tokens: list[str] = _TOKEN.findall(text)[::-1]  # the next one is the last
 
-    def whole(self) -> Mask:
-        mask = self.either(0)
+    def parse(self) -> Mask:
+        mask = self.union(0)
         if self.tokens:
             raise ValueError(f"expected 'and' or 'or' before {self.tokens[-1]!r}")
         return mask
 
     def take(self, word: str) -> bool:
+        """Whether `word` comes next. If so, it is consumed."""
         found = bool(self.tokens) and self.tokens[-1].lower() == word
         if found:
             self.tokens.pop()
         return found
 
-    def either(self, depth: int) -> Mask:
-        mask = self.both(depth)
+    def union(self, depth: int) -> Mask:
+        mask = self.intersection(depth)
         while self.take("or"):
-            mask = mask | self.both(depth)
+            mask = mask | self.intersection(depth)
         return mask
 
-    def both(self, depth: int) -> Mask:
+    def intersection(self, depth: int) -> Mask:
         mask = self.term(depth)
         while self.take("and"):
             mask = mask & self.term(depth)
         return mask
 
     def term(self, depth: int) -> Mask:
+        """A negation, a selection in parentheses, a class, or a property with its values."""
         if depth > _MAX_DEPTH:
             raise ValueError(f"it is nested more than {_MAX_DEPTH} deep")
         if self.take("not"):
             return ~self.term(depth + 1)
         if self.take("("):
-            mask = self.either(depth + 1)
+            mask = self.union(depth + 1)
             if not self.take(")"):
                 raise ValueError("a parenthesis is not closed")
             return mask
@@ -136,33 +154,34 @@ class _Parser:
         word = _SYNONYMS.get(given.lower(), given.lower())
         if word in _CLASSES:
             return _CLASSES[word](self.topology)
-        if word not in _FIELDS:
-            raise ValueError(f"unknown word {given!r}; {_hint(given, [*_CLASSES, *_FIELDS])}")
+        if word not in _PROPERTIES:
+            raise ValueError(f"unknown word {given!r}; {_hint(given, [*_CLASSES, *_PROPERTIES])}")
         values = []
         while self.tokens and self.tokens[-1].lower() not in _OPERATORS:
             value = self.tokens.pop()
             values.append(value[1:-1] if value[0] == value[-1] and value[0] in "\"'" else value)
         if not values:
             raise ValueError(f"{given!r} needs a value")
-        return self.field(word, values)
+        return self.by_property(word, values)
 
-    def field(self, word: str, values: list[str]) -> Mask:
+    def by_property(self, word: str, values: list[str]) -> Mask:
         t = self.topology
         if word == "name":
-            return _named(t.atom_names, values, "atom name")
+            return _match_names(t.atom_names, values, "atom name")
         if word == "resname":
-            return _named(t.residue_names, values, "residue name")[t.atom_residues]
+            return _match_names(t.residue_names, values, "residue name")[t.atom_residues]
         if word == "chain":
-            return _named(t.chain_ids, values, "chain")[t.residue_chains][t.atom_residues]
+            return _match_names(t.chain_ids, values, "chain")[t.residue_chains][t.atom_residues]
         if word == "element":
             symbols = np.array(ELEMENTS)[t.atomic_numbers]
-            return _named(symbols, [value.capitalize() for value in values], "element")
+            return _match_names(symbols, [value.capitalize() for value in values], "element")
         if word == "index":
-            return _numbered(np.arange(t.atoms), values, word)
-        return _numbered(t.residue_ids.astype(np.int64), values, word)[t.atom_residues]
+            return _match_numbers(np.arange(t.atoms), values, word)
+        return _match_numbers(t.residue_ids.astype(np.int64), values, word)[t.atom_residues]
 
 
-def _named(names: Names, patterns: list[str], what: str) -> Mask:
+def _match_names(names: Names, patterns: list[str], what: str) -> Mask:
+    """Which of `names` match a pattern. Every pattern must match some."""
     present: list[str] = np.unique(names).tolist()
     chosen = []
     for pattern in patterns:
@@ -174,7 +193,8 @@ def _named(names: Names, patterns: list[str], what: str) -> Mask:
     return np.isin(names, chosen)
 
 
-def _numbered(numbers: NDArray[np.int64], values: list[str], what: str) -> Mask:
+def _match_numbers(numbers: NDArray[np.int64], values: list[str], what: str) -> Mask:
+    """Which of `numbers` are among the values and ranges. Each of those must hold some."""
     mask = np.zeros(len(numbers), bool)
     for item in re.findall(r"[^ ,]+(?: to [^ ,]+)?", " ".join(values).lower()):
         if not (match := _RANGE.fullmatch(item)):

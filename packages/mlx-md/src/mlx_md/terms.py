@@ -1,7 +1,8 @@
-"""Tables of bonded terms and virtual sites, a row for each. docs/force-fields.md has the formulas.
+"""Tables of bonded terms and virtual sites, for the fields of `mlx_md.System`.
 
-Every table is empty by default, and takes lists as well as arrays. A dihedral angle is zero for
-cis and follows IUPAC's sign, from -pi to pi.
+A table has one array for each parameter, with one entry for each term. It is empty by default,
+takes lists as well as arrays, and keeps read-only copies. Atoms are numbered from zero. A dihedral
+angle φ is zero for cis and follows IUPAC's sign, from -π to π.
 """
 
 from dataclasses import dataclass, field
@@ -10,6 +11,21 @@ from typing import Any
 import numpy as np
 
 from .model.arrays import Floats, Indices, floats, indices, read_only
+
+__all__ = [
+    "MAX_PERIODICITY",
+    "Angles",
+    "Bonds",
+    "Cmaps",
+    "Exclusions",
+    "FrameSites",
+    "Impropers",
+    "OffsetSites",
+    "Pairs",
+    "PeriodicTorsions",
+    "RyckaertBellemansTorsions",
+    "Table",
+]
 
 # Every torsion is stored as a Fourier series up to the system's highest periodicity.
 MAX_PERIODICITY = 24
@@ -21,20 +37,33 @@ def _empty() -> Any:
 
 @dataclass(frozen=True)
 class Table:
-    atoms: Indices = field(default_factory=_empty)  # (rows, atoms of one term)
+    """What all tables share. `len` gives the number of terms.
+
+    Attributes:
+        atoms: (terms, atoms of one term) the atoms that each term acts on.
+    """
+
+    atoms: Indices = field(default_factory=_empty)
 
     def __len__(self) -> int:
         return len(self.atoms)
 
-    def _check(self, width: int | None, *columns: str) -> None:
-        indices(self, "atoms", (None, width))
-        for name in columns:
+    def _check(self, atoms_per_term: int | None, *parameters: str) -> None:
+        """Check the atoms, and those parameters that are one real number for each term."""
+        indices(self, "atoms", (None, atoms_per_term))
+        for name in parameters:
             floats(self, name, (len(self),))
 
 
 @dataclass(frozen=True)
 class Bonds(Table):
-    """k (r - length)^2 / 2. Urey-Bradley terms are among them."""
+    """Harmonic bonds and Urey-Bradley terms, with the energy ½ k (r - length)².
+
+    Attributes:
+        atoms: (terms, 2) the atoms whose distance is r.
+        length: (terms,) the equilibrium length, in nm.
+        k: (terms,) the force constant, in kJ/mol/nm².
+    """
 
     length: Floats = field(default_factory=_empty)
     k: Floats = field(default_factory=_empty)
@@ -45,7 +74,13 @@ class Bonds(Table):
 
 @dataclass(frozen=True)
 class Angles(Table):
-    """k (theta - angle)^2 / 2, where theta is at the second atom."""
+    """Harmonic angles, with the energy ½ k (θ - angle)².
+
+    Attributes:
+        atoms: (terms, 3) the atoms of the angle θ, whose vertex is the second.
+        angle: (terms,) the equilibrium angle, in radians.
+        k: (terms,) the force constant, in kJ/mol/rad².
+    """
 
     angle: Floats = field(default_factory=_empty)
     k: Floats = field(default_factory=_empty)
@@ -56,7 +91,16 @@ class Angles(Table):
 
 @dataclass(frozen=True)
 class PeriodicTorsions(Table):
-    """k (1 + cos(periodicity phi - phase))."""
+    """Periodic torsions, proper or improper, with the energy k (1 + cos(periodicity φ - phase)).
+
+    A dihedral with several periodicities is listed once for each.
+
+    Attributes:
+        atoms: (terms, 4) the atoms of the dihedral φ.
+        periodicity: (terms,) whole numbers from 0 to `MAX_PERIODICITY`.
+        phase: (terms,) in radians.
+        k: (terms,) the amplitude, in kJ/mol.
+    """
 
     periodicity: Indices = field(default_factory=_empty)
     phase: Floats = field(default_factory=_empty)
@@ -69,9 +113,14 @@ class PeriodicTorsions(Table):
 
 @dataclass(frozen=True)
 class RyckaertBellemansTorsions(Table):
-    """The sum over n of coefficients[n] cos(phi - pi)^n."""
+    """Ryckaert-Bellemans torsions, with the energy Σ cₙ cosⁿ(φ - π) for n from 0 to 5.
 
-    coefficients: Floats = field(default_factory=_empty)  # (rows, 6)
+    Attributes:
+        atoms: (terms, 4) the atoms of the dihedral φ.
+        coefficients: (terms, 6) c₀ to c₅, in kJ/mol.
+    """
+
+    coefficients: Floats = field(default_factory=_empty)
 
     def __post_init__(self) -> None:
         self._check(4)
@@ -80,13 +129,19 @@ class RyckaertBellemansTorsions(Table):
 
 @dataclass(frozen=True)
 class Impropers(Table):
-    """k (phi - angle)^2, with no factor of a half."""
+    """Harmonic improper torsions, with the energy k (φ - angle)². There is no factor of ½.
+
+    Attributes:
+        atoms: (terms, 4) the atoms of the dihedral φ.
+        angle: (terms,) the equilibrium dihedral, in radians.
+        k: (terms,) the force constant, in kJ/mol/rad².
+        wraps: (terms,) 1 where φ - angle is taken the short way round the circle, and 0 where it
+            is the plain difference, so that the energy jumps at φ = ±π.
+    """
 
     angle: Floats = field(default_factory=_empty)
     k: Floats = field(default_factory=_empty)
-    wraps: Indices = field(
-        default_factory=_empty
-    )  # 1 where the difference is taken the short way round, or else 0
+    wraps: Indices = field(default_factory=_empty)
 
     def __post_init__(self) -> None:
         self._check(4, "angle", "k")
@@ -95,10 +150,17 @@ class Impropers(Table):
 
 @dataclass(frozen=True)
 class Cmaps(Table):
-    """A periodic bicubic spline in two dihedrals, of the first four atoms and of the last four."""
+    """CMAP corrections, whose energy is a periodic bicubic spline in two dihedrals.
 
-    map: Indices = field(default_factory=_empty)  # which of `energies` each row uses
-    energies: tuple[Floats, ...] = ()  # (n, n) each; [i, j] is at the angles 2 pi (i, j) / n
+    Attributes:
+        atoms: (terms, 8) the four atoms of the first dihedral, then the four of the second.
+        map: (terms,) which of `energies` each term uses.
+        energies: The maps, each (n, n) in kJ/mol with an n of its own. The element [i, j] is the
+            energy where the first dihedral is 2πi/n and the second is 2πj/n.
+    """
+
+    map: Indices = field(default_factory=_empty)
+    energies: tuple[Floats, ...] = ()
 
     def __post_init__(self) -> None:
         self._check(8)
@@ -113,7 +175,16 @@ class Cmaps(Table):
 
 @dataclass(frozen=True)
 class Pairs(Table):
-    """COULOMB charge_product / r + c12 / r^12 - c6 / r^6, with no cutoff: the 1-4 interactions."""
+    """1-4 interactions, with the energy C charge_product / r + c12 / r¹² - c6 / r⁶ and no cutoff.
+
+    C is `mlx_md.system.COULOMB`. The parameters include the force field's 1-4 scale factors.
+
+    Attributes:
+        atoms: (terms, 2) the atoms whose distance is r.
+        charge_product: (terms,) in e².
+        c12: (terms,) in kJ/mol nm¹².
+        c6: (terms,) in kJ/mol nm⁶.
+    """
 
     charge_product: Floats = field(default_factory=_empty)
     c12: Floats = field(default_factory=_empty)
@@ -125,9 +196,15 @@ class Pairs(Table):
 
 @dataclass(frozen=True)
 class Exclusions(Table):
-    """-COULOMB charge_product erf(alpha r) / r, which takes excluded pairs back out of the mesh.
+    """The Ewald correction of excluded pairs, with the energy -C charge_product erf(alpha r) / r.
 
-    A System does not store these: they follow from its charges and exclusions.
+    The reciprocal-space sum includes every pair, and this takes the excluded ones back out. C is
+    `mlx_md.system.COULOMB`, and alpha the Ewald splitting parameter. A system does not store this
+    table, which follows from its charges and exclusions.
+
+    Attributes:
+        atoms: (terms, 2) the atoms whose distance is r.
+        charge_product: (terms,) in e².
     """
 
     charge_product: Floats = field(default_factory=_empty)
@@ -138,12 +215,17 @@ class Exclusions(Table):
 
 @dataclass(frozen=True)
 class OffsetSites(Table):
-    """Virtual sites at a + w0 (b - a) + w1 (c - a) + w2 (b - a) x (c - a).
+    """Virtual sites at a + w0 (b - a) + w1 (c - a) + w2 cross(b - a, c - a).
 
-    `atoms` has the site, then a, b and c. An average of two atoms names one of them twice.
+    With w2 = 0 that is a weighted average of the parents a, b and c, as in four-site water. An
+    average of two atoms names one of them twice.
+
+    Attributes:
+        atoms: (sites, 4) the site, then its parents a, b and c.
+        weights: (sites, 3) w0 and w1, which have no unit, and w2 in 1/nm.
     """
 
-    weights: Floats = field(default_factory=_empty)  # (rows, 3)
+    weights: Floats = field(default_factory=_empty)
 
     def __post_init__(self) -> None:
         self._check(4)
@@ -152,14 +234,20 @@ class OffsetSites(Table):
 
 @dataclass(frozen=True)
 class FrameSites(Table):
-    """Virtual sites at a fixed position in an orthonormal frame that their parents span.
+    """Virtual sites that are fixed in a local coordinate frame, as OpenMM's LocalCoordinatesSite.
 
-    `atoms` has the site, then its parents. Three weighted sums of the parents give the origin,
-    the x axis and a vector in the xy plane. Rows with fewer parents repeat one, at zero weight.
+    Three weighted sums of the parents' positions give the frame's origin, the direction of its x
+    axis, and a vector in its xy plane. The frame is orthonormal.
+
+    Attributes:
+        atoms: (sites, 1 + parents) the site, then its parents. A site with fewer parents than the
+            others repeats one, at zero weight.
+        weights: (sites, 3, parents) the weights of the three sums. They add up to 1, 0 and 0.
+        position: (sites, 3) the site's coordinates in the frame, in nm.
     """
 
-    weights: Floats = field(default_factory=_empty)  # (rows, 3, parents); they sum to 1, 0 and 0
-    position: Floats = field(default_factory=_empty)  # (rows, 3)
+    weights: Floats = field(default_factory=_empty)
+    position: Floats = field(default_factory=_empty)
 
     def __post_init__(self) -> None:
         self._check(None if len(self) else 4)

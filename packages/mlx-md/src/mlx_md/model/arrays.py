@@ -1,4 +1,7 @@
-"""Frozen dataclasses of read-only NumPy arrays, which are copied and checked when one is made."""
+"""Checks for the fields of frozen dataclasses, which keep read-only copies of NumPy arrays.
+
+A fault is a ValueError that names the class, the field and the first wrong element.
+"""
 
 from typing import Any
 
@@ -13,7 +16,7 @@ Shape = tuple[int | None, ...]  # None stands for any length
 
 
 def floats(owner: object, name: str, shape: Shape, minimum: float = -np.inf) -> None:
-    """Make the field `name` a float64 array of finite values, or say why it is not one."""
+    """Make `owner`'s field `name` a float64 array of `shape`, finite and at least `minimum`."""
     values = read_only(_shaped(owner, name, shape), np.float64)
     _require(owner, name, values, np.isfinite(values), "be finite")
     _require(owner, name, values, values >= minimum, f"be at least {minimum:g}")
@@ -21,7 +24,7 @@ def floats(owner: object, name: str, shape: Shape, minimum: float = -np.inf) -> 
 
 
 def indices(owner: object, name: str, shape: Shape, limit: int = 2**31) -> None:
-    """Make the field `name` an int32 array of values from zero to below `limit`."""
+    """Make `owner`'s field `name` an int32 array of `shape`, from zero to below `limit`."""
     values = _shaped(owner, name, shape)
     valid = (values >= 0) & (values < limit)
     if values.dtype.kind == "f":
@@ -40,24 +43,29 @@ def read_only(values: Any, dtype: type[np.generic]) -> NDArray[Any]:
 
 
 def pair_keys(pairs: Indices) -> NDArray[np.int64]:
-    """One number for each pair, whichever way round it is. They sort by lower, then higher atom."""
+    """(pairs,) one number for each of the (pairs, 2) atom pairs, whichever way round it is given.
+
+    The numbers sort by the lower atom, and then by the higher.
+    """
     a, b = pairs.astype(np.int64).T
     keys: NDArray[np.int64] = np.minimum(a, b) << 32 | np.maximum(a, b)
     return keys
 
 
 def pairs_of(keys: NDArray[np.int64]) -> Indices:
+    """(pairs, 2) the atom pairs that `pair_keys` made into `keys`, lower atom first."""
     return np.stack([keys >> 32, keys & 0xFFFFFFFF], axis=1).astype(np.int32)
 
 
 def _shaped(owner: object, name: str, shape: Shape) -> NDArray[Any]:
+    """The field as an array of plain numbers, if it has that shape."""
     label = f"{type(owner).__name__}.{name}"
     if has_unit(given := getattr(owner, name)):
         raise ValueError(f"{label} must hold plain numbers, in nm, ps, amu, e, kJ/mol and radians")
     values = np.asarray(given)
     if values.dtype.kind not in "biuf":
         raise ValueError(f"{label} must hold plain numbers, not {values.dtype}")
-    if values.shape == (0,) and not shape[0]:
+    if values.shape == (0,) and not shape[0]:  # an empty list stands for any empty table
         values = values.reshape([length or 0 for length in shape])
     if values.ndim != len(shape) or any(
         wanted not in (None, found) for wanted, found in zip(shape, values.shape, strict=True)
@@ -77,7 +85,13 @@ def _require(
 
 
 def atom_vectors(values: ArrayLike, name: str, atoms: int | None = None) -> Floats:
-    """Check for one finite vector an atom. `name` is "positions" or "velocities"."""
+    """Positions in nm or velocities in nm/ps, as a finite float64 array of the shape (atoms, 3).
+
+    Args:
+        values: Plain numbers in that unit, or an OpenMM quantity.
+        name: "positions" or "velocities", for the unit and for messages.
+        atoms: The number of atoms to expect, or None for any.
+    """
     unit = "nm/ps" if name == "velocities" else "nm"
     vectors = np.asarray(in_units(values, unit), dtype=np.float64)
     if vectors.ndim != 2 or vectors.shape != (len(vectors) if atoms is None else atoms, 3):

@@ -9,9 +9,17 @@ from .arrays import Floats, Indices, floats, indices
 
 @dataclass(frozen=True)
 class MixedLennardJones:
-    """4 epsilon ((sigma/r)^12 - (sigma/r)^6), with the Lorentz-Berthelot rules."""
+    """Lennard-Jones parameters for each atom, for the energy 4 epsilon ((sigma/r)¹² - (sigma/r)⁶).
 
-    sigma: Floats  # (atoms,)
+    A pair follows the Lorentz-Berthelot rules: it has the arithmetic mean of its atoms' sigma, and
+    the geometric mean of their epsilon.
+
+    Attributes:
+        sigma: (atoms,) the distance at which the energy crosses zero, in nm.
+        epsilon: (atoms,) the depth of the well, in kJ/mol.
+    """
+
+    sigma: Floats
     epsilon: Floats
 
     def __post_init__(self) -> None:
@@ -21,10 +29,18 @@ class MixedLennardJones:
 
 @dataclass(frozen=True)
 class TabulatedLennardJones:
-    """c12/r^12 - c6/r^6, with coefficients for each pair of types."""
+    """Lennard-Jones coefficients for each pair of atom types, for the energy c12/r¹² - c6/r⁶.
 
-    types: Indices  # (atoms,)
-    c12: Floats  # (types, types)
+    This holds any combination rule, and exceptions to one, such as CHARMM's NBFIX.
+
+    Attributes:
+        types: (atoms,) each atom's type, counting from zero.
+        c12: (types, types) symmetric, in kJ/mol nm¹².
+        c6: (types, types) symmetric, in kJ/mol nm⁶.
+    """
+
+    types: Indices
+    c12: Floats
     c6: Floats
 
     def __post_init__(self) -> None:

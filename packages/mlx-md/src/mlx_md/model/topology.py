@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-Indices = NDArray[np.int32]
+from .arrays import Indices
+
 Names = NDArray[np.str_]
 
 _SYMBOLS = """
@@ -20,25 +21,41 @@ ELEMENTS = ("", *_SYMBOLS.split())  # by atomic number
 
 @dataclass(frozen=True)
 class Topology:
-    """Atoms belong to residues, and residues to chains, each in unbroken runs."""
+    """The names of atoms, residues and chains, and the chemical bonds. No force depends on them.
 
-    atom_names: Names  # (atoms,)
-    atomic_numbers: Indices  # (atoms,) zero for a particle that is no element
-    atom_residues: Indices  # (atoms,) index of each atom's residue
-    residue_names: Names  # (residues,)
-    residue_ids: Names  # (residues,) the number that the user's file gives, as text
-    residue_insertion_codes: Names  # (residues,) empty for none
-    residue_chains: Indices  # (residues,) index of each residue's chain
-    chain_ids: Names  # (chains,)
-    bonds: Indices  # (bonds, 2)
+    The atoms of a residue are consecutive, and so are the residues of a chain. Indices count from
+    zero.
+
+    Attributes:
+        atom_names: (atoms,) such as "CA".
+        atomic_numbers: (atoms,) zero for a particle that is no element, such as a virtual site.
+        atom_residues: (atoms,) the index of each atom's residue.
+        residue_names: (residues,) such as "ALA".
+        residue_ids: (residues,) the residue numbers that the input file gives, as text.
+        residue_insertion_codes: (residues,) empty for none.
+        residue_chains: (residues,) the index of each residue's chain.
+        chain_ids: (chains,) such as "A".
+        bonds: (bonds, 2) the atoms of each bond.
+    """
+
+    atom_names: Names
+    atomic_numbers: Indices
+    atom_residues: Indices
+    residue_names: Names
+    residue_ids: Names
+    residue_insertion_codes: Names
+    residue_chains: Indices
+    chain_ids: Names
+    bonds: Indices
 
     @property
     def atoms(self) -> int:
+        """The number of atoms."""
         return len(self.atom_names)
 
     @classmethod
     def from_openmm(cls, topology: Any) -> "Topology":
-        """Copy an `openmm.app.Topology`."""
+        """Copy the names and bonds of `topology`, an `openmm.app.Topology`."""
         atoms, residues = list(topology.atoms()), list(topology.residues())
         return cls(
             atom_names=_names([atom.name for atom in atoms]),
@@ -54,7 +71,14 @@ class Topology:
 
     @classmethod
     def generic(cls, molecules: ArrayLike, bonds: ArrayLike = ()) -> "Topology":
-        """Without names: a residue UNK of atoms X1, X2... for each run of a molecule."""
+        """Stand-in names, for a system that has none.
+
+        Consecutive atoms of one molecule form a residue UNK, with the atom names X1, X2 and so on.
+
+        Args:
+            molecules: (atoms,) each atom's molecule, as in `mlx_md.System.molecules`.
+            bonds: (bonds, 2) the atoms of each bond.
+        """
         molecules = np.asarray(molecules)
         starts = np.diff(molecules, prepend=-1) != 0
         residues = int(starts.sum())
@@ -101,7 +125,11 @@ class Topology:
         return result
 
     def subset(self, indices: ArrayLike) -> "Topology":
-        """The atoms at increasing `indices`, with the bonds among them."""
+        """The topology of some of the atoms, with the bonds among them.
+
+        Args:
+            indices: (selected,) the atoms to keep, in increasing order.
+        """
         kept = atom_indices(indices, self.atoms)
         residues, atom_residues = np.unique(self.atom_residues[kept], return_inverse=True)
         chains, residue_chains = np.unique(self.residue_chains[residues], return_inverse=True)
@@ -122,7 +150,7 @@ class Topology:
 
 
 def atom_indices(indices: ArrayLike, atoms: int) -> Indices:
-    """Check that `indices` name some of `atoms` atoms, each once and in order."""
+    """`indices` as an int32 array, if they increase and are from zero to below `atoms`."""
     given = np.asarray(indices)
     if given.ndim != 1 or not len(given) or given.dtype.kind not in "iu":
         raise ValueError("atom indices must be a list of one or more whole numbers")

@@ -6,9 +6,9 @@ Numbers that carry a unit are converted or refused, and never stripped of it.
 import sys
 from typing import Any
 
-COULOMB = 138.93545764438198  # kJ/mol nm / e^2
-BOLTZMANN = 0.00831446261815324  # kJ/mol / K
-BAR = 0.0602214076  # in kJ/mol/nm^3
+COULOMB = 138.93545764438198  # 1 / (4 pi epsilon_0), in kJ/mol nm / e^2
+BOLTZMANN = 0.00831446261815324  # in kJ/mol / K
+BAR = 0.0602214076  # one bar, in kJ/mol/nm^3
 
 # Each of our units, from the module `openmm.unit`.
 _IN_OPENMM: dict[str, Any] = {
@@ -33,7 +33,7 @@ def thermal_energy(temperature: Any) -> Any:
 
 
 def temperature_of(kinetic_energy: float, degrees_of_freedom: int) -> float:
-    """In K, for a kinetic energy in kJ/mol."""
+    """The kinetic temperature in K, for a kinetic energy in kJ/mol."""
     return 2 * kinetic_energy / (BOLTZMANN * max(degrees_of_freedom, 1))
 
 

@@ -1,6 +1,11 @@
-"""What is simulated: particles and force-field terms, as NumPy arrays."""
+"""What is simulated: particles and force-field terms, as NumPy arrays.
+
+The bonded terms are in `mlx_md.terms`. `BOLTZMANN` is in kJ/mol/K, and `COULOMB`, the factor of
+Coulomb's law, in kJ/mol nm/e².
+"""
 
 from ..model.lennard_jones import MixedLennardJones, TabulatedLennardJones
+from ..model.topology import Topology
 from ..model.units import BOLTZMANN, COULOMB
 from .description import Nonbonded, System, find_molecules
 
@@ -11,5 +16,6 @@ __all__ = [
     "Nonbonded",
     "System",
     "TabulatedLennardJones",
+    "Topology",
     "find_molecules",
 ]

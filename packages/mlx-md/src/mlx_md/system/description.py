@@ -49,7 +49,7 @@ class Nonbonded:
         alpha: The Ewald splitting parameter in 1/nm. Give it together with `grid`, or neither.
         grid: The number of PME grid points along each of the three box vectors.
         dispersion: The long-range correction to the Lennard-Jones energy times the volume, in
-            kJ/mol nm³: see [mlx_md.dispersion.dispersion_coefficient][]. Zero turns it off. It
+            kJ/mol nm³: see `mlx_md.dispersion.dispersion_coefficient`. Zero turns it off. It
             follows when `dataclasses.replace` changes the terms that it was computed from.
     """
 
@@ -114,7 +114,7 @@ class System:
         constraint_pairs: (constraints, 2) the atoms that are held at a fixed distance.
         constraint_lengths: (constraints,) those distances, in nm.
         molecules: (atoms,) each atom's molecule. Molecules are numbered from zero in order of
-            their first atoms, as by [mlx_md.system.find_molecules][].
+            their first atoms, as by `mlx_md.system.find_molecules`.
         remove_center_of_mass_motion: Whether dynamics holds the total momentum at zero.
         topology: Names of atoms, residues and chains, for selections and output.
         bonds: Harmonic bonds, and Urey-Bradley terms.

@@ -19,10 +19,20 @@ LONGEST_BOND = 0.15
 
 
 def repartition_hydrogen_mass(system: System, mass: float) -> System:
-    """Give each hydrogen `mass` in amu, at the expense of the heavy atom that it is bonded to.
+    """Move mass to each hydrogen from the heavy atom that it is bonded to, for longer time steps.
 
-    Rigid water and frozen atoms keep their masses. Elements come from the topology. Where it has
-    none, a hydrogen is a light atom with exactly one short bond or constraint.
+    The total mass, rigid water and frozen atoms stay as they are. Elements come from the topology.
+    Where it has none, a hydrogen is a light atom with exactly one short bond or constraint.
+
+    Args:
+        system: The system to start from, which is not changed.
+        mass: The new mass of a hydrogen, in amu.
+
+    Returns:
+        The system with the new masses.
+
+    Raises:
+        ValueError: If that would leave a heavy atom with under 1 amu.
     """
     mass = in_units(mass, "amu")
     if not 0 < mass < np.inf:
@@ -34,19 +44,22 @@ def repartition_hydrogen_mass(system: System, mass: float) -> System:
         # The topology alone is not enough: GROMACS bonds given as constraints are not in it.
         bonds = np.concatenate([topology.bonds, bonds])
     else:
-        single = np.bincount(bonds.ravel(), minlength=system.atoms) == 1
-        hydrogen = single & (system.masses > 0) & (system.masses < HEAVIEST_HYDROGEN)
+        one_bond = np.bincount(bonds.ravel(), minlength=system.atoms) == 1
+        hydrogen = one_bond & (system.masses > 0) & (system.masses < HEAVIEST_HYDROGEN)
         heavy = oxygen = ~hydrogen & (system.masses > 0)
-    free = (system.masses > 0) & ~_rigid_water(system, hydrogen, oxygen)
-    bonds = np.where(hydrogen[bonds[:, :1]], bonds, bonds[:, ::-1])
-    light, donor = bonds[hydrogen[bonds[:, 0]] & heavy[bonds[:, 1]] & free[bonds].all(axis=1)].T
+    may_change = (system.masses > 0) & ~_rigid_water(system, hydrogen, oxygen)
+    bonds = bonds[may_change[bonds].all(axis=1)]
+    bonds = np.where(hydrogen[bonds[:, :1]], bonds, bonds[:, ::-1])  # with the hydrogen first
+    hydrogens, donors = bonds[hydrogen[bonds[:, 0]] & heavy[bonds[:, 1]]].T
     # A hydrogen takes from the partner of its first bond only.
-    light, first = np.unique(light, return_index=True)
-    donor = donor[first]
+    hydrogens, first_bonds = np.unique(hydrogens, return_index=True)
+    donors = donors[first_bonds]
 
-    masses = system.masses - np.bincount(donor, mass - system.masses[light], system.atoms)
-    masses[light] = mass
-    for atom in donor[masses[donor] < 1][:1]:
+    masses = system.masses - np.bincount(donors, mass - system.masses[hydrogens], system.atoms)
+    masses[hydrogens] = mass
+    too_light = donors[masses[donors] < 1]
+    if len(too_light):
+        atom = too_light[0]
         raise ValueError(
             f"a hydrogen mass of {mass} would leave atom {atom} with {masses[atom]:.3f} amu, "
             "less than an ordinary hydrogen: choose a smaller one"
@@ -55,9 +68,12 @@ def repartition_hydrogen_mass(system: System, mass: float) -> System:
 
 
 def _rigid_water(system: System, hydrogen: Flags, oxygen: Flags) -> Flags:
-    """The atoms of molecules of two hydrogens, an oxygen, no other mass and three constraints."""
+    """(atoms,) whether each atom is in a rigid water molecule.
+
+    That has two hydrogens, one oxygen, three atoms with mass and three constraints.
+    """
     molecule = system.molecules
-    constrained = pairs_of(np.unique(pair_keys(system.constraint_pairs)))[:, 0]
+    constrained = pairs_of(np.unique(pair_keys(system.constraint_pairs)))[:, 0]  # one atom of each
     counts = [
         np.bincount(molecule[chosen], minlength=system.atoms)
         for chosen in (hydrogen, oxygen, system.masses > 0, constrained)

@@ -1,4 +1,4 @@
-"""Molecules that the faces of a periodic box have cut."""
+"""Making molecules whole, where wrapping atoms into the periodic box has split them."""
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -16,33 +16,44 @@ LONGEST_SOFT_BOND, GREATEST_STRETCH = 0.7, 0.25
 
 
 def chemical_bonds(system: System) -> Indices:
-    """(bonds, 2): the constraints and the short, stiff bonds, which leaves out restraints."""
+    """(bonds, 2) the constraints and the short, stiff bonds, which leaves out restraints."""
     bonds = system.bonds
     chemical = (bonds.length < LONGEST_BOND) & (bonds.k >= SOFTEST_BOND)
     return np.concatenate([bonds.atoms[chemical], system.constraint_pairs])
 
 
 def whole_molecules(system: System, positions: Floats, box: Floats) -> Floats:
-    """`positions`, (atoms, 3) in nm, with the molecules that the box has cut made whole.
+    """(atoms, 3) `positions` in nm, with the molecules that `box` has split made whole.
 
-    A softer bond counts as cut only if it is short, and near its length in the nearest image. Any
-    other is a restraint, whose atoms stay as far apart as they are given.
+    Chemical bonds are always joined. A softer bond is joined only if it is short, and near its
+    length in the nearest image. Any other is a restraint, whose atoms stay as far apart as given.
     """
     chemical, bonds = chemical_bonds(system), system.bonds
-    pieces = find_molecules(system.atoms, [chemical])
+    fragments = find_molecules(system.atoms, [chemical])
     i, j = bonds.atoms.T
-    spans = (positions[j] - positions[i]) @ np.linalg.inv(box)
-    nearest = np.linalg.norm((spans - np.rint(spans)) @ box, axis=1)
+    fractional = (positions[j] - positions[i]) @ np.linalg.inv(box)
+    nearest = np.linalg.norm((fractional - np.rint(fractional)) @ box, axis=1)
     soft = (bonds.length < LONGEST_SOFT_BOND) & (abs(nearest - bonds.length) < GREATEST_STRETCH)
-    soft &= pieces[i] != pieces[j]
+    soft &= fragments[i] != fragments[j]
     return make_whole(positions, box, np.concatenate([chemical, bonds.atoms[soft]]))
 
 
 def make_whole(positions: ArrayLike, box: ArrayLike, bonds: ArrayLike) -> Floats:
     """Move atoms by box vectors so that no bond crosses the box.
 
-    The first atom of each molecule stays where it is. A molecule may be longer than the box, but
-    one that is bonded to its own image is refused.
+    The first atom of each molecule stays where it is. A molecule may be longer than the box.
+
+    Args:
+        positions: (atoms, 3) in nm.
+        box: (3, 3) the box vectors as rows, or three lengths, in nm. The lengths may be followed by
+            three angles in degrees.
+        bonds: (bonds, 2) the atoms of each bond, counting from zero.
+
+    Returns:
+        (atoms, 3) the new positions in nm, in float64.
+
+    Raises:
+        ValueError: If a molecule is bonded to its own periodic image.
     """
     positions, box = atom_vectors(positions, "positions"), box_vectors(box)
     atoms = len(positions)
@@ -57,17 +68,18 @@ def make_whole(positions: ArrayLike, box: ArrayLike, bonds: ArrayLike) -> Floats
 
     # One search spans all molecules, from an extra node that is joined to the first atom of each.
     _, labels = connected_components(_graph(i, j, atoms), directed=False)
-    firsts = np.unique(labels, return_index=True)[1]
-    forest = _graph(np.r_[i, np.full_like(firsts, atoms)], np.r_[j, firsts], atoms + 1)
+    first_atoms = np.unique(labels, return_index=True)[1]
+    forest = _graph(np.r_[i, np.full_like(first_atoms, atoms)], np.r_[j, first_atoms], atoms + 1)
     parents = breadth_first_order(forest, atoms, directed=False)[1][:atoms]
-    parents[firsts] = firsts
+    parents[first_atoms] = first_atoms
     images = np.rint(fractions - fractions[parents])
     # Pointer jumping sums the images along every path to a first atom in log(depth) rounds.
-    while (parents != (above := parents[parents])).any():
-        images, parents = images + images[parents], above
+    while (parents != parents[parents]).any():
+        images, parents = images + images[parents], parents[parents]
 
-    if (broken := (images[j] - images[i] != crossings).any(axis=1)).any():
-        a, b = bonds[broken.argmax()]
+    still_split = (images[j] - images[i] != crossings).any(axis=1)
+    if still_split.any():
+        a, b = bonds[still_split][0]
         raise ValueError(
             f"the molecule with atoms {a} and {b}, counting from 0, is bonded to its own periodic "
             "image, which is not supported"
