@@ -1,7 +1,8 @@
-"""Time mlx-md beside OpenMM, on whole trajectories. docs/performance.md gives the method.
+"""Time mlx-md beside OpenMM (docs/performance.md), or another checkout (docs/contributing.md).
 
 python tools/benchmark.py run --dhfr 5dfr_solv-cube_equil.pdb --out results.json
 python tools/benchmark.py chart results.json chart.png
+python tools/benchmark.py compare ../released --dhfr 5dfr_solv-cube_equil.pdb
 """
 
 import itertools
@@ -15,33 +16,31 @@ from typing import Annotated, Any
 import mlx.core as mx
 import typer
 
+import benchmark_compare
 import workloads
 
 ORDER = ["mlx-md", "openmm", "openmm", "mlx-md"]
+CELLS = Path(".benchmarks")
 app = typer.Typer(add_completion=False)
+
+Names = Annotated[list[str] | None, typer.Argument(help="Workloads; all by default.")]
+Dhfr = Annotated[Path | None, typer.Option(help="OpenMM's 5dfr_solv-cube_equil.pdb.")]
+Cells = Annotated[Path, typer.Option(help="Keeps the equilibrated cells.")]
+Cpu = Annotated[bool, typer.Option(help="Use the CPU even where there is a GPU.")]
+Together = Annotated[int, typer.Option(min=1, help="Workloads to set up at the same time.")]
 
 
 @app.command()
 def run(
-    names: Annotated[list[str] | None, typer.Argument(help="Workloads; all by default.")] = None,
+    names: Names = None,
     out: Path = Path("benchmark.json"),
-    dhfr: Annotated[Path | None, typer.Option(help="OpenMM's 5dfr_solv-cube_equil.pdb.")] = None,
-    cells: Annotated[Path, typer.Option(help="Keeps the equilibrated cells.")] = Path(
-        ".benchmarks"
-    ),
-    cpu: Annotated[bool, typer.Option(help="Use the CPU even where there is a GPU.")] = False,
-    together: Annotated[int, typer.Option(help="Workloads to set up at the same time.")] = 1,
+    dhfr: Dhfr = None,
+    cells: Cells = CELLS,
+    cpu: Cpu = False,
+    together: Together = 1,
 ) -> None:
-    names = names or [n for n, w in workloads.WORKLOADS.items() if dhfr or w.cell != "dhfr"]
-    if unknown := set(names) - set(workloads.WORKLOADS):
-        raise typer.BadParameter(
-            f"{', '.join(unknown)}: choose from {', '.join(workloads.WORKLOADS)}"
-        )
-    on_gpu = not cpu and mx.default_device() == mx.gpu
-    platform = "CPU" if not on_gpu else "OpenCL" if mx.metal.is_available() else "CUDA"
-    for name in names:
-        workloads.prepare_cell(workloads.WORKLOADS[name].cell, cells, dhfr)
-
+    """Time mlx-md beside OpenMM."""
+    names, platform = _prepare(names, cells, dhfr), _platform(cpu)
     results: list[dict[str, Any]] = []
     for first in range(0, len(names), together):
         arms = itertools.product(names[first : first + together], ORDER)
@@ -59,7 +58,37 @@ def run(
 
 
 @app.command()
+def compare(
+    other: Annotated[Path, typer.Argument(metavar="OTHER_CHECKOUT", help="Such as a release.")],
+    names: Names = None,
+    out: Path = Path("comparison.json"),
+    dhfr: Dhfr = None,
+    cells: Cells = CELLS,
+    cpu: Cpu = False,
+    together: Together = 4,
+    processes: Annotated[int, typer.Option(min=2, help="For each checkout and workload.")] = 3,
+    seconds: Annotated[float, typer.Option(min=0, help="Of timing, for each workload.")] = 15,
+    slice_seconds: Annotated[float, typer.Option(min=0, help="Of a process's turn.")] = 0.1,
+) -> None:
+    """Time this checkout beside another, and fail if it is more than 3% slower on any workload."""
+    if not (other / "packages/mlx-md/src").is_dir():
+        raise typer.BadParameter(f"{other} is no checkout of mlx-md")
+    names = _prepare(names, cells, dhfr)
+    options = benchmark_compare.Options(cells, _platform(cpu), processes, seconds, slice_seconds)
+    results = []
+    for first in range(0, len(names), together):
+        batch = names[first : first + together]
+        for result in benchmark_compare.compare(other.resolve(), batch, options):
+            print(benchmark_compare.describe(result), flush=True)
+            results.append(result)
+            out.write_text(json.dumps(results, indent=1) + "\n")
+    if failed := [r["workload"] for r in results if "failure" in r or r["slower"]]:
+        raise SystemExit(f"slower or failed: {', '.join(failed)}; see {out}")
+
+
+@app.command()
 def chart(results: Path, out: Path) -> None:
+    """Draw the results of `run`."""
     from matplotlib.figure import Figure
 
     arms = json.loads(results.read_text())
@@ -82,6 +111,25 @@ def chart(results: Path, out: Path) -> None:
     axes.spines[["top", "right"]].set_visible(False)
     axes.legend(frameon=False, loc="center right")
     figure.savefig(out, dpi=110)
+
+
+def _prepare(names: list[str] | None, cells: Path, dhfr: Path | None) -> list[str]:
+    """The workloads to time, with their cells made."""
+    known = workloads.WORKLOADS
+    has_dhfr = dhfr or (cells / "dhfr.mlxmd").exists()
+    names = names or [name for name in known if has_dhfr or known[name].cell != "dhfr"]
+    if unknown := set(names) - set(known):
+        raise typer.BadParameter(f"{', '.join(unknown)}: choose from {', '.join(known)}")
+    for name in names:
+        workloads.prepare_cell(known[name].cell, cells, dhfr)
+    return names
+
+
+def _platform(cpu: bool) -> str:
+    """OpenMM's name for the device."""
+    if cpu or mx.default_device() != mx.gpu:
+        return "CPU"
+    return "OpenCL" if mx.metal.is_available() else "CUDA"
 
 
 def _start(engine: str, name: str, cells: Path, platform: str) -> "subprocess.Popen[str]":

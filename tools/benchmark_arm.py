@@ -1,6 +1,7 @@
 """One engine on one workload, in a process of its own. tools/benchmark.py starts it.
 
-It sets up and warms up, prints a line, and waits for one before it times and prints its result.
+It sets up and warms up, prints a line, and times nothing until it reads one. It uses public names
+only, as `benchmark.py compare` runs it with another checkout's packages.
 """
 
 import json
@@ -16,7 +17,9 @@ import numpy as np
 import openmm
 from openmm import unit
 
+import mlx_constraints
 import mlx_md
+import mlx_neighbor
 import mlx_pme
 import workloads
 from workloads import FRICTION, TEMPERATURE, TIMESTEP
@@ -92,6 +95,28 @@ def checks(
     return {"constraint_error": error, "temperature": temperature, "passed": bool(passed)}
 
 
+def settling_steps(system: mlx_md.System, platform: str) -> int:
+    """Enough for our choice of skins and list lifetimes to settle."""
+    return 300 if platform == "CPU" or system.atoms > 5e5 else 4200
+
+
+def serve(name: str, folder: Path, platform: str) -> None:
+    """Answer a number of steps with the seconds that they took, and "state" with its checks."""
+    mx.set_default_device(mx.cpu if platform == "CPU" else mx.gpu)
+    system, positions = workloads.load(name, folder)
+    arm = ours(name, system, positions)
+    arm.run(settling_steps(system, platform))
+    mx.clear_cache()  # of the set-up's buffers, as many processes share the device
+    packages = mlx_constraints, mlx_md, mlx_neighbor, mlx_pme
+    print(json.dumps([package.__file__ for package in packages]), flush=True)
+    for request in sys.stdin:
+        if request == "state\n":
+            state = {"device": arm.device, **arm.counters()}
+            print(json.dumps(state | checks(system, *arm.state(), single=False)), flush=True)
+        else:
+            print(timed(arm.run, int(request)), flush=True)
+
+
 def main(engine: str, name: str, folder: Path, platform: str) -> None:
     mx.set_default_device(mx.cpu if platform == "CPU" or engine != "mlx-md" else mx.gpu)
     system, positions = workloads.load(name, folder)
@@ -99,9 +124,7 @@ def main(engine: str, name: str, folder: Path, platform: str) -> None:
         arm = ours(name, system, positions)
     else:
         arm = theirs(name, system, positions, folder, platform)
-    # Long enough for our plan of lists to settle.
-    settled = 300 if platform == "CPU" or system.atoms > 5e5 else 4200
-    arm.run(settled if engine == "mlx-md" else 50)
+    arm.run(settling_steps(system, platform) if engine == "mlx-md" else 50)
     print("ready", flush=True)
     sys.stdin.readline()
 
@@ -121,4 +144,8 @@ def main(engine: str, name: str, folder: Path, platform: str) -> None:
 
 
 if __name__ == "__main__":
-    main(sys.argv[1], sys.argv[2], Path(sys.argv[3]), sys.argv[4])
+    job, name, folder, platform = sys.argv[1:]
+    if job == "slices":
+        serve(name, Path(folder), platform)
+    else:
+        main(job, name, Path(folder), platform)

@@ -1,4 +1,7 @@
-"""Tile a periodic system into a larger one, for benchmarks."""
+"""Tile a periodic system into a larger one, for benchmarks.
+
+It uses public names only, as `benchmark.py compare` runs it with another checkout's packages.
+"""
 
 from dataclasses import fields, replace
 from typing import Any
@@ -6,14 +9,12 @@ from typing import Any
 import numpy as np
 
 from mlx_md.dispersion import dispersion_coefficient
-from mlx_md.model.arrays import Floats
-from mlx_md.model.topology import Topology
 from mlx_md.system import MixedLennardJones, System
 
 
 def replicate(
-    system: System, positions: Floats, counts: tuple[int, int, int]
-) -> tuple[System, Floats]:
+    system: System, positions: np.ndarray, counts: tuple[int, int, int]
+) -> tuple[System, np.ndarray]:
     """`counts` copies along the box vectors, one after another. Molecules must be whole.
 
     An explicit PME grid grows with the box.
@@ -52,7 +53,7 @@ def replicate(
         grid=old.grid and tuple(np.multiply(old.grid, counts).tolist()),
         dispersion=old.dispersion * (after / before if before else copies**2),
     )
-    topology: Topology | None = system.topology
+    topology = system.topology
     if topology is not None:
         residues, chains = len(topology.residue_names), len(topology.chain_ids)
         topology = tiled_fields(
