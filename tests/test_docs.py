@@ -1,4 +1,4 @@
-"""The Python examples in the manual run, and its links lead somewhere."""
+"""The Python examples in the manual run, its links lead somewhere, and its site is strict."""
 
 import re
 import shlex
@@ -100,3 +100,31 @@ def test_broken_links_are_found(tmp_path):
     page = tmp_path / "page.md"
     page.write_text("# The `box`, once\n[a](#the-box-once) [b](page.md#gone) ![c](gone.png)")
     assert list(broken_links(page)) == ["page.md#gone", "gone.png"]
+
+
+def test_a_broken_link_anchor_or_reference_fails_the_site(tmp_path):
+    pytest.importorskip("myst_parser", reason="needs the docs extra")
+    (tmp_path / "docs").mkdir()
+    (tmp_path / "examples").mkdir()
+    (tmp_path / "examples/script.py").touch()
+    (tmp_path / "packages/p").mkdir(parents=True)
+    (tmp_path / "packages/p/README.md").write_text("# P\n\n[sound](../../examples)")
+    (tmp_path / "packages/p/CHANGELOG.md").write_text("# Changes")
+    (tmp_path / "docs/api.md").write_text("# The `box`, once")
+    (tmp_path / "README.md").write_text(
+        "# Front\n\n[sound](docs/api.md#the-box-once) [sound](examples/script.py)\n"
+        "[a](docs/gone-page.md) [b](docs/api.md#gone-heading) [c](examples/gone-script.py)"
+    )
+    (tmp_path / "docs/mlx_sample.py").write_text(
+        '__all__ = ["LIMIT", "kick"]\nLIMIT = 3\n'
+        'def kick(): "Sound: `mlx_sample.LIMIT`, |r| and `Pair`s. Not: `mlx_sample.gone_name`."'
+    )
+    settings = (ROOT / "docs/conf.py").read_text()
+    settings += 'import sys\nsys.path.append(str(Path(__file__).parent))\nMODULES = ["mlx_sample"]'
+    (tmp_path / "docs/conf.py").write_text(settings)
+
+    command = [sys.executable, "-m", "sphinx", "-q", "-W", "-c", "docs", ".", "site"]
+    build = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+    assert build.returncode == 1
+    faults = {re.sub(r".*gone[-_]([a-z]+).*", r"\1", line) for line in build.stderr.splitlines()}
+    assert faults == {"heading", "name", "page", "script"}
