@@ -91,8 +91,8 @@ def checks(
     )
     # OpenMM holds positions in float32, which alone puts a bond this far off in a large box.
     rounding = single * 2 * float(np.spacing(np.float32(system.box.max()))) / lengths.min()
-    passed = error < 2e-5 + rounding and abs(temperature - TEMPERATURE) < 10  # false for NaN
-    return {"constraint_error": error, "temperature": temperature, "passed": bool(passed)}
+    constrained = bool(error < 2e-5 + rounding)  # false for NaN
+    return {"constraint_error": error, "constrained": constrained, "temperature": temperature}
 
 
 def settling_steps(system: mlx_md.System, platform: str) -> int:
@@ -140,7 +140,9 @@ def main(engine: str, name: str, folder: Path, platform: str) -> None:
     result |= {"steps": total, "seconds": seconds, "ms_per_step": 1e3 * seconds / total, **counts}
     if engine == "mlx-md":
         result["peak_bytes_per_atom"] = mx.get_peak_memory() / system.atoms
-    print(json.dumps(result | checks(system, *arm.state(), single=engine != "mlx-md")), flush=True)
+    result |= checks(system, *arm.state(), single=engine != "mlx-md")
+    result["passed"] = result["constrained"] and abs(result["temperature"] - TEMPERATURE) < 10
+    print(json.dumps(result), flush=True)
 
 
 if __name__ == "__main__":

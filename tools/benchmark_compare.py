@@ -133,8 +133,12 @@ def _time(group: list[Process], options: Options) -> dict[str, Any]:
         "this": {"states": states[0::2], "ms_per_step": this.T.round(6).tolist()},
         "other": {"states": states[1::2], "ms_per_step": other.T.round(6).tolist()},
     }
-    if not all(state["passed"] for state in states):
-        result["failure"] = "a process ended with a wrong temperature or broken constraints"
+    # A short run has not reached the thermostat's temperature, but all have made the same steps.
+    temperatures = np.array([state["temperature"] for state in states])
+    if not np.all(abs(temperatures - temperatures.mean()) < 10):
+        result["failure"] = f"the processes ended at temperatures of {temperatures.round()} K"
+    if not all(state["constrained"] for state in states):
+        result["failure"] = "a process ended with broken constraints"
     return result
 
 
