@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import mlx_pme
-from mlx_pme import PME, _check, _kernels, _mesh_sum, _simt
+from mlx_pme import PME, _check, _kernels, _mesh_sum, _plain, _simt
 from pme_arrays import array, on_gpu, traced
 from pme_reference import TRICLINIC, ions, mesh_sum, strain_virial, worst_error
 
@@ -117,3 +117,9 @@ def test_a_wrong_virial_is_found_on_its_first_use_and_no_sooner(spoil):
         _, virial = pme.mesh_virial(np.c_[x, q], TRICLINIC)
     expected = strain_virial(lambda x, box: mesh_sum(x, q, box, 3.0, GRID, 5).energy, x, TRICLINIC)
     assert worst_error(virial, expected) < 3e-5
+
+
+def test_the_virial_of_a_large_mesh_passes_with_room_to_spare():
+    kernels = _kernels.MeshKernels(_plain.Mesh(2.92, (112, 112, 56), 5, 138.9))
+    error, limit = _check._virial(kernels, mapped=False)
+    assert error <= limit / 3

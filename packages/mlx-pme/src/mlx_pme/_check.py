@@ -18,7 +18,7 @@ from mlx.utils import tree_map
 from ._kernels import MeshKernels
 from ._plain import ORDERS, Mesh
 from ._simt import Route, backend, disagreement, vmappable
-from ._terms import mesh_rows, mesh_rows_and_virial
+from ._terms import mesh_rows
 
 LIMIT = 5e-5
 SMALL = Mesh(alpha=3.0, grid=(18, 20, 21), order=5, prefactor=1.0)
@@ -111,9 +111,11 @@ def _forces(kernels: MeshKernels, mapped: bool) -> tuple[float, float]:
 
 def _virial(kernels: MeshKernels, mapped: bool) -> tuple[float, float]:
     """The worse of the virial and the forces that come with it."""
-    rows, box = _atoms_and_box(kernels.mesh)
+    mesh, (rows, box) = kernels.mesh, _atoms_and_box(kernels.mesh)
     with mx.stream(mx.cpu):
-        expected = mesh_rows_and_virial(kernels.mesh.energy, rows, box)
+        # In float32, MLX's sums over a large mesh would use up most of the limit.
+        virial = mesh.virial_of(mesh.spread(rows[:, :3], rows[:, 3], box), box.astype(mx.float64))
+        expected = mesh_rows(mesh.energy, rows, box), virial
     found = _launched(kernels.forces_and_virial, rows, box, mapped)
     return max(map(disagreement, found, expected)), LIMIT
 
