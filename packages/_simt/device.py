@@ -58,12 +58,14 @@ def to_host(array: mx.array) -> NDArray[Any]:
 
     Unlike `np.array`, it raises the error of a failed computation and cuts no gradient.
     """
+    # Before any copy: CUDA work that waits for a CPU stream misses its error, and may hang.
+    evaluate(array)
     if backend() != "cuda" or array.size == 0 or array.dtype == mx.float64:  # a type of the CPU's
-        return _read(array)
+        return np.array(array)
     if array.size <= STAGING_WORDS:
-        return _read(staged(array), array)[: array.size].reshape(array.shape)
+        return read_staged(staged(array))[0][: array.size].reshape(array.shape)
     copy = array * 1
-    values = _read(copy, array)
+    (values,) = read_staged(copy)
     mx.synchronize()
     del copy
     mx.clear_cache()
@@ -86,9 +88,3 @@ def read_staged(*copies: mx.array) -> list[NDArray[Any]]:
     """The values of copies that `staged` made, in one wait. A failed computation raises."""
     evaluate(copies)
     return [np.array(copy) for copy in copies]
-
-
-def _read(copy: mx.array, *originals: mx.array) -> NDArray[Any]:
-    evaluate(copy)
-    mx.eval(originals)  # already computed, but perhaps earlier, on another stream, and in vain
-    return np.array(copy)
