@@ -86,6 +86,9 @@ class PlainSolver:
 
     def _impulses(self, bonds: mx.array, residual: mx.array) -> mx.array:
         diagonal = _dot(bonds, bonds) * (self._weights[self._tails] + self._weights[self._heads])
+        # Squares of small residuals would underflow, and a GPU's sums drop subnormal numbers.
+        size = self._total(mx.abs(residual))
+        residual = residual / mx.where(size > 0, size, 1)
         impulses, direction = mx.zeros_like(residual), residual / diagonal
         norm = self._total(residual * direction)
         rounding = 1e-9 * norm
@@ -98,7 +101,7 @@ class PlainSolver:
             impulses, residual = impulses + stride * direction, residual - stride * image
             previous, norm = norm, self._total(mx.square(residual) / diagonal)
             direction = residual / diagonal + mx.where(going, norm / previous, 0) * direction
-        return impulses
+        return impulses * size
 
     def _across(self, x: mx.array) -> mx.array:
         return x[self._heads] - x[self._tails]
