@@ -101,8 +101,14 @@ class Mesh:
     def energy_of(self, density: mx.array, box: mx.array) -> mx.array:
         """Half the sum of charge times potential, taken over the half spectrum."""
         nz = self.grid[2]
-        # For an odd length, MLX's `mx.jvp` of the real transform's gradient has the wrong shape.
-        spectrum = (mx.fft.fftn if nz % 2 else mx.fft.rfftn)(density)[:, :, : nz // 2 + 1]
+        if nz % 2:
+            # For an odd length, MLX's `mx.jvp` of the real transform's gradient has the wrong
+            # shape, and CUDA cannot compile the complex transform's gradient, which casts to real.
+            # Padded to twice the length, the mesh has the same waves at every other place.
+            padded = mx.concatenate([density, mx.zeros_like(density)], axis=2)
+            spectrum = mx.fft.rfftn(padded)[:, :, ::2]
+        else:
+            spectrum = mx.fft.rfftn(density)
         real, imaginary = spectrum.real, spectrum.imag
         # A wave stands for its opposite too, unless that is in the half spectrum as well.
         share = np.where(2 * np.arange(nz // 2 + 1) % nz, 1, 0.5).astype(np.float32)
