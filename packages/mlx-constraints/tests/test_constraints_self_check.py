@@ -27,9 +27,11 @@ def test_the_check_sees_a_fault_in_each_solver(monkeypatch, tmp_path):
     folder = shutil.copytree(_kernels.FOLDER, tmp_path / "kernels")
     spoilt = {
         "project.h": ("with_w(x[k], fourth[k])", "with_w(x[k] * SPOIL(kind), fourth[k])"),
+        # It stops after one pass, as many would converge without the solve, by Jacobi's method.
         "coupled.h": (
             "bin.starts[INCOMPLETE] != 0) conj",
-            "SPOIL(6 + bin.starts[INCOMPLETE]) > 1.f) {} else if (bin.starts[INCOMPLETE]) conj",
+            "SPOIL(6 + bin.starts[INCOMPLETE]) > 1.f) { if (pass > 0) return 0.f; }"
+            " else if (bin.starts[INCOMPLETE]) conj",
         ),
     }
     for name, (old, new) in spoilt.items():
