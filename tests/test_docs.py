@@ -46,6 +46,7 @@ def run_a_short_production():
 def run_a_short_exchange():
     from argon import write_argon
 
+    pytest.importorskip("pymbar")
     write_argon("argon.mlxmd")
     mlx_md(
         "run argon.mlxmd --out remd --steps 150 --temperatures 200 210 --exchange-every 5 --seed 1"

@@ -3,7 +3,7 @@
 import itertools
 
 import numpy as np
-import vesin
+import pytest
 
 from brute_force import random_cell
 
@@ -38,6 +38,7 @@ def unmasked(view):
 
 def reference(positions, cutoff, box, periodic, half=False):
     """The distance of each row."""
+    vesin = pytest.importorskip("vesin")
     search = vesin.NeighborList(cutoff=cutoff, full_list=not half)
     i, j, shifts, distances = search.compute(positions, box, periodic, "ijSd")
     return dict(zip(rows(i, j, shifts, half), distances, strict=True))
