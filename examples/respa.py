@@ -29,7 +29,7 @@ def respa(inner_steps, fast=("bonded",)):
 if __name__ == "__main__":
     pdb = app.PDBFile(str(Path(app.__file__).parent / "data" / "tip3p.pdb"))
     flexible = app.ForceField("tip3p.xml").createSystem(pdb.topology, app.PME, rigidWater=False)
-    system, positions = mlx_md.from_openmm(flexible), pdb.getPositions(asNumpy=True)._value
+    system, positions = mlx_md.from_openmm(flexible), pdb.positions
     warm = mlx_md.Simulation(system, mlx_md.Langevin(0.0005, 300, 50), positions, seed=1)
     warm.run(200)
 

@@ -10,8 +10,8 @@ import pytest
 
 import cases
 import mlx_md
-from mlx_md.engine.forces import ForceField
 from mlx_md.engine.loop import Pace
+from mlx_md.forces.force_field import ForceField
 from simulations import constraint_error, gas, start, total_energy, water
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
@@ -36,7 +36,7 @@ def printed_numbers(name, capsys):
 
 def used_forces(simulation, group):
     """Those with which the loop's last kick was made. `forces()` has a neighbor list of its own."""
-    return np.array(simulation._frame.forces[group])[:, :3]
+    return np.array(simulation.engine.snapshot.forces[group])[:, :3]
 
 
 def nearest_image(vectors, box):
@@ -248,7 +248,7 @@ def test_neural_forces_while_a_gas_is_squeezed():
         assert simulation.step < 1000
         simulation.run(9)
         assert_network_forces(network, simulation)
-        sizes.add(simulation._loop.cursor.lists.custom["network"].i.size)
+        sizes.add(simulation.engine.loop.progress.lists.padded["network"].i.size)
     assert len(sizes) > 1
 
 
@@ -257,7 +257,7 @@ def test_neural_forces_after_a_failure_among_steps_that_were_queued_ahead():
     network = PairNetwork(width=2)
     integrator = mlx_md.Integrator(baoab, 0.002, 300, friction=200)
     simulation = start(water(), integrator, custom_forces=[neural_force(network)])
-    simulation._loop.pace = Pace(chunk=4, batch=24, ahead=4)
+    simulation.engine.loop.pace = Pace(chunk=4, batch=24, ahead=4)
     simulation.run(33)
     simulation.target_temperature = 3000
     simulation.run(30)

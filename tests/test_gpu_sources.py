@@ -11,7 +11,7 @@ import metal_check
 import mlx_md
 import mlx_neighbor
 from mlx_constraints import Constraints
-from mlx_md.sites import Sites
+from mlx_md.forces.virtual_sites.sites import Sites
 from mlx_md.system import MixedLennardJones, Nonbonded
 from mlx_md.terms import Bonds, OffsetSites
 from mlx_pme import PME

@@ -12,8 +12,8 @@ import constraint_cases
 import gpu_sources
 import mlx_md
 from metal_emulator import emulated_metal, needs_emulator
-from mlx_md import check
 from mlx_md.cli.openmm_reference import openmm_reference
+from mlx_md.engine.checks import report as check
 from mlx_pme import PME
 
 pytestmark = needs_emulator

@@ -6,7 +6,8 @@ import mlx.core as mx
 import numpy as np
 import pytest
 
-from mlx_md import _simt, check
+from mlx_md import _simt
+from mlx_md.engine.checks import report as check
 
 
 @pytest.mark.parametrize("kind", [RuntimeError, ValueError, OSError])

@@ -4,6 +4,7 @@ It records the launches of some steps, then repeats each on its own. The product
 this, so it pays nothing. In a real step on a GPU, independent kernels overlap.
 """
 
+import importlib
 import os
 import sys
 import time
@@ -16,10 +17,6 @@ os.environ["MLX_USE_CUDA_GRAPHS"] = "0"  # in a graph, the repeats would overlap
 
 import mlx.core as mx
 
-import mlx_constraints
-import mlx_md
-import mlx_neighbor
-import mlx_pme
 import workloads
 
 STEPS, REPEATS = 120, 10
@@ -46,8 +43,8 @@ def main(name: str, cells: Path) -> None:
 
         return timed_launch
 
-    for package in mlx_constraints, mlx_md, mlx_neighbor, mlx_pme:
-        kernel = package._simt.Kernel
+    for package in "mlx_constraints", "mlx_md", "mlx_neighbor", "mlx_pme":
+        kernel = importlib.import_module(f"{package}._simt").Kernel
         mock.patch.object(kernel, "launch", timing(kernel.launch)).start()
     mx.disable_compile()
     start = time.perf_counter()

@@ -27,7 +27,6 @@ def test_the_check_sees_a_fault_in_each_solver(monkeypatch, tmp_path):
     folder = shutil.copytree(_kernels.FOLDER, tmp_path / "kernels")
     spoilt = {
         "project.h": ("with_w(x[k], fourth[k])", "with_w(x[k] * SPOIL(kind), fourth[k])"),
-        # It stops after one pass, as many would converge without the solve, by Jacobi's method.
         "coupled.h": (
             "bin.starts[INCOMPLETE] != 0) conj",
             # It stops after one pass with no solve. Further passes would still converge on a ring.

@@ -43,6 +43,10 @@ def split(positions):
     return _simt.to_device(coarse), _simt.to_device(exact - coarse)
 
 
+def energies_by_kind(bonded, positions):
+    return {kind: to_float64(s).sum() for kind, s in bonded.by_kind(*split(positions)).items()}
+
+
 def to_float64(array):
     return _simt.to_host(array).astype(np.float64)
 

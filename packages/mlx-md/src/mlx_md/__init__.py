@@ -2,49 +2,61 @@
 
 # These come first: they guard the slow imports, check the libraries and explain a missing back end.
 from . import _interrupt, _siblings, _simt  # noqa: F401
-from .barostat import MonteCarloBarostat
-from .custom import CustomForce
-from .engine.minimizer import Minimization
-from .ensemble import Ensemble
-from .errors import SimulationError
-from .files import read_input
-from .files.from_openmm import UnsupportedError, from_openmm
-from .integrators import Integrator, Langevin, VelocityRescale, Verlet
-from .parts import (
+from .dynamics.integrators import Integrator, Langevin, VelocityRescale, Verlet
+from .dynamics.minimizer import Minimization
+from .dynamics.moves.barostat import MonteCarloBarostat
+from .dynamics.moves.interface import Move
+from .dynamics.parts import (
+    choose,
     constrain_positions,
     constrain_velocities,
     drift,
     kick,
     rescale_velocities,
+    scale_box,
     thermalize,
 )
-from .protocols import ConstraintSolver, Libraries, LongRange, NeighborSearch
-from .restraints import Restraints
+from .dynamics.state import State
+from .ensemble import Ensemble
+from .errors import SimulationError
+from .files import read_input
+from .files.from_openmm import UnsupportedError, from_openmm
+from .forces.custom import CustomForce
+from .forces.interface import Configuration, Contribution, Force, Setup, Term, Wanted
+from .forces.libraries import ConstraintSolver, Libraries, LongRange, NeighborSearch
+from .forces.restraints.force import Restraints
 from .simulation import Reporter, Simulation
-from .state import State
 from .system import System
 from .system.hydrogen_mass import repartition_hydrogen_mass
 
 __all__ = [
+    "Configuration",
     "ConstraintSolver",
+    "Contribution",
     "CustomForce",
     "Ensemble",
+    "Force",
     "Integrator",
     "Langevin",
     "Libraries",
     "LongRange",
     "Minimization",
     "MonteCarloBarostat",
+    "Move",
     "NeighborSearch",
     "Reporter",
     "Restraints",
+    "Setup",
     "Simulation",
     "SimulationError",
     "State",
     "System",
+    "Term",
     "UnsupportedError",
     "VelocityRescale",
     "Verlet",
+    "Wanted",
+    "choose",
     "constrain_positions",
     "constrain_velocities",
     "drift",
@@ -53,5 +65,6 @@ __all__ = [
     "read_input",
     "repartition_hydrogen_mass",
     "rescale_velocities",
+    "scale_box",
     "thermalize",
 ]

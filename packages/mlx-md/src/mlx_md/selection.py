@@ -11,8 +11,8 @@ from fnmatch import fnmatchcase
 import numpy as np
 from numpy.typing import NDArray
 
-from .files.text import printable
 from .model.arrays import Indices
+from .model.text import printable
 from .model.topology import ELEMENTS, Names, Topology
 
 __all__ = ["select"]

@@ -1,6 +1,6 @@
 """A system in motion."""
 
-import functools
+import copy
 import math
 import operator
 import os
@@ -13,57 +13,71 @@ import mlx.core as mx
 import numpy as np
 from numpy.typing import ArrayLike
 
-from . import _simt, check, checkpoint
-from .barostat import MonteCarloBarostat
-from .custom import CustomForce
-from .engine import self_check
-from .engine.assembly import Assembler
-from .engine.forces import ForceField
-from .engine.frame import (
-    Frame,
-    Molecules,
-    Settings,
-    clock,
-    moved,
-    new_frame,
-    rows_of,
-    summed,
-    vectors_of,
-)
-from .engine.minimizer import Minimization, Minimizer
-from .engine.pressure import pressure
-from .engine.probe import Measurement
-from .engine.start import checked_box, checked_vectors, whole_positions
-from .engine.stepper import Cursor, Stepper
-from .engine.volume_move import first_tally
+from .dynamics.integrators import Integrator, checked_temperature, checked_timestep, not_negative
+from .dynamics.minimizer import Minimization
+from .dynamics.moves.barostat import HISTORY, MonteCarloBarostat
+from .dynamics.moves.interface import Move
+from .engine import checkpoint
+from .engine.checks.report import device_name
+from .engine.engine import Engine
+from .engine.views import ParameterView, VariableView
 from .errors import SimulationError
-from .integrators import Integrator, checked_temperature, checked_timestep, not_negative
-from .model.arrays import Floats
-from .model.units import in_units
-from .protocols import Libraries
-from .restraints import RestraintForce, Restraints
-from .system import BOLTZMANN, System
+from .forces.interface import Description
+from .forces.libraries import Libraries
+from .forces.nonbonded.mesh import Mesh
+from .forces.parameters import map_numbers
+from .forces.restraints.force import FORCE_CONSTANT, Restraints, targets
+from .forces.transfer import as_numpy, column_sums, rows_of, vectors_of
+from .model.arrays import Floats, bounded_vectors
+from .model.box import checked_box, volume_of
+from .model.units import in_units, temperature_of, thermal_energy
+from .system import System
 from .system.molecules import Complexes
+from .system.whole import checked_positions
 
 VELOCITY_STREAM = 2  # keeps these random numbers apart from others made from the seed
+GRAMS_PER_ML = 1.66053906892e-3  # in one amu/nm^3
 
 
 class Reporter(Protocol):
     """Called after each step whose number is a multiple of `every`, once that step is checked."""
 
     @property
-    def every(self) -> int: ...
+    def every(self) -> int:
+        """In steps."""
+        ...
 
-    def report(self, simulation: "Simulation") -> None: ...
+    def report(self, simulation: "Simulation") -> None:
+        """Read the simulation, or change it."""
+        ...
 
 
 class Simulation:
     """Runs on MLX's default device. Units are nm, ps, amu, e, kJ/mol, K and bar.
 
-    Without `velocities`, they are drawn at the integrator's temperature, or are zero if it has
-    none. `box` is the system's unless given. Without a `seed`, one is drawn. `step` and `time` are
-    where the counting starts.
+    Arrays come out as NumPy float64 copies, in the system's atom order. A property that has a
+    setter may be assigned between runs, or from a reporter.
+
+    Args:
+        system: What is simulated.
+        integrator: The scheme, with its time step and thermostat.
+        positions: (atoms, 3) in nm. Molecules that the box has cut are made whole, and virtual
+            sites are placed.
+        velocities: (atoms, 3) in nm/ps. By default they are drawn at the integrator's temperature,
+            or are zero if it has none.
+        box: Three lengths or three row vectors in nm. By default the system's.
+        seed: Of all random numbers. By default one is drawn.
+        barostat: For constant pressure.
+        restraints: On positions.
+        custom_forces: Further forces: `CustomForce`s, or any description with a `build` method.
+        moves: Further moves, which act before the barostat.
+        reporters: Each is called every so many steps.
+        step: Where the steps are counted from.
+        time: At that step, in ps.
+        libraries: To replace the solver of the mesh, of the constraints or of the neighbor search.
     """
+
+    reporters: list[Reporter]
 
     def __init__(
         self,
@@ -76,7 +90,8 @@ class Simulation:
         seed: int | None = None,
         barostat: MonteCarloBarostat | None = None,
         restraints: Restraints | None = None,
-        custom_forces: Iterable[CustomForce] = (),
+        custom_forces: Iterable[Description] = (),
+        moves: Iterable[Move] = (),
         reporters: Iterable[Reporter] = (),
         step: int = 0,
         time: float = 0.0,
@@ -85,42 +100,29 @@ class Simulation:
         _require("the system", system, System)
         _require("the integrator", integrator, Integrator)
         self.reporters = list(reporters)
-        self._seed = secrets.randbits(31) if seed is None else _count("seed", seed)
         self._seed_given = seed is not None
-        self._velocity_seed, self._velocity_draws = self._seed, 0
-        step = _count("step", step)
-        cell = checked_box(system.box if box is None else box, system)
-        start = whole_positions(positions, system, cell)
-        self._molecules, self._complexes = Molecules(system, start), Complexes(system)
-        self._constraints = libraries.constraints(system)
-        alpha = libraries.long_range(system, cell).alpha
-        self._variant = self_check.variant_of(system, self._constraints, alpha)
-        kernels = check.use_kernels() and self_check.step_route(self._variant).use_kernels()
-        self._assembler = Assembler(system, libraries, self._constraints, self._molecules, kernels)
-
-        self._integrator, self._restraints = integrator, restraints
-        self._settings = Settings(
-            integrator.timestep, integrator.friction, integrator.temperature or 0.0
-        )
-        self._settings_on_device = self._settings.on_device()
-        self._ramp_end, self._origin = step, (step, float(in_units(time, "ps")))
-        self._measurement: Measurement | None = None
-        self._kinetic: tuple[mx.array | None, float] = None, 0.0  # and of which velocities
-        self._loop, self._probe = self._assembler.assemble(
+        self._velocity_seed = secrets.randbits(31) if seed is None else checked_count("seed", seed)
+        self._velocity_draws = 0
+        self._restraints, self._custom = restraints, tuple(custom_forces)
+        self._complexes = Complexes(system)
+        self._kinetic: tuple[object, object, float] = None, None, 0.0  # and what it is of
+        cell = checked_box(system.box if box is None else box, system.nonbonded.cutoff)
+        self._engine = Engine(
+            system,
             integrator,
-            self._restraint_force(restraints, start, cell),
-            _custom_forces(custom_forces),
-            lambda: self._settings_on_device,
-            self._seed,
-            self._cursor_at(start, np.zeros_like(start), cell, step),
+            checked_positions(positions, system, cell),
             cell,
+            _descriptions(restraints, self._custom),
+            libraries,
+            checked_count("step", step),
+            float(in_units(time, "ps")),
+            self._velocity_seed,
         )
-        self.restraint_force_constant = restraints.force_constant if restraints else 0.0
-        self.barostat = barostat
+        self._set_moves(tuple(moves), barostat)
         if velocities is not None:
             self.velocities = velocities
         elif integrator.temperature:
-            self.set_velocities_to_temperature(integrator.temperature, self._seed)
+            self.set_velocities_to_temperature(integrator.temperature, self.seed)
 
     def __setattr__(self, name: str, value: object) -> None:
         """Refuse an assignment that would have no effect, such as to `temperature`."""
@@ -139,18 +141,21 @@ class Simulation:
 
     def run(self, steps: int) -> None:
         """Returns when the steps are done and checked. Raises SimulationError if one fails."""
-        target = self.step + _count("number of steps", steps)
+        target = self.step + checked_count("number of steps", steps)
         while self.step < target:
-            self._constrain_start()
-            intervals = [_count("report interval", r.every, least=1) for r in self.reporters]
-            stop = min([target, *(self.step + n - self.step % n for n in intervals)])
-            # The parameters of a custom force may have changed since it was last evaluated.
-            known, custom = self._frame.forces, self._field.custom
-            self._set(forces={group: f for group, f in known.items() if group not in custom})
-            self._loop.advance(stop - self.step, self.timestep)
-            for reporter in self.reporters:
-                if self.step % reporter.every == 0:
-                    reporter.report(self)
+            self._engine.run(min(target - self.step, self.steps_to_report()))
+            self.report()
+
+    def steps_to_report(self) -> int:
+        """Until the next reporter is due, or 2^63 if there is none."""
+        intervals = (checked_count("report interval", r.every, least=1) for r in self.reporters)
+        return min((every - self.step % every for every in intervals), default=2**63)
+
+    def report(self) -> None:
+        """Call the reporters that are due at this step."""
+        for reporter in self.reporters:
+            if self.step % reporter.every == 0:
+                reporter.report(self)
 
     def minimize(
         self,
@@ -169,14 +174,18 @@ class Simulation:
             report: Called after each iteration. If it returns true, the minimization stops there.
         """
         tolerance = not_negative("tolerance", tolerance, "kJ/mol/nm")
-        max_iterations = _count("number of iterations", max_iterations)
-        self._constrain_start()
-        minimizer = Minimizer(self._field, self._probe, self._frame, self.box)
+        max_iterations = checked_count("number of iterations", max_iterations)
+        engine, minimizer = self._engine, self._engine.minimizer()
         try:
             result = minimizer.minimize(tolerance, max_iterations, report or (lambda _: None))
         finally:
             if math.isfinite(minimizer.point.energy):
-                self._move_at_rest(minimizer.point.frame)
+                # Velocities lose what turns along a constraint, so all are scaled back.
+                before = engine.along_constraints(self.velocities)
+                engine.move_to(minimizer.point.snapshot)
+                after = engine.along_constraints(before)
+                old, new = ((self.system.masses @ np.square(v)).sum() for v in (before, after))
+                self.velocities = after * math.sqrt(old / new) if new else after
         if not math.isfinite(result.energy):
             forces = vectors_of(minimizer.point.forces)
             stuck = np.flatnonzero(~np.isfinite(forces).all(axis=1)).tolist()
@@ -188,42 +197,55 @@ class Simulation:
         self, path: str | os.PathLike[str], extra: dict[str, Any] | None = None
     ) -> None:
         """Write all state, and JSON `extra`. A file already there becomes `path`.previous."""
-        checkpoint.save(self, Path(path), extra or {})
+        more = {"extra": extra or {}, "velocity_draws": self._velocity_draws}
+        checkpoint.save(self._engine, Path(path), more)
 
     def load_checkpoint(self, path: str | os.PathLike[str]) -> dict[str, Any]:
         """Go on from a checkpoint of the same system, time step, barostat and restrained atoms.
 
-        It restores the thermostat's settings, if both have a thermostat, and the parameters of
-        custom forces. Returns its `extra`.
+        It restores the parameters, the variables, and if both have a thermostat, its settings. If
+        this simulation was given a seed, it keeps it, so another seed branches the run.
 
-        If this simulation was given a seed, it keeps it, so another seed branches the run.
+        Returns:
+            The checkpoint's `extra`.
         """
-        return checkpoint.load(self, Path(path), self._seed_given)
+        content = checkpoint.load(self._engine, Path(path), self._seed_given)
+        # Never fewer, or velocities drawn after each of several loads would be the same.
+        self._velocity_draws = max(self._velocity_draws, content["velocity_draws"])
+        extra: dict[str, Any] = content["extra"]
+        return extra
 
     # Where it stands
 
     @property
+    def engine(self) -> Engine:
+        """What this is a view of. It is for this package's use, and may change in any release."""
+        return self._engine
+
+    @property
     def system(self) -> System:
-        return self._assembler.system
+        """What is simulated."""
+        return self._engine.system
 
     @property
     def step(self) -> int:
-        return self._loop.cursor.step
+        """The count of steps so far."""
+        return self._engine.step
 
     @property
     def time(self) -> float:
-        return self._origin[1] + (self.step - self._origin[0]) * self.timestep
+        """In ps."""
+        return self._engine.time
 
     @property
     def box(self) -> Floats:
-        return self._loop.box.copy()
+        """(3, 3) row vectors in nm."""
+        return self._engine.loop.box.copy()
 
     @property
     def positions(self) -> Floats:
-        """(atoms, 3), unwrapped: no atom ever jumps by a box vector."""
-        images = _simt.to_host(self._frame.images)
-        positions: Floats = self._positions_near_box() + images @ self.box + self._rounding
-        return positions
+        """(atoms, 3) in nm, unwrapped: no atom ever jumps by a box vector."""
+        return self._engine.positions()
 
     @positions.setter
     def positions(self, positions: ArrayLike) -> None:
@@ -231,384 +253,302 @@ class Simulation:
 
     @property
     def wrapped_positions(self) -> Floats:
-        """(atoms, 3), with each molecule whole and its middle in the box.
+        """(atoms, 3) in nm, with each molecule whole and its middle in the box.
 
         But a complex stays together: only its largest molecule has its middle in the box.
         """
-        positions, box = self._positions_near_box(), self.box
-        wrapped = positions - self._molecules.images(positions, box) @ box
+        positions, box = self._engine.near_box(), self.box
+        wrapped = positions - self._engine.molecules.images(positions, box) @ box
         return self._complexes.gather(wrapped, box)[0]
 
     @property
     def velocities(self) -> Floats:
-        return vectors_of(self._frame.velocities)
+        """(atoms, 3) in nm/ps."""
+        return vectors_of(self._engine.snapshot.velocities)
 
     @velocities.setter
     def velocities(self, velocities: ArrayLike) -> None:
-        values = checked_vectors("velocities", velocities, self.system.atoms)
-        self._set(velocities=rows_of(values * (self.system.masses > 0)[:, None]))
+        values = bounded_vectors(velocities, "velocities", self.system.atoms)
+        self._engine.replace(velocities=rows_of(values * (self.system.masses > 0)[:, None]))
+
+    @property
+    def parameters(self) -> ParameterView:
+        """Those of the forces, by name. Assigning to an item compiles nothing.
+
+        Where several forces have one name, it stands for them all, and "force.name" for one.
+        """
+        return ParameterView(self._engine)
+
+    @property
+    def variables(self) -> VariableView:
+        """Those of the integrator and the moves, by name. An item may be assigned."""
+        return VariableView(self._engine)
 
     def set_positions(self, positions: ArrayLike, box: ArrayLike | None = None) -> None:
-        cell = self.box if box is None else checked_box(box, self.system)
-        start = whole_positions(positions, self.system, cell)
-        self._loop.restart(self._cursor_at(start, self.velocities, cell, self.step), cell)
-        self._measurement = None
+        """Go on from these (atoms, 3) positions in nm, perhaps in another box."""
+        cell = self.box if box is None else checked_box(box, self.system.nonbonded.cutoff)
+        whole = checked_positions(positions, self.system, cell)
+        for move in self._engine.moves:
+            move.check(self.system, cell, self._engine.dynamics.has_temperature)
+        self._engine.set_positions(whole, cell)
 
     def set_velocities_to_temperature(self, temperature: float, seed: int | None = None) -> None:
         """Draw from the Maxwell distribution of the constrained system, at `temperature` in K.
 
         Each draw is new, also after loading a checkpoint, unless you give the same `seed` again.
         """
-        masses, kt = self.system.masses[:, None], BOLTZMANN * checked_temperature(temperature)
+        masses, kt = self.system.masses[:, None], thermal_energy(checked_temperature(temperature))
         if seed is None:
             self._velocity_draws += 1
             key = [self._velocity_seed, VELOCITY_STREAM, self.step, self._velocity_draws]
         else:
-            key = [_count("seed", seed), VELOCITY_STREAM, self.step]
-        random = np.random.default_rng(key)
+            key = [checked_count("seed", seed), VELOCITY_STREAM, self.step]
         spread = np.sqrt(kt / np.where(masses > 0, masses, np.inf))
-        velocities = spread * random.normal(size=(len(masses), 3))
-        if self._recenters:
+        velocities = spread * np.random.default_rng(key).normal(size=(len(masses), 3))
+        if self._engine.dynamics.stops_center_of_mass:
             velocities -= (masses * velocities).sum(axis=0) / masses.sum()
-        self.velocities = self._tangent(velocities)
+        self.velocities = self._engine.along_constraints(velocities)
 
     # What it measures
 
     def potential_energy(self) -> float:
-        return sum(self._measured().energies.values())
+        """In kJ/mol."""
+        return sum(self._engine.measured().energies.values())
 
     def energy_terms(self) -> dict[str, float]:
-        """The potential energy by term. docs/method.md says what each holds."""
-        at = self._measured()
-        others = {name: energy for name, energy in at.energies.items() if name != "bonded"}
-        return self._field.bonded.terms(at.frame.positions, at.frame.corrections) | others
+        """The potential energy by term, in kJ/mol. docs/method.md says what each holds."""
+        state, energies = self._engine.measured()
+        return self._engine.field.itemized(energies, state.lazy.configuration())
+
+    def energy_derivative(self, parameter: str) -> Any:
+        """Of the potential energy by one of the `parameters`, with that one's shape."""
+        derivative = self._engine.measured().state.energy_derivative(parameter)
+        return map_numbers(lambda array: as_numpy(array)[()], derivative)
 
     def forces(self) -> Floats:
-        """(atoms, 3), from the kernels that the run uses. A virtual site's is on its parents."""
-        return vectors_of(self._probe.forces(self._measured()))
+        """(atoms, 3) in kJ/mol/nm. A virtual site's is on its parents."""
+        return as_numpy(self._engine.measured().state.forces())
 
     def kinetic_energy(self) -> float:
-        """Without that of the centre of mass, where its motion is removed."""
-        if self._kinetic[0] is not self._frame.velocities:
-            v = self._frame.velocities[:, :3]
-            shares = self._stepper.machinery.masses * mx.concatenate([v, (v * v).sum(1, True)], 1)
-            *momentum, twice = summed(shares)[0]
-            twice -= self._recenters * np.square(momentum).sum() / self._total_mass
-            self._kinetic = self._frame.velocities, float(twice) / 2
-        return self._kinetic[1]
+        """In kJ/mol. It leaves out that of the centre of mass, where that motion is removed."""
+        velocities, dynamics = self._engine.snapshot.velocities, self._engine.dynamics
+        if self._kinetic[0] is not velocities or self._kinetic[1] is not dynamics:
+            v = velocities[:, :3]
+            shares = dynamics.masses * mx.concatenate([v, (v * v).sum(1, True)], 1)
+            *momentum, twice = column_sums(shares)[0]
+            if dynamics.stops_center_of_mass:
+                twice -= np.square(momentum).sum() / self.system.masses.sum()
+            self._kinetic = velocities, dynamics, float(twice) / 2
+        return self._kinetic[2]
+
+    def conserved_energy(self) -> float:
+        """The total energy plus the integrator's `bath_energy`, in kJ/mol."""
+        engine, bath_energy = self._engine, self._engine.integrator.bath_energy
+        if engine.moves or (bath_energy is None and engine.dynamics.has_temperature):
+            cause = "a barostat or move" if engine.moves else "a thermostat without a bath_energy"
+            raise ValueError(f"no energy is conserved under {cause}")
+        bath = float(as_numpy(bath_energy(engine.measured().state))) if bath_energy else 0.0
+        return self.potential_energy() + self.kinetic_energy() + bath
 
     @property
     def degrees_of_freedom(self) -> int:
-        return self._stepper.machinery.degrees_of_freedom
+        """Three for each atom that can move, less the independent constraints, and less three where
+        the motion of the centre of mass is removed."""
+        return self._engine.dynamics.degrees_of_freedom
 
     def temperature(self) -> float:
-        return 2 * self.kinetic_energy() / (BOLTZMANN * max(self.degrees_of_freedom, 1))
+        """From the kinetic energy, in K."""
+        return temperature_of(self.kinetic_energy(), self.degrees_of_freedom)
 
     def pressure(self) -> float:
         """The instantaneous pressure in bar, whose mean is the one that a barostat holds."""
-        kt = BOLTZMANN * self.temperature() if self._recenters else None
-        fused = self._field.kernels and self_check.impulse_route(self._variant).use_kernels()
-        return pressure(self._field, self._probe, self._measured(), self._molecules, kt, fused)
+        return float(np.trace(self.pressure_tensor())) / 3
+
+    def pressure_tensor(self) -> Floats:
+        """(3, 3) in bar, from the molecular virial. Only these nine numbers leave the device."""
+        return as_numpy(self._engine.measured().state.pressure_tensor())
 
     def volume(self) -> float:
-        return abs(float(np.linalg.det(self.box)))
+        """In nm^3."""
+        return volume_of(self.box)
 
     def density(self) -> float:
         """In g/ml."""
-        return self._total_mass * 1.66053906892e-3 / self.volume()
+        return float(self.system.masses.sum()) * GRAMS_PER_ML / self.volume()
 
     @property
     def device(self) -> str:
-        return check.device_name()
+        """Where it runs, in words."""
+        return device_name()
 
     @property
     def route(self) -> str:
-        """ "kernels", or "plain" if the slow plain-MLX route has taken over any job."""
-        return self._stepper.machinery.route
+        """Is "kernels", or "plain" if the slow plain-MLX route has taken over any job."""
+        return "kernels" if self._engine.on_kernels else "plain"
 
     @property
     def long_range(self) -> Any:
         """The PME object, with `alpha` and `grid`."""
-        return self._field.long_range
+        return next(f.long_range for f in self._engine.field.forces.values() if isinstance(f, Mesh))
 
     def statistics(self) -> Mapping[str, float]:
         """Counts of lists, replays, host waits and volume moves so far, and the present skins."""
-        trials, accepted = _simt.to_host(self._loop.cursor.tally)[:, 1:3].sum(axis=0).tolist()
-        moves = {"volume moves": int(trials), "volume moves accepted": int(accepted)}
-        return {
-            "rebuilds": 0,
-            "replays": 0,
-            **self._loop.counts,
-            **moves,
-            **self._loop.plan._asdict(),
-        }
+        loop, variables = self._engine.loop, self._engine.snapshot.variables
+        history = as_numpy(variables[HISTORY]) if HISTORY in variables else np.zeros((1, 4))
+        _, trials, accepted, _ = map(int, history.sum(axis=0))
+        plan = {name: value for name, value in loop.plan._asdict().items() if name != "rebuild_at"}
+        moves = {"volume moves": trials, "volume moves accepted": accepted}
+        return {"rebuilds": 0, "replays": 0, **loop.counts, **moves, **plan}
 
     # What can change in mid-run
 
     @property
     def timestep(self) -> float:
-        return self._settings.timestep
+        """In ps."""
+        return self._engine.settings.timestep
 
     @timestep.setter
     def timestep(self, timestep: float) -> None:
-        origin = self.step, self.time
-        self._configure(timestep=checked_timestep(timestep))
-        self._origin = origin
+        self._engine.configure(timestep=checked_timestep(timestep))
 
     @property
     def friction(self) -> float:
-        return self._settings.friction
+        """In 1/ps."""
+        return self._engine.settings.friction
 
     @friction.setter
     def friction(self, friction: float) -> None:
-        if not self._integrator.has_friction:
+        if not self._engine.integrator.has_friction:
             raise ValueError("this integrator has no friction to change")
-        self._configure(friction=not_negative("friction", friction, "1/ps"))
+        self._engine.configure(friction=not_negative("friction", friction, "1/ps"))
 
     @property
     def target_temperature(self) -> float:
-        """The thermostat's, at this step."""
-        return self._settings.temperature + self._settings.ramp_rate * self._ramp_steps(self.step)
+        """The thermostat's at this step, in K."""
+        return self._engine.settings.temperature_with(self._engine.ramp_steps)
 
     @target_temperature.setter
     def target_temperature(self, temperature: float) -> None:
         self.ramp_temperature(temperature, 0)
 
     def ramp_temperature(self, temperature: float, steps: int) -> None:
-        """Let the target go linearly to `temperature` during the next `steps` steps."""
-        if not self._thermostatted:
+        """Let the target go linearly to `temperature`, in K, during the next `steps` steps."""
+        if not self._engine.dynamics.has_temperature:
             raise ValueError("this integrator has no temperature to change")
         temperature = checked_temperature(temperature)
-        if _count("length of a ramp", steps) >= 2**31:
+        if checked_count("length of a ramp", steps) >= 2**31:
             raise ValueError(f"a ramp must be shorter than {2**31} steps")
         rate = (self.target_temperature - temperature) / max(steps, 1)
-        self._configure(temperature=temperature, ramp_rate=rate)
-        self._ramp_end = self.step + steps
-        self._set(clock=clock(self.step, self.seed, steps))
-
-    @property
-    def restraint_force_constant(self) -> float:
-        return self._settings.restraint
-
-    @restraint_force_constant.setter
-    def restraint_force_constant(self, value: float) -> None:
-        value = not_negative("force constant", value, "kJ/mol/nm^2")
-        if value and self._field.restraints is None:
-            raise ValueError("this simulation has no restraints")
-        self._configure(restraint=value)
-
-    @property
-    def barostat(self) -> MonteCarloBarostat | None:
-        return self._stepper.barostat
-
-    @barostat.setter
-    def barostat(self, barostat: MonteCarloBarostat | None) -> None:
-        _require("a barostat", barostat, MonteCarloBarostat | None)
-        if barostat and not self._thermostatted:
-            raise ValueError("a barostat needs an integrator with a temperature")
-        if barostat and self.system.has_frozen_atoms:
-            raise ValueError("a barostat would move the frozen atoms: restrain them instead")
-        self._configure(pressure=barostat.pressure if barostat else 0.0)
-        self._stepper.barostat = barostat
+        self._engine.ramp_end = self.step + int(steps)
+        self._engine.configure(temperature=temperature, ramp_rate=rate)
 
     @property
     def integrator(self) -> Integrator:
-        """With the present settings. A new one brings its own, and ends any temperature ramp."""
-        temperature = self.target_temperature if self._thermostatted else None
-        return self._integrator.with_settings(self.timestep, temperature, self.friction)
+        """With the present settings. A new one brings its own, with its variables, and no ramp."""
+        temperature = self.target_temperature if self._engine.dynamics.has_temperature else None
+        return self._engine.integrator.with_settings(self.timestep, temperature, self.friction)
 
     @integrator.setter
     def integrator(self, integrator: Integrator) -> None:
         _require("the integrator", integrator, Integrator)
-        if self.barostat and integrator.temperature is None:
-            raise ValueError("a barostat needs an integrator with a temperature: remove it first")
-        self._reassemble(integrator, self._field.restraints, self.custom_forces)
-        self.timestep, self._ramp_end = integrator.timestep, self.step
-        self._configure(
-            friction=integrator.friction, temperature=integrator.temperature or 0.0, ramp_rate=0.0
-        )
-        self._set(clock=clock(self.step, self.seed, 0))
+        self._engine.set_integrator(integrator)
+
+    @property
+    def barostat(self) -> MonteCarloBarostat | None:
+        """None at constant volume."""
+        return self._barostat
+
+    @barostat.setter
+    def barostat(self, barostat: MonteCarloBarostat | None) -> None:
+        self._set_moves(self._moves, barostat)
+
+    @property
+    def moves(self) -> tuple[Move, ...]:
+        """Those beside the barostat."""
+        return self._moves
+
+    @moves.setter
+    def moves(self, moves: Iterable[Move]) -> None:
+        self._set_moves(tuple(moves), self._barostat)
 
     @property
     def restraints(self) -> Restraints | None:
         """With the present force constant, and the reference in the present box."""
-        if self._restraints is None or (force := self._field.restraints) is None:
+        if self._restraints is None:
             return None
-        constant = self.restraint_force_constant
-        return Restraints(self._restraints.atoms, constant, force.targets(self.box))
+        reference = targets(self.parameters, self.box)
+        return Restraints(self._restraints.atoms, self.restraint_force_constant, reference)
 
     @restraints.setter
     def restraints(self, restraints: Restraints | None) -> None:
-        force = self._restraint_force(restraints, self.positions, self.box)
-        self._reassemble(self._integrator, force, self.custom_forces)
-        self._restraints = restraints
-        self.restraint_force_constant = restraints.force_constant if restraints else 0.0
+        # A copy is built anew, even if this very object was assigned before.
+        own = copy.copy(restraints)
+        self._engine.set_forces(_descriptions(own, self._custom))
+        self._restraints = own
 
     @property
-    def custom_forces(self) -> tuple[CustomForce, ...]:
-        return tuple(self._field.custom.values())
+    def restraint_force_constant(self) -> float:
+        """In kJ/mol/nm^2. Zero without restraints."""
+        if self._restraints is None:
+            return 0.0
+        return float(str(np.float32(self.parameters[FORCE_CONSTANT])))  # 836.8 stays 836.8
+
+    @restraint_force_constant.setter
+    def restraint_force_constant(self, value: float) -> None:
+        value = not_negative("force constant", value, "kJ/mol/nm^2")
+        if self._restraints is not None:
+            self.parameters[FORCE_CONSTANT] = value
+        elif value:
+            raise ValueError("this simulation has no restraints")
+
+    @property
+    def custom_forces(self) -> tuple[Description, ...]:
+        """Those beside the system's and the restraints. One that stays keeps its parameters."""
+        return self._custom
 
     @custom_forces.setter
-    def custom_forces(self, forces: Iterable[CustomForce]) -> None:
-        self._reassemble(self._integrator, self._field.restraints, _custom_forces(forces))
+    def custom_forces(self, forces: Iterable[Description]) -> None:
+        custom = tuple(forces)
+        self._engine.set_forces(_descriptions(self._restraints, custom))
+        self._custom = custom
 
     @property
     def seed(self) -> int:
-        """Of the thermostat, the barostat and new velocities."""
-        return self._seed
+        """Of the thermostat, the moves and new velocities."""
+        return self._engine.seed
 
     @seed.setter
     def seed(self, seed: int) -> None:
-        self._seed = self._velocity_seed = _count("seed", seed)
-        self._seed_given = True
-        self._stepper.proposals.reseed([self._seed])
-        self._set(clock=clock(self.step, self._seed, self._ramp_steps(self.step)))
+        self._velocity_seed, self._seed_given = checked_count("seed", seed), True
+        self._engine.reseed(self._velocity_seed)
 
-    # Internals
-
-    @property
-    def _stepper(self) -> Stepper:
-        return self._loop.stepper
-
-    @property
-    def _field(self) -> ForceField:
-        return self._stepper.machinery.forces
-
-    @property
-    def _recenters(self) -> bool:
-        return self._stepper.recenter
-
-    @property
-    def _thermostatted(self) -> bool:
-        return self._integrator.temperature is not None
-
-    @property
-    def _frame(self) -> Frame:
-        return self._loop.cursor.frame
-
-    @property
-    def _total_mass(self) -> float:
-        return float(self.system.masses.sum())
-
-    @functools.cached_property
-    def _fingerprint(self) -> str:
-        return checkpoint.fingerprint(self.system)
-
-    def _restraint_force(
-        self, restraints: Restraints | None, positions: Floats, box: Floats
-    ) -> RestraintForce | None:
-        _require("restraints", restraints, Restraints | None)
-        if restraints is None:
-            return None
-        if restraints.reference is not None:
-            positions = whole_positions(restraints.reference, self.system, box)
-        kernels = self._assembler.kernels
-        return RestraintForce.on(restraints.atoms, self.system, positions, box, kernels)
-
-    def _reassemble(
-        self,
-        integrator: Integrator,
-        restraints: RestraintForce | None,
-        custom: Sequence[CustomForce],
-    ) -> None:
-        """Go on from here with these. If one is refused, nothing has changed."""
-        old = self._loop
-        cursor = old.cursor._replace(frame=self._frame._replace(forces={}))
-        self._loop, self._probe = self._assembler.assemble(
-            integrator,
-            restraints,
-            custom,
-            lambda: self._settings_on_device,
-            self.seed,
-            cursor,
-            self.box,
-        )
-        self._loop.counts, self._stepper.barostat = old.counts, old.stepper.barostat
-        self._integrator, self._measurement, self._kinetic = integrator, None, (None, 0.0)
-
-    def _cursor_at(self, positions: Floats, velocities: Floats, box: Floats, step: int) -> Cursor:
-        images = self._molecules.images(positions, box)
-        stored = box.astype(np.float32).astype(np.float64)
-        # With this, a molecule in a far image comes back where it was given.
-        self._rounding = (images @ (box - stored)).astype(np.float32)
-        self._constrained = False
-        ticks = clock(step, self.seed, self._ramp_steps(step))
-        frame = new_frame(self.system, positions - images @ box, images, velocities, stored, ticks)
-        return Cursor(step, frame, first_tally(len(positions)))
-
-    def _positions_near_box(self) -> Floats:
-        return vectors_of(self._frame.positions) + vectors_of(self._frame.corrections)
-
-    def _ramp_steps(self, step: int) -> int:
-        return max(self._ramp_end - step, 0)
-
-    def _configure(self, **changes: float) -> None:
-        self._settings = self._settings._replace(**changes)
-        self._settings_on_device = self._settings.on_device()
-        self._set(forces={})
-
-    def _set(self, **arrays: Any) -> None:
-        self._loop.cursor = self._loop.cursor._replace(frame=self._frame._replace(**arrays))
-        self._measurement = None
-
-    def _move_at_rest(self, frame: Frame) -> None:
-        """Take the positions of `frame`. Velocities lose what turns along a constraint, so all are
-        scaled back to their kinetic energy."""
-        before = self._tangent(self.velocities)
-        self._change_frame(frame)
-        after = self._tangent(before)
-        old, new = ((self.system.masses @ np.square(v)).sum() for v in (before, after))
-        self.velocities = after * math.sqrt(old / new) if new else after
-
-    def _change_frame(self, frame: Frame) -> None:
-        mx.eval(frame.positions, frame.corrections)  # so that a device's failure changes nothing
-        self._loop.restart(self._loop.cursor._replace(frame=frame), self.box)
-        self._measurement = None
-
-    def _measured(self) -> Measurement:
-        if self._measurement is None or self._field.custom:  # whose parameters may have changed
-            self._measurement = self._probe.measure(self._frame, self.box)
-        return self._measurement
-
-    def _tangent(self, velocities: Floats) -> Floats:
-        frame = self._frame
-        at = frame.positions, frame.corrections
-        solved, status = self._constraints.solve_velocities(*at, rows_of(velocities), None)
-        self._require_met(status)
-        return vectors_of(solved)
-
-    def _constrain_start(self) -> None:
-        """Energies are of the positions as given, but dynamics starts with the constraints met."""
-        if self._constrained:
-            return
-        frame = self._frame
-        still = mx.zeros_like(frame.positions)
-        solved, status = self._constraints.solve(frame.positions, frame.corrections, still, None)
-        self._require_met(status)
-        self._change_frame(self._field.with_sites(moved(frame, solved)))
-        self._constrained = True
-
-    def _require_met(self, status: mx.array) -> None:
-        if atom := int(_simt.to_host(status).max(initial=0)):
-            message = f"the constraints of atom {atom - 1} cannot be met at the given positions"
-            message += ": its atoms are far from their places, or redundant constraints disagree"
-            raise SimulationError(message, self.step, [atom - 1])
+    def _set_moves(self, moves: tuple[Move, ...], barostat: MonteCarloBarostat | None) -> None:
+        _require("a barostat", barostat, MonteCarloBarostat | None)
+        for move in moves:
+            _require("a move", move, Move)
+            checked_count("interval of a move", move.every, least=1)
+        self._engine.set_moves((*moves, barostat) if barostat else moves)
+        self._moves, self._barostat = moves, barostat
 
 
-def _custom_forces(given: Iterable[CustomForce]) -> list[CustomForce]:
-    forces = list(given)
-    for force in forces:
-        _require("a custom force", force, CustomForce)
-    return forces
+def checked_count(name: str, value: int, least: int = 0) -> int:
+    if not least <= operator.index(value) < 2**63:
+        raise ValueError(f"the {name} must be a whole number from {least} to 2^63, not {value}")
+    return int(value)
+
+
+def _descriptions(
+    restraints: Restraints | None, custom: Sequence[Description]
+) -> list[Description]:
+    _require("restraints", restraints, Restraints | None)
+    for force in custom:
+        if not hasattr(force, "build"):
+            kind = type(force).__name__
+            raise ValueError(f"a force must be an mlx_md.CustomForce or have `build`, not {kind}")
+    return [restraints, *custom] if restraints else list(custom)
 
 
 def _require(what: str, value: object, kind: Any) -> None:
     if not isinstance(value, kind):
         wanted = getattr(kind, "__args__", [kind])[0].__name__
         raise ValueError(f"{what} must be an mlx_md.{wanted}, not {type(value).__name__}")
-
-
-def _count(name: str, value: int, least: int = 0) -> int:
-    if not least <= operator.index(value) < 2**63:
-        raise ValueError(f"the {name} must be a whole number from {least} to 2^63, not {value}")
-    return int(value)

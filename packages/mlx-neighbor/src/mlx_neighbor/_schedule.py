@@ -89,7 +89,8 @@ class Schedule(_ScheduleFields):
 
         It is a view, which a kernel of your own can take with no copy and no other launch.
         """
-        return self.outer.blocks.reshape(-1)
+        blocks = self.outer.blocks  # with a first axis, if schedules are stacked
+        return blocks.reshape(*blocks.shape[:-2], -1)
 
     def pack(
         self, positions: mx.array, weights: mx.array, corrections: mx.array | None = None

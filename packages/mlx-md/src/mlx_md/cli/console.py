@@ -7,7 +7,7 @@ import sys
 from contextlib import suppress
 from pathlib import Path
 
-from ..files.text import printable
+from ..model.text import printable
 
 
 def prepare_streams() -> None:

@@ -8,9 +8,9 @@ from typing import Annotated, Any
 import numpy as np
 import typer
 
+from ..dynamics.integrators import Verlet
 from ..files.reading import FileError
 from ..files.writing import whole_file
-from ..integrators import Verlet
 from ..jobs.header import as_text, describe_forces
 from ..simulation import Simulation
 from .comparison import compare_with_openmm

@@ -8,7 +8,7 @@ from datetime import timedelta
 from time import monotonic
 from typing import TYPE_CHECKING, NamedTuple, Self
 
-from ..engine.minimizer import Minimization
+from ..dynamics.minimizer import Minimization
 from ..jobs import Job, RunSettings
 from ..jobs.outputs import ns_per_day
 from .console import say

@@ -8,7 +8,7 @@ from typing import Annotated, Any, Literal
 import numpy as np
 import typer
 
-from ..integrators import LONGEST_TIMESTEP
+from ..dynamics.integrators import LONGEST_TIMESTEP
 from ..jobs.settings import MOST_REPLICAS, MOST_STEPS, RANGES
 from .arguments import option
 

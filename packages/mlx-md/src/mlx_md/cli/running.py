@@ -9,12 +9,12 @@ from typing import Annotated
 
 import typer
 
-from ..engine.minimizer import Minimization
-from ..files.text import printable
+from ..dynamics.minimizer import Minimization
 from ..jobs import Job, RunFolder, Start, Stop, create_job, drive, job_settings, open_job
 from ..jobs.failures import FAILURES, report
 from ..jobs.reference import read_reference
 from ..jobs.stages import last_stage
+from ..model.text import printable
 from . import ways_on
 from .console import say, shell_word
 from .input_options import Device, InputOptions, use_device

@@ -6,9 +6,9 @@ from typing import Annotated
 import typer
 
 from .. import files
-from ..check import report
-from ..files.text import printable
+from ..engine.checks.report import report
 from ..jobs import RunFolder
+from ..model.text import printable
 from .console import answer, say
 from .input_options import Device, InputOptions, check_new_file, use_device
 

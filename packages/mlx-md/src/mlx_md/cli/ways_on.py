@@ -4,9 +4,9 @@ from contextlib import suppress
 
 from ..errors import SimulationError
 from ..files.input import read_checkpoint
-from ..files.text import printable
 from ..jobs import Job, RunFolder
 from ..jobs.held_folder import Displaced
+from ..model.text import printable
 from .console import shell_word
 
 

@@ -1,1 +1,1 @@
-"""The machinery behind a Simulation. Nothing here is public."""
+"""The loop behind a Simulation and an Ensemble, with its lists and its checks."""

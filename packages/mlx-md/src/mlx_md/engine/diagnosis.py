@@ -3,8 +3,8 @@
 import numpy as np
 
 from .. import _simt
+from ..dynamics.snapshot import Snapshot
 from ..errors import SimulationError
-from .frame import Frame
 
 CAUSES = (
     "The usual causes are overlapping atoms (minimize first) and too long a time step "
@@ -12,7 +12,7 @@ CAUSES = (
 )
 
 
-def instability(before: Frame, after: Frame, step: int) -> SimulationError:
+def instability(before: Snapshot, after: Snapshot, step: int) -> SimulationError:
     velocities = _simt.to_host(after.velocities).astype(np.float64)
     speeds = np.linalg.norm(velocities[:, :3], axis=1)
     lost = ~np.isfinite(speeds)
@@ -23,7 +23,7 @@ def instability(before: Frame, after: Frame, step: int) -> SimulationError:
         earlier = np.linalg.norm(_simt.to_host(before.velocities)[:, :3], axis=1)
         what, atoms = "velocities are no longer finite; the fastest were", np.argsort(-earlier)[:3]
     elif len(unmet):
-        what, atoms = "a constraint could not be met, at", unmet
+        what, atoms = "a constraint could not be met or a position is lost, at", unmet
     elif lost.any():
         what, atoms = "the force is not finite on", np.flatnonzero(lost)
     else:

@@ -1,52 +1,55 @@
-"""Queues chunks of steps, with the lists and volume moves that they need, and never waits."""
+"""Queues chunks of steps, with the lists and moves that they need, and never waits."""
 
 import functools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import mlx.core as mx
 
-from ..barostat import MonteCarloBarostat
-from ..integrators import Step
-from ..state import Machinery, State
-from .forces import Inputs, Lists
-from .frame import Frame, Molecules, Snapshot, snapshot_of
-from .lists import ListMaker
+from .. import _simt
+from ..dynamics.integrators import Step
+from ..dynamics.lazy_state import Dynamics, LazyState, StepRecord
+from ..dynamics.moves.interface import Move
+from ..dynamics.snapshot import Snapshot
+from ..dynamics.state import State
+from ..forces.interface import Lists
+from .lists import ListMaker, Origin
 from .tuner import Plan
-from .volume_move import Proposals, try_volume_move
 
-# Without outside forces, the motion of the centre of mass does not act on the rest, so removing it
-# this rarely gives the same internal dynamics as removing it at every step.
-RECENTER_EVERY = 200
+DRAWN = 16  # random numbers from the host, for each trial of a move
+DRAWN_AT_ONCE = 4  # trials for each upload
+# Each move's draws of random numbers on the device start this far after the last one's.
+PURPOSES = 1 << 16
 
 
-class Cursor(NamedTuple):
+class Progress(NamedTuple):
     """Everything between two steps.
 
     `lists` may be dropped to save memory, as they can be made again from `built` and `pruned`.
-    Without `built`, the next step starts with new lists.
+    Without `built`, the next step starts with new lists. An age is the steps that a list has
+    served.
     """
 
     step: int
-    frame: Frame
-    tally: mx.array  # of the barostat
+    snapshot: Snapshot
     lists: Lists | None = None
-    built: Snapshot | None = None
-    pruned: Snapshot | None = None
+    built: Origin | None = None
+    pruned: Origin | None = None
     outer_age: int = 0
     inner_age: int = 0
 
-    def unlisted(self) -> "Cursor":
+    def unlisted(self) -> "Progress":
         return self._replace(lists=None, built=None, pruned=None)
 
 
 class Use(NamedTuple):
-    """A force evaluation: its step, and the steps that each list had served before."""
+    """An evaluation of the forces: its step, the lists' ages, and its stop within the step."""
 
     step: int
     outer_age: int
     inner_age: int
+    stop: str
 
 
 @dataclass
@@ -54,110 +57,197 @@ class Record:
     """What has to be checked of the steps queued so far."""
 
     uses: list[Use] = field(default_factory=list)
-    wears: list[mx.array] = field(default_factory=list)  # one for each use
+    skin_used: list[mx.array] = field(default_factory=list)  # for each use
+    needed_words: mx.array | None = None  # of the last schedule that a step started with
+    within_steps: list[list[mx.array]] = field(default_factory=list)  # see `Outcome.rebuilt`
     rebuilds: int = 0
     prunes: int = 0
 
 
-Wears = list[list[mx.array]]  # of each step's force evaluations
+class Outcome(NamedTuple):
+    """Of a move, or a chunk of steps. As it comes from compiled code, it holds only arrays."""
+
+    snapshot: Snapshot
+    lists: list[Lists]  # the new ones, if they have changed
+    skin_used: list[dict[str, mx.array]]  # for each step, by stop
+    rebuilt: list[list[mx.array]]  # the needed words and the box of each list made within a step
 
 
 class Stepper:
     """There is a seed for each replica that the list maker's transform stacks, or else one."""
 
     def __init__(
-        self,
-        machinery: Machinery,
-        molecules: Molecules,
-        maker: ListMaker,
-        step: Step,
-        inputs: Callable[[Lists], Inputs],
-        seeds: Sequence[int],
-        recenter: bool,
+        self, dynamics: Dynamics, maker: ListMaker, step: Step, moves: Sequence[Move] = ()
     ) -> None:
-        self.machinery, self.molecules, self.maker = machinery, molecules, maker
-        self.transform, self.step, self.recenter = maker.transform, step, recenter
-        self.barostat: MonteCarloBarostat | None = None
-        self.proposals = Proposals(seeds, stacked=self.transform.replicas is not None)
-        self._inputs = inputs
-        self._recentered = self.transform.each(functools.partial(_recentered, machinery.masses))
+        self.dynamics, self.maker, self.transform, self.step = (
+            dynamics,
+            maker,
+            maker.transform,
+            step,
+        )
+        # For lists within a step, which is already compiled and stacked as a whole.
+        self.maker_within = maker.another(self.transform._replace(lazy=False, replicas=None))
+        self.settings = mx.array([])
+        self._moves = tuple(moves)
+        self._seeds: tuple[int, ...] = (0,)
+        self._drawn: dict[tuple[int, int], mx.array] = {}
         self.recompile()
 
+    @property
+    def moves(self) -> tuple[Move, ...]:
+        return self._moves
+
+    @moves.setter
+    def moves(self, moves: Sequence[Move]) -> None:
+        self._moves, self._drawn = tuple(moves), {}
+        self._compiled_move = functools.cache(self._compile)
+
+    def reseed(self, seeds: Sequence[int]) -> None:
+        self._seeds, self._drawn = tuple(seeds), {}
+
     def recompile(self) -> None:
-        """Call this when the force field has changed other than through its inputs."""
-        self._compiled = functools.cache(self.transform.compiled)
+        """Call this when a force has changed other than through its parameters."""
+        self.compilation = object()  # a new one each time, for those who compile the same forces
+        self._compiled_steps = functools.cache(self._compile)
+        self._compiled_move = functools.cache(self._compile)
 
-    def restored(self, cursor: Cursor, plan: Plan) -> Cursor:
+    def restored(self, progress: Progress, plan: Plan) -> Progress:
         """With the lists that it has dropped, and the forces that it knew from them."""
-        if cursor.lists is not None or cursor.built is None:
-            return cursor
+        if progress.lists is not None or progress.built is None:
+            return progress
+        known = progress.snapshot
 
-        def known(frame: Frame, inputs: Inputs) -> dict[str, mx.array]:
-            evaluate = self.machinery.forces.evaluate
-            return {g: evaluate(g, frame, inputs, False).forces for g in cursor.frame.forces}
+        def evaluated(snapshot: Snapshot, lists: Lists, settings: mx.array) -> Snapshot:
+            state = LazyState(self.dynamics, snapshot.forgetting(), lists, StepRecord(settings))
+            if known.energies:
+                state.energies(tuple(known.energies))
+            state.forces(tuple(known.forces))
+            return state.snapshot
 
-        frame, lists = self.maker.remake(cursor.frame, cursor.built, cursor.pruned, plan.inner_skin)
-        if frame.forces:
-            frame = frame._replace(forces=self.transform.each(known)(frame, self._inputs(lists)))
-        return cursor._replace(frame=frame, lists=lists)
+        snapshot, lists = self.maker.remake(known, progress.built, progress.pruned, plan.inner_skin)
+        if known.forces:
+            snapshot = self.transform.each(evaluated)(snapshot, lists, self.settings)
+        return progress._replace(snapshot=snapshot, lists=lists)
 
-    def wrapped(self, cursor: Cursor) -> Cursor:
+    def wrapped(self, progress: Progress) -> Progress:
         """With every molecule back in the box. That takes new lists."""
-        frame = self.transform.each(self.molecules.wrapped)(cursor.frame)
-        mx.eval(frame)
-        return cursor._replace(frame=frame).unlisted()
+        snapshot = self.transform.each(self.dynamics.molecules.wrapped)(progress.snapshot)
+        mx.eval(snapshot)
+        return progress._replace(snapshot=snapshot).unlisted()
 
-    def queue(self, cursor: Cursor, plan: Plan, most: int, record: Record) -> Cursor:
+    def queue(self, progress: Progress, plan: Plan, most: int, record: Record) -> Progress:
         """Up to `most` steps: as many as go by before anything else has to be done."""
-        step, frame, tally, lists, built, pruned, outer_age, inner_age = cursor
+        step, snapshot, lists, built, pruned, outer_age, inner_age = progress
         if lists is None or outer_age >= plan.outer_life:
-            frame, lists = self.maker.build(frame)
-            built, pruned, outer_age, inner_age = snapshot_of(frame), None, 0, plan.inner_life
+            snapshot, lists = self.maker.build(snapshot)
+            built, pruned, outer_age, inner_age = Origin.of(snapshot), None, 0, plan.inner_life
             record.rebuilds += 1
         count = min(most, plan.outer_life - outer_age)
         if plan.inner_life:
             if inner_age >= plan.inner_life:
-                lists = self.maker.prune(frame, lists, plan.inner_skin)
-                pruned, inner_age = snapshot_of(frame), 0
+                lists = self.maker.prune(snapshot, lists, plan.inner_skin)
+                pruned, inner_age = Origin.of(snapshot), 0
                 record.prunes += 1
             count = min(count, plan.inner_life - inner_age)
-        if self.recenter:
-            if step % RECENTER_EVERY == 0:
-                frame = frame._replace(velocities=self._recentered(frame.velocities))
-            count = min(count, RECENTER_EVERY - step % RECENTER_EVERY)
-        if self.barostat:
-            count = min(count, self.barostat.every - step % self.barostat.every)
+        record.needed_words = lists.schedule.needed_words if lists.schedule else None
 
-        if self.barostat and step % self.barostat.every == 0:
-            given = frame, self._inputs(lists), tally, self.proposals.at(self.barostat, step)
-            frame, wears, lists, tally = self._compiled(self._move_and_steps, count)(*given)
-        else:
-            frame, wears = self._compiled(self._steps, count)(frame, self._inputs(lists))
-        for k, of_step in enumerate(wears):
-            record.wears += of_step
-            record.uses += [Use(step + k, outer_age + k, inner_age + k)] * len(of_step)
+        def take(outcome: Outcome) -> tuple[Snapshot, Lists]:
+            for k, by_stop in enumerate(outcome.skin_used):
+                record.skin_used += by_stop.values()
+                record.uses += [Use(step + k, outer_age + k, inner_age + k, at) for at in by_stop]
+            record.within_steps += outcome.rebuilt
+            assert lists is not None
+            return outcome.snapshot, outcome.lists[0] if outcome.lists else lists
+
+        for index, move in enumerate(self._moves):
+            count = min(count, move.every - step % move.every)
+            if step % move.every == 0:
+                function = self._compiled_move(self._move, index, plan.rebuild_at, move.compiled)
+                snapshot, lists = take(
+                    function(snapshot, lists, self.settings, self._draw(index, step))
+                )
+        function = self._compiled_steps(self._steps, count, plan.rebuild_at, True)
+        snapshot, lists = take(function(snapshot, lists, self.settings))
         ages = outer_age + count, inner_age + count
-        return Cursor(step + count, frame, tally, lists, built, pruned, *ages)
+        progress = Progress(step + count, snapshot, lists, built, pruned, *ages)
+        return progress.unlisted() if plan.rebuild_at else progress
 
-    def _move_and_steps(
-        self, count: int, frame: Frame, inputs: Inputs, tally: mx.array, proposal: mx.array
-    ) -> tuple[Frame, Wears, Lists, mx.array]:
-        given = self.machinery.forces, self.molecules, frame, inputs, tally, proposal
-        frame, lists, tally, of_move = try_volume_move(*given)
-        frame, wears = self._steps(count, frame, inputs._replace(lists=lists))
-        return frame, [of_move + wears[0], *wears[1:]], lists, tally
+    def _compile(
+        self, function: Callable[..., Outcome], which: int, rebuild_at: tuple[str, ...], lazy: bool
+    ) -> Callable[..., Any]:
+        lazy &= self.transform.lazy and not (rebuild_at and self.maker.waits)
+        return self.transform._replace(lazy=lazy).compiled(function, which, rebuild_at)
 
-    def _steps(self, count: int, frame: Frame, inputs: Inputs) -> tuple[Frame, Wears]:
-        wears = []
+    def _steps(
+        self,
+        count: int,
+        rebuild_at: tuple[str, ...],
+        snapshot: Snapshot,
+        lists: Lists,
+        settings: mx.array,
+    ) -> Outcome:
+        outcome, first_lists = Outcome(snapshot, [], [], []), lists
         for _ in range(count):
-            state = self.step(State(self.machinery, frame, inputs))
-            if not isinstance(state, State):
-                raise TypeError(f"an integrator's step must return the state, not {type(state)}")
-            frame = state._settled(tick=True)
-            wears.append(state._wears)
-        return frame, wears
+            record = StepRecord(settings, "", rebuild_at, self._rebuilder(outcome))
+            end = _applied(
+                "an integrator's step", self.step, self.dynamics, snapshot, lists, record
+            )
+            snapshot, lists = end.settled(ends_step=True), end.lists
+            outcome.skin_used.append(record.skin_used)
+        return outcome._replace(snapshot=snapshot, lists=[] if lists is first_lists else [lists])
+
+    def _move(
+        self,
+        index: int,
+        rebuild_at: tuple[str, ...],
+        snapshot: Snapshot,
+        lists: Lists,
+        settings: mx.array,
+        drawn: list[mx.array],
+    ) -> Outcome:
+        move, outcome = self._moves[index], Outcome(snapshot, [], [], [])
+        record = StepRecord(settings, f"{move.name} ", rebuild_at, self._rebuilder(outcome))
+        record.drawn, record.purposes = drawn[0] if drawn else None, PURPOSES * (index + 1)
+        end = _applied("a move", move.apply, self.dynamics, snapshot, lists, record)
+        changed = [] if end.lists is lists else [end.lists]
+        return Outcome(end.settled(), changed, [record.skin_used], outcome.rebuilt)
+
+    def _rebuilder(self, outcome: Outcome) -> Callable[[Snapshot], tuple[Snapshot, Lists]]:
+        def rebuild(snapshot: Snapshot) -> tuple[Snapshot, Lists]:
+            snapshot, lists = self.maker_within.build(snapshot)
+            assert lists.schedule is not None
+            outcome.rebuilt.append([lists.schedule.needed_words, snapshot.box])
+            return snapshot, lists
+
+        return rebuild
+
+    def _draw(self, index: int, step: int) -> list[mx.array]:
+        """The move's numbers for this step, if it has any. Several trials' go up at once."""
+        move = self._moves[index]
+        if type(move).draw is Move.draw:
+            return []
+        if (index, step) not in self._drawn:
+            steps = [step + k * move.every for k in range(DRAWN_AT_ONCE)]
+            each = []
+            for seed in self._seeds:
+                numbers = [move.draw(seed, n) for n in steps]
+                padded = [[*own, *[0] * (DRAWN - len(own))] for own in numbers]
+                each.append(_simt.to_device(padded, wait=False))
+            trials = each[0] if self.transform.replicas is None else mx.stack(each, axis=1)
+            self._drawn = {key: a for key, a in self._drawn.items() if key[0] != index}
+            self._drawn |= {(index, n): trials[k, ...] for k, n in enumerate(steps)}
+        return [self._drawn[index, step]]
 
 
-def _recentered(masses: mx.array, velocities: mx.array) -> mx.array:
-    momentum = mx.contiguous((velocities * masses).T).sum(axis=1)  # summing rows is much quicker
-    return velocities - (masses > 0) * (momentum * (mx.arange(4) < 3) / masses.sum())
+def _applied(
+    what: str,
+    function: Step,
+    dynamics: Dynamics,
+    snapshot: Snapshot,
+    lists: Lists,
+    record: StepRecord,
+) -> LazyState:
+    state = function(State(LazyState(dynamics, snapshot, lists, record)))
+    if not isinstance(state, State):
+        raise TypeError(f"{what} must return the state, not {type(state)}")
+    return state.lazy

@@ -1,15 +1,10 @@
 """How the engine's functions of arrays are run: eagerly, compiled, or for a stack of replicas."""
 
-import contextlib
 import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple, TypeVar, cast
 
 import mlx.core as mx
-
-import mlx_constraints
-import mlx_neighbor
-import mlx_pme
 
 from .. import _simt
 
@@ -17,9 +12,7 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 
 
 class Transform(NamedTuple):
-    lazy: bool = (
-        True  # false for the plain route, which evaluates, and takes CUDA minutes to compile
-    )
+    lazy: bool = True  # false for code that reads arrays on the host, as the plain route does
     replicas: int | None = None  # if given, every array has a first axis of this length
 
     def each(self, function: Function) -> Function:
@@ -28,9 +21,7 @@ class Transform(NamedTuple):
             return function
 
         def stacked(*arrays: Any) -> Any:
-            with contextlib.ExitStack() as stack:
-                for package in _simt, mlx_constraints, mlx_neighbor, mlx_pme:
-                    stack.enter_context(package.vmappable())
+            with _simt.vmappable():
                 return mx.vmap(function)(*arrays)
 
         return cast(Function, stacked)

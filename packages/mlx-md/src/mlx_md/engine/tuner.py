@@ -49,6 +49,7 @@ class Plan(NamedTuple):
     outer_life: int
     inner_skin: float = 0.0
     inner_life: int = 0  # zero: forces use the outer list
+    rebuild_at: tuple[str, ...] = ()  # the stops within a step that get new lists of their own
 
 
 class Tuner:
@@ -59,14 +60,23 @@ class Tuner:
         self.least_skin = 0.0  # raised when a single step has outrun a fresh list
 
     def observe(
-        self, plan: Plan, uses: Iterable[tuple[int, int, int]], wears: Iterable[list[float]]
+        self,
+        plan: Plan,
+        uses: Iterable[tuple[int, int, int, str]],
+        skin_used: Iterable[list[float]],
     ) -> None:
-        """For each force evaluation: its step and the ages of both lists, and their wear."""
-        skins = (plan.outer_skin, plan.inner_skin)[: 1 + bool(plan.inner_life)]
-        for (_, *ages), both in zip(uses, wears, strict=True):
-            for age, wear, skin in zip(ages, both, skins, strict=False):
-                displacement = wear * skin / 2
-                if age < LONGEST_LIFE and displacement < self._cutoff:
+        """For each force evaluation: its step and the ages of both lists, and their skin used."""
+        if plan.rebuild_at:
+            return
+        furthest: dict[tuple[int, int, int], list[float]] = {}  # of each step's evaluations
+        for (step, outer_age, inner_age, _), both in zip(uses, skin_used, strict=True):
+            key = step, outer_age, inner_age
+            furthest[key] = max(both, furthest.get(key, both))
+        skins = (plan.outer_skin, plan.inner_skin) if plan.inner_life else (plan.outer_skin,)
+        for (_, *ages), both in furthest.items():
+            for age, used, skin in zip(ages, both, skins, strict=False):
+                displacement = used * skin / 2
+                if age < LONGEST_LIFE and displacement < self._cutoff / 2:  # and not a jump
                     moments = self.moments[age]
                     moments[0] += 1
                     moments[1] += displacement
@@ -83,12 +93,13 @@ class Tuner:
         """`entries` is the size of the `current` outer list. No skin is over `widest`."""
         if not any(row[0] for row in self.moments):
             skin = min(max(current.outer_skin, self.least_skin), widest)
-            return current._replace(outer_skin=skin)
+            return current._replace(outer_skin=skin, outer_life=max(current.outer_life, 4))
         unit = max(entries, 1) / self._size(np.array(current.outer_skin))
         skins = np.unique(np.clip(SKINS * self._cutoff, min(self.least_skin, widest), widest))
-        outer_life = np.maximum(
-            np.searchsorted(2 * self._reach(OUTER_DEVIATIONS), skins, "right"), 1
-        )
+        outer_life = np.searchsorted(2 * self._reach(OUTER_DEVIATIONS), skins, "right")
+        if outer_life.any():  # a step of many drifts can outrun a narrow skin all by itself
+            skins, outer_life = skins[outer_life > 0], outer_life[outer_life > 0]
+        outer_life = np.maximum(outer_life, 1)
         outer, costs = unit * self._size(skins), self._costs
         building = (
             costs.build * outer + costs.sort * self._atoms + costs.build_launch

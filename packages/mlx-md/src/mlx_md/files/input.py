@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -19,6 +19,7 @@ from ..system.hydrogen_mass import repartition_hydrogen_mass
 from ..system.sites import place_sites
 from ..system.whole import LONGEST_BOND, chemical_bonds, whole_molecules
 from . import amber, charmm, gromacs, structures
+from .checkpoint import Particles, read_particles
 from .formats import Format, identify
 from .from_openmm import from_openmm
 from .from_openmm.reading import plain
@@ -29,9 +30,6 @@ from .reading import Coordinates, FileError, PathLike, blame
 from .run_files import SYSTEM_NAME, run_folder_of
 from .state import read_state
 from .velocities import suit_new_masses, with_new_masses
-
-if TYPE_CHECKING:
-    from ..checkpoint import Particles
 
 Paths = PathLike | Iterable[PathLike]
 
@@ -188,9 +186,7 @@ def _system_beside(path: Path, kind: Format) -> System | None:
     return None
 
 
-def read_checkpoint(path: Path) -> "Particles":
-    from ..checkpoint import read_particles  # which imports this package
-
+def read_checkpoint(path: Path) -> Particles:
     with blame(path, Format.CHECKPOINT):
         return read_particles(path)
 

@@ -3,9 +3,9 @@
 import itertools
 from pathlib import Path
 
+from ..model.text import printable
 from .log import LOG_NAME, read_log
 from .reading import FileError, PathLike
-from .text import printable
 from .writing import whole_file
 
 _PANELS = {

@@ -12,8 +12,8 @@ from typing import Any
 import numpy as np
 
 from ..model.arrays import Floats
+from ..model.text import printable
 from ..model.topology import Names
-from .text import printable
 
 PathLike = str | os.PathLike[str]
 

@@ -1,4 +1,4 @@
-"""The parameters of a custom force as JSON and named arrays. docs/checkpoints.md has the format."""
+"""Parameters and variables as JSON and named arrays. docs/checkpoints.md has the format."""
 
 from typing import Any
 
@@ -55,8 +55,3 @@ def decode(stored: dict[str, Any], arrays: Arrays, present: Any) -> Any:
     if "float" in stored:
         return float(arrays[stored["float"]])
     return stored.get("value", present)
-
-
-def names(stored: dict[str, Any]) -> list[str]:
-    """The keywords of a force's stored parameters, sorted."""
-    return sorted(key for key, _ in stored["dict"])

@@ -3,7 +3,7 @@
 import sys
 from contextlib import suppress
 
-from ..files.text import printable
+from ..model.text import printable
 
 # A failed step, a failed compiler and a full device are all RuntimeErrors.
 FAILURES = (ValueError, OSError, MemoryError, RuntimeError)

@@ -4,8 +4,8 @@ from importlib import metadata
 
 import numpy as np
 
-from ..files.text import printable
 from ..model.box import lengths_and_angles
+from ..model.text import printable
 from ..selection import select
 from ..simulation import Simulation
 from .settings import RunSettings

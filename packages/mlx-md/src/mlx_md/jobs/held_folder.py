@@ -7,7 +7,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from ..files.reading import FileError
-from ..files.text import printable
+from ..model.text import printable
 
 LOCK_NAME = ".mlx-md.lock"
 _SEARCH_ONLY = getattr(os, "O_PATH", os.O_RDONLY)  # Linux opens an unreadable folder with this

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from ..engine.minimizer import Minimization
+from ..dynamics.minimizer import Minimization
 from ..simulation import Simulation
 from .settings import RunSettings
 

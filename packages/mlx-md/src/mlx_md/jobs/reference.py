@@ -5,8 +5,8 @@ from ..files.boxes import box_like
 from ..files.input import read_positions
 from ..files.prepared import read_prepared
 from ..files.reading import FileError, PathLike
+from ..forces.restraints.reference import carried
 from ..model.arrays import Floats
-from ..restraints import carried
 from .folder import RunFolder
 
 

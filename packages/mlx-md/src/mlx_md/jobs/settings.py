@@ -9,8 +9,8 @@ from typing import Any, Self, get_args, get_origin
 
 import numpy as np
 
-from ..barostat import MonteCarloBarostat
-from ..integrators import LONGEST_TIMESTEP, Integrator, Langevin, VelocityRescale, Verlet
+from ..dynamics.integrators import LONGEST_TIMESTEP, Integrator, Langevin, VelocityRescale, Verlet
+from ..dynamics.moves.barostat import MonteCarloBarostat
 
 FORMAT, VERSION = "mlx-md run", 1
 

@@ -3,6 +3,7 @@
 A fault is a ValueError that names the class, the field and the first wrong element.
 """
 
+import hashlib
 from typing import Any
 
 import numpy as np
@@ -100,3 +101,16 @@ def atom_vectors(values: ArrayLike, name: str, atoms: int | None = None) -> Floa
         atom = np.isfinite(vectors).all(axis=1).argmin()
         raise ValueError(f"{name} are not finite at atom {atom}, counting from 0")
     return vectors
+
+
+def bounded_vectors(values: ArrayLike, name: str, atoms: int) -> Floats:
+    """As `atom_vectors`, and under 1e8, which no sound simulation reaches. It is a copy."""
+    vectors = atom_vectors(values, name, atoms).copy()
+    if len(wild := np.flatnonzero((np.abs(vectors) >= 1e8).any(axis=1))):
+        raise ValueError(f"{name} must be under 1e8, but atom {wild[0]} has {vectors[wild[0]]}")
+    return vectors
+
+
+def digest(atoms: ArrayLike) -> str:
+    """A short hash of atom indices. Checkpoints hold it, so it must never change."""
+    return hashlib.sha256(np.asarray(atoms, "<i8").tobytes()).hexdigest()[:32]

@@ -11,14 +11,14 @@ import numpy as np
 import openmm
 from openmm import unit
 
-from .. import checkpoint
-from ..barostat import MonteCarloBarostat
-from ..engine.start import checked_box, checked_vectors
-from ..files.archive import read_archive
+from ..dynamics.moves.barostat import MonteCarloBarostat
+from ..files.checkpoint import fingerprint, read_checkpoint
 from ..files.from_openmm import UnsupportedError
 from ..files.from_openmm.reading import plain
-from ..model.arrays import Floats
+from ..model.arrays import Floats, bounded_vectors
+from ..model.box import checked_box
 from ..simulation import Simulation
+from ..system.molecules import molecule_means
 from . import settings
 from .settings import in_unit
 from .state import State
@@ -38,7 +38,7 @@ class _BoundStep:
             raise openmm.OpenMMException(
                 "this integrator's mlx-md simulation is gone, or it is a copy: make a new one"
             )
-        context._advance(steps)
+        context.advance(steps)
 
     def __deepcopy__(self, memo: object) -> "_BoundStep":
         return _BoundStep(None)
@@ -55,7 +55,7 @@ class Context:
 
     def __init__(self, system: Any, integrator: Any) -> None:
         self._system, self._integrator = system, integrator
-        self._engine: Simulation | None = None
+        self._simulation: Simulation | None = None
         self._first_step = 0
         self.reinitialize()
         # A real context, of one idle particle, marks the integrator as taken and judges boxes.
@@ -70,14 +70,14 @@ class Context:
         settings.read_integrator(self._integrator, model)
         kept = None
         if preserveState:
-            placed = self._engine is not None or self._positions is not None
+            placed = self._simulation is not None or self._positions is not None
             kept = self.getState(positions=placed, velocities=True, parameters=True)
             if model.system.atoms != self._model.system.atoms:
                 raise ValueError("the state cannot be preserved, as the number of atoms changed")
         self._model, self._seed = model, settings.read_seed(self._integrator, model)
         self._parameters = settings.default_parameters(model.barostat)
         self._first_step = self._clock[0] if preserveState else 0
-        self._engine, self._offsets, self._stepped = None, (0, 0.0), False
+        self._simulation, self._offsets, self._stepped = None, (0, 0.0), False
         self._positions: Floats | None = None
         self._box: Floats | None = model.system.box
         self._velocities: Floats | None = np.zeros((model.system.atoms, 3))
@@ -103,11 +103,11 @@ class Context:
 
     def setPositions(self, positions: Any) -> None:
         values = in_unit(positions, unit.nanometer)
-        self._positions = checked_vectors("positions", values, self._model.system.atoms)
+        self._positions = bounded_vectors(values, "positions", self._model.system.atoms)
 
     def setVelocities(self, velocities: Any) -> None:
         values = in_unit(velocities, SPEED)
-        self._velocities = checked_vectors("velocities", values, self._model.system.atoms)
+        self._velocities = bounded_vectors(values, "velocities", self._model.system.atoms)
 
     def setVelocitiesToTemperature(self, temperature: Any, randomSeed: int | None = None) -> None:
         seed = secrets.randbits(32) if randomSeed is None else randomSeed % 2**32
@@ -115,7 +115,9 @@ class Context:
 
     def setPeriodicBoxVectors(self, a: Any, b: Any, c: Any) -> None:
         self._idle.setPeriodicBoxVectors(a, b, c)
-        self._box = checked_box(in_unit([a, b, c], unit.nanometer), self._model.system)
+        self._box = checked_box(
+            in_unit([a, b, c], unit.nanometer), self._model.system.nonbonded.cutoff
+        )
 
     def setState(self, state: Any) -> None:
         has_parameters = state.getDataTypes() & openmm.State.Parameters
@@ -151,12 +153,12 @@ class Context:
 
     def applyConstraints(self, tol: float) -> None:
         settings.check_tolerance("applyConstraints", tol, self._model)
-        self._ready()._constrain_start()
+        self._ready().engine.get_ready()
 
     def applyVelocityConstraints(self, tol: float) -> None:
         settings.check_tolerance("applyVelocityConstraints", tol, self._model)
-        engine = self._ready()
-        engine.velocities = engine._tangent(engine.velocities)
+        simulation = self._ready()
+        simulation.velocities = simulation.engine.along_constraints(simulation.velocities)
 
     def computeVirtualSites(self) -> None:
         """They are placed whenever positions are set."""
@@ -215,10 +217,10 @@ class Context:
     # Checkpoints
 
     def createCheckpoint(self) -> bytes:
-        engine = self._ready()
+        simulation = self._ready()
         saved = {"offsets": self._offsets, "parameters": self._parameters, "stepped": self._stepped}
         with tempfile.TemporaryDirectory() as folder:
-            engine.save_checkpoint(path := Path(folder, "checkpoint"), {"openmm": saved})
+            simulation.save_checkpoint(path := Path(folder, "checkpoint"), {"openmm": saved})
             return path.read_bytes()
 
     def loadCheckpoint(self, data: bytes) -> None:
@@ -229,20 +231,20 @@ class Context:
             )
         with tempfile.TemporaryDirectory() as folder:
             (path := Path(folder, "checkpoint")).write_bytes(data)
-            archive = read_archive(path, checkpoint.KIND, checkpoint.VERSION)
-            content, arrays = archive.content, archive.arrays
+            content, arrays = read_checkpoint(path)
             saved = content["extra"].get("openmm")
             if saved is None:
                 raise ValueError("this checkpoint was not written by mlx_md.openmm.Simulation")
-            if content["system"] != checkpoint.fingerprint(self._model.system):
+            if content["system"] != fingerprint(self._model.system):
                 raise ValueError("this checkpoint was written with another system")
             if saved["parameters"].keys() != self._parameters.keys():
                 raise ValueError("this checkpoint was written with another choice of barostat")
-            engine = self._new_engine(arrays["positions"][:, :3], arrays["box"])
-            engine.timestep = content["settings"]["timestep"]
-            engine.barostat = content["barostat"] and MonteCarloBarostat(**content["barostat"])
-            engine.load_checkpoint(path)
-        self._engine, self._parameters = engine, saved["parameters"]
+            simulation = self._new_simulation(arrays["positions"][:, :3], arrays["box"])
+            simulation.timestep = content["settings"]["timestep"]
+            barostat = content["moves"].get("barostat")
+            simulation.barostat = barostat and MonteCarloBarostat(**barostat)
+            simulation.load_checkpoint(path)
+        self._simulation, self._parameters = simulation, saved["parameters"]
         self._offsets, self._stepped = tuple(saved["offsets"]), saved["stepped"]
         self._positions = self._box = self._velocities = None
 
@@ -250,8 +252,8 @@ class Context:
 
     @property
     def _clock(self) -> tuple[int, float]:
-        engine = self._engine
-        return (self._first_step, 0.0) if engine is None else (engine.step, engine.time)
+        simulation = self._simulation
+        return (self._first_step, 0.0) if simulation is None else (simulation.step, simulation.time)
 
     def _restore(self, state: Any, parameters: set[str]) -> None:
         """All of `state`, or nothing."""
@@ -270,7 +272,7 @@ class Context:
         self.setStepCount(state.getStepCount())
         self.setTime(state.getTime())
 
-    def _new_engine(self, positions: Floats, box: Floats | None) -> Simulation:
+    def _new_simulation(self, positions: Floats, box: Floats | None) -> Simulation:
         integrator = settings.read_integrator(self._integrator, self._model)
         system, at_rest = self._model.system, np.zeros_like(positions)
         return Simulation(
@@ -278,27 +280,31 @@ class Context:
         )
 
     def _ready(self) -> Simulation:
-        """The engine, with all that the script has set."""
-        engine, positions, box = self._engine, self._positions, self._box
-        if engine is None:
+        """The simulation, with all that the script has set."""
+        simulation, positions, box = self._simulation, self._positions, self._box
+        if simulation is None:
             if positions is None:
                 raise openmm.OpenMMException("Particle positions have not been set")
-            engine = self._engine = self._new_engine(positions, box)
+            simulation = self._simulation = self._new_simulation(positions, box)
         elif positions is not None or box is not None:
-            engine.set_positions(engine.positions if positions is None else positions, box)
+            simulation.set_positions(simulation.positions if positions is None else positions, box)
         if self._velocities is not None:
-            engine.velocities, self._stepped = self._velocities, False
+            simulation.velocities, self._stepped = self._velocities, False
         self._positions = self._box = self._velocities = None
-        return engine
+        return simulation
 
-    def _advance(self, steps: int) -> None:
+    def advance(self, steps: int) -> None:
         """Like OpenMM, this reads the integrator and the barostat's frequency anew at each call."""
-        engine, force = self._ready(), self._model.barostat
+        simulation, force = self._ready(), self._model.barostat
         integrator = settings.read_integrator(self._integrator, self._model)
         for live in self._system.getForces():
             if type(live) is type(force):
                 force.setFrequency(live.getFrequency())
         barostat = settings.read_barostat(force, self._parameters)
+        if barostat and self._model.system.has_frozen_atoms:
+            raise UnsupportedError(
+                "a barostat is not supported with frozen atoms, which OpenMM moves with the box"
+            )
         if barostat:
             settings.check_temperatures(force, self._parameters, integrator)
         wanted = {"timestep": integrator.timestep, "barostat": barostat}
@@ -306,12 +312,12 @@ class Context:
             wanted |= {"target_temperature": integrator.temperature}
             wanted |= {"friction": integrator.friction}
         for name, value in wanted.items():
-            if getattr(engine, name) != value:
-                setattr(engine, name, value)
+            if getattr(simulation, name) != value:
+                setattr(simulation, name, value)
         self._stepped |= steps > 0
-        engine.run(steps)
+        simulation.run(steps)
 
-    def _minimize(self, tolerance: Any, iterations: int) -> None:
+    def minimize(self, tolerance: Any, iterations: int) -> None:
         settings.read_integrator(self._integrator, self._model)
         if unit.is_quantity(tolerance):  # which older scripts give as an energy
             tolerance = tolerance.value_in_unit_system(unit.md_unit_system)
@@ -319,27 +325,27 @@ class Context:
 
     def _kinetic_energy(self) -> float:
         """For leapfrog, OpenMM takes the velocities half a kick on, at the positions' time."""
-        engine = self._ready()
-        masses, velocities = engine.system.masses[:, None], engine.velocities
+        simulation = self._ready()
+        masses, velocities = simulation.system.masses[:, None], simulation.velocities
         if isinstance(self._integrator, openmm.VerletIntegrator):
-            accelerations = engine.forces() / np.where(masses > 0, masses, np.inf)
+            accelerations = simulation.forces() / np.where(masses > 0, masses, np.inf)
             half_step = plain(self._integrator.getStepSize()) / 2
-            velocities = engine._tangent(velocities + half_step * accelerations)
+            velocities = simulation.engine.along_constraints(velocities + half_step * accelerations)
         return float((masses * self._recentered(velocities) ** 2).sum() / 2)
 
     def _recentered(self, velocities: Floats) -> Floats:
         """OpenMM stops the centre of mass at every step, and the engine only now and then."""
         masses = self._model.system.masses[:, None]
-        if self._stepped and self._ready()._recenters:
+        if self._stepped and self._ready().engine.dynamics.stops_center_of_mass:
             drift = (masses * velocities).sum(axis=0) / masses.sum()
             velocities = velocities - (masses > 0) * drift
         return velocities
 
     def _wrapped(self) -> Floats:
         """OpenMM puts each molecule's centre in the brick of the box's diagonal."""
-        engine = self._ready()
-        positions, box = engine.positions, engine.box
-        centers = engine._molecules.means(positions)
+        simulation = self._ready()
+        positions, box = simulation.positions, simulation.box
+        centers = molecule_means(simulation.system.molecules, positions)
         for axis in 2, 1, 0:
             shifts = np.floor(centers[:, axis, None] / box[axis, axis]) * box[axis]
             positions, centers = positions - shifts, centers - shifts

@@ -8,13 +8,13 @@ import numpy as np
 import openmm
 from openmm import unit
 
-from ..barostat import MonteCarloBarostat
+from ..dynamics.integrators import Integrator, Langevin
+from ..dynamics.moves.barostat import MonteCarloBarostat
+from ..dynamics.parts import constrain_positions, drift, kick
+from ..dynamics.state import State
 from ..files.from_openmm import UnsupportedError, from_openmm
 from ..files.from_openmm.reading import plain, refusal
-from ..integrators import Integrator, Langevin
-from ..parts import constrain_positions, drift, kick
-from ..protocols import CONSTRAINT_TOLERANCE
-from ..state import State
+from ..forces.libraries import CONSTRAINT_TOLERANCE
 from ..system import System
 
 # LangevinIntegrator is OpenMM's older name for the middle scheme.

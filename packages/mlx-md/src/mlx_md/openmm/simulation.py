@@ -48,7 +48,7 @@ class Simulation(app.Simulation):  # type: ignore[misc]
     ) -> None:
         if reporter is not None:
             raise UnsupportedError("a MinimizationReporter is not supported")
-        self.context._minimize(tolerance, maxIterations or sys.maxsize)
+        self.context.minimize(tolerance, maxIterations or sys.maxsize)
 
     def _simulate(self, endStep: int | None = None, endTime: datetime | None = None) -> None:
         """Behind `step` and `runForClockTime`. OpenMM's would drain the device every ten steps."""

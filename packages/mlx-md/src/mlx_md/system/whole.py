@@ -5,9 +5,10 @@ from numpy.typing import ArrayLike
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import breadth_first_order, connected_components
 
-from ..model.arrays import Floats, Indices, atom_vectors
+from ..model.arrays import Floats, Indices, atom_vectors, bounded_vectors
 from ..model.box import box_vectors
 from .description import System, find_molecules
+from .sites import place_sites
 
 # A chemical bond is shorter and stiffer than these, in nm and kJ/mol/nm^2.
 LONGEST_BOND, SOFTEST_BOND = 0.35, 3e4
@@ -36,6 +37,12 @@ def whole_molecules(system: System, positions: Floats, box: Floats) -> Floats:
     soft = (bonds.length < LONGEST_SOFT_BOND) & (abs(nearest - bonds.length) < GREATEST_STRETCH)
     soft &= fragments[i] != fragments[j]
     return make_whole(positions, box, np.concatenate([chemical, bonds.atoms[soft]]))
+
+
+def checked_positions(positions: ArrayLike, system: System, box: Floats) -> Floats:
+    """A user's (atoms, 3) positions in nm, with molecules whole and virtual sites placed."""
+    whole = whole_molecules(system, bounded_vectors(positions, "positions", system.atoms), box)
+    return place_sites(system, whole) if len(system.site_atoms) else whole
 
 
 def make_whole(positions: ArrayLike, box: ArrayLike, bonds: ArrayLike) -> Floats:

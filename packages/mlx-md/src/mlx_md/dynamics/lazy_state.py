@@ -1,0 +1,221 @@
+"""The state behind an integrator's parts, which does no arithmetic until its result is needed.
+
+A part only adds to what is pending. When forces, positions or velocities are needed, all that has
+gathered becomes one kernel. Reading a state changes how it is held, and not what it means.
+"""
+
+import copy
+from collections.abc import Callable, Collection
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import mlx.core as mx
+
+from ..forces.energy import Energies
+from ..forces.force_field import ForceField
+from ..forces.interface import Configuration, Contribution, Lists, Wanted
+from .choice import chosen
+from .molecules import Molecules
+from .program import Part
+from .snapshot import Snapshot
+from .update import MOST_ARRAYS, Updater
+
+
+class Dynamics(NamedTuple):
+    """What is the same in every step of a simulation."""
+
+    forces: ForceField
+    updater: Updater
+    molecules: Molecules
+    masses: mx.array  # (atoms, 1)
+    degrees_of_freedom: int
+    stops_center_of_mass: bool
+    has_temperature: bool
+
+    @property
+    def kernels(self) -> bool:
+        return self.forces.kernels
+
+
+@dataclass
+class StepRecord:
+    """Shared by all states of one step or move.
+
+    Each set of positions within it is a stop, named by the `label` and a count from 0. At those in
+    `rebuild_at`, the lists would not reach, so `rebuild` makes new ones before any force is
+    computed.
+    """
+
+    settings: mx.array
+    label: str = ""
+    rebuild_at: Collection[str] = ()
+    rebuild: Callable[[Snapshot], tuple[Snapshot, Lists]] | None = None
+    drawn: mx.array | None = None  # a move's random numbers from the host
+    purposes: int = 0  # each draw of random numbers has a purpose of its own
+    stops: int = 0
+    skin_used: dict[str, mx.array] = field(default_factory=dict)  # by stop
+
+    def new_purpose(self) -> int:
+        self.purposes += 1
+        return self.purposes - 1
+
+    def new_stop(self) -> str:
+        self.stops += 1
+        return f"{self.label}{self.stops - 1}"
+
+
+class LazyState:
+    def __init__(
+        self, dynamics: Dynamics, snapshot: Snapshot, lists: Lists, record: StepRecord
+    ) -> None:
+        self.dynamics, self.snapshot, self.lists, self.record = dynamics, snapshot, lists, record
+        self._pending: tuple[Part, ...] = ()
+        self._drifted: float | None = None  # steps since the positions were last constrained
+        self._stop, self._rebuilt = record.new_stop(), False
+
+    # What is added
+
+    def then(self, part: Part) -> "LazyState":
+        state: LazyState = copy.copy(self)
+        if len({id(f) for each in (*self._pending, part) for f in each.arrays}) > MOST_ARRAYS:
+            state.settled()
+        if part.kind == "constrain_velocities":
+            state._constrain_positions()
+        elif part.kind in ("drift", "place"):
+            state._drifted = (self._drifted or 0.0) + part.fraction
+        state._pending += (part,)
+        return state
+
+    def constrained(self) -> "LazyState":
+        state: LazyState = copy.copy(self)
+        state._constrain_positions()
+        return state
+
+    def kicked(self, fraction: float, groups: tuple[str, ...]) -> "LazyState":
+        field, forces = self.dynamics.forces, self.forces(groups)
+        if field.sites or not field.kernels or len(forces) > MOST_ARRAYS:
+            total = field.total_force(forces, self.snapshot.configuration(self.lists))
+            return self.then(Part("kick", fraction, by_atom=(total,)))
+        by_atom = tuple(f for group, f in forces.items() if not field.forces[group].by_slot)
+        by_slot = tuple(f for group, f in forces.items() if field.forces[group].by_slot)
+        return self.then(Part("kick", fraction, by_atom=by_atom, by_slot=by_slot))
+
+    def with_snapshot(self, snapshot: Snapshot) -> "LazyState":
+        """With other parameters, variables or velocities, at the same positions."""
+        state: LazyState = copy.copy(self)
+        state.snapshot = snapshot
+        return state
+
+    def deformed(self, strain: mx.array, with_anchors: bool) -> "LazyState":
+        molecules, kernels = self.dynamics.molecules, self.dynamics.kernels
+        snapshot = molecules.deformed(self.settled(), strain, with_anchors, kernels)
+        return self._elsewhere(snapshot, self.lists.in_box(snapshot.box), pack=True)
+
+    def chosen(self, condition: mx.array, other: "LazyState") -> "LazyState":
+        """This state if `condition` holds, and otherwise `other`."""
+        first, second, kernels = self.settled(), other.settled(), self.dynamics.kernels
+        named = [(s.parameters, s.variables) for s in (first, second)]
+        parameters, variables = chosen(condition, named[0], named[1], kernels=False)
+        # What is in the order of slots is of use only if both have the same order.
+        same_order = self.lists.prepared is other.lists.prepared
+        sides = []
+        for state, own in (self, first), (other, second):
+            forces = {g: own.forces[g] for g in first.forces if g in second.forces}
+            energies = {g: own.energies[g] for g in first.energies if g in second.energies}
+            own = own._replace(forces=forces, energies=energies, parameters={}, variables={})
+            if not same_order:
+                own = own.forgetting()._replace(by_slot=first.by_slot)
+            sides.append((own, state.lists.schedule if same_order else None))
+        snapshot, schedule = chosen(condition, sides[0], sides[1], kernels)
+        snapshot = snapshot._replace(parameters=parameters, variables=variables)
+        if same_order:
+            return self._elsewhere(snapshot, self.lists._replace(schedule=schedule), pack=False)
+        return self._elsewhere(snapshot, self.lists.in_box(snapshot.box), pack=True)
+
+    # What is read
+
+    def forces(self, groups: tuple[str, ...]) -> dict[str, mx.array]:
+        """(atoms or slots, 4) for each of these groups, or of all. Each is computed once."""
+        groups = self._know(groups, Wanted())
+        return {group: self.snapshot.forces[group] for group in groups}
+
+    def energies(self, groups: tuple[str, ...]) -> Energies:
+        groups = self._know(groups, Wanted(energies=True))
+        return Energies({g: self.snapshot.energies[g] for g in groups}, self.snapshot.box)
+
+    def contributions(self, groups: tuple[str, ...], wanted: Wanted) -> dict[str, Contribution]:
+        """Computed anew, and not kept."""
+        field, at = self.dynamics.forces, self.configuration()
+        results = {}
+        for group in field.with_checkers(groups):
+            results[group] = field.evaluate(group, at, wanted if group in groups else Wanted())
+            self._note(results[group])
+        return {group: results[group] for group in groups}
+
+    def configuration(self) -> Configuration:
+        """At the positions that all parts so far lead to, with lists that are meant to reach."""
+        if any(part.moves for part in self._pending) or self._drifted is not None:
+            self.settled()
+        if self._stop in self.record.rebuild_at and not self._rebuilt:
+            assert self.record.rebuild is not None
+            self.snapshot, self.lists = self.record.rebuild(self.settled())
+            self._rebuilt = True
+        return self.snapshot.configuration(self.lists)
+
+    def settled(self, ends_step: bool = False) -> Snapshot:
+        """Do all that is pending."""
+        self._constrain_positions()
+        if self._pending or ends_step:
+            field, moves = self.dynamics.forces, any(part.moves for part in self._pending)
+            packs = moves and field.kernels and not field.sites
+            self.snapshot = self.dynamics.updater.apply(
+                self._pending, self.snapshot, self.record.settings, self.lists, packs, ends_step
+            )
+            self._pending = ()
+            if moves:
+                self._stop, self._rebuilt = self.record.new_stop(), False
+                self.snapshot = self.snapshot if packs else packed(field, self.snapshot, self.lists)
+        return self.snapshot
+
+    def _know(self, groups: tuple[str, ...], wanted: Wanted) -> tuple[str, ...]:
+        field = self.dynamics.forces
+        groups, at = field.named(groups), self.configuration()
+        forces, energies = dict(self.snapshot.forces), dict(self.snapshot.energies)
+        for group in field.with_checkers(groups):
+            own = wanted if group in groups else Wanted()
+            if group not in (energies if own.energies else forces):
+                result = field.evaluate(group, at, own)
+                self._note(result)
+                forces[group] = result.forces
+                if own.energies and result.energies is not None:
+                    energies[group] = result.energies
+        self.snapshot = self.snapshot._replace(forces=forces, energies=energies)
+        return groups
+
+    def _note(self, result: Contribution) -> None:
+        if result.skin_used is not None:
+            self.record.skin_used.setdefault(self._stop, result.skin_used)
+
+    def _constrain_positions(self) -> None:
+        if self._drifted is not None:
+            self._pending += (Part("constrain_positions", self._drifted and 1 / self._drifted),)
+            self._drifted = None
+
+    def _elsewhere(self, snapshot: Snapshot, lists: Lists, pack: bool) -> "LazyState":
+        if pack:
+            snapshot = packed(self.dynamics.forces, snapshot, lists)
+        return LazyState(self.dynamics, snapshot, lists, self.record)
+
+
+def with_sites(field: ForceField, snapshot: Snapshot) -> Snapshot:
+    """With the virtual sites placed."""
+    if field.sites is None:
+        return snapshot
+    near_box, corrections = field.sites.place(snapshot.near_box, snapshot.corrections)
+    return snapshot._replace(near_box=near_box, corrections=corrections)
+
+
+def packed(field: ForceField, snapshot: Snapshot, lists: Lists) -> Snapshot:
+    """After atoms have moved: with the virtual sites placed, and `by_slot` up to date."""
+    snapshot = with_sites(field, snapshot)
+    return snapshot._replace(by_slot=field.by_slot(snapshot.near_box, snapshot.corrections, lists))

@@ -1,0 +1,199 @@
+"""Energy minimization on the surface where the constraints hold.
+
+Each coordinate is scaled by the root of its atom's stiffness, so that loose water and tight bonds
+relax together. The constraint solver takes those stiffnesses for masses. Its projections are then
+orthogonal in the scaled coordinates, so a projected force points downhill for any true masses.
+"""
+
+import dataclasses
+import math
+from collections.abc import Callable, Iterator, Mapping
+from typing import NamedTuple
+
+import mlx.core as mx
+import numpy as np
+
+from .. import _simt
+from ..forces.libraries import ConstraintSolver
+from ..forces.transfer import rows_of
+from ..model.arrays import Floats
+from ..system import System
+from .lbfgs import History
+from .snapshot import Snapshot
+
+# From a snapshot: the same with its virtual sites placed, its energy by term, and (atoms, 4)
+# forces.
+Evaluate = Callable[[Snapshot], tuple[Snapshot, Mapping[str, float], mx.array]]
+
+# No atom moves further in an iteration, in nm, so that none passes through another.
+LONGEST_MOVE = 0.03
+# Above this force, in kJ/mol/nm, atoms overlap, and the energy says little of where to go.
+CLASH, CLASH_MOVE, CLASH_ITERATIONS = 1e5, 0.01, 300
+# How firmly its surroundings hold an atom of a liquid, in kJ/mol/nm^2. Its bonds add to that.
+LIQUID_STIFFNESS = 5e4
+# Rounding, and pairs that cross the cutoff, blur the energy by this share of its terms' magnitudes.
+ENERGY_NOISE = 2e-6
+# It gives up after so many iterations that lower neither the energy nor the force.
+PATIENCE = 100
+
+
+class Minimization(NamedTuple):
+    """How far a minimization has got.
+
+    Attributes:
+        converged: Whether `rms_force` is within the tolerance.
+        iterations: Done so far.
+        energy: The potential energy, in kJ/mol.
+        rms_force: On a movable atom, less what its constraints bear, in kJ/mol/nm.
+        outcome: Why it ended, in words. Empty while it goes on.
+    """
+
+    converged: bool
+    iterations: int
+    energy: float
+    rms_force: float
+    outcome: str
+
+
+class Point(NamedTuple):
+    snapshot: Snapshot
+    energy: float
+    noise: float  # by how much the energy may be off
+    forces: mx.array  # (atoms, 4): along the surface, in the scaled coordinates
+    rms_force: float
+
+
+class Minimizer:
+    """`point` is where it stands, also after an interruption."""
+
+    def __init__(
+        self,
+        system: System,
+        solver: Callable[[System], ConstraintSolver],
+        evaluate: Evaluate,
+        snapshot: Snapshot,
+    ) -> None:
+        self._evaluate, stiffness = evaluate, _stiffness(system)
+        self._constraints = solver(dataclasses.replace(system, masses=stiffness))
+        self._count = max(int(np.count_nonzero(stiffness)), 1)
+        inverse = np.divide(1, stiffness, out=np.zeros_like(stiffness), where=stiffness > 0)
+        self._stiffness, self._root, self._inverse_root, self._inverse = (
+            rows_of(np.repeat(values[:, None], 3, axis=1))
+            for values in (stiffness, np.sqrt(stiffness), np.sqrt(inverse), inverse)
+        )
+        self.point = self._at(snapshot)
+
+    def minimize(
+        self, tolerance: float, max_iterations: int, report: Callable[[Minimization], object]
+    ) -> Minimization:
+        """`report` is called after each iteration, and ends the work by returning true."""
+        iterations, steps = 0, self._iterations()
+
+        def so_far(outcome: str = "") -> Minimization:
+            energy, force = self.point.energy, self.point.rms_force
+            return Minimization(force <= tolerance, iterations, energy, force, outcome)
+
+        while not so_far().converged:
+            if iterations >= max_iterations:
+                return so_far("the iterations were spent")
+            if next(steps, None) is None:
+                return so_far("no step lowers the energy or the force any further")
+            iterations += 1
+            if report(so_far()) and not so_far().converged:
+                return so_far("it was stopped")
+        return so_far("the force is within the tolerance")
+
+    def _iterations(self) -> Iterator[Point]:
+        yield from self._separate()
+        if math.isfinite(self.point.energy):
+            yield from self._descend()
+
+    def _separate(self) -> Iterator[Point]:
+        """Push overlapping atoms apart, each along its own force, whatever the energy does."""
+        random = np.random.default_rng(0)
+        for _ in range(CLASH_ITERATIONS):
+            forces = self.point.forces * self._root
+            largest = mx.abs(forces).max(axis=1, keepdims=True)
+            if math.isfinite(self.point.energy) and _simt.to_host(largest.max()) < CLASH:
+                return
+            push = forces / mx.maximum(largest, CLASH / 10)
+            # Atoms at the same place have no direction to part in.
+            jitter = rows_of(random.uniform(-1, 1, (len(push), 3))) * (self._root > 0)
+            push = mx.where(mx.isfinite(largest) & ~mx.isnan(push), push, jitter)
+            for length in CLASH_MOVE, CLASH_MOVE / 4:
+                if (move := self._constrained(push * length)) is not None:
+                    self.point = self._at(self.point.snapshot.moved(move))
+                    break
+            yield self.point
+
+    def _descend(self) -> Iterator[Point]:
+        history = History(self.point.forces, first_step=1 / LIQUID_STIFFNESS)
+        least_energy, least_force, idle = math.inf, math.inf, 0
+        while idle < PATIENCE:
+            if not self._search_line(history):
+                if history.empty:
+                    return
+                history = History(self.point.forces, first_step=1 / LIQUID_STIFFNESS)
+                continue
+            point, idle = self.point, idle + 1
+            if point.energy < least_energy - point.noise:
+                least_energy, idle = point.energy, 0
+            if point.rms_force < 0.95 * least_force:
+                least_force, idle = point.rms_force, 0
+            yield point
+
+    def _search_line(self, history: History) -> bool:
+        """Step downhill along the direction that `history` gives. False if no length will do."""
+        start, direction = self.point, history.direction() * self._inverse_root
+        lengths = mx.sqrt((direction * direction).sum(axis=1, keepdims=True))
+        direction = direction * (LONGEST_MOVE / mx.maximum(lengths, LONGEST_MOVE))
+        for _ in range(10):
+            shorter = 0.3
+            if (move := self._constrained(direction)) is not None:
+                end = self._at(start.snapshot.moved(move))
+                step = history.trial(move * self._root, end.forces)
+                if step.work_at_start <= 0:
+                    return False
+                # Where noise hides the change of the energy, the forces at both ends tell it
+                # (Hager and Zhang, SIAM J. Optim. 16, 170, 2005).
+                rise, least_gain = end.energy - start.energy, 1e-4 * step.work_at_start
+                by_forces = (step.work_at_start + step.work_at_end) / 2 > least_gain
+                if math.isfinite(end.rms_force) and rise < (
+                    start.noise if by_forces else -least_gain
+                ):
+                    history.keep(step)
+                    self.point = end
+                    return True
+                if step.work_at_end < 0:
+                    shorter = step.work_at_start / (step.work_at_start - step.work_at_end)
+            direction = direction * min(max(shorter, 0.1), 0.5)
+        return False
+
+    def _constrained(self, displacement: mx.array) -> mx.array | None:
+        snapshot = self.point.snapshot
+        solved, status = self._constraints.solve(
+            snapshot.near_box, snapshot.corrections, displacement, None
+        )
+        return None if _simt.to_host(status).any() else solved
+
+    def _at(self, snapshot: Snapshot) -> Point:
+        snapshot, terms, forces = self._evaluate(snapshot)
+        # This can only fail where the positions' constraints would, or for the NaN of a clash.
+        along, _ = self._constraints.solve_velocities(
+            snapshot.near_box,
+            snapshot.corrections,
+            mx.where(self._root > 0, forces, 0) * self._inverse,
+            None,
+        )
+        squares = float(_simt.to_host(mx.square(along * self._stiffness).sum()))
+        energies = terms.values()
+        noise = ENERGY_NOISE * sum(map(abs, energies))
+        rms_force = math.sqrt(squares / self._count)
+        return Point(snapshot, sum(energies), noise, along * self._root, rms_force)
+
+
+def _stiffness(system: System) -> Floats:
+    """Of each atom, in units of LIQUID_STIFFNESS. Zero for one that cannot move by itself."""
+    bonds = system.bonds
+    of_bonds = np.bincount(bonds.atoms.ravel(), np.abs(bonds.k).repeat(2), system.atoms)
+    return np.where(system.masses > 0, 1 + of_bonds / LIQUID_STIFFNESS, 0)

@@ -1,0 +1,1 @@
+"""Moves, which act on the state every so many steps."""

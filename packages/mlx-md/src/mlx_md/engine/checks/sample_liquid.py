@@ -1,0 +1,82 @@
+"""A made-up liquid of small rigid molecules, for the self-check of one variant of the kernels."""
+
+import itertools
+from typing import NamedTuple
+
+import numpy as np
+
+from ...model.arrays import Floats
+from ...system import MixedLennardJones, Nonbonded, System, TabulatedLennardJones
+
+COUPLED = 6  # the kinds of molecule are mlx-constraints' kinds of cluster
+_TETRAHEDRON = 0.058 * np.array([[0, 0, 0], [1, 1, 1], [1, -1, -1], [-1, 1, -1], [-1, -1, 1]])
+# Moves some molecules off the lattice, where forces cancel. It leaves no pair within rounding of
+# the cutoff, or of the inner edge of the impulse's shell.
+_SHIFT = np.array([-0.022, -0.025, -0.017])
+# For each kind: the positions in nm, and the constrained pairs.
+_MOLECULES = {
+    0: (np.array([[0, 0, 0], [0.09572, 0, 0], [-0.024, 0.09266, 0]]), [(0, 1), (0, 2), (1, 2)]),
+    **{n: (_TETRAHEDRON[:n], [(0, k) for k in range(1, n)]) for n in range(1, 6)},
+    COUPLED: (_TETRAHEDRON[:4], [(1, 0), (0, 2), (2, 3)]),
+}
+
+
+class Variant(NamedTuple):
+    """What decides the source of the pair and update kernels."""
+
+    cutoff: float = 0.9
+    switch: float | None = None
+    alpha: float | None = None  # by default, that of the usual Ewald tolerance
+    tabulated: bool = False
+    kinds: tuple[int, ...] = (0, 1)
+
+    @property
+    def scale(self) -> float:
+        """Of the sample's lengths. It is the same liquid at any cutoff, in other units."""
+        return self.cutoff / 0.9
+
+
+def sample_liquid(variant: Variant) -> tuple[System, Floats]:
+    """125 molecules, so far apart that no force drowns the others, and their positions."""
+    box, scale = np.array([[2.1, 0, 0], [0.1, 2.2, 0], [-0.2, 0.3, 2.3]]), variant.scale
+    sites = np.indices((5, 5, 5)).reshape(3, -1).T / 5 @ box
+    sites[::3] += _SHIFT
+    positions: list[Floats] = []
+    molecules: list[int] = []
+    constrained: list[tuple[int, int]] = []
+    excluded: list[tuple[int, int]] = []
+    for number, (site, kind) in enumerate(zip(sites, itertools.cycle(variant.kinds))):
+        (shape, bonds), first = _MOLECULES[kind], len(molecules)
+        constrained += [(first + i, first + j) for i, j in bonds]
+        excluded += itertools.combinations(range(first, first + len(shape)), 2)
+        positions.append(scale * (site + shape))
+        molecules += [number] * len(shape)
+    x, heavy = np.concatenate(positions), np.diff(molecules, prepend=-1) > 0
+    pairs = np.array(constrained, np.int32).reshape(-1, 2)
+
+    sigma, epsilon = scale * np.array([0.1, 0.36]), scale**2 * np.array([0.3, 1.0])
+    types = heavy.astype(np.int32)
+    lennard_jones: MixedLennardJones | TabulatedLennardJones
+    if variant.tabulated:
+        c6 = 4 * np.outer(epsilon, epsilon) ** 0.5 * np.outer(sigma, sigma) ** 3
+        lennard_jones = TabulatedLennardJones(types, c6 * np.outer(sigma, sigma) ** 3, c6)
+    else:
+        lennard_jones = MixedLennardJones(sigma[types], epsilon[types])
+    system = System(
+        masses=np.where(heavy, 16.0, 1.0),
+        box=scale * box,
+        nonbonded=Nonbonded(
+            charges=np.where(heavy, -0.2, 0.1) * scale**1.5,
+            lennard_jones=lennard_jones,
+            exclusions=np.array(excluded, np.int32).reshape(-1, 2),
+            cutoff=variant.cutoff,
+            switch=variant.switch,
+            alpha=variant.alpha,
+            grid=None if variant.alpha is None else (8, 8, 8),
+        ),
+        constraint_pairs=pairs,
+        constraint_lengths=np.linalg.norm(x[pairs[:, 0]] - x[pairs[:, 1]], axis=1),
+        molecules=np.array(molecules, np.int32),
+        remove_center_of_mass_motion=False,
+    )
+    return system, x

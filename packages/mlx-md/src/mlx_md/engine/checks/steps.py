@@ -1,0 +1,204 @@
+"""The kernels of a step against plain MLX, on a small box of rigid molecules.
+
+The pair and update kernels are built anew for each kind of system, so a simulation checks the
+variant that it will launch.
+"""
+
+import functools
+
+import mlx.core as mx
+import numpy as np
+
+from mlx_constraints import Constraints
+from mlx_neighbor import Exclusions
+
+from ... import _simt
+from ..._simt.route import Comparison
+from ...dynamics.integrators import langevin_middle
+from ...dynamics.lazy_state import Dynamics, LazyState, StepRecord
+from ...dynamics.molecules import Molecules
+from ...dynamics.moves.barostat import HISTORY, MonteCarloBarostat
+from ...dynamics.settings import Settings, new_clock
+from ...dynamics.snapshot import new_snapshot
+from ...dynamics.state import State
+from ...dynamics.update import Updater
+from ...forces.force_field import ForceField
+from ...forces.interface import Configuration, Contribution, Force, Setup, Wanted
+from ...forces.libraries import ConstraintSolver, Libraries
+from ...forces.nonbonded.direct import Direct
+from ...forces.nonbonded.screening import mesh_polynomials
+from ...forces.restraints.force import Restraints
+from ...system import System, TabulatedLennardJones
+from ..lists import ListMaker
+from ..status import Status, summarizer
+from ..transform import Transform
+from .sample_liquid import COUPLED, Variant, sample_liquid
+
+LIMIT = 1e-4
+LOG_UNIFORMS = 0.2, 0.25  # on either side of what the sample's volume move gains
+
+# What `mlx-md check` compares: between them, every branch of the two kernels.
+VARIANTS = {
+    "water": Variant(),
+    "tabulated, SHAKE": Variant(tabulated=True, kinds=(0, 1, 2, 3, 4, 5)),
+    "switched, coupled": Variant(switch=0.7, kinds=(0, COUPLED)),
+    "tabulated, switched": Variant(cutoff=1.2, switch=1.0, tabulated=True),
+}
+
+
+def variant_of(system: System, constraints: ConstraintSolver, alpha: float) -> Variant:
+    nonbonded = system.nonbonded
+    mesh_polynomials(alpha, nonbonded.cutoff)  # an alpha that it refuses is no fault of a kernel
+    kinds: tuple[int, ...] = (0, COUPLED)
+    if isinstance(constraints, Constraints) and constraints.clusters.complete:
+        present = constraints.clusters.kinds
+        kinds = tuple(range(min(int(present.min()), 1), max(int(present.max()), 1) + 1))
+    # In a narrower range, rounding alone would show.
+    switch = nonbonded.switch and min(nonbonded.switch, 0.97 * nonbonded.cutoff)
+    tabulated = isinstance(nonbonded.lennard_jones, TabulatedLennardJones)
+    return Variant(nonbonded.cutoff, switch, alpha, tabulated, kinds)
+
+
+@functools.cache
+def route(variant: Variant) -> _simt.Route:
+    return _simt.Route("mlx-md", functools.partial(compare_step, variant))
+
+
+@functools.cache
+def virial_route(variant: Variant) -> _simt.Route:
+    """Apart, as most runs never ask for the virial."""
+    return _simt.Route("mlx-md", functools.partial(compare_virial, variant))
+
+
+def compare_step(variant: Variant) -> Comparison:
+    """The pair forces, and a Langevin step with its constraints."""
+    fused, plain = (_step(variant, kernels) for kernels in (True, False))
+    # The routes cut the energies into different shares, which nearly cancel in their sums.
+    ours, theirs = (results.pop("shares")[:, :2].astype(np.float64) for results in (fused, plain))
+    energies = np.abs(ours.sum(0) - theirs.sum(0)).max() / np.abs(theirs).sum(0).max()
+    return _compared(fused, plain) | {"pair energies": (float(energies), LIMIT)}
+
+
+def compare_virial(variant: Variant) -> Comparison:
+    """The pairs' virial, with the impulse of those at the cutoff."""
+    results = []
+    for kernels in True, False:
+        state = _sample(variant, kernels).lazy
+        virial = state.contributions(("direct",), Wanted(virial=True))["direct"].virial
+        assert virial is not None
+        results.append({"pair virial": _simt.to_host(virial)})
+    return _compared(*results)
+
+
+def compare_others() -> Comparison:
+    """The kernels that are the same for every system."""
+    return _compared(*(_others(kernels) for kernels in (True, False)))
+
+
+def _compared(
+    fused: dict[str, np.ndarray], plain: dict[str, np.ndarray]
+) -> dict[str, tuple[float, float]]:
+    return {name: (_simt.disagreement(fused[name], plain[name]), LIMIT) for name in fused}
+
+
+class _ByBruteForce(Direct):
+    """The plain pair forces, over the pairs that NumPy finds, and on the CPU."""
+
+    def __init__(self, system: System, alpha: float, positions: np.ndarray) -> None:
+        super().__init__(system.nonbonded, alpha)
+        i, j = np.triu_indices(system.atoms, 1)
+        shifts = -np.rint((positions[j] - positions[i]) @ np.linalg.inv(system.box))
+        distances = np.linalg.norm(positions[j] - positions[i] + shifts @ system.box, axis=1)
+        near = (distances < system.nonbonded.cutoff) & (system.molecules[i] != system.molecules[j])
+        self._pairs = [mx.array(column[near].astype(np.int32)) for column in (i, j, shifts)]
+
+    def evaluate(self, at: Configuration, wanted: Wanted) -> Contribution:
+        mx.eval(at.by_slot)
+        with mx.stream(mx.cpu):
+            i, j, shifts = self._pairs
+            result = self.plain.over_pairs(at.by_slot, at.box, i, j, shifts, wanted.virial)
+            mx.eval(result.forces, result.energies, result.virial)
+        return result
+
+
+class _Spring(Force):
+    """Stands in for a force that has a check of its own. Its energy depends on the box alone."""
+
+    def __init__(self, name: str, by_slot: bool) -> None:
+        self.name, self.by_slot = name, by_slot
+
+    def evaluate(self, at: Configuration, wanted: Wanted) -> Contribution:
+        rows = at.by_slot if self.by_slot else at.near_box
+        return Contribution(0 * mx.minimum(rows, 1), mx.ones((40, 4)) * (at.box[0, 0] - 2))
+
+
+def _sample(variant: Variant, kernels: bool, restrained: bool = False) -> State:
+    system, positions = sample_liquid(variant)
+    libraries, random = Libraries(), np.random.default_rng(1)
+    forces: list[Force] = [_Spring("mesh", by_slot=True), _Spring("bonded", by_slot=False)]
+    if restrained:
+        reference = positions + random.normal(0, 0.1, positions.shape)
+        setup = Setup(system, positions, system.box, kernels)
+        forces.append(Restraints([0, 4], reference=reference).build(setup))
+    else:
+        alpha = libraries.long_range(system, system.box).alpha
+        direct = (
+            Direct(system.nonbonded, alpha) if kernels else _ByBruteForce(system, alpha, positions)
+        )
+        forces.insert(0, direct)
+    field = ForceField(system, forces, kernels)
+    exclusions = Exclusions(system.atoms, system.nonbonded.exclusions)
+    maker = ListMaker(field, libraries, exclusions, Transform(lazy=False))
+    maker.prepare(system.box, 0.1 * variant.scale, 100 * system.atoms)
+    velocities = random.normal(0, 0.5 * variant.scale, positions.shape)
+    clock = new_clock(2**32 - 1, 2**40 + 7, 0)
+    snapshot = new_snapshot(system, positions, 0 * positions, velocities, system.box, clock)
+    snapshot = snapshot._replace(parameters=field.parameters.refreshed({}))
+    updater = Updater(system, libraries.constraints(system), kernels)
+    masses, molecules = _simt.to_device(system.masses[:, None]), Molecules(system, positions)
+    dynamics = Dynamics(field, updater, molecules, masses, 2 * system.atoms, False, True)
+    record = StepRecord(Settings(0.002, 50, 300 * variant.scale**2).on_device())
+    return State(LazyState(dynamics, *maker.build(snapshot), record))
+
+
+def _step(variant: Variant, kernels: bool) -> dict[str, np.ndarray]:
+    state = _sample(variant, kernels)
+    start, forces = state.lazy.snapshot, state.forces("direct")
+    end = langevin_middle(state).lazy.settled(ends_step=True)
+    arrays = {
+        "shares": state.lazy.energies(("direct",)).shares["direct"],
+        "pair forces": forces,
+        "update of velocities": end.velocities,
+        "update of positions": end.near_box - start.near_box + end.corrections - start.corrections,
+        "update of the clock": (end.clock[:2] + 1).astype(mx.float32),
+    }
+    return {name: _simt.to_host(array) for name, array in arrays.items()}
+
+
+def _others(kernels: bool) -> dict[str, np.ndarray]:
+    state = _sample(Variant(), kernels, restrained=True)
+    lazy, summarize = state.lazy, summarizer(Transform(lazy=False), speed_limit=100)
+    needed = lazy.lists.schedule.needed_words if lazy.lists.schedule else None
+    report = Status(lazy.snapshot, needed, [], summarize).read()
+    arrays = {
+        "restraint forces": state.forces("restraints"),
+        "noise": state.noise(),
+        "uniform numbers": state.uniform((10,)),
+        "volume move": _volume_moves(state),
+    }
+    results = {name: _simt.to_host(array) for name, array in arrays.items()}
+    return results | {"status": np.array([report.sound, *report.box.ravel(), *report.edges])}
+
+
+def _volume_moves(state: State) -> mx.array:
+    """One move that is just accepted, and the same just rejected."""
+    barostat = MonteCarloBarostat(300, semi_isotropic=True, surface_tension=100)
+    history = _simt.to_device(barostat.variables(state.lazy.dynamics.forces.system)[HISTORY])
+    start, results = state.lazy.snapshot._replace(variables={HISTORY: history}), []
+    for log_uniform in LOG_UNIFORMS:
+        drawn = [0, 0.4, log_uniform, 0.5, 0.5, 0, 0.3, 0.2, 0.1, 1]
+        state.lazy.record.drawn = _simt.to_device(drawn + [0] * 6)
+        end = barostat.apply(State(state.lazy.with_snapshot(start))).lazy.settled()
+        moves = end.near_box - start.near_box + end.corrections - start.corrections
+        results += [moves, end.box - start.box, end.variables[HISTORY] / 100]
+    return mx.concatenate([array.reshape(-1) for array in results])

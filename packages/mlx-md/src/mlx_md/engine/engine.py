@@ -1,0 +1,343 @@
+"""One replica: its forces, its moves and its loop. `Simulation` and `Ensemble` are views of it."""
+
+import functools
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import mlx.core as mx
+import numpy as np
+
+from mlx_neighbor import Exclusions
+
+from .. import _simt
+from ..dynamics.integrators import Integrator
+from ..dynamics.lazy_state import Dynamics, with_sites
+from ..dynamics.minimizer import Minimizer
+from ..dynamics.molecules import Molecules
+from ..dynamics.moves.center_of_mass import StopCenterOfMass
+from ..dynamics.moves.interface import Move
+from ..dynamics.settings import Settings, new_clock
+from ..dynamics.snapshot import Snapshot, new_snapshot
+from ..dynamics.update import Updater
+from ..errors import SimulationError
+from ..files.checkpoint import fingerprint
+from ..forces.force_field import ForceField
+from ..forces.interface import Description, Force, Setup
+from ..forces.libraries import Libraries
+from ..forces.transfer import as_array, rows_of, vectors_of
+from ..model.arrays import Floats
+from ..system import System
+from .evaluator import Evaluator, Measurement
+from .lists import ListMaker
+from .loop import Loop
+from .stepper import Progress, Stepper
+from .system_forces import forces_of_system
+from .transform import Transform
+
+
+class Engine:
+    """It trusts its arguments: `positions` are whole and unwrapped, and the box fits the cutoff."""
+
+    constrained: bool  # whether the positions are known to meet the constraints
+    rounding: np.ndarray  # (atoms, 3): what float32 has lost of each atom's box vectors
+
+    def __init__(
+        self,
+        system: System,
+        integrator: Integrator,
+        positions: Floats,
+        box: Floats,
+        descriptions: Sequence[Description],
+        libraries: Libraries,
+        step: int,
+        time: float,
+        seed: int,
+    ) -> None:
+        self.system, self.libraries, self.seed = system, libraries, seed
+        self.molecules = Molecules(system, positions)
+        self.constraints = libraries.constraints(system)
+        self._own, self.kernels = forces_of_system(
+            system, positions, box, libraries, self.constraints
+        )
+        self._updater = Updater(system, self.constraints, self.kernels)
+        self._masses = _simt.to_device(system.masses[:, None])
+        self._exclusions = Exclusions(system.atoms, system.nonbonded.exclusions)
+
+        self.integrator = integrator
+        self.moves: tuple[Move, ...] = ()  # the user's
+        self.further: list[tuple[Description, Force]] = []
+        self.ramp_end, self.time_origin = step, (step, time)
+        self._measurement: Measurement | None = None
+        snapshot = self._snapshot_at(positions, np.zeros_like(positions), box, step)
+        self._assemble(integrator, descriptions, Progress(step, snapshot), positions, box, None)
+        self._take_settings_of(integrator)
+
+    # Where it stands
+
+    @property
+    def step(self) -> int:
+        return self.loop.progress.step
+
+    @property
+    def time(self) -> float:
+        step, time = self.time_origin
+        return time + (self.step - step) * self.settings.timestep
+
+    @property
+    def snapshot(self) -> Snapshot:
+        return self.loop.progress.snapshot
+
+    @property
+    def dynamics(self) -> Dynamics:
+        return self.loop.stepper.dynamics
+
+    @property
+    def field(self) -> ForceField:
+        return self.dynamics.forces
+
+    @property
+    def ramp_steps(self) -> int:
+        """That are left."""
+        return max(self.ramp_end - self.step, 0)
+
+    @functools.cached_property
+    def fingerprint(self) -> str:
+        return fingerprint(self.system)
+
+    @property
+    def on_kernels(self) -> bool:
+        """False if the slow plain-MLX route has taken over any job."""
+        solvers = self.constraints, *self._own
+        return self.kernels and all(getattr(s, "route", "kernels") == "kernels" for s in solvers)
+
+    def near_box(self) -> Floats:
+        return vectors_of(self.snapshot.near_box) + vectors_of(self.snapshot.corrections)
+
+    def positions(self) -> Floats:
+        images = _simt.to_host(self.snapshot.images)
+        positions: Floats = self.near_box() + images @ self.loop.box + self.rounding
+        return positions
+
+    def measured(self) -> Measurement:
+        self.follow_parameters()
+        if self._measurement is None:
+            self._measurement = self._measure(self.snapshot)
+        return self._measurement
+
+    # Changes between runs
+
+    def replace(self, **arrays: Any) -> None:
+        """These fields of the snapshot. The positions stay."""
+        self.set_snapshot(self.snapshot._replace(**arrays))
+
+    def set_snapshot(self, snapshot: Snapshot) -> None:
+        self.loop.progress = self.loop.progress._replace(snapshot=snapshot)
+        self._measurement = None
+
+    def set_positions(self, positions: Floats, box: Floats) -> None:
+        old = self.snapshot
+        snapshot = self._snapshot_at(positions, vectors_of(old.velocities), box, self.step)
+        self._restart(snapshot._replace(parameters=old.parameters, variables=old.variables), box)
+
+    def configure(self, **changes: float) -> None:
+        """Change these settings."""
+        if "timestep" in changes:
+            self.time_origin = self.step, self.time
+        self.set_settings(self.settings._replace(**changes))
+
+    def set_settings(self, settings: Settings) -> None:
+        self.settings, self.loop.stepper.settings = settings, settings.on_device()
+        self.replace(clock=new_clock(self.step, self.seed, self.ramp_steps))
+
+    def reseed(self, seed: int) -> None:
+        self.seed = seed
+        self.loop.stepper.reseed([seed])
+        self.set_settings(self.settings)
+
+    def set_integrator(self, integrator: Integrator) -> None:
+        for move in self.moves:
+            move.check(self.system, self.loop.box, integrator.temperature is not None)
+        _variables_of(self.system, integrator, self.moves)  # which refuses a name taken twice
+        self._reassemble(integrator, [description for description, _ in self.further])
+        stale = self.integrator.variables
+        self.replace(variables={k: v for k, v in self.snapshot.variables.items() if k not in stale})
+        self.time_origin, self.ramp_end = (self.step, self.time), self.step
+        self._take_settings_of(integrator)
+
+    def set_forces(self, descriptions: Sequence[Description]) -> None:
+        """Those beside the system's own. One that was here before keeps its parameters."""
+        self._reassemble(self.integrator, descriptions)
+
+    def set_moves(self, moves: Sequence[Move]) -> None:
+        """A move that comes back finds its variables as it left them."""
+        for move in moves:
+            move.check(self.system, self.loop.box, self.dynamics.has_temperature)
+        first = _variables_of(self.system, self.integrator, moves)
+        kept = self.snapshot.variables
+        self.replace(variables=kept | {k: as_array(v) for k, v in first.items() if k not in kept})
+        self.moves = tuple(moves)
+        stop = [StopCenterOfMass()] if self.dynamics.stops_center_of_mass else []
+        self.loop.stepper.moves = (*stop, *moves)
+
+    def set_parameter(self, key: str, value: Any) -> None:
+        table = self.field.parameters
+        values = table.assigned(self.snapshot.parameters, key, value)
+        self.set_snapshot(self.snapshot.forgetting(table.force_of(key).name))
+        self.replace(parameters=values)
+        self.follow_parameters()
+
+    def follow_parameters(self) -> None:
+        """Take over what the user has written into the forces' own `parameters`."""
+        table = self.field.parameters
+        if groups := table.changeable_groups:
+            values = table.refreshed(self.snapshot.parameters)
+            self.set_snapshot(self.snapshot.forgetting(*groups)._replace(parameters=values))
+        if table.changed_shape:
+            table.changed_shape = False
+            self.loop.stepper.recompile()
+
+    # Work
+
+    def run(self, steps: int) -> None:
+        self.get_ready()
+        self._measurement = None
+        self.loop.advance(steps, self.settings.timestep)
+
+    def get_ready(self) -> None:
+        """Energies are of the positions as given, but dynamics starts with the constraints met."""
+        self.follow_parameters()
+        if not self.constrained:
+            at = self.snapshot
+            still = mx.zeros_like(at.near_box)
+            solved, status = self.constraints.solve(at.near_box, at.corrections, still, None)
+            self._require_met(status)
+            self.move_to(with_sites(self.field, at.moved(solved)))
+            self.constrained = True
+
+    def minimizer(self) -> Minimizer:
+        def evaluate(snapshot: Snapshot) -> tuple[Snapshot, Mapping[str, float], mx.array]:
+            state, energies = self._measure(with_sites(self.field, snapshot))
+            forces = self.field.total_force(state.lazy.forces(()), state.lazy.configuration())
+            return state.lazy.snapshot, energies, forces
+
+        self.get_ready()
+        return Minimizer(self.system, self.libraries.constraints, evaluate, self.snapshot)
+
+    def move_to(self, snapshot: Snapshot) -> None:
+        """Take the positions of `snapshot`, in the same box and images."""
+        mx.eval(snapshot.near_box, snapshot.corrections)  # so that a failure changes nothing
+        moved = self.snapshot._replace(near_box=snapshot.near_box, corrections=snapshot.corrections)
+        self._restart(moved.forgetting(), self.loop.box)
+
+    def take_over(self, progress: Progress, box: Floats) -> None:
+        """Go on from where a stack of replicas has brought this one."""
+        self.loop.take_over(progress, box)
+        self._measurement = None
+
+    def along_constraints(self, velocities: Floats) -> Floats:
+        """Without the motion that would change a constrained distance."""
+        at = self.snapshot.near_box, self.snapshot.corrections
+        solved, status = self.constraints.solve_velocities(*at, rows_of(velocities), None)
+        self._require_met(status)
+        return vectors_of(solved)
+
+    # Internals
+
+    def _assemble(
+        self,
+        integrator: Integrator,
+        descriptions: Sequence[Description],
+        progress: Progress,
+        positions: Floats,
+        box: Floats,
+        earlier: ForceField | None,
+    ) -> None:
+        """Make the loop for these. If one is refused, nothing has changed."""
+        system, setup = self.system, Setup(self.system, positions, box, self.kernels)
+        built = {id(description): force for description, force in self.further}
+        further = [(d, built.get(id(d)) or d.build(setup)) for d in descriptions]
+        field = ForceField(system, [*self._own, *(force for _, force in further)], self.kernels)
+        values = progress.snapshot.parameters
+        table = field.parameters
+        values = table.adopt(earlier.parameters, values) if earlier else table.refreshed({})
+        snapshot = progress.snapshot.forgetting()._replace(parameters=values)
+
+        isolated = all(force.conserves_momentum for force in field.forces.values())
+        stops = system.remove_center_of_mass_motion and isolated and not system.has_frozen_atoms
+        freedom = 3 * int((system.masses > 0).sum()) - self.constraints.count - 3 * stops
+        dynamics = Dynamics(
+            field,
+            self._updater,
+            self.molecules,
+            self._masses,
+            max(freedom, 0),
+            stops,
+            integrator.temperature is not None,
+        )
+        maker = ListMaker(field, self.libraries, self._exclusions, Transform())
+        evaluator = Evaluator(maker)
+        if any(type(force).check is not Force.check for force in field.forces.values()):
+            field.check(evaluator.state_at(dynamics, snapshot, box, mx.array([])).configuration())
+        transform = Transform(lazy=self.on_kernels and not field.on_host)
+        stepper = Stepper(dynamics, maker.another(transform), integrator.step)
+        self.loop = Loop(stepper, progress._replace(snapshot=snapshot), box)
+        self.further, self._evaluator, self._measurement = further, evaluator, None
+        stepper.reseed([self.seed])
+
+    def _reassemble(self, integrator: Integrator, descriptions: Sequence[Description]) -> None:
+        old = self.loop
+        self._assemble(
+            integrator, descriptions, old.progress, self.positions(), old.box, self.field
+        )
+        self.loop.counts = old.counts
+        self.set_settings(self.settings)
+        self.set_moves(self.moves)
+
+    def _take_settings_of(self, integrator: Integrator) -> None:
+        self.integrator = integrator
+        self.set_settings(
+            Settings(integrator.timestep, integrator.friction, integrator.temperature or 0)
+        )
+        first = {name: as_array(value) for name, value in integrator.variables.items()}
+        self.replace(variables=self.snapshot.variables | first)
+        self.set_moves(self.moves)
+
+    def _snapshot_at(
+        self, positions: Floats, velocities: Floats, box: Floats, step: int
+    ) -> Snapshot:
+        images = self.molecules.images(positions, box)
+        stored = box.astype(np.float32).astype(np.float64)
+        # With this, a molecule in a far image comes back where it was given.
+        self.rounding = (images @ (box - stored)).astype(np.float32)
+        self.constrained = False
+        clock = new_clock(step, self.seed, max(self.ramp_end - step, 0))
+        return new_snapshot(
+            self.system, positions - images @ box, images, velocities, stored, clock
+        )
+
+    def _restart(self, snapshot: Snapshot, box: Floats) -> None:
+        self.loop.restart(Progress(self.step, snapshot), box)
+        self._measurement = None
+
+    def _measure(self, snapshot: Snapshot) -> Measurement:
+        settings = self.loop.stepper.settings
+        return self._evaluator.measure(self.dynamics, snapshot, self.loop.box, settings)
+
+    def _require_met(self, status: mx.array) -> None:
+        if atom := int(_simt.to_host(status).max(initial=0)):
+            raise SimulationError(
+                f"the constraints of atom {atom - 1} cannot be met at the given positions: its "
+                "atoms are far from their places, or redundant constraints disagree",
+                self.step,
+                [atom - 1],
+            )
+
+
+def _variables_of(system: System, integrator: Integrator, moves: Sequence[Move]) -> dict[str, Any]:
+    variables = dict(integrator.variables)
+    for move in moves:
+        for name, value in move.variables(system).items():
+            if name in variables:
+                raise ValueError(f"the variable '{name}' of {move.name} is already another's")
+            variables[name] = value
+    return variables

@@ -1,0 +1,31 @@
+"""The forces that a System describes, on the kernels if those have passed their checks."""
+
+from ..files.limits import check_memory
+from ..forces.bonded.force import Bonded
+from ..forces.interface import Force, Setup
+from ..forces.libraries import ConstraintSolver, Libraries, LongRange
+from ..forces.nonbonded.direct import Direct
+from ..forces.nonbonded.mesh import Mesh
+from ..model.arrays import Floats
+from ..system import System
+from .checks import report, steps
+
+
+def forces_of_system(
+    system: System, positions: Floats, box: Floats, libraries: Libraries, solver: ConstraintSolver
+) -> tuple[list[Force], bool]:
+    """The forces, and whether kernels are used."""
+
+    def plan_mesh(box: Floats) -> LongRange:
+        long_range = libraries.long_range(system, box)
+        check_memory(system.atoms, getattr(long_range, "grid", (0, 0, 0)))
+        return long_range
+
+    mesh = Mesh(system, box, plan_mesh)
+    alpha = mesh.long_range.alpha
+    variant = steps.variant_of(system, solver, alpha)
+    kernels = report.use_kernels() and steps.route(variant).use_kernels()
+    direct = Direct(system.nonbonded, alpha, steps.virial_route(variant).use_kernels)
+    standard = [direct, mesh, Bonded(system, alpha, kernels)]
+    setup = Setup(system, positions, box, kernels)
+    return [*standard, *(description.build(setup) for description in system.forces)], kernels

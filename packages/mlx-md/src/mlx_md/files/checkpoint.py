@@ -1,0 +1,148 @@
+"""Reads a checkpoint of any released version. docs/checkpoints.md gives the format."""
+
+import dataclasses
+import hashlib
+from typing import Any
+
+import numpy as np
+
+from ..model.arrays import Floats, digest
+from ..system import System
+from . import trees
+from .archive import read_archive
+from .reading import PathLike
+
+KIND, VERSION = "checkpoint", 2
+
+Content = dict[str, Any]
+
+
+@dataclasses.dataclass(frozen=True)
+class Particles:
+    """Where a checkpoint stands, in nm and ps: enough to start another simulation from."""
+
+    positions: Floats  # (atoms, 3), unwrapped
+    velocities: Floats
+    box: Floats
+    step: int
+    time: float
+    temperature: float | None  # the thermostat's, in K
+    extra: dict[str, Any]
+    system_fingerprint: str
+
+    def fits(self, system: System) -> bool:
+        """Whether the checkpoint was written with this very system."""
+        return fingerprint(system) == self.system_fingerprint
+
+
+def read_checkpoint(path: PathLike) -> tuple[Content, trees.Arrays]:
+    """The content and the arrays, as the newest version has them."""
+    archive = read_archive(path, KIND, VERSION)
+    content, arrays = archive.content, archive.arrays
+    return _from_version_1(content, arrays) if archive.version == 1 else (content, arrays)
+
+
+def read_particles(path: PathLike) -> Particles:
+    content, arrays = read_checkpoint(path)
+    near_box, corrections, velocities, images, box = (
+        arrays[name].astype(np.float64)
+        for name in ("positions", "corrections", "velocities", "images", "box")
+    )
+    settings, step = content["settings"], content["step"]
+    first_step, first_time = content["origin"]
+    ramp = settings["ramp_rate"] * max(content["ramp_end"] - step, 0)
+    return Particles(
+        positions=(near_box + corrections)[:, :3] + images @ box + arrays["rounding"],
+        velocities=velocities[:, :3],
+        box=box,
+        step=step,
+        time=first_time + (step - first_step) * settings["timestep"],
+        temperature=settings["temperature"] + ramp if content["thermostat"] else None,
+        extra=content["extra"],
+        system_fingerprint=content["system"],
+    )
+
+
+# Stored checkpoints hold the hash of these fields, in this order, so neither may ever change. A new
+# field goes at the end of its class, and counts only if it is not empty.
+_HASHED = {
+    "System": "masses nonbonded constraint_pairs constraint_lengths molecules "
+    "remove_center_of_mass_motion bonds angles torsions rb_torsions impropers cmaps pairs_14 "
+    "offset_sites frame_sites",
+    "Nonbonded": (
+        "charges lennard_jones exclusions cutoff switch ewald_tolerance alpha grid dispersion"
+    ),
+    "MixedLennardJones": "sigma epsilon",
+    "TabulatedLennardJones": "types c12 c6",
+    "Bonds": "atoms length k",
+    "Angles": "atoms angle k",
+    "PeriodicTorsions": "atoms periodicity phase k",
+    "RyckaertBellemansTorsions": "atoms coefficients",
+    "Impropers": "atoms angle k wraps",
+    "Cmaps": "atoms map energies",
+    "Pairs": "atoms charge_product c12 c6",
+    "OffsetSites": "atoms weights",
+    "FrameSites": "atoms weights position",
+}
+
+
+def fingerprint(system: System) -> str:
+    """Of what decides the system's own forces. Each of `system.forces` answers for itself."""
+    hashed = hashlib.sha256()
+
+    def add(value: Any) -> None:
+        if dataclasses.is_dataclass(value):
+            kind = next(c.__name__ for c in type(value).__mro__ if c.__name__ in _HASHED)
+            for name in _HASHED[kind].split():
+                add(getattr(value, name))
+        elif isinstance(value, tuple):
+            for item in value:
+                add(item)
+        elif value is not None:
+            hashed.update(np.asarray(value, "<f8").tobytes())
+
+    add(system)
+    return hashed.hexdigest()[:32]
+
+
+def _from_version_1(content: Content, arrays: trees.Arrays) -> tuple[Content, trees.Arrays]:
+    """Version 1 knew the mesh, the restraints and the barostat by name."""
+    settings, lists = content["settings"], content["lists"]
+    force_constant, _ = settings.pop("restraint"), settings.pop("pressure")
+    forces: Content = {"mesh": {"fingerprint": "", "saved": content["mesh_box"], "parameters": {}}}
+    if "restraint_offsets" in arrays:
+        values = {name: arrays[name] for name in ("restraint_centers", "restraint_offsets")}
+        values["restraint_force_constant"] = np.array(force_constant)
+        forces["restraints"] = {
+            "fingerprint": digest(np.flatnonzero(values["restraint_offsets"][:, 3])),
+            "saved": None,
+            "parameters": {
+                name: {"own": True, "value": trees.encode(value, arrays)}
+                for name, value in values.items()
+            },
+        }
+    moves, variables = {}, {}
+    tally = arrays["barostat_tally"]
+    if barostat := content["barostat"]:
+        moves["barostat"] = barostat | {
+            "anisotropic": False,
+            "flexible": False,
+            "surface_tension": 0,
+        }
+    if barostat or tally[:, 1].any():
+        variables["_barostat"] = np.vstack([tally, np.tile([tally[0, 0], 0, 0, 0], (4, 1))])
+    search = {
+        "box": lists["search_box"],
+        "skin": lists["plan"]["outer_skin"],
+        "room": lists["room"],
+    }
+    return content | {
+        "thermostat": bool(settings["temperature"] or settings["ramp_rate"]),
+        "velocity_draws": 0,
+        "forces": forces,
+        "moves": moves,
+        "variables": {name: trees.encode(value, arrays) for name, value in variables.items()},
+        "integrator_variables": [],
+        "known_energies": [],
+        "lists": lists | {"search": search, "search_within": None},
+    }, arrays

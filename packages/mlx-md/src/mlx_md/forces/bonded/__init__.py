@@ -1,0 +1,1 @@
+"""The terms that act within molecules."""

@@ -1,0 +1,213 @@
+"""What a force is to the engine. docs/architecture.md shows how to write one."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Mapping
+from types import MappingProxyType
+from typing import Any, NamedTuple, Protocol
+
+import mlx.core as mx
+
+from mlx_neighbor import Schedule
+
+from ..model.arrays import Floats
+from ..system import System
+from .geometry import times
+
+
+class Lists(NamedTuple):
+    """What the last search for neighbors made."""
+
+    schedule: Schedule | None  # the plain-MLX route has none, as its pair force keeps its own list
+    prepared: dict[str, mx.array]  # by force: what its `prepare` made of the schedule
+    padded: dict[str, Any]  # by force with a cutoff: its padded pairs
+
+    def in_box(self, box: mx.array) -> "Lists":
+        """The same lists in another box, where less of their skin is left."""
+        return self._replace(schedule=self.schedule.in_box(box)) if self.schedule else self
+
+
+class Configuration(NamedTuple):
+    """What a force is given. Arrays are float32 MLX arrays in nm, in the system's atom order.
+
+    Most forces need only `positions`, `box`, `parameters` and `neighbors`. The others serve
+    kernels.
+
+    Attributes:
+        box: (3, 3) row vectors.
+        parameters: The present values of the force's own parameters, by name.
+        neighbors: If the force has a cutoff, a padded full list of mlx-neighbor that holds at least
+            every pair within it, bonded or not. It goes with `positions`.
+        near_box: (atoms, 4). Positions with each molecule whole and in an image near the box. The
+            last column is the charge, times the root of Coulomb's constant.
+        corrections: (atoms, 4). What float32 has lost of `near_box`.
+        images: (atoms, 3) int32. How many box vectors `positions` are beyond `near_box`.
+        by_slot: (slots, 4). `near_box` as the pair list orders and wraps it.
+        lists: The pair list.
+    """
+
+    box: mx.array
+    parameters: Mapping[str, Any]
+    neighbors: Any
+    near_box: mx.array
+    corrections: mx.array
+    images: mx.array
+    by_slot: mx.array
+    lists: Lists
+
+    @property
+    def positions(self) -> mx.array:
+        """(atoms, 3), unwrapped as `Simulation.positions` are."""
+        return unwrapped(self.near_box, self.images, self.box)
+
+
+def unwrapped(near_box: mx.array, images: mx.array, box: mx.array) -> mx.array:
+    return near_box[:, :3] + times(images.astype(mx.float32), box)
+
+
+class Wanted(NamedTuple):
+    """What a force is asked for beside its forces.
+
+    Attributes:
+        energies: Its energy.
+        virial: Its virial.
+        derivatives: The derivatives of its energy by these of its parameters.
+    """
+
+    energies: bool = False
+    virial: bool = False
+    derivatives: tuple[str, ...] = ()
+
+
+class Contribution(NamedTuple):
+    """What a force gives. It may leave out what was not wanted.
+
+    Attributes:
+        forces: (atoms, 3) in kJ/mol/nm. A fourth column is ignored, and spares a copy.
+        energies: Shares of the energy in kJ/mol, which the engine sums with more digits than one
+            float32 has: a scalar, (shares,), or (shares, up to 4) with the force's `terms`.
+        virial: (3, 3) in kJ/mol: minus the energy's derivative by a strain e that takes each
+            position and box vector x to x + x @ e. For pairs, it is the sum of outer(d, force).
+        derivatives: By name, each shaped like its parameter.
+        skin_used: From the force that checks the pair list, as mlx-neighbor's `PairSums` has it.
+    """
+
+    forces: mx.array
+    energies: mx.array | None = None
+    virial: mx.array | None = None
+    derivatives: Mapping[str, Any] = MappingProxyType({})
+    skin_used: mx.array | None = None
+
+
+class Term(NamedTuple):
+    """One named part of a force's energy: the sum of these three.
+
+    Attributes:
+        column: Of the force's `energies`, if it has shares there.
+        constant: In kJ/mol.
+        times_volume: In kJ/mol nm^3, to be divided by the volume. The engine adds its virial.
+    """
+
+    column: int | None = 0
+    constant: float = 0.0
+    times_volume: float = 0.0
+
+
+class Setup(NamedTuple):
+    """What a force is built for.
+
+    Attributes:
+        system: The simulation's system.
+        positions: (atoms, 3) in nm, where the atoms are now, with molecules whole.
+        box: (3, 3) row vectors in nm.
+        kernels: False if the device runs only plain MLX.
+    """
+
+    system: System
+    positions: Floats
+    box: Floats
+    kernels: bool
+
+
+class Description(Protocol):
+    """A frozen description of a force, as `System.forces` and `custom_forces` hold them."""
+
+    def build(self, setup: Setup) -> "Force":
+        """The force on MLX's default device."""
+        ...
+
+
+class Force(ABC):
+    """A force on the device. A subclass sets `name`, writes `evaluate`, and may set the rest.
+
+    Attributes:
+        name: Of its force group, and by default of its one energy term.
+        parameters: The numbers, arrays or trees of them that it reads, with their first values.
+            Steps, moves and `simulation.parameters` can change them, and checkpoints hold them.
+        cutoff: In nm, if it wants `neighbors`.
+        conserves_momentum: Whether its forces sum to zero. If any force's do not, the motion of the
+            centre of mass is left alone.
+        within_molecules: Whether it only depends on each molecule's own shape. It then needs no
+            virial, as molecules move rigidly with the box.
+        on_host: Whether it reads its arrays on the host. Steps are then neither compiled, stacked
+            nor queued ahead of their checks.
+        identity: Equal for two forces that differ at most in their parameters, so that their
+            simulations can share launches. By default, their descriptions must be equal.
+        fingerprint: If not empty, a checkpoint must have been written with the same.
+    """
+
+    name: str
+    parameters: Mapping[str, Any] = MappingProxyType({})
+    cutoff: float | None = None
+    conserves_momentum: bool = False
+    within_molecules: bool = False
+    on_host: bool = False
+    identity: object = None
+    fingerprint: str = ""
+    # For forces that work in the pair list's order: their arrays have a row for each slot, and one
+    # of them tells whether the list still holds every pair.
+    by_slot: bool = False
+    checks_lists: bool = False
+
+    @property
+    def terms(self) -> Mapping[str, Term]:
+        """The parts of its energy, by the names under which they are reported."""
+        return {self.name: Term()}
+
+    @abstractmethod
+    def evaluate(self, at: Configuration, wanted: Wanted) -> Contribution:
+        """The forces, and what else is wanted. Unless it is `on_host`, it must read no array."""
+
+    def check(self, at: Configuration) -> None:  # noqa: B027  (most forces have nothing to check)
+        """Called before the first `evaluate`. It may read arrays, and raise ValueError."""
+
+    @property
+    def item_names(self) -> Iterable[str]:
+        """All that `itemized_energies` may give."""
+        return ()
+
+    def itemized_energies(self, at: Configuration) -> Mapping[str, mx.array] | None:
+        """Shares by name, if a report should split the energy further than a step can afford to."""
+        return None
+
+    def prepare(self, schedule: Schedule) -> mx.array | None:
+        """What it wants kept with each new pair list, such as its values in the order of slots."""
+        return None
+
+    def suits(self, edges: Floats) -> bool:
+        """Whether it is still accurate in a box with edges of up to these three lengths, in nm."""
+        return True
+
+    def follow_box(self, box: Floats) -> bool:
+        """Adapt to the (3, 3) `box`, between steps. Returns whether `evaluate` has changed."""
+        return False
+
+    def difference(self, parameters: Mapping[str, Any]) -> str:
+        """In words, how it differs from a force with another fingerprint and these parameters."""
+        return "their fingerprints differ"
+
+    def saved(self) -> Any:
+        """What a checkpoint must hold beside the parameters, as JSON can."""
+        return None
+
+    def restore(self, saved: Any) -> None:  # noqa: B027  (most forces save nothing)
+        """Take back what `saved` gave."""

@@ -1,0 +1,97 @@
+"""What mlx-md asks of its three libraries. Anything with these members can stand in for them."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Protocol, Self
+
+import mlx.core as mx
+
+from mlx_constraints import Constraints
+from mlx_neighbor import Exclusions, Schedule, ScheduleBuilder
+from mlx_pme import PME, Result
+
+from ..model.arrays import Floats
+from ..system import System
+
+
+class LongRange(Protocol):
+    """The reciprocal part of an Ewald sum, for charges in which Coulomb's constant is one."""
+
+    @property
+    def alpha(self) -> float: ...
+
+    def mesh(self, rows: mx.array, box: mx.array) -> mx.array:
+        """From (n, 4) rows of position and charge, rows of force and energy. Lazy."""
+        ...
+
+    def constant_energy(self, charges: Floats, volume: float) -> float:
+        """The self energy, and that of the background which makes the box neutral."""
+        ...
+
+    def reciprocal(self, positions: Floats, charges: Floats, box: Floats, virial: bool) -> Result:
+        """The pressure needs the result's `virial`, unless the solver has mlx-pme's `mesh_virial`.
+
+        Only that keeps the virial on the device.
+        """
+        ...
+
+
+class ConstraintSolver(Protocol):
+    """Lazy solvers on (atoms, 4) arrays. A status is all zero, or holds one more than an atom."""
+
+    @property
+    def count(self) -> int: ...
+
+    def solve(
+        self, reference: mx.array, correction: mx.array, displacement: mx.array, box: None
+    ) -> tuple[mx.array, mx.array]: ...
+
+    def solve_velocities(
+        self, positions: mx.array, correction: mx.array, velocities: mx.array, box: None
+    ) -> tuple[mx.array, mx.array]: ...
+
+
+class NeighborSearch(Protocol):
+    """Makes schedules in the layout of `mlx_neighbor.SCHEDULE_VERSION`."""
+
+    @property
+    def capacity(self) -> int: ...
+
+    def build(
+        self, positions: mx.array, weights: mx.array, box: mx.array, corrections: mx.array
+    ) -> tuple[Schedule, mx.array]: ...
+
+    def covers(self, box: Floats) -> bool: ...
+
+    def with_room_for(self, needed: int) -> Self: ...
+
+
+CONSTRAINT_TOLERANCE = 1e-5
+
+
+def particle_mesh(system: System, box: Floats) -> LongRange:
+    nonbonded = system.nonbonded
+    if nonbonded.alpha is not None and nonbonded.grid is not None:
+        return PME(nonbonded.alpha, nonbonded.grid, nonbonded.cutoff)
+    return PME.like_openmm(box, nonbonded.cutoff, nonbonded.ewald_tolerance)
+
+
+def constraint_solver(system: System) -> ConstraintSolver:
+    pairs, lengths = system.constraint_pairs, system.constraint_lengths
+    return Constraints(pairs, lengths, system.masses, CONSTRAINT_TOLERANCE)
+
+
+@dataclass(frozen=True)
+class Libraries:
+    """The three functions with which a simulation makes its solvers.
+
+    Attributes:
+        long_range: From the system and a (3, 3) box. It is called again when the box has changed
+            much, and must then give the same `alpha`.
+        constraints: From the system. The minimizer calls it with other masses.
+        neighbors: From the number of atoms, a box, the cutoff and the skin in nm, and exclusions.
+    """
+
+    long_range: Callable[[System, Floats], LongRange] = particle_mesh
+    constraints: Callable[[System], ConstraintSolver] = constraint_solver
+    neighbors: Callable[[int, Floats, float, float, Exclusions], NeighborSearch] = ScheduleBuilder

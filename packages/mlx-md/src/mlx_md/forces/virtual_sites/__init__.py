@@ -1,0 +1,1 @@
+"""Virtual sites: placing them from their parents, and passing their forces back."""
