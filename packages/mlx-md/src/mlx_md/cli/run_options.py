@@ -9,7 +9,7 @@ import numpy as np
 import typer
 
 from ..dynamics.integrators import LONGEST_TIMESTEP
-from ..jobs.settings import MOST_REPLICAS, MOST_STEPS, RANGES
+from ..jobs.settings import BAROSTAT_MODES, MOST_REPLICAS, MOST_STEPS, OF_A_BAROSTAT, RANGES
 from .arguments import option
 
 _SHORTEST_TIMESTEP_FS = 0.01  # anything shorter was meant in ps
@@ -26,17 +26,20 @@ _NEEDS = {
     "restraint_reference": "restrain",
     "exchange_every": "temperatures",
 }
+MODE_OPTIONS = (*BAROSTAT_MODES, "isotropic")
 _EITHER = [
     ("pressure", "constant_volume"),
-    ("semi_isotropic", "isotropic"),
+    *itertools.combinations(MODE_OPTIONS, 2),
+    *(("surface_tension", mode) for mode in MODE_OPTIONS if mode != "semi_isotropic"),
     ("temperatures", "temperature"),
     ("temperatures", "heat_from"),
 ]
 # What a run that only minimizes has no use for.
 _OF_DYNAMICS = (
-    *("integrator", "timestep_fs", "temperature", "friction", "heat_from", "pressure"),
-    *("constant_volume", "semi_isotropic", "isotropic", "barostat_every", "report_every"),
-    *("log_pressure", "trajectory_format", "checkpoint_every"),
+    *("integrator", "timestep_fs", "temperature", "friction", "heat_from"),
+    *OF_A_BAROSTAT,
+    *("constant_volume", "isotropic", "report_every", "log_pressure", "log_pressure_tensor"),
+    *("log_conserved", "trajectory_format", "checkpoint_every"),
 )
 _KEPT = "as in the last stage, or "
 
@@ -114,8 +117,23 @@ class RunOptions:
     semi_isotropic: Annotated[
         bool, _flag("Pressure", "--semi-isotropic", "Scale z apart from x and y, for a membrane.")
     ] = False
+    surface_tension: Annotated[
+        float | None,
+        option(
+            "Pressure",
+            "BAR_NM",
+            "In the xy plane, summed over the interfaces. Implies --semi-isotropic.",
+            f"{_KEPT}0",
+        ),
+    ] = None
+    anisotropic: Annotated[
+        bool, _flag("Pressure", "--anisotropic", "Scale x, y and z of a rectangular box apart.")
+    ] = False
+    flexible_cell: Annotated[
+        bool, _flag("Pressure", "--flexible-cell", "Let the angles change too, for a crystal.")
+    ] = False
     isotropic: Annotated[
-        bool, _flag("Pressure", "--isotropic", "Scale all alike, after a semi-isotropic stage.")
+        bool, _flag("Pressure", "--isotropic", "Scale all alike, after a stage of another mode.")
     ] = False
     barostat_every: Annotated[
         int | None, option("Pressure", "N", "Steps between volume moves.", f"{_KEPT}25")
@@ -153,7 +171,14 @@ class RunOptions:
         int | None, option("Output", "N", "Steps between rows of log.csv.", "up to 1000")
     ] = None
     log_pressure: Annotated[
-        bool, _flag("Output", "--log-pressure", "Add the column pressure_bar, which is slow.")
+        bool, _flag("Output", "--log-pressure", "Add the column pressure_bar.")
+    ] = False
+    log_pressure_tensor: Annotated[
+        bool, _flag("Output", "--log-pressure-tensor", "Add pressure_xx_bar and five more columns.")
+    ] = False
+    log_conserved: Annotated[
+        bool,
+        _flag("Output", "--log-conserved", "Add conserved_kj_mol and the integrator's variables."),
     ] = False
     frame_every: Annotated[
         int | None, option("Output", "N", "Steps between frames; 0 for none.", "up to 5000")

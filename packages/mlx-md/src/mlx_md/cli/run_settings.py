@@ -6,11 +6,11 @@ from dataclasses import fields, replace
 from typing import Any
 
 from ..jobs import RunSettings
+from ..jobs.settings import BAROSTAT_MODES, OF_A_BAROSTAT
 from ..jobs.stages import KEPT
-from .run_options import Length, RunOptions
+from .run_options import MODE_OPTIONS, Length, RunOptions
 
 _EXCHANGE_EVERY = 500
-_OF_A_BAROSTAT = ("pressure", "semi_isotropic", "barostat_every")
 
 
 def make_settings(
@@ -28,9 +28,7 @@ def make_settings(
     settings = RunSettings(steps=0, **drawn | kept | given)
     # Constant energy means constant volume.
     if settings.pressure is None or options.constant_volume or not settings.has_thermostat:
-        settings = replace(
-            settings, **{name: getattr(RunSettings, name) for name in _OF_A_BAROSTAT}
-        )
+        settings = replace(settings, **{name: getattr(RunSettings, name) for name in OF_A_BAROSTAT})
     _check(options, settings, last)
 
     steps = length.in_steps(settings.timestep) or 0
@@ -69,8 +67,13 @@ def _given(options: RunOptions) -> dict[str, Any]:
         given["integrator"] = options.integrator_name()
     if options.timestep_fs is not None:
         given["timestep"] = options.timestep_fs / 1000
-    if options.isotropic:
-        given["semi_isotropic"] = False
+    if options.surface_tension is not None:
+        given["semi_isotropic"] = True
+    if options.isotropic or given.keys() & BAROSTAT_MODES:
+        # A mode replaces the last stage's, and only the semi-isotropic one has a surface tension.
+        given = dict.fromkeys(BAROSTAT_MODES, False) | given
+        if not given["semi_isotropic"]:
+            given["surface_tension"] = 0.0
     if ladder := options.ladder():
         given |= {"temperatures": ladder, "replicas": len(ladder)}
     return given
@@ -93,7 +96,16 @@ def _check(options: RunOptions, settings: RunSettings, last: RunSettings | None)
         if settings.integrator == "rescale":
             raise ValueError(f"--integrator rescale {cause}")
     if settings.pressure is None:
-        options.refuse(("semi_isotropic", "isotropic", "barostat_every"), "needs --pressure")
+        options.refuse((*MODE_OPTIONS, "surface_tension", "barostat_every"), "needs --pressure")
+    if settings.has_thermostat and settings.integrator != "rescale":
+        cause = "needs an --integrator with a conserved energy, such as verlet or rescale"
+        options.refuse(("log_conserved",), f"{cause}{origin('integrator')}")
+    if settings.pressure is not None:
+        cause = "needs a constant volume, as Monte Carlo volume moves conserve no energy"
+        options.refuse(("log_conserved",), f"{cause}{origin('pressure')}")
+    if settings.temperatures:
+        cause = "cannot go with --temperatures, as each exchange changes a replica's energy"
+        options.refuse(("log_conserved",), cause)
     if last and last.temperatures and not any(map(options.given, ("temperature", "temperatures"))):
         raise ValueError(
             "the replica's checkpoint is gone, which had its last temperature; give --temperature"
@@ -101,7 +113,9 @@ def _check(options: RunOptions, settings: RunSettings, last: RunSettings | None)
 
 
 def _is_used(name: str, settings: RunSettings) -> bool:
-    if name in _OF_A_BAROSTAT:
+    if name in ("anisotropic", "flexible_cell", "surface_tension"):
+        return bool(getattr(settings, name))
+    if name in OF_A_BAROSTAT:
         return settings.pressure is not None
     if name == "temperature":
         return not settings.temperatures

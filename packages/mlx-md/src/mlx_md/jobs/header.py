@@ -105,18 +105,29 @@ def _describe_barostat(settings: RunSettings) -> str:
     if settings.pressure is None:
         return "none"
     target = f"{settings.pressure:g} bar"
+    if settings.surface_tension:
+        target += f", {_tension(settings)}"
     return f"Monte Carlo, {_scaling(settings)}, {target}, every {settings.barostat_every:,} steps"
 
 
 def _scaling(settings: RunSettings) -> str:
+    if settings.flexible_cell:
+        return "flexible cell"
+    if settings.anisotropic:
+        return "anisotropic"
     return "semi-isotropic" if settings.semi_isotropic else "isotropic"
+
+
+def _tension(settings: RunSettings) -> str:
+    return f"surface tension {settings.surface_tension:g} bar nm"
 
 
 def _describe_kept(settings: RunSettings) -> Lines:
     words = {
         "temperature": f"temperature {settings.temperature:g} K",
         "pressure": f"pressure {settings.pressure or 0:g} bar",
-        "semi_isotropic": _scaling(settings),
+        "semi_isotropic": _scaling(settings),  # the modes are kept together
+        "surface_tension": _tension(settings),
         "barostat_every": f"volume moves every {settings.barostat_every:,} steps",
         "timestep": f"time step {1000 * settings.timestep:g} fs",
         "integrator": f"integrator {settings.integrator}",

@@ -14,6 +14,7 @@ from ..selection import select
 from ..simulation import Simulation
 from .folder import RunFolder
 from .held_folder import Displaced
+from .log_columns import extra_columns, extra_values
 from .settings import RunSettings
 
 Marks = dict[str, Mark]
@@ -71,8 +72,7 @@ class Outputs:
                     )
                 )
                 self._trajectory.path = folder.trajectory(settings)
-            extra = ["pressure_bar"] if settings.log_pressure else []
-            extra += ["thermostat_k"] if settings.temperatures else []
+            extra = extra_columns(simulation, settings)
             self._log = stack.enter_context(LogWriter(here.log, extra, resume=marks.get("log")))
             self._log.path = folder.log
             stack.callback(lambda: wait([self._frame_in_writing] if self._frame_in_writing else []))
@@ -137,8 +137,4 @@ class Outputs:
             "density_g_ml": simulation.density(),
             "ns_per_day": float(f"{speed:.4g}"),
         }
-        if self._settings.log_pressure:
-            row["pressure_bar"] = simulation.pressure()
-        if self._settings.temperatures:
-            row["thermostat_k"] = simulation.target_temperature
-        return row
+        return row | extra_values(simulation, self._settings)

@@ -42,6 +42,9 @@ RANGES: dict[str, tuple[float, float]] = {
     "replica": (0, MOST_REPLICAS - 1),
     "hydrogen_mass": (1e-300, 10**6),
 }
+# The fields that choose how a barostat changes the box. With none of them, it is isotropic.
+BAROSTAT_MODES = ("semi_isotropic", "anisotropic", "flexible_cell")
+OF_A_BAROSTAT = ("pressure", *BAROSTAT_MODES, "surface_tension", "barostat_every")
 _WORDS = {"integrator": "langevin|verlet|rescale|[VRO ]+", "trajectory_format": "xtc|dcd"}
 
 
@@ -55,21 +58,25 @@ class RunSettings:
     first_step: int = 0
     integrator: str = "langevin"  # or "verlet", "rescale", or a splitting
     timestep: float = 0.002  # ps
-    temperature: float = 300.0  # without a thermostat, only that of new velocities
-    friction: float = 1.0
-    heat_from: float | None = None
+    temperature: float = 300.0  # K; without a thermostat, only that of new velocities
+    friction: float = 1.0  # 1/ps
+    heat_from: float | None = None  # K
     heat_steps: int = 0
-    pressure: float | None = None
+    pressure: float | None = None  # bar
     barostat_every: int = 25
-    semi_isotropic: bool = False
-    surface_tension: float = 0.0  # bar nm
+    semi_isotropic: bool = False  # at most one of these three is set
+    anisotropic: bool = False
+    flexible_cell: bool = False
+    surface_tension: float = 0.0  # bar nm, summed over the interfaces; needs `semi_isotropic`
     restrain: str | None = None
-    restraint_k: float = 1000.0
+    restraint_k: float = 1000.0  # kJ/mol/nm^2
     minimize: bool = False
     minimize_tolerance: float = 10.0  # kJ/mol/nm
     minimize_iterations: int = 1000
     report_every: int = 1000
     log_pressure: bool = False
+    log_pressure_tensor: bool = False
+    log_conserved: bool = False
     frame_every: int = 5000  # zero for no trajectory
     trajectory_format: str = "xtc"
     save: str | None = None
@@ -78,7 +85,7 @@ class RunSettings:
     temperatures: list[float] | None = None  # ascending, one for each replica that exchanges them
     exchange_every: int = 0
     replica: int | None = None  # which one this is; None in the folder that holds them all
-    hydrogen_mass: float | None = None  # for the next stage to keep; the system has it already
+    hydrogen_mass: float | None = None  # amu, for the next stage to keep; the system has it already
     kept: list[str] = field(default_factory=list)  # the fields that come from the last stage
 
     @property
@@ -129,7 +136,14 @@ class RunSettings:
     def make_barostat(self) -> MonteCarloBarostat | None:
         if self.pressure is None:
             return None
-        return MonteCarloBarostat(self.pressure, self.barostat_every, self.semi_isotropic)
+        return MonteCarloBarostat(
+            self.pressure,
+            self.barostat_every,
+            semi_isotropic=self.semi_isotropic,
+            anisotropic=self.anisotropic,
+            flexible=self.flexible_cell,
+            surface_tension=self.surface_tension,
+        )
 
     def to_json(self) -> str:
         document = {"format": FORMAT, "version": VERSION, "settings": asdict(self)}
@@ -161,6 +175,7 @@ class RunSettings:
             raise ValueError("temperatures need as many replicas, and an interval of exchange")
         if settings.integrator == "rescale" and not settings.friction:
             raise ValueError("friction cannot be 0")
+        settings.make_barostat()  # which refuses modes that do not go together
         return settings
 
 

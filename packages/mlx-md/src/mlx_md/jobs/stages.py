@@ -14,14 +14,12 @@ from ..files.reading import blame, read_text
 from ..files.run_files import run_folder_of
 from ..system.hydrogen_mass import repartition_hydrogen_mass
 from .folder import RunFolder
-from .settings import RunSettings
+from .settings import OF_A_BAROSTAT, RunSettings
 
 # The fields of RunSettings that a stage keeps, unless its options say otherwise.
 KEPT = (
     "temperature",
-    "pressure",
-    "semi_isotropic",
-    "barostat_every",
+    *OF_A_BAROSTAT,
     "timestep",
     "integrator",
     "friction",
