@@ -211,7 +211,9 @@ def test_the_logged_tensor_is_that_of_the_final_state_from_one_evaluation(monkey
     assert_allclose(logged, tensor, atol=0.1)
     assert last["pressure_bar"] == pytest.approx(pressure, abs=0.1)
     run("b", "--log-pressure-tensor")
-    assert list(log_of("b"))[9:] == [f"pressure_{n}_bar" for n in "xx yy zz xy xz yz".split()]
+    assert list(log_of("b"))[9:] == [
+        f"pressure_{n}_bar" for n in ["xx", "yy", "zz", "xy", "xz", "yz"]
+    ]
 
 
 @pytest.mark.parametrize("integrator", ["verlet", "VRV"])

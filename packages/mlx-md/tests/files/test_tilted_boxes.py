@@ -14,7 +14,7 @@ import simulations
 from mlx_md import files
 from mlx_md.files.boxes import box_like, box_to_write
 from mlx_md.jobs.reference import read_reference
-from mlx_md.model.box import standard_form
+from mlx_md.model.box import least_width, standard_form
 
 TILTED = np.array([[3.0, 0, 0], [1.6, 3.1, 0], [-1.7, 1.9, 3.2]])
 REDUCED = np.array([[3.0, 0, 0], [-1.4, 3.1, 0], [-0.3, -1.2, 3.2]])
@@ -64,3 +64,18 @@ def test_a_reference_does_not_jump_when_the_next_stage_has_a_reduced_box():
     atom = 3 * abs(positions[::3, 1] - system.box[1, 1] / 2).argmin()
     moved = read_reference("old.xml", start, f"index {atom}")[atom]
     assert_allclose(moved, positions[atom] @ np.linalg.solve(before, after), atol=1e-9)
+
+
+def test_a_box_that_fitted_the_cutoff_still_does_after_its_reduction():
+    system, positions, _ = simulations.water()
+    files.write_prepared("water.mlxmd", files.Input(system, positions))
+    # A rhombic dodecahedron with a hexagonal base, whose last vector has just passed half a box.
+    box = 2.55 * system.nonbonded.cutoff * np.array([[1, 0, 0], [0.5, 0.87, 0], [0.51, 0.29, 0.82]])
+    files.write_state("end.xml", positions, None, box)
+    written = files.read_state("end.xml").box
+    assert least_width(written) < 2 * system.nonbonded.cutoff < least_width(box)
+    read = files.read_input("water.mlxmd", "end.xml").system.box
+    assert least_width(read) > 2 * system.nonbonded.cutoff
+    multiples = read @ np.linalg.inv(box)
+    assert_allclose(multiples, np.rint(multiples), atol=1e-12)
+    assert np.linalg.det(multiples) == pytest.approx(1)

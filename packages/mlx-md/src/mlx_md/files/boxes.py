@@ -1,10 +1,12 @@
 """One lattice has many boxes, as a box vector can be added to another. Files need a certain one."""
 
+import itertools
+
 import numpy as np
 from numpy.typing import ArrayLike
 
 from ..model.arrays import Floats
-from ..model.box import standard_form, upright_box
+from ..model.box import fits_cutoff, least_width, standard_form, upright_box
 
 # Of a box length. GROMACS allows this much over one half, so rounding flips no dodecahedron.
 _GREATEST_TILT = 0.5 * 1.0005
@@ -18,6 +20,21 @@ def box_to_write(box: ArrayLike) -> Floats:
         return vectors
     reduced, _ = standard_form(vectors)
     return reduced
+
+
+def box_to_simulate(box: Floats, cutoff: float) -> Floats:
+    """`box`, or if that is too narrow for the cutoff, the widest like it of the same lattice.
+
+    Reducing a flexible cell for a file can bring two of its faces closer than they were in the run.
+    """
+    if fits_cutoff(box, cutoff):
+        return box
+    a, b, c = box
+    others = [
+        np.array([a, b + i * a, c + j * a + k * b])
+        for i, j, k in itertools.product((0, -1, 1), repeat=3)
+    ]
+    return max(others, key=least_width)
 
 
 def box_like(box: Floats, other: Floats) -> Floats:

@@ -19,6 +19,7 @@ from ..system.hydrogen_mass import repartition_hydrogen_mass
 from ..system.sites import place_sites
 from ..system.whole import LONGEST_BOND, chemical_bonds, whole_molecules
 from . import amber, charmm, gromacs, structures
+from .boxes import box_to_simulate
 from .checkpoint import Particles, read_particles
 from .formats import Format, identify
 from .from_openmm import from_openmm
@@ -76,7 +77,8 @@ def read_input(
         include_dirs: Folders with the includes of a GROMACS topology.
 
     Returns:
-        The system, with whole molecules, in a box of OpenMM's reduced form.
+        The system and its coordinates, with whole molecules. The first box vector lies along x, and
+        the second in the xy plane.
 
     Raises:
         ValueError: Names the file and the cause, also for an option that cannot apply.
@@ -131,7 +133,9 @@ def read_input(
         if hydrogen_mass is not None:
             system = _repartitioned(system, in_units(hydrogen_mass, "amu"), openmm_system)
         system = replace(
-            system, box=cell, topology=system.topology or Topology.generic(system.molecules)
+            system,
+            box=box_to_simulate(cell, system.nonbonded.cutoff),
+            topology=system.topology or Topology.generic(system.molecules),
         )
     with blame(source):
         _check_match(system, saved, path)
