@@ -2,6 +2,7 @@
 
 import itertools
 import os
+from contextlib import closing
 from dataclasses import replace
 from importlib.util import find_spec
 from pathlib import Path
@@ -108,7 +109,7 @@ def _complete(job: Job, progress: Progress) -> None:
             progress.minimizing(so_far, job.settings)
         return stop.signal is not None
 
-    with Stop() as stop, job:
+    with Stop() as stop, closing(job):
         try:
             with progress:
                 begun = drive(job, stop, watch, show)

@@ -129,12 +129,6 @@ class Job:
         finally:
             self.folder.close()
 
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.close()
-
     def _begin(self, run: Run, watch: Watch) -> bool:
         return run.begin(watch)
 
