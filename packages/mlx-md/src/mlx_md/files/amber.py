@@ -24,7 +24,7 @@ def read_prmtop(
     with plain_copy(read_text(path), path) as copy:
         prmtop = app.AmberPrmtopFile(copy)
     # OpenMM has no public way to the sections that it leaves unread.
-    sections = prmtop._prmtop._raw_data  # noqa: SLF001, RUF100
+    sections = prmtop._prmtop._raw_data  # noqa: SLF001
     _check(sections, prmtop.topology.getNumAtoms())
     if box is None:
         box = _own_box(sections)

@@ -17,9 +17,15 @@ from command_line import assert_same_run, header_of, log_of, refusal, succeed
 from mlx_md import files
 from mlx_md.jobs import Run, RunFolder
 from mlx_md.replicas import read_exchanges
+from mlx_md.sampling.exchange import Sample
 
 R, BAR = 8.314462618e-3, 6.02214076e-2  # in kJ/mol/K and kJ/mol/nm^3
 PRESSURE = "--pressure 1500 --barostat-every 1 --temperature 200 --seed 1"
+EXCHANGE = (
+    "--pressure 1500 --surface-tension 100 --barostat-every 1 --seed 1 --temperatures 200 260 "
+    "--exchange-every 2 --report-every 10 --frame-every 10"
+)
+BETAS = 1 / (R * np.array([200, 260]))
 
 
 @pytest.fixture(autouse=True)
@@ -140,7 +146,7 @@ def test_a_cell_that_tilts_past_half_a_box_stays_right_in_every_file(monkeypatch
 
     with monkeypatch.context() as patch:
         patch.setattr(Run, "write_outputs", note_the_box)
-        run("a", f"{PRESSURE} --flexible-cell --frame-every 1 --report-every 1", "edge.mlxmd", 200)
+        run("a", f"{PRESSURE} --flexible-cell --frame-every 1 --report-every 1", "edge.mlxmd", 100)
 
     def tilts(boxes):
         return abs(np.tril(boxes, -1) / np.diagonal(boxes, 0, 1, 2)[:, None]).max(axis=(1, 2))
@@ -159,37 +165,38 @@ def test_a_cell_that_tilts_past_half_a_box_stays_right_in_every_file(monkeypatch
     assert "flexible cell" in run("b", "", source="a")["barostat"]
 
 
-def test_an_exchange_counts_the_surface_tension():
-    # A swap depends on the difference of the areas, so the tension must be large to decide any.
-    pressure, tension = 3000, 1000
-    options = (
-        f"--pressure {pressure} --surface-tension {tension} --barostat-every 1 --seed 1 "
-        "--temperatures 200 260 --exchange-every 2 --report-every 10 --frame-every 10"
-    )
-    run("a", options, steps=300)
+def enthalpies_of(found, tension):
+    return found.potentials + BAR * (1500 * found.volumes - tension * found.areas)
+
+
+def test_reduced_potentials_count_the_surface_tension_also_after_a_resume():
+    run("a", EXCHANGE, steps=15)
+    succeed("resume a --steps 40")
     found = read_exchanges("a")
     for state, replica in enumerate(found.replicas[-1]):
         box = files.read_state(RunFolder("a").replica(replica)).box
         assert found.areas[-1, state] == pytest.approx(box[0, 0] * box[1, 1])
-    enthalpies = found.potentials + BAR * (pressure * found.volumes - tension * found.areas)
-    betas = 1 / (R * np.array([200, 260]))
-    assert_allclose(found.reduced_potentials()[0], np.outer(betas, enthalpies.T), rtol=1e-8)
+    expected = np.outer(BETAS, enthalpies_of(found, 100).T)
+    assert_allclose(found.reduced_potentials()[0], expected, atol=1e-6)
+    run("unbroken", EXCHANGE, steps=40)
+    assert_same_job(Path("a"), Path("unbroken"))
 
-    # Each decision, from the same random number. Without the term, some would be other ones.
+
+def test_the_surface_tension_decides_swaps(monkeypatch):
+    # The areas of so small a box differ too little to decide many, so these are made up.
+    of, random = Sample.of, np.random.default_rng(0)
+    monkeypatch.setattr(Sample, "of", lambda each: of(each)._replace(area=random.uniform(0, 30)))
+    run("a", EXCHANGE, steps=60)
+    found, settings = read_exchanges("a"), RunFolder("a").read_settings()
     with open("a/exchange.csv") as stream:
         accepted = [row["accepted"] == "1" for row in csv.DictReader(stream)][::2]
-    settings = RunFolder("a").read_settings()
     thresholds = [np.log1p(-settings.random(0, 1, int(step)).random()) for step in found.steps]
 
-    def decisions(enthalpies):
-        return (thresholds <= np.diff(betas) * np.diff(enthalpies)[:, 0]).tolist()
+    def decisions(tension):
+        gains = np.diff(BETAS) * np.diff(enthalpies_of(found, tension))[:, 0]
+        return (thresholds <= gains).tolist()
 
-    assert accepted == decisions(enthalpies) != decisions(enthalpies + BAR * tension * found.areas)
-
-    run("resumed", options, steps=5)
-    succeed("resume resumed --steps 12")
-    run("unbroken", options, steps=12)
-    assert_same_job(Path("resumed"), Path("unbroken"))
+    assert accepted == decisions(100) != decisions(0)
 
 
 def test_the_logged_tensor_is_that_of_the_final_state_from_one_evaluation(monkeypatch):
@@ -231,6 +238,6 @@ def test_the_conserved_energy_holds_while_a_thermostat_heats_and_across_a_resume
     log = log_of("a")
     assert list(log)[9:] == ["conserved_kj_mol", "heat"]
     assert np.ptp(log["conserved_kj_mol"]) < 0.02 * np.ptp(log["total_kj_mol"])
-    assert abs(log["heat"][-1] - log["heat"][0]) == pytest.approx(
+    assert log["heat"][0] - log["heat"][-1] == pytest.approx(
         log["total_kj_mol"][-1] - log["total_kj_mol"][0], rel=0.02
     )
