@@ -1,13 +1,12 @@
 """What features cost, each against the plain step in the same process.
 
-    python tools/benchmark_features.py [start] [baoab] [all-bonds] [barostat] [long-run]
+    python tools/benchmark_features.py [start] [baoab] [examples] [all-bonds] [barostat] [long-run]
 
 It needs the DHFR cell that tools/benchmark.py prepares.
 """
 
 import dataclasses
 import resource
-import runpy
 import tempfile
 import time
 from pathlib import Path
@@ -19,6 +18,7 @@ import typer
 
 import mlx_md
 import workloads
+from example_scripts import example
 from mlx_md import files, terms
 from workloads import FRICTION, TEMPERATURE, TIMESTEP
 
@@ -44,13 +44,31 @@ def start(cells: Path, scale: float) -> None:
 
 
 def baoab(cells: Path, scale: float) -> None:
-    step = runpy.run_path(str(Path(__file__).parents[1] / "examples" / "baoab.py"))["baoab"]
     loaded = workloads.load("dhfr-94k", cells)
-    integrator = mlx_md.Integrator(step, TIMESTEP, TEMPERATURE, FRICTION)
+    integrator = mlx_md.Integrator(example("baoab"), TIMESTEP, TEMPERATURE, FRICTION)
     theirs = workloads.simulation_of("dhfr-94k", *loaded, integrator=integrator)
     compare(
         "a user's BAOAB, 94k", workloads.simulation_of("dhfr-94k", *loaded), theirs, 1050 * scale
     )
+
+
+def examples(cells: Path, scale: float) -> None:
+    """Each for the same number of evaluations of the forces as `Langevin`."""
+    loaded = workloads.load("dhfr-94k", cells)
+    plain = workloads.simulation_of("dhfr-94k", *loaded)
+    at_rest = {"velocities": np.zeros_like(loaded[1])}
+    for name, substeps, options in [
+        ("Nose-Hoover chain", 1, {"integrator": example("nose_hoover")(TIMESTEP, TEMPERATURE)}),
+        (
+            "hybrid Monte Carlo",
+            10,
+            {"integrator": example("hybrid_monte_carlo")(1e-3, TEMPERATURE)},
+        ),
+        ("cell rescaling", 1, {"moves": [example("cell_rescaling", "CellRescaling")()]}),
+        ("FIRE", 1, {"integrator": example("fire")(), **at_rest}),
+    ]:
+        theirs = workloads.simulation_of("dhfr-94k", *loaded, **options)
+        compare(f"{name}, 94k", plain, theirs, 1100 * scale, substeps)
 
 
 def all_bonds(cells: Path, scale: float) -> None:
@@ -126,13 +144,18 @@ def row(simulation: mlx_md.Simulation) -> dict[str, float | None]:
     }
 
 
-def compare(label: str, plain: mlx_md.Simulation, other: mlx_md.Simulation, steps: float) -> None:
-    times = []
+def compare(
+    label: str, plain: mlx_md.Simulation, other: mlx_md.Simulation, steps: float, substeps: int = 1
+) -> None:
+    """Each of `other`'s steps counts as `substeps`."""
+    times, lengths = [], {plain: int(steps), other: max(int(steps / substeps), 1)}
     for simulation in plain, other:
-        simulation.run(int(2 * steps))  # until the plan of lists has settled, and is compiled
+        simulation.run(
+            2 * lengths[simulation]
+        )  # until the lists' plan has settled, and is compiled
     for simulation in plain, other, other, plain:
         began = time.perf_counter()
-        simulation.run(int(steps))
+        simulation.run(lengths[simulation])
         times.append(1e3 * (time.perf_counter() - began) / int(steps))
     a, b, c, d = times
     print(f"{label}: {b:.4f} {c:.4f} ms/step against {a:.4f} {d:.4f}, {(b + c) / (a + d) - 1:+.1%}")
@@ -141,6 +164,7 @@ def compare(label: str, plain: mlx_md.Simulation, other: mlx_md.Simulation, step
 FEATURES = {
     "start": start,
     "baoab": baoab,
+    "examples": examples,
     "all-bonds": all_bonds,
     "barostat": barostat,
     "long-run": long_run,

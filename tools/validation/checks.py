@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -77,11 +77,15 @@ def _checks() -> Iterator[Check]:
             # A wrong thermostat may well have the right mean.
             criterion = _near(TEMPERATURE, right) if right or index else Criterion("", None)
             quantity = f"{name}, temperature from the {moment} of the kinetic energy (K)"
-            yield Check(quantity, partial(_kinetic, key, index), criterion, key == "langevin")
+            yield Check(
+                quantity, partial(_kinetic, f"kinetic-{key}", index), criterion, key == "langevin"
+            )
         slope = f"{name}, ensemble slope at constant"
         yield Check(f"{slope} volume", partial(_energy_slope, key), _near(1, right), False)
         if right:
             yield Check(f"{slope} pressure", partial(_volume_slope, key), _near(1), False)
+
+    yield from _checks_of_examples(small, unit)
 
     agree = Criterion("within 3 combined SE", lambda a, b: a.deviation(b) <= 3, True)
     precisely = Criterion(
@@ -113,6 +117,27 @@ def _checks() -> Iterator[Check]:
         yield Check(f"`{case}`, density (g/ml)", partial(_mean, case, "density"), hundredth)
 
 
+def _checks_of_examples(small: Criterion, unit: str) -> Iterator[Check]:
+    def check(quantity: str, criterion: Criterion, *measure: Any) -> Check:
+        return Check(quantity, partial(*measure), criterion, with_openmm=False)
+
+    chain, hybrid, cell = "Nosé-Hoover chain", "Hybrid Monte Carlo", "Cell rescaling"
+    yield check(f"{chain}, drift of the conserved energy ({unit})", small, _drift, "kinetic-chain")
+    for name, label in (chain, "kinetic-chain"), (hybrid, "cold-hybrid"):
+        for index, moment in enumerate(["mean", "width"]):
+            quantity = f"{name}, temperature from the {moment} of the kinetic energy (K)"
+            yield check(quantity, _near(TEMPERATURE), _kinetic, label, index)
+    yield check(f"{hybrid}, ensemble slope at constant volume", _near(1), _energy_slope, "hybrid")
+    yield check(f"{cell}, ensemble slope at constant pressure", _near(1), _volume_slope, "cell")
+    yield check(f"{cell}, mean pressure (bar)", _near(1), _mean, "ambient-cell", "pressure_read")
+    yield check(f"{cell}, density less the barostat's (g/ml)", _near(0), _density_gap)
+
+
+def _density_gap(runs: Runs, engine: str) -> Estimate:
+    a, b = (_mean(f"ambient-{key}", "density", runs, engine) for key in ("cell", "langevin"))
+    return Estimate(a.value - b.value, float(np.hypot(a.error, b.error)))
+
+
 def _precise(limit: float, *values: Estimate) -> bool:
     return all(x.error < limit * abs(x.value) for x in values)
 
@@ -124,7 +149,11 @@ def _mean(label: str, name: str, runs: Runs, engine: str) -> Estimate:
 def _drift(label: str, runs: Runs, engine: str) -> Estimate:
     nanoseconds = runs.series(label, engine, "time") / 1000
     scale = BOLTZMANN * TEMPERATURE * runs.fact(label, engine, "degrees_of_freedom")
-    return estimates.slope(nanoseconds, runs.total_energy(label, engine)).times(1000 / scale)
+    has_bath = "conserved" in main_stage(label).record
+    energy = (
+        runs.series(label, engine, "conserved") if has_bath else runs.total_energy(label, engine)
+    )
+    return estimates.slope(nanoseconds, energy).times(1000 / scale)
 
 
 def _fluctuation_ratio(timestep: float, runs: Runs, engine: str) -> Estimate:
@@ -135,8 +164,7 @@ def _fluctuation_ratio(timestep: float, runs: Runs, engine: str) -> Estimate:
     return long.over(short)
 
 
-def _kinetic(thermostat: str, moment: int, runs: Runs, engine: str) -> Estimate:
-    label = f"kinetic-{thermostat}"
+def _kinetic(label: str, moment: int, runs: Runs, engine: str) -> Estimate:
     freedom = int(runs.fact(label, engine, "degrees_of_freedom"))
     kinetic = runs.series(label, engine, "kinetic")
     return estimates.kinetic_temperatures(kinetic, freedom, TEMPERATURE)[moment]

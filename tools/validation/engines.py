@@ -8,9 +8,10 @@ import openmm
 from openmm import unit
 
 import mlx_md
+from example_scripts import example
 from mlx_md.selection import select
 
-from .plan import Stage
+from .plan import SUBSTEPS, Stage
 
 SOLUTE, FORCE_CONSTANT = "heavy and not water and not ion", 1000.0
 
@@ -38,16 +39,22 @@ def berendsen(state: mlx_md.State) -> mlx_md.State:
 def ours(system: mlx_md.System, stage: Stage, start: Start, seed: int) -> mlx_md.Simulation:
     timestep, temperature = stage.timestep, stage.heat_from or stage.temperature
     integrator = {
-        "verlet": mlx_md.Verlet(timestep),
-        "langevin": mlx_md.Langevin(timestep, temperature, stage.friction),
-        "rescale": mlx_md.VelocityRescale(timestep, temperature, 1 / stage.friction),
-        "berendsen": mlx_md.Integrator(berendsen, timestep, temperature, stage.friction),
-    }[stage.integrator]
+        "verlet": lambda: mlx_md.Verlet(timestep),
+        "langevin": lambda: mlx_md.Langevin(timestep, temperature, stage.friction),
+        "rescale": lambda: mlx_md.VelocityRescale(timestep, temperature, 1 / stage.friction),
+        "berendsen": lambda: mlx_md.Integrator(berendsen, timestep, temperature, stage.friction),
+        "chain": lambda: example("nose_hoover")(timestep, temperature),
+        "hybrid": lambda: example("hybrid_monte_carlo")(
+            timestep / SUBSTEPS, temperature, SUBSTEPS, stage.friction
+        ),
+    }[stage.integrator]()
     restraints = mlx_md.Restraints(SOLUTE, FORCE_CONSTANT) if stage.restrained else None
     simulation = mlx_md.Simulation(system, integrator, *start, seed=seed, restraints=restraints)
     if simulation.route != "kernels":
         raise RuntimeError("the plain-MLX route took over: run `mlx-md check`")
-    if stage.pressure is not None:
+    if stage.cell_rescaling:
+        simulation.moves = [example("cell_rescaling", "CellRescaling")(stage.pressure, 0.5)]
+    elif stage.pressure is not None:
         simulation.barostat = mlx_md.MonteCarloBarostat(
             stage.pressure, stage.volume_moves_every, stage.semi_isotropic
         )

@@ -61,6 +61,19 @@ class Sample:
     def kinetic(self) -> float:
         return self._simulation.kinetic_energy()
 
+    @property
+    def conserved(self) -> float:
+        return self._simulation.conserved_energy()
+
+    @property
+    def accepted(self) -> float:
+        """The share of all trials so far."""
+        return float(self._simulation.variables["accepted"]) / self._simulation.step
+
+    @property
+    def pressure_read(self) -> float:
+        return self._simulation.pressure()
+
     @cached_property
     def volume(self) -> float:
         return abs(float(np.linalg.det(self._simulation.box)))

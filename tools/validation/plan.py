@@ -11,6 +11,7 @@ TEMPERATURE = 300.0
 TEMPERATURE_GAP, PRESSURE_GAP = 8.0, 300.0
 HALVED_STEPS = 0.004, 0.002, 0.001
 PROTOCOL_CASES = "dppc_bilayer", "peptide_ff19sb", "opc_water"
+SUBSTEPS = 20  # in a trial of hybrid Monte Carlo
 FEWEST_SAMPLES = 20  # of a shortened stage: enough for every analysis to run
 FEWEST_ITERATIONS = 100  # of a shortened minimization: with 30, the bilayer blows up
 
@@ -30,7 +31,7 @@ class Stage:
     """A new simulation, from where the last one ended. The first draws velocities."""
 
     name: str
-    integrator: str  # "verlet", "langevin", "rescale" or "berendsen"
+    integrator: str  # "verlet", "langevin", "rescale", "berendsen", "chain" or "hybrid"
     timestep: float
     steps: int
     every: int  # steps between samples
@@ -41,6 +42,7 @@ class Stage:
     pressure: float | None = None
     volume_moves_every: int = 5
     semi_isotropic: bool = False
+    cell_rescaling: bool = False  # in place of the Monte Carlo barostat
     minimize: int = 0  # iterations
     heat_from: float | None = None
     restrained: bool = False  # the heavy atoms of the solute
@@ -83,7 +85,8 @@ class Job:
         """A rough guess, for the job alone on a GPU and without its start-up."""
         step, total = _STEP_COSTS[self.system][ENGINES.index(self.engine)], 0.0
         for stage in self.stages:
-            cost = step + 0.04 * (stage.integrator in ("rescale", "berendsen"))
+            cost = step + 0.04 * (stage.integrator in ("rescale", "berendsen", "chain"))
+            cost *= SUBSTEPS if stage.integrator == "hybrid" else 1
             if stage.pressure is not None:
                 cost += (2 * step + 0.2 * (self.engine == OPENMM)) / stage.volume_moves_every
             cost += (0.6 if "potential" in stage.record else 0.2) / stage.every
@@ -151,6 +154,21 @@ def _ensembles() -> Iterator[Job]:
         yield job(f"pressed-{thermostat}", _isobaric(thermostat, 1 + PRESSURE_GAP, 45_000))
 
 
+def _examples() -> Iterator[Job]:
+    def job(label: str, stage: Stage) -> Job:
+        return Job(label, OURS, "water", (stage,))
+
+    record = "kinetic", "conserved"
+    yield job("kinetic-chain", Stage("main", "chain", 0.002, 50_000, 50, record, settle=2500))
+    record = "potential", "kinetic", "accepted"
+    trials = Stage("main", "hybrid", SUBSTEPS * 0.002, 8000, 8, record, friction=5, settle=250)
+    yield job("cold-hybrid", trials)
+    yield job("warm-hybrid", replace(trials, temperature=TEMPERATURE + TEMPERATURE_GAP))
+    for label, pressure in ("ambient", 1), ("pressed", 1 + PRESSURE_GAP):
+        stage = _isobaric("langevin", pressure, 90_000, "pressure_read")
+        yield job(f"{label}-cell", replace(stage, cell_rescaling=True))
+
+
 def _water() -> Iterator[Job]:
     yield Job("ambient-langevin", OURS, "water", (_AMBIENT,))
     # Each of OpenMM's moves waits for the device several times.
@@ -192,6 +210,7 @@ EXPERIMENTS = {
     "drift": [*_drift()],
     "halving": [*_halving()],
     "ensembles": [*_ensembles()],
+    "examples": [*_examples()],
     "water": [*_water()],
     "folded": [*_folded()],
     "protocol": [*_protocol()],
