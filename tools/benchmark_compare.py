@@ -52,7 +52,8 @@ class Process:
 
     def __init__(self, checkout: Path, workload: str, options: Options) -> None:
         self.checkout = checkout
-        sources = os.pathsep.join(map(str, checkout.glob("packages/*/src")))
+        folders = [*map(str, checkout.glob("packages/*/src")), os.environ.get("PYTHONPATH")]
+        sources = os.pathsep.join(filter(None, folders))
         script = Path(__file__).with_name("benchmark_arm.py")
         self.child: Any = subprocess.Popen(
             [sys.executable, script, "slices", workload, options.cells, options.platform],
