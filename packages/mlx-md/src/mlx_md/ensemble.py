@@ -1,6 +1,5 @@
 """Replicas of one system that share each launch on a GPU."""
 
-import contextlib
 from collections.abc import Sequence
 
 from . import _simt
@@ -17,9 +16,10 @@ class Ensemble:
     """Runs several simulations in step. Between runs, each can be read, changed and saved as ever.
 
     A small system's step is bound by the cost of launching kernels. So on a GPU, replicas are
-    stacked and stepped through `mx.vmap`. They must have the same System object, step function,
-    step count, time step, moves, kinds of force and mesh. Their temperatures, seeds, boxes,
-    parameters, variables and reporters may differ. Otherwise they take turns.
+    stacked and stepped through `mx.vmap`. Their temperatures, seeds, boxes, parameters, variables
+    and reporters may differ. They must have the same System object, step count, time step and mesh,
+    and steps, moves and forces that compute the same: two functions do if they have the same code
+    and capture equal values. Otherwise they take turns.
 
     Args:
         simulations: The replicas.
@@ -31,6 +31,7 @@ class Ensemble:
         if len(set(self._simulations)) < len(self._simulations):
             raise ValueError("an ensemble cannot hold the same simulation twice")
         stacked = _simt.backend() != "host" if stacked is None else stacked
+        self._failed: tuple[int, ...] = ()
         atoms = self._simulations[0].system.atoms if self._simulations else 0
         count = -(-len(self._simulations) * atoms // MOST_ATOMS_IN_ALL)
         groups = [self._simulations[k::count] for k in range(count)]
@@ -50,20 +51,37 @@ class Ensemble:
         """Whether the next run will share launches."""
         return any(stack.in_step() for stack in self._stacks)
 
+    @property
+    def failed(self) -> tuple[int, ...]:
+        """The indices of the replicas that failed in the last run."""
+        return self._failed
+
     def run(self, steps: int) -> None:
-        """Advance each by `steps`. Reporters are called once all have reached their step."""
+        """Advance each by `steps`. Reporters are called once all have reached their step.
+
+        Raises:
+            SimulationError: Of the first replica that fails, which is left at its last sound step.
+                The others go on to the next report, or to the end, and make that report.
+        """
+        self._failed = ()
         left = checked_count("number of steps", steps)
         while left and self._simulations:
             count = min(left, *(simulation.steps_to_report() for simulation in self._simulations))
             targets = [simulation.step + count for simulation in self._simulations]
             for stack in self._stacks:
                 if stack.in_step():
-                    # After a failure they go on one by one, so that the one at fault names it.
-                    with contextlib.suppress(SimulationError):
-                        stack.run(count)
-            for simulation, target in zip(self._simulations, targets, strict=True):
-                if simulation.step < target:
-                    simulation.engine.run(target - simulation.step)
-            for simulation in self._simulations:
+                    stack.run(count)
+            arrived, failures = [], []
+            for k, simulation in enumerate(self._simulations):
+                try:
+                    if simulation.step < targets[k]:
+                        simulation.engine.run(targets[k] - simulation.step)
+                    arrived.append(simulation)
+                except SimulationError as error:
+                    self._failed += (k,)
+                    failures.append(error)
+            for simulation in arrived:
                 simulation.report()
+            if failures:
+                raise failures[0]
             left -= count

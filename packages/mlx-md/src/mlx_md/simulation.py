@@ -541,10 +541,6 @@ def _descriptions(
     restraints: Restraints | None, custom: Sequence[Description]
 ) -> list[Description]:
     _require("restraints", restraints, Restraints | None)
-    for force in custom:
-        if not hasattr(force, "build"):
-            kind = type(force).__name__
-            raise ValueError(f"a force must be an mlx_md.CustomForce or have `build`, not {kind}")
     return [restraints, *custom] if restraints else list(custom)
 
 

@@ -71,7 +71,7 @@ def test_the_replica_at_fault_says_so():
     with pytest.raises(mlx_md.SimulationError, match="step 1 failed") as caught:
         mlx_md.Ensemble(simulations, stacked=True).run(5)
     assert 30 in caught.value.atoms
-    assert [simulation.step for simulation in simulations] == [5, 0, 0]
+    assert [simulation.step for simulation in simulations] == [5, 0, 5]
 
 
 def test_replicas_that_differ_take_turns():

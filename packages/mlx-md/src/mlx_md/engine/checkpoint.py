@@ -1,7 +1,9 @@
 """Saves and restores all that an engine needs to go on. Each force and move answers by its name."""
 
+import functools
+import json
+from collections import Counter
 from pathlib import Path
-from typing import Any
 
 import mlx.core as mx
 import numpy as np
@@ -45,8 +47,9 @@ def save(engine: Engine, path: Path, more: Content) -> None:
     arrays["displacements"] = np.array(engine.loop.tuner.moments)
 
     def parameter(key: str) -> Content:
-        value = table.tree(key, snapshot.parameters) if table.is_own(key) else table.given(key)
-        return {"own": table.is_own(key), "value": trees.encode(value, arrays)}
+        own = table.is_own(key) or table.force_of(key).name not in table.changeable_groups
+        value = table.tree(key, snapshot.parameters) if own else table.given(key)
+        return {"own": own, "value": trees.encode(value, arrays)}
 
     content = more | {
         "system": engine.fingerprint,
@@ -91,6 +94,7 @@ def load(engine: Engine, path: Path, keep_seed: bool) -> Content:
     }
     _check(engine, path, content, variables)
     _check_forces(engine, path, content["forces"], arrays)
+    own_values = _own_values(engine, path, content["forces"], arrays)
     settings, ramp_end = Settings(**content["settings"]), content["ramp_end"]
     if not (content["thermostat"] and engine.dynamics.has_temperature):
         # Only a thermostat has settings to hand on, and only a thermostat takes them.
@@ -104,7 +108,7 @@ def load(engine: Engine, path: Path, keep_seed: bool) -> Content:
             return None
         return Origin(**{field: upload(f"{level}_{name}") for name, field in _ORIGIN.items()})
 
-    _restore_forces(engine, content["forces"], arrays)
+    _restore_forces(engine, content["forces"], own_values, arrays)
     own = engine.snapshot
     # Only the names count: the loop evaluates these again when it has made the lists again.
     forces, energies = (
@@ -131,24 +135,43 @@ def load(engine: Engine, path: Path, keep_seed: bool) -> Content:
 
 
 def _moves(engine: Engine) -> Content:
-    return {move.name: saved for move in engine.moves if (saved := move.saved()) is not None}
+    """Their settings by name, as a file gives them back. A second of one name is "name 2"."""
+    settings, counts = {}, Counter[str]()
+    for move in engine.moves:
+        if (saved := move.saved()) is not None:
+            counts[move.name] += 1
+            name = move.name if counts[move.name] == 1 else f"{move.name} {counts[move.name]}"
+            settings[name] = json.loads(json.dumps(saved))
+    return settings
 
 
-def _restore_forces(engine: Engine, stored_forces: Content, arrays: trees.Arrays) -> None:
-    table = engine.field.parameters
+def _own_values(
+    engine: Engine, path: Path, stored_forces: Content, arrays: trees.Arrays
+) -> Content:
+    """By key, the stored parameters that do not go back into a force's own dictionary."""
+    table, present, values = engine.field.parameters, engine.snapshot.parameters, {}
     for name, stored in stored_forces.items():
-        force = engine.field.forces[name]
-        force.restore(stored["saved"])
         for word, parameter in stored["parameters"].items():
-            key = f"{name}.{word}"
             if parameter["own"] or name not in table.changeable_groups:
-                present = table.tree(key, engine.snapshot.parameters)
-                engine.set_parameter(key, trees.decode(parameter["value"], arrays, present))
-            else:  # the user finds it where she put it
-                given: Any = force.parameters
-                given[word] = trees.decode(parameter["value"], arrays, given[word])
-                table.follow(key)
-    engine.follow_parameters()
+                key = f"{name}.{word}"
+                values[key] = trees.decode(parameter["value"], arrays, table.tree(key, present))
+                try:
+                    table.check(present, key, values[key])
+                except ValueError as error:
+                    raise Mismatch(path, f"another force '{name}': here, {error}") from None
+    return values
+
+
+def _restore_forces(
+    engine: Engine, stored_forces: Content, own_values: Content, arrays: trees.Arrays
+) -> None:
+    for name, stored in stored_forces.items():
+        engine.field.forces[name].restore(stored["saved"])
+        for word, parameter in stored["parameters"].items():
+            if (key := f"{name}.{word}") not in own_values:  # the user finds it where she put it
+                decode = functools.partial(trees.decode, parameter["value"], arrays)
+                engine.field.parameters.give_back(key, decode)
+    engine.set_parameters(own_values)
 
 
 def _check(engine: Engine, path: Path, content: Content, variables: dict[str, mx.array]) -> None:

@@ -1,8 +1,9 @@
 """One replica: its forces, its moves and its loop. `Simulation` and `Ensemble` are views of it."""
 
+import copy
 import functools
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import mlx.core as mx
 import numpy as np
@@ -21,18 +22,33 @@ from ..dynamics.snapshot import Snapshot, new_snapshot
 from ..dynamics.update import Updater
 from ..errors import SimulationError
 from ..files.checkpoint import fingerprint
-from ..forces.force_field import ForceField
+from ..forces.force_field import ForceField, built
 from ..forces.interface import Description, Force, Setup
 from ..forces.libraries import Libraries
 from ..forces.transfer import as_array, rows_of, vectors_of
 from ..model.arrays import Floats
 from ..system import System
+from .equivalence import equivalent
 from .evaluator import Evaluator, Measurement
 from .lists import ListMaker
 from .loop import Loop
 from .stepper import Progress, Stepper
 from .system_forces import forces_of_system
 from .transform import Transform
+
+
+class _Built(NamedTuple):
+    description: Description
+    force: Force
+    then: Description  # a copy, which shows whether the description has been changed since
+
+    @property
+    def is_current(self) -> bool:
+        now, then = (getattr(each, "parameters", None) for each in (self.description, self.then))
+        if now is not then and now is self.force.parameters:
+            # The force follows these itself.
+            object.__setattr__(self.then, "parameters", now)
+        return equivalent(self.description, self.then)
 
 
 class Engine:
@@ -65,7 +81,7 @@ class Engine:
 
         self.integrator = integrator
         self.moves: tuple[Move, ...] = ()  # the user's
-        self.further: list[tuple[Description, Force]] = []
+        self._further: list[_Built] = []
         self.ramp_end, self.time_origin = step, (step, time)
         self._measurement: Measurement | None = None
         snapshot = self._snapshot_at(positions, np.zeros_like(positions), box, step)
@@ -158,7 +174,7 @@ class Engine:
         for move in self.moves:
             move.check(self.system, self.loop.box, integrator.temperature is not None)
         _variables_of(self.system, integrator, self.moves)  # which refuses a name taken twice
-        self._reassemble(integrator, [description for description, _ in self.further])
+        self._reassemble(integrator, [each.description for each in self._further])
         stale = self.integrator.variables
         self.replace(variables={k: v for k, v in self.snapshot.variables.items() if k not in stale})
         self.time_origin, self.ramp_end = (self.step, self.time), self.step
@@ -173,17 +189,24 @@ class Engine:
         for move in moves:
             move.check(self.system, self.loop.box, self.dynamics.has_temperature)
         first = _variables_of(self.system, self.integrator, moves)
-        kept = self.snapshot.variables
-        self.replace(variables=kept | {k: as_array(v) for k, v in first.items() if k not in kept})
+        variables = dict(self.snapshot.variables)
+        for name, value in first.items():
+            new, old = as_array(value), variables.get(name)
+            if old is None or (old.shape, old.dtype) != (new.shape, new.dtype):
+                variables[name] = new
+        self.replace(variables=variables)
         self.moves = tuple(moves)
         stop = [StopCenterOfMass()] if self.dynamics.stops_center_of_mass else []
         self.loop.stepper.moves = (*stop, *moves)
 
-    def set_parameter(self, key: str, value: Any) -> None:
-        table = self.field.parameters
-        values = table.assigned(self.snapshot.parameters, key, value)
-        self.set_snapshot(self.snapshot.forgetting(table.force_of(key).name))
-        self.replace(parameters=values)
+    def set_parameters(self, by_key: Mapping[str, Any]) -> None:
+        table, values = self.field.parameters, self.snapshot.parameters
+        for key, value in by_key.items():
+            table.check(values, key, value)
+        for key, value in by_key.items():
+            values = table.assigned(values, key, value)
+        # A step that knows no force is compiled already, as it follows each new list.
+        self.set_snapshot(self.snapshot.forgetting()._replace(parameters=values))
         self.follow_parameters()
 
     def follow_parameters(self) -> None:
@@ -192,6 +215,7 @@ class Engine:
         if groups := table.changeable_groups:
             values = table.refreshed(self.snapshot.parameters)
             self.set_snapshot(self.snapshot.forgetting(*groups)._replace(parameters=values))
+        table.compare(self.snapshot.parameters)
         if table.changed_shape:
             table.changed_shape = False
             self.loop.stepper.recompile()
@@ -254,9 +278,11 @@ class Engine:
     ) -> None:
         """Make the loop for these. If one is refused, nothing has changed."""
         system, setup = self.system, Setup(self.system, positions, box, self.kernels)
-        built = {id(description): force for description, force in self.further}
-        further = [(d, built.get(id(d)) or d.build(setup)) for d in descriptions]
-        field = ForceField(system, [*self._own, *(force for _, force in further)], self.kernels)
+        kept = {id(f.description): f for f in self._further if f.is_current}
+        further = [
+            kept.get(id(d)) or _Built(d, built(d, setup), copy.copy(d)) for d in descriptions
+        ]
+        field = ForceField(system, [*self._own, *(each.force for each in further)], self.kernels)
         values = progress.snapshot.parameters
         table = field.parameters
         values = table.adopt(earlier.parameters, values) if earlier else table.refreshed({})
@@ -281,7 +307,7 @@ class Engine:
         transform = Transform(lazy=self.on_kernels and not field.on_host)
         stepper = Stepper(dynamics, maker.another(transform), integrator.step)
         self.loop = Loop(stepper, progress._replace(snapshot=snapshot), box)
-        self.further, self._evaluator, self._measurement = further, evaluator, None
+        self._further, self._evaluator, self._measurement = further, evaluator, None
         stepper.reseed([self.seed])
 
     def _reassemble(self, integrator: Integrator, descriptions: Sequence[Description]) -> None:

@@ -75,10 +75,14 @@ class ListMaker:
 
     def plan_search(self, plan: SearchPlan) -> None:
         self.planned = plan
-        # With this skin, the check of the outer list vouches for these too, in any box.
+        # With this skin, the check of the outer list vouches for these too, in any box. A box that
+        # shrinks uses up the more of a skin, the longer the cutoff is.
         self._padded = {
             name: [
-                NeighborList(force.cutoff, skin=1.2 * plan.skin + 0.1 * force.cutoff)
+                NeighborList(
+                    force.cutoff,
+                    skin=max(1.2, force.cutoff / self._cutoff) * plan.skin + 0.1 * force.cutoff,
+                )
                 for _ in range(self.transform.replicas or 1)
             ]
             for name, force in self._field.forces.items()

@@ -2,16 +2,20 @@
 
 import operator
 from collections.abc import Sequence
+from typing import Any
 
 import mlx.core as mx
 import numpy as np
 from mlx.utils import tree_map
 
 from .. import _simt
+from ..errors import SimulationError
 from ..files.limits import check_memory
+from ..forces.interface import Force
 from ..forces.libraries import Libraries
 from ..model.box import volume_of
 from .engine import Engine
+from .equivalence import equivalent
 from .loop import Loop
 from .stepper import Progress, Stepper
 
@@ -23,6 +27,7 @@ class Stack:
         self._engines = engines
         self.loop: Loop | None = None
         self._made_from: tuple[object, ...] = ()
+        self._refused: tuple[object, ...] = ()  # what `mx.vmap` could not run
 
     def in_step(self) -> bool:
         """Whether the replicas differ in nothing that a launch holds fixed."""
@@ -31,20 +36,42 @@ class Stack:
             return False
         for engine in self._engines:
             engine.follow_parameters()
-        shared = _shared(first)
-        return all(e.system is first.system and _shared(e) == shared for e in self._engines[1:])
+        if self._refused and all(map(operator.is_, self._sources(), self._refused)):
+            return False
+        shared, others = _shared(first), self._engines[1:]
+        return all(e.system is first.system and equivalent(_shared(e), shared) for e in others)
 
     def run(self, steps: int) -> None:
-        """After a SimulationError too, each replica has the last step that all could keep."""
+        """As many of these steps as all replicas can take together.
+
+        The rest is left to each alone, where the one at fault can name the cause.
+        """
+        try:
+            self._advance(steps)
+        except SimulationError:
+            pass
+        except ValueError:  # as for an operation that has no rule under `mx.vmap`
+            self._refused, self.loop = self._sources(), None
+
+    def _sources(self) -> tuple[object, ...]:
+        """Objects that are replaced when the step, a force or a move is."""
+        alone = self._engines[0].loop.stepper
+        return alone, alone.compilation, alone.moves
+
+    def _advance(self, steps: int) -> None:
         engines, first = self._engines, self._engines[0]
         for engine in engines:
             engine.get_ready()
+        # The first one's table answers for all, when a step reads a name that forces share.
+        table = first.field.parameters
+        table.differing = set().union(*(engine.field.parameters.differing for engine in engines))
+        if table.differing & table.read:
+            return
         each = [e.snapshot.forgetting()._replace(by_slot=e.snapshot.near_box) for e in engines]
         start = Progress(first.step, tree_map(lambda *arrays: mx.stack([*arrays]), *each))
         box = min((engine.loop.box for engine in engines), key=volume_of)
 
-        alone = first.loop.stepper
-        made_from = alone, alone.compilation, alone.moves
+        alone, made_from = first.loop.stepper, self._sources()
         if self.loop is None or any(map(operator.is_not, made_from, self._made_from)):
             grids = [getattr(force, "grid", (0, 0, 0)) for force in first.field.forces.values()]
             check_memory(first.system.atoms, max(grids), len(engines))
@@ -73,12 +100,7 @@ class Stack:
 
 
 def _shared(engine: Engine) -> object:
-    """What must be equal in all replicas of a stack."""
-    described = {force.name: description for description, force in engine.further}
-    forces = {
-        name: described.get(name) if force.identity is None else force.identity
-        for name, force in engine.field.forces.items()
-    }
+    """What must be equivalent in all replicas of a stack."""
     snapshot, stepper = engine.snapshot, engine.loop.stepper
     return (
         engine.step,
@@ -88,21 +110,16 @@ def _shared(engine: Engine) -> object:
         stepper.step,
         stepper.moves,
         engine.dynamics.has_temperature,
-        [(name, _Equal(identity)) for name, identity in forces.items()],
+        [_fixed_part(force) for force in engine.field.forces.values()],
         engine.field.parameters.shapes(snapshot.parameters),
-        {name: (array.shape, array.dtype) for name, array in snapshot.variables.items()},
+        sorted((name, array.shape, array.dtype) for name, array in snapshot.variables.items()),
     )
 
 
-class _Equal:
-    """Compares descriptions whose own comparison may fail, as that of NumPy arrays does."""
-
-    def __init__(self, value: object) -> None:
-        self.value = value
-
-    def __eq__(self, other: object) -> bool:
-        assert isinstance(other, _Equal)
-        try:
-            return self.value is other.value or bool(self.value == other.value)
-        except ValueError:
-            return False
+def _fixed_part(force: Force) -> object:
+    """All but its parameters. Equal descriptions would not do: `build` may read the positions."""
+    if force.identity is not None:
+        return force.name, type(force).__qualname__, force.cutoff, force.identity
+    state: Any = object.__getstate__(force)  # its attributes, then any in slots
+    held = [part or {} for part in (state if isinstance(state, tuple) else [state])]
+    return type(force), [{k: v for k, v in part.items() if k != "parameters"} for part in held]

@@ -2,6 +2,7 @@
 
 from ..files.limits import check_memory
 from ..forces.bonded.force import Bonded
+from ..forces.force_field import built
 from ..forces.interface import Force, Setup
 from ..forces.libraries import ConstraintSolver, Libraries, LongRange
 from ..forces.nonbonded.direct import Direct
@@ -26,6 +27,7 @@ def forces_of_system(
     variant = steps.variant_of(system, solver, alpha)
     kernels = report.use_kernels() and steps.route(variant).use_kernels()
     direct = Direct(system.nonbonded, alpha, steps.virial_route(variant).use_kernels)
-    standard = [direct, mesh, Bonded(system, alpha, kernels)]
+    bonded = Bonded(system, alpha, kernels)
+    direct.identity = bonded.identity = alpha  # all else comes from the system
     setup = Setup(system, positions, box, kernels)
-    return [*standard, *(description.build(setup) for description in system.forces)], kernels
+    return [direct, mesh, bonded, *(built(each, setup) for each in system.forces)], kernels

@@ -16,7 +16,7 @@ class _View(Mapping[str, Any]):
         self._engine = engine
 
     def __setitem__(self, name: str, value: Any) -> None:
-        raise NotImplementedError
+        self._assign({name: value})
 
     def __len__(self) -> int:
         return len(list(iter(self)))
@@ -25,8 +25,11 @@ class _View(Mapping[str, Any]):
         return repr(dict(self))
 
     def update(self, other: Mapping[str, Any] = {}, /, **more: Any) -> None:
-        for name, value in {**other, **more}.items():
-            self[name] = value
+        """Assign to several. If one is refused, none has changed."""
+        self._assign({**other, **more})
+
+    def _assign(self, values: Mapping[str, Any]) -> None:
+        raise NotImplementedError
 
 
 class ParameterView(_View):
@@ -36,14 +39,18 @@ class ParameterView(_View):
     def __getitem__(self, name: str) -> Any:
         self._engine.follow_parameters()
         table, values = self._engine.field.parameters, self._engine.snapshot.parameters
-        first, *others = keys = table.keys(name)
-        if not all(_equal(values[first], values[key]) for key in others):
-            raise KeyError(f"several forces have a '{name}', and differ in it: choose among {keys}")
-        return map_numbers(_read_only, table.tree(first, values))
+        return map_numbers(_read_only, table.tree(table.key(name), values))
 
-    def __setitem__(self, name: str, value: Any) -> None:
-        for key in self._engine.field.parameters.keys(name):
-            self._engine.set_parameter(key, value)
+    def __contains__(self, name: object) -> bool:
+        try:
+            return bool(self._engine.field.parameters.keys(str(name)))
+        except KeyError:
+            return False
+
+    def _assign(self, values: Mapping[str, Any]) -> None:
+        table = self._engine.field.parameters
+        by_key = {key: value for name, value in values.items() for key in table.keys(name)}
+        self._engine.set_parameters({k: table.arranged(k, value) for k, value in by_key.items()})
 
 
 class VariableView(_View):
@@ -55,11 +62,13 @@ class VariableView(_View):
     def __getitem__(self, name: str) -> Any:
         return _read_only(self._array(name))
 
-    def __setitem__(self, name: str, value: Any) -> None:
-        if has_unit(value):
-            raise ValueError(f"a variable must not carry a unit, as {value} does")
-        new = like(f"the variable '{name}'", as_array(value), self._array(name))
-        self._engine.replace(variables=self._engine.snapshot.variables | {name: new})
+    def _assign(self, values: Mapping[str, Any]) -> None:
+        variables = dict(self._engine.snapshot.variables)
+        for name, value in values.items():
+            if has_unit(value):
+                raise ValueError(f"a variable must not carry a unit, as {value} does")
+            variables[name] = like(f"the variable '{name}'", as_array(value), self._array(name))
+        self._engine.replace(variables=variables)
 
     def _array(self, name: str) -> mx.array:
         if name not in self._engine.snapshot.variables:
@@ -72,8 +81,3 @@ def _read_only(array: mx.array) -> Any:
     values = as_numpy(array)
     values.flags.writeable = False
     return values[()]
-
-
-def _equal(first: list[mx.array], second: list[mx.array]) -> bool:
-    pairs = zip(first, second, strict=False)
-    return len(first) == len(second) and all(mx.array_equal(a, b).item() for a, b in pairs)

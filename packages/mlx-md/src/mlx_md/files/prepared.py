@@ -45,12 +45,19 @@ Arrays = dict[str, NDArray[Any]]
 
 @dataclass(frozen=True)
 class Input:
-    """All that a run starts from."""
+    """All that a run starts from.
 
-    system: System  # with its topology, and the box that goes with `positions`
-    positions: Floats  # (atoms, 3) nm, with whole molecules
-    velocities: Floats | None = None  # nm/ps
-    # The openmm.System that `system` was copied from; None for a prepared system.
+    Attributes:
+        system: With its topology, and the box that goes with `positions`.
+        positions: (atoms, 3) in nm, with whole molecules.
+        velocities: (atoms, 3) in nm/ps, or None if the input has none.
+        openmm_system: The `openmm.System` that `system` was copied from. None for a prepared
+            system.
+    """
+
+    system: System
+    positions: Floats
+    velocities: Floats | None = None
     openmm_system: Any = field(default=None, repr=False)
 
     def __post_init__(self) -> None:

@@ -15,6 +15,8 @@ def encode(value: Any, arrays: Arrays) -> dict[str, Any]:
     """`value` as JSON, with its numbers put into `arrays`. A function or such is left out."""
     if isinstance(value, dict) and all(isinstance(key, str | int) for key in value):
         return {"dict": [[key, encode(item, arrays)] for key, item in value.items()]}
+    if isinstance(value, dict):  # JSON cannot hold its keys
+        return {"values": [encode(item, arrays) for item in value.values()]}
     if isinstance(value, list | tuple):
         kind = "list" if isinstance(value, list) else "tuple"
         return {kind: [encode(item, arrays) for item in value]}
@@ -42,6 +44,9 @@ def decode(stored: dict[str, Any], arrays: Arrays, present: Any) -> Any:
         result.clear()
         dict.update(result, items)  # an mlx.nn.Module is a dictionary with an `update` of its own
         return result
+    if "values" in stored and isinstance(present, dict):
+        pairs = zip(present.items(), stored["values"], strict=True)
+        return {key: decode(item, arrays, old) for (key, old), item in pairs}
     if "list" in stored or "tuple" in stored:
         old = dict(enumerate(present)) if isinstance(present, list | tuple) else {}
         each = enumerate(stored["list" if "list" in stored else "tuple"])

@@ -12,7 +12,7 @@ from .. import _simt
 from ..model.units import in_units
 from .geometry import sum_of_outer, times
 from .interface import Configuration, Contribution, Force, Setup, Wanted
-from .parameters import map_numbers, numbers_of
+from .parameters import numbers_of, with_numbers
 
 Energy = Callable[[mx.array], mx.array]
 
@@ -80,9 +80,7 @@ class _CustomForce(Force):
         """
 
         def traced(positions: mx.array, box: mx.array, *numbers: mx.array) -> mx.array:
-            each = iter(numbers)
-            parameters = map_numbers(lambda _: next(each), at.parameters)
-            return self._energy(positions, box, parameters, at.neighbors)
+            return self._energy(positions, box, with_numbers(at.parameters, numbers), at.neighbors)
 
         def energy(positions: mx.array) -> mx.array:
             return self._energy(positions, at.box, at.parameters, at.neighbors)
@@ -106,20 +104,22 @@ class _CustomForce(Force):
         if wanted.derivatives and self.on_host:
             raise ValueError(f"'{self.name}' reads arrays on the host, so has no sure derivative")
 
-        def energy(positions: mx.array, box: mx.array, *chosen: Any) -> mx.array:
-            parameters = {**at.parameters, **dict(zip(wanted.derivatives, chosen, strict=True))}
+        varied = {name: at.parameters[name] for name in wanted.derivatives}
+
+        def energy(positions: mx.array, box: mx.array, *numbers: mx.array) -> mx.array:
+            parameters = {**at.parameters, **with_numbers(varied, numbers)}
             return self._energy(positions, box, parameters, at.neighbors)
 
-        positions, chosen = at.positions, [at.parameters[name] for name in wanted.derivatives]
-        if self.on_host or not (wanted.virial or chosen):
+        # A derivative by a whole number would be rounded to one.
+        positions, chosen = at.positions, [a.astype(mx.float32) for a in numbers_of(varied)]
+        if self.on_host or not (wanted.virial or varied):
             value, gradient = mx.value_and_grad(energy)(positions, at.box)
             virial = _virial_by_differences(energy, positions, at.box) if wanted.virial else None
             return Contribution(-gradient, value, virial)
         by_all = mx.value_and_grad(energy, argnums=list(range(2 + len(chosen))))
         value, (gradient, by_box, *derivatives) = by_all(positions, at.box, *chosen)
         virial = -sum_of_outer(positions, gradient) - sum_of_outer(at.box, by_box)
-        named = dict(zip(wanted.derivatives, derivatives, strict=True))
-        return Contribution(-gradient, value, virial, named)
+        return Contribution(-gradient, value, virial, with_numbers(varied, derivatives))
 
     def _energy(
         self, positions: mx.array, box: mx.array, parameters: Mapping[str, Any], neighbors: Any

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
 
 import mlx.core as mx
 
@@ -10,15 +11,30 @@ from ..model.arrays import Floats
 from ..model.box import volume_of
 from ..model.units import COULOMB
 from ..system import System
-from .interface import Configuration, Contribution, Force, Lists, Wanted
-from .parameters import Parameters
-from .transfer import column_sums
+from .interface import Configuration, Contribution, Description, Force, Lists, Setup, Wanted
+from .parameters import Parameters, map_numbers, numbers_of
+from .transfer import as_array, column_sums
 from .virtual_sites.sites import Sites
 
 
 def scaled_charges(system: System) -> Floats:
     """Charges with which Coulomb's constant is one."""
     return system.nonbonded.charges * math.sqrt(COULOMB)
+
+
+def built(description: Description, setup: Setup) -> Force:
+    """The force, if the description and what it builds are of the right kinds."""
+    kind = type(description).__name__
+    if isinstance(description, type) or not hasattr(description, "build"):
+        raise ValueError(f"a force must be an mlx_md.CustomForce or have `build`, not {kind}")
+    force = description.build(setup)
+    if not isinstance(force, Force):
+        raise ValueError(f"{kind}.build must return an mlx_md.Force, not {type(force).__name__}")
+    if not (isinstance(name := getattr(force, "name", None), str) and name):
+        raise ValueError(f"the force of {kind} needs a name, not {name!r}")
+    if force.cutoff is not None and not 0 < force.cutoff < math.inf:
+        raise ValueError(f"the cutoff of '{name}' must be positive, not {force.cutoff}")
+    return force
 
 
 class ForceField:
@@ -65,18 +81,14 @@ class ForceField:
     def evaluate(self, group: str, at: Configuration, wanted: Wanted) -> Contribution:
         """With forces and energies in four columns. `at.parameters` are those of the state."""
         force = self.forces[group]
-        result = force.evaluate(self._for(force, at), wanted)
-        forces, energies = result.forces, result.energies
         rows = len(at.by_slot if force.by_slot else at.near_box)
-        if forces.shape not in ((rows, 3), (rows, 4)):
-            raise ValueError(f"the forces of '{group}' have shape {forces.shape}, not {(rows, 3)}")
-        if wanted.energies and energies is None:
-            raise ValueError(f"the force '{group}' gave no energy")
-        if wanted.virial and result.virial is None:
-            raise ValueError(f"the force '{group}' gave no virial, which the pressure needs")
-        if energies is not None:
-            energies = _four_columns(energies if energies.ndim == 2 else energies.reshape(-1, 1))
-        return result._replace(forces=_four_columns(forces), energies=energies)
+        # What follows an expired list is NaN, and is thrown away. Code on the host is spared it.
+        if force.on_host and not _simt.to_host(mx.isfinite(at.positions).all()):
+            lost = mx.full((rows, 4), math.nan)
+            given = self.parameters.of_force(force, dict(at.parameters))
+            return Contribution(lost, lost, mx.full((3, 3), math.nan), map_numbers(_lost, given))
+        at = self._for(force, at)
+        return _checked(force, force.evaluate(at, wanted), wanted, rows, at.parameters)
 
     def sum_forces(self, forces: Mapping[str, mx.array], lists: Lists) -> mx.array:
         """(atoms, 4): the sum of these groups, with virtual sites still bearing their own."""
@@ -137,8 +149,54 @@ class ForceField:
         return at._replace(parameters=values, neighbors=neighbors)
 
 
+def _lost(array: mx.array) -> mx.array:
+    return mx.full(array.shape, math.nan)
+
+
+def _checked(
+    force: Force, result: Contribution, wanted: Wanted, rows: int, parameters: Mapping[str, Any]
+) -> Contribution:
+    """As float32 MLX arrays, with forces and energies in four columns."""
+    name = force.name
+    if not isinstance(result, Contribution):
+        kind = type(result).__name__
+        raise ValueError(f"the force '{name}' must return an mlx_md.Contribution, not {kind}")
+    forces, energies, virial = as_array(result.forces), None, None
+    if forces.shape not in ((rows, 3), (rows, 4)):
+        raise ValueError(f"the forces of '{name}' have shape {forces.shape}, not {(rows, 3)}")
+    if wanted.energies:
+        if result.energies is None:
+            raise ValueError(f"the force '{name}' gave no energy")
+        energies = _four_columns(_shares(force, as_array(result.energies)))
+    if wanted.virial:
+        if result.virial is None:
+            raise ValueError(f"the force '{name}' gave no virial, which the pressure needs")
+        if (virial := as_array(result.virial)).shape != (3, 3):
+            raise ValueError(f"the virial of '{name}' has shape {virial.shape}, not (3, 3)")
+    derivatives = {}
+    for word in result.derivatives.keys() & wanted.derivatives if wanted.derivatives else ():
+        derivatives[word] = map_numbers(as_array, result.derivatives[word])
+        got, due = ([a.shape for a in numbers_of(t[word])] for t in (derivatives, parameters))
+        if got != due:
+            raise ValueError(f"the derivative of '{name}' by '{word}' has shapes {got}, not {due}")
+    return Contribution(_four_columns(forces), energies, virial, derivatives, result.skin_used)
+
+
+def _shares(force: Force, energies: mx.array) -> mx.array:
+    """(shares, columns). Without `terms` of its own, every number is a share of the one energy."""
+    one_term = energies.ndim < 2 or type(force).terms is Force.terms
+    shares = energies.reshape(-1, 1) if one_term else energies
+    least = 1 + max((term.column or 0 for term in force.terms.values()), default=0)
+    if shares.ndim > 2 or not least <= shares.shape[1] <= 4:
+        raise ValueError(
+            f"the energies of '{force.name}' have shape {energies.shape}, not (shares, up to 4) "
+            "with a column for each of its `terms`"
+        )
+    return shares if len(shares) else mx.zeros((1, 4))
+
+
 def _four_columns(array: mx.array) -> mx.array:
+    if array.dtype != mx.float32:
+        array = array.astype(mx.float32)
     missing = 4 - array.shape[1]
-    if missing < 0:
-        raise ValueError(f"a force's energies have up to four columns, not {array.shape[1]}")
-    return mx.pad(array, [(0, 0), (0, missing)]).astype(mx.float32) if missing else array
+    return mx.pad(array, [(0, 0), (0, missing)]) if missing else array

@@ -84,7 +84,7 @@ class Contribution(NamedTuple):
     Attributes:
         forces: (atoms, 3) in kJ/mol/nm. A fourth column is ignored, and spares a copy.
         energies: Shares of the energy in kJ/mol, which the engine sums with more digits than one
-            float32 has: a scalar, (shares,), or (shares, up to 4) with the force's `terms`.
+            float32 has: an array of any shape, or (shares, up to 4) for a force with `terms`.
         virial: (3, 3) in kJ/mol: minus the energy's derivative by a strain e that takes each
             position and box vector x to x + x @ e. For pairs, it is the sum of outer(d, force).
         derivatives: By name, each shaped like its parameter.
@@ -143,15 +143,16 @@ class Force(ABC):
         name: Of its force group, and by default of its one energy term.
         parameters: The numbers, arrays or trees of them that it reads, with their first values.
             Steps, moves and `simulation.parameters` can change them, and checkpoints hold them.
+            So what it takes from `Setup.positions` or `Setup.box` belongs here.
         cutoff: In nm, if it wants `neighbors`.
         conserves_momentum: Whether its forces sum to zero. If any force's do not, the motion of the
             centre of mass is left alone.
         within_molecules: Whether it only depends on each molecule's own shape. It then needs no
             virial, as molecules move rigidly with the box.
         on_host: Whether it reads its arrays on the host. Steps are then neither compiled, stacked
-            nor queued ahead of their checks.
+            nor queued ahead of their checks. It may give NumPy arrays, and never gets NaN.
         identity: Equal for two forces that differ at most in their parameters, so that their
-            simulations can share launches. By default, their descriptions must be equal.
+            simulations can share launches. By default, all their other attributes must be equal.
         fingerprint: If not empty, a checkpoint must have been written with the same.
     """
 

@@ -5,12 +5,16 @@ under the key "force.name". The shape of each tree, with any text or function in
 """
 
 import copy
+import itertools
+import weakref
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from typing import Any
+from typing import Any, ClassVar
 
 import mlx.core as mx
 import numpy as np
 
+from .. import _simt
 from ..model.units import has_unit
 from .interface import Force
 from .transfer import as_array
@@ -40,18 +44,44 @@ def numbers_of(tree: Any) -> list[Any]:
     return found
 
 
+def with_numbers(tree: Any, numbers: Iterable[Any]) -> Any:
+    """The tree with these in place of its `numbers_of`."""
+    each = iter(numbers)
+    return map_numbers(lambda _: next(each), tree)
+
+
+def same_numbers(first: list[Any], second: list[Any]) -> bool:
+    """It waits for the device only if some are MLX arrays."""
+    if [np.shape(a) for a in first] != [np.shape(b) for b in second]:
+        return False
+    on_device = []
+    for a, b in zip(first, second, strict=True):
+        if isinstance(a, mx.array) or isinstance(b, mx.array):
+            on_device.append(mx.array_equal(as_array(a), as_array(b), equal_nan=True))
+        elif not np.array_equal(a, b, equal_nan=True):
+            return False
+    return not on_device or bool(_simt.to_host(mx.stack(on_device)).all())
+
+
 class Parameters:
     """A simulation follows each force's own `parameters`, which their user may change at any time,
     until it is given a value of its own. That holds until the force's changes again."""
+
+    # Simulations may share a force, and a checkpoint that one loads must not undo another's values.
+    _tables: ClassVar["weakref.WeakSet[Parameters]"] = weakref.WeakSet()
 
     def __init__(self, forces: Iterable[Force]) -> None:
         self._forces = list(forces)
         self._sources = {f"{f.name}.{n}": (f, n) for f in self._forces for n in f.parameters}
         self._shapes: dict[str, Any] = {}
-        # For those with a value of their own: the force's numbers when they were given that.
-        self._own: dict[str, list[Any]] = {}
+        # For those with a value of their own: the force's numbers when they were given that, and
+        # copies, which show a change in place.
+        self._own: dict[str, tuple[list[Any], list[Any]]] = {}
+        self.differing: set[str] = set()  # the names that stand for several values
+        self.read: set[str] = set()  # the names that a step or a move has read
         self.written: set[str] = set()  # the keys that a step or a move has replaced
         self.changed_shape = False  # set when compiled code is out of date; the engine clears it
+        self._tables.add(self)
 
     @property
     def names(self) -> list[str]:
@@ -67,17 +97,27 @@ class Parameters:
         return keys
 
     def key(self, name: str) -> str:
-        """To read by. Forces that share a name must have been given the same number for it."""
-        first, *others = keys = self.keys(name)
-        given = [self.given(key) for key in keys]
-        if others and not all(np.ndim(v) == 0 and v == given[0] for v in given):
-            raise KeyError(f"several forces have a '{name}': choose among {keys}")
-        return first
+        """To read by. Forces that share the name must have had one value for it at `compare`."""
+        keys = self.keys(name)
+        if name in self.differing:
+            raise KeyError(f"several forces have a '{name}', and differ in it: choose among {keys}")
+        return keys[0]
+
+    def compare(self, values: Values) -> None:
+        """Find the shared names whose values differ. A step cannot, as it reads no array."""
+        words = Counter(word for _, word in self._sources.values())
+        self.differing = set()
+        for word in (word for word, count in words.items() if count > 1):
+            first, *others = (values[key] for key in self.keys(word))
+            if not same_numbers(first * len(others), [a for other in others for a in other]):
+                self.differing.add(word)
+        if self.differing & self.read:  # so that a step which still reads it is refused
+            self.changed_shape, self.read = True, set()
 
     @property
     def changeable_groups(self) -> list[str]:
         """The forces whose `parameters` are a dictionary that their user may have written to."""
-        return [force.name for force in self._forces if isinstance(force.parameters, dict)]
+        return [force.name for force in self._forces if _is_changeable(force)]
 
     def force_of(self, key: str) -> Force:
         return self._sources[key][0]
@@ -87,8 +127,7 @@ class Parameters:
 
     def tree(self, key: str, values: Values) -> Any:
         """The parameter with its present arrays."""
-        arrays = iter(values[key])
-        return map_numbers(lambda _: next(arrays), self._shapes[key])
+        return with_numbers(self._shapes[key], values[key])
 
     def of_force(self, force: Force, values: Values) -> dict[str, Any]:
         return {
@@ -99,7 +138,10 @@ class Parameters:
 
     def shapes(self, values: Values) -> object:
         """Equal for two simulations whose values can be stacked."""
-        return self._shapes, {k: [(a.shape, a.dtype) for a in v] for k, v in values.items()}
+        return [
+            with_numbers(self._shapes[key], ((a.shape, a.dtype) for a in values[key]))
+            for key in self._sources
+        ]
 
     def refreshed(self, values: Values) -> Values:
         """`values`, with those of the forces wherever they are followed."""
@@ -111,40 +153,63 @@ class Parameters:
                     f"{sorted(force.parameters)}: to change which, assign it to the simulation anew"
                 )
         fresh = dict(values)
-        for key in self._sources:
-            if not self.is_own(key):
-                self.follow(key)
-                fresh[key] = self._arrays(key, self.given(key))
+        for key, (force, _) in self._sources.items():
+            if key not in values or (_is_changeable(force) and not self.is_own(key)):
+                self._own.pop(key, None)
+                fresh[key] = self._arrays(key, self.given(key), values.get(key, []))
         for key in self.written:  # compiled steps go on writing to it without a word
             self.mark_own(key)
         return fresh
 
     def is_own(self, key: str) -> bool:
-        now, then = numbers_of(self.given(key)), self._own.get(key)
-        return then is not None and list(map(id, now)) == list(map(id, then))
+        if key not in self._own or not _is_changeable(self.force_of(key)):
+            return key in self._own
+        now, (then, copies) = numbers_of(self.given(key)), self._own[key]
+        return list(map(id, now)) == list(map(id, then)) and same_numbers(now, copies)
 
     def mark_own(self, key: str) -> None:
-        self._own[key] = numbers_of(self.given(key))
+        numbers = numbers_of(self.given(key))
+        self._own[key] = numbers, [_copied(number) for number in numbers]
 
-    def follow(self, key: str) -> None:
+    def give_back(self, key: str, restore: Callable[[Any], Any]) -> None:
+        """Replace a changeable force's value by `restore` of it, and follow that."""
+        force, word = self._sources[key]
+        given: Any = force.parameters
         self._own.pop(key, None)
+        keeping = [t for t in self._tables if t.is_own(key) and t.force_of(key).parameters is given]
+        given[word] = restore(given[word])
+        for table in keeping:
+            table.mark_own(key)
+
+    def check(self, values: Values, key: str, value: Any) -> None:
+        """Refuse what cannot be assigned. Only a changeable force takes other shapes."""
+        new, old = [as_array(number) for number in numbers_of(value)], values[key]
+        if old and not new:
+            raise ValueError(f"the parameter '{key}' takes numbers, not {value!r}")
+        if not _is_changeable(self.force_of(key)):
+            got, due = (
+                with_numbers(tree, (f"{array.shape}" for array in arrays))
+                for tree, arrays in ((value, new), (self._shapes[key], old))
+            )
+            if got != due:
+                raise ValueError(f"the parameter '{key}' has the shape {due}, not {got}")
+
+    def arranged(self, key: str, value: Any) -> Any:
+        """`value` as the parameter has it: a list may stand for an array, and keys be reordered."""
+        return _arranged(value, self._shapes[key])
 
     def assigned(self, values: Values, key: str, value: Any) -> Values:
-        """`values`, with this one of the simulation's own. It may have another shape."""
-        arrays, old = self._arrays(key, value), values.get(key, [])
-        if len(arrays) == len(old):  # so that 1 can stand for 1.0
-            arrays = [
-                new.astype(was.dtype) if mx.issubdtype(was.dtype, mx.floating) else new
-                for new, was in zip(arrays, old, strict=True)
-            ]
+        """`values`, with this one of the simulation's own."""
+        arrays = self._arrays(key, value, values.get(key, []))
         self.mark_own(key)
         return values | {key: arrays}
 
     def replaced(self, values: Values, key: str, value: Any) -> Values:
         """As `assigned`, within a step, where no shape can change."""
-        self.written.add(key)
-        self.mark_own(key)
-        new, old = numbers_of(value), values[key]
+        if key not in self.written:
+            self.written.add(key)
+            self.mark_own(key)
+        new, old = numbers_of(self.arranged(key, value)), values[key]
         if len(new) != len(old):
             raise ValueError(f"the parameter '{key}' has {len(old)} arrays, not {len(new)}")
         pairs = zip(new, old, strict=True)
@@ -154,7 +219,7 @@ class Parameters:
         """Of the `values` that went with `earlier`, the own ones of forces that are still here."""
         kept: Values = {}
         for key, (force, _) in self._sources.items():
-            if key in values and earlier.force_of(key) is force and earlier.is_own(key):
+            if earlier.is_own(key) and earlier.force_of(key) is force:
                 kept |= self.assigned({}, key, earlier.tree(key, values))
         return self.refreshed(kept)
 
@@ -163,12 +228,46 @@ class Parameters:
         force, name = self._sources[key]
         return force.parameters[name]
 
-    def _arrays(self, key: str, value: Any) -> list[mx.array]:
-        arrays = [as_array(number) for number in numbers_of(value)]
+    def _arrays(self, key: str, value: Any, old: list[mx.array]) -> list[mx.array]:
+        arrays = [as_array(_copied(number)) for number in numbers_of(value)]
+        if len(arrays) == len(old):  # so that 1 can stand for 1.0
+            arrays = [
+                new.astype(was.dtype) if was.dtype == mx.float32 else new
+                for new, was in zip(arrays, old, strict=True)
+            ]
         shape = map_numbers(lambda _: 0, value)
-        self.changed_shape |= self._shapes.get(key, shape) != shape
+        # Dictionaries are equal in any order, but their arrays are held in that of their keys.
+        numbered = [
+            with_numbers(s, itertools.count()) for s in (self._shapes.get(key, shape), shape)
+        ]
+        self.changed_shape |= numbered[0] != numbered[1]
         self._shapes[key] = shape
         return arrays
+
+
+def _is_changeable(force: Force) -> bool:
+    """A dictionary in the force's class is no user's own: it only holds first values."""
+    return isinstance(force.parameters, dict) and force.parameters is not type(force).parameters
+
+
+def _is_real(array: mx.array) -> bool:
+    return mx.issubdtype(array.dtype, mx.floating)
+
+
+def _copied(number: Any) -> Any:
+    return mx.array(number) if isinstance(number, mx.array) else copy.copy(number)
+
+
+def _arranged(value: Any, shape: Any) -> Any:
+    if isinstance(value, list | tuple):
+        if isinstance(shape, int):  # which stands for one array
+            on_device = any(isinstance(number, mx.array) for number in numbers_of(value))
+            return mx.array(value) if on_device else np.asarray(value)
+        if isinstance(shape, list | tuple) and len(shape) == len(value):
+            return getattr(shape, "_make", type(shape))(map(_arranged, value, shape))
+    if type(value) is dict and isinstance(shape, dict) and value.keys() == shape.keys():
+        return {key: _arranged(value[key], item) for key, item in shape.items()}
+    return value
 
 
 class ParameterView(Mapping[str, Any]):
@@ -178,6 +277,7 @@ class ParameterView(Mapping[str, Any]):
         self._table, self._values = table, values
 
     def __getitem__(self, name: str) -> Any:
+        self._table.read.add(name)
         return self._table.tree(self._table.key(name), self._values)
 
     def __iter__(self) -> Iterator[str]:
@@ -192,6 +292,6 @@ def like(what: str, value: Any, old: mx.array) -> mx.array:
     new = value if isinstance(value, mx.array) else mx.array(np.asarray(value))
     if new.size != 1 and new.shape != old.shape:
         raise ValueError(f"{what} has the shape {old.shape}, not {new.shape}")
-    if mx.issubdtype(new.dtype, mx.floating) and not mx.issubdtype(old.dtype, mx.floating):
+    if _is_real(new) and not _is_real(old):
         raise ValueError(f"{what} holds whole numbers: give it a first value such as 0.0")
     return mx.broadcast_to(new.reshape(()) if new.size == 1 else new, old.shape).astype(old.dtype)
