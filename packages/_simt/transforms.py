@@ -31,14 +31,26 @@ def placeholder() -> mx.array:
 
 
 _TRACED = placeholder()
+_CALLS = [0]
+
+
+@mx.compile
+def _counted(array: mx.array) -> mx.array:
+    _CALLS[0] += 1
+    return array
 
 
 def in_transform() -> bool:
     """Whether `mx.grad`, `mx.vjp`, `mx.jvp`, `mx.vmap` or `mx.compile` is tracing the caller.
 
     MLX has no call for this, but it refuses a placeholder with one error inside a transform and
-    another outside. That takes a few microseconds, and does not wait for the device.
+    another outside. An error is too slow for a run loop, so that is asked only in doubt: outside a
+    transform, MLX normally takes a compiled function from its cache, and inside it never does.
     """
+    calls = _CALLS[0]
+    _counted(_TRACED)
+    if _CALLS[0] == calls:
+        return False
     try:
         mx.eval(_TRACED)
     except ValueError:
