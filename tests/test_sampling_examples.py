@@ -65,8 +65,12 @@ def test_the_chain_follows_its_equations_of_motion():
     freedom, inertia = simulation.degrees_of_freedom, (0.2 / (2 * np.pi)) ** 2
 
     def present():
-        drags = [simulation.variables[f"drag{k}"] for k in range(3)]
-        return [simulation.temperature() / 450, *drags]
+        """The odd links are half a step behind, so it takes a step to see where they are."""
+        links = ("first", "second", "third")
+        hotness, now = simulation.temperature() / 450, dict(simulation.variables)
+        simulation.run(1)
+        first, _, third = ((now[name] + simulation.variables[name]) / 2 for name in links)
+        return [hotness, first, now["second"], third]
 
     def rates(_, y):
         hotness, a, b, c = y
@@ -74,7 +78,7 @@ def test_the_chain_follows_its_equations_of_motion():
         return [-2 * a * hotness, *(pushes / inertia - [a * b, b * c, 0])]
 
     exact = solve_ivp(rates, (0, 0.1), present(), rtol=1e-9, atol=1e-9).y[:, -1]
-    simulation.run(100)
+    simulation.run(99)
     assert present() == pytest.approx(exact, rel=0.02, abs=0.02)
 
 

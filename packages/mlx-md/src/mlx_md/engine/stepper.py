@@ -188,11 +188,18 @@ class Stepper:
     ) -> Outcome:
         outcome, first_lists = Outcome(snapshot, [], [], []), lists
         for _ in range(count):
+            before = snapshot.variables
             record = StepRecord(settings, "", rebuild_at, self._rebuilder(outcome))
             end = _applied(
                 "an integrator's step", self.step, self.dynamics, snapshot, lists, record
             )
             snapshot, lists = end.settled(ends_step=True), end.lists
+            # MLX fuses nothing across this, so every step has the same kernels to compile.
+            variables = {
+                name: value if value is before.get(name) else mx.contiguous(value)
+                for name, value in snapshot.variables.items()
+            }
+            snapshot = snapshot._replace(variables=variables)
             outcome.skin_used.append(record.skin_used)
         return outcome._replace(snapshot=snapshot, lists=[] if lists is first_lists else [lists])
 
