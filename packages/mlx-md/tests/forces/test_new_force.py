@@ -10,6 +10,7 @@ import pytest
 import mlx_md
 from mlx_md import Contribution, Term, drift, kick
 from mlx_md.engine import tuner
+from mlx_md.engine.checks import steps
 from simulations import on_cpu, same_state, start
 from springs import ATOMS, EDGE, KT, MASS, Springs, Trap, ideal_gas, outer_sum
 
@@ -207,6 +208,11 @@ def test_terms_are_reported_by_name():
     found = simulation.energy_terms()
     assert [found[name] for name in terms] == pytest.approx([x, z + 5, 2])
     np.testing.assert_allclose(measured_virial(simulation), 2 * np.eye(3), atol=1e-5)
+
+
+def test_the_stand_in_forces_of_the_self_check_have_one_move_accepted_and_one_rejected():
+    histories = steps._others(True)["volume move"].reshape(2, -1)[:, -24:]
+    assert 100 * histories[:, 2] == pytest.approx([1, 0])
 
 
 def test_fifteen_forces_take_part_in_volume_moves():
