@@ -184,9 +184,7 @@ def _checked(
 
 def _shares(force: Force, energies: mx.array) -> mx.array:
     """(shares, columns), as `Contribution` describes them."""
-    one_term = energies.ndim < 2 or (
-        type(force).terms is Force.terms and energies.shape[1:] != (4,)
-    )
+    one_term = energies.ndim < 2 or type(force).terms is Force.terms
     shares = energies.reshape(-1, 1) if one_term else energies
     least = 1 + max((term.column or 0 for term in force.terms.values()), default=0)
     if shares.ndim > 2 or not least <= shares.shape[1] <= 4:

@@ -85,7 +85,6 @@ class Contribution(NamedTuple):
         forces: (atoms, 3) in kJ/mol/nm. A fourth column is ignored, and spares a copy.
         energies: Shares of the energy in kJ/mol, which the engine sums with more digits than one
             float32 has: an array of any shape, or (shares, up to 4) for a force with `terms`.
-            Of (shares, 4), only the columns that its terms name ever count: by default the first.
         virial: (3, 3) in kJ/mol: minus the energy's derivative by a strain e that takes each
             position and box vector x to x + x @ e. For pairs, it is the sum of outer(d, force).
         derivatives: By name, each shaped like its parameter.

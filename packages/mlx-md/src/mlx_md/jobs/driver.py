@@ -122,10 +122,8 @@ def _advance(runs: list[Run], ensemble: Ensemble, target: int) -> float:
         stop = min(target, runs[0].next_stop)
         try:
             ensemble.run(stop - step)
-        except SimulationError as error:
-            # They have gone one by one: those before the one at fault are at `stop`.
-            there = [run for run in runs if run.step == error.step] or runs
-            with _blamed(there[-1] if error.step == stop else there[0]):
+        except SimulationError:
+            with _blamed(runs[ensemble.failed[0]]):
                 raise
         seconds = perf_counter() - began
         for run in runs:

@@ -129,7 +129,7 @@ class _Spring(Force):
 
     def evaluate(self, at: Configuration, wanted: Wanted) -> Contribution:
         rows = at.by_slot if self.by_slot else at.near_box
-        return Contribution(0 * mx.minimum(rows, 1), mx.ones((40, 4)) * (at.box[0, 0] - 2))
+        return Contribution(0 * mx.minimum(rows, 1), mx.ones(40) * (at.box[0, 0] - 2))
 
 
 def _sample(variant: Variant, kernels: bool, restrained: bool = False) -> State:
