@@ -126,7 +126,9 @@ class VelocityRescale(Integrator):
 
 
 def _heat(state: State) -> mx.array:
-    return state.variables["heat"]
+    """With the kinetic energy that leapfrog's velocities, half a step behind, have yet to gain."""
+    on_step = constrain_velocities(kick(state, 0.5))
+    return state.variables["heat"] + (on_step.kinetic_energy() - state.kinetic_energy())
 
 
 def _first_value(name: str, value: Any) -> Any:

@@ -11,14 +11,19 @@ from typing import NamedTuple
 
 import mlx.core as mx
 
+from .. import _simt
 from ..forces.energy import Energies
 from ..forces.force_field import ForceField
 from ..forces.interface import Configuration, Contribution, Lists, Wanted
+from ..forces.parameters import map_numbers
 from .choice import chosen
 from .molecules import Molecules
 from .program import Part
 from .snapshot import Snapshot
 from .update import MOST_ARRAYS, Updater
+
+# A position further from the box than this, in nm, is lost: a search on the host would refuse it.
+FURTHEST = 1e5
 
 
 class Dynamics(NamedTuple):
@@ -43,7 +48,7 @@ class StepRecord:
 
     Each set of positions within it is a stop, named by the `label` and a count from 0. At those in
     `rebuild_at`, the lists would not reach, so `rebuild` makes new ones before any force is
-    computed.
+    computed. If there are any such, it also does so after every jump of the positions or the box.
     """
 
     settings: mx.array
@@ -54,6 +59,9 @@ class StepRecord:
     purposes: int = 0  # each draw of random numbers has a purpose of its own
     stops: int = 0
     skin_used: dict[str, mx.array] = field(default_factory=dict)  # by stop
+    # What it began with, which no trial can have spoilt.
+    first_lists: Lists = field(init=False)
+    first_box: mx.array = field(init=False)
 
     def new_purpose(self) -> int:
         self.purposes += 1
@@ -71,7 +79,10 @@ class LazyState:
         self.dynamics, self.snapshot, self.lists, self.record = dynamics, snapshot, lists, record
         self._pending: tuple[Part, ...] = ()
         self._drifted: float | None = None  # steps since the positions were last constrained
+        if not record.stops:
+            record.first_lists, record.first_box = lists, snapshot.box
         self._stop, self._rebuilt = record.new_stop(), False
+        self.jumped = False  # since the lists were made, other than by drifting
 
     # What is added
 
@@ -106,31 +117,46 @@ class LazyState:
         state.snapshot = snapshot
         return state
 
-    def deformed(self, strain: mx.array, with_anchors: bool) -> "LazyState":
+    def displaced(self, displacement: mx.array) -> "LazyState":
+        """With (atoms, 3) added to the unwrapped positions, and the constraints met there."""
+        snapshot, rest = self.dynamics.molecules.with_crossings(self.settled(), displacement)
+        state = self.with_snapshot(snapshot).then(Part("place", vectors=(rest,))).constrained()
+        state.jumped = True
+        return state
+
+    def deformed(self, strain: mx.array, by_barostat: bool) -> "LazyState":
+        """The barostat's strain is small and finite, and molecules follow their anchors in it."""
         molecules, kernels = self.dynamics.molecules, self.dynamics.kernels
-        snapshot = molecules.deformed(self.settled(), strain, with_anchors, kernels)
-        return self._elsewhere(snapshot, self.lists.in_box(snapshot.box), pack=True)
+        snapshot = molecules.deformed(self.settled(), strain, by_barostat, kernels)
+        box = snapshot.box if by_barostat else self._finite(snapshot.box)
+        return self._elsewhere(snapshot, self.lists.in_box(box), pack=True)
 
     def chosen(self, condition: mx.array, other: "LazyState") -> "LazyState":
         """This state if `condition` holds, and otherwise `other`."""
         first, second, kernels = self.settled(), other.settled(), self.dynamics.kernels
-        named = [(s.parameters, s.variables) for s in (first, second)]
-        parameters, variables = chosen(condition, named[0], named[1], kernels=False)
+        any_type = [(s.parameters, s.variables, s.images) for s in (first, second)]
+        parameters, variables, images = chosen(condition, any_type[0], any_type[1], kernels=False)
         # What is in the order of slots is of use only if both have the same order.
         same_order = self.lists.prepared is other.lists.prepared
+        shapes = {group: shares.shape for group, shares in second.energies.items()}
+        alike = [g for g, shares in first.energies.items() if shares.shape == shapes.get(g)]
         sides = []
         for state, own in (self, first), (other, second):
             forces = {g: own.forces[g] for g in first.forces if g in second.forces}
-            energies = {g: own.energies[g] for g in first.energies if g in second.energies}
+            energies = {g: own.energies[g] for g in alike}
             own = own._replace(forces=forces, energies=energies, parameters={}, variables={})
+            own = own._replace(images=images)
             if not same_order:
                 own = own.forgetting()._replace(by_slot=first.by_slot)
             sides.append((own, state.lists.schedule if same_order else None))
         snapshot, schedule = chosen(condition, sides[0], sides[1], kernels)
         snapshot = snapshot._replace(parameters=parameters, variables=variables)
         if same_order:
-            return self._elsewhere(snapshot, self.lists._replace(schedule=schedule), pack=False)
-        return self._elsewhere(snapshot, self.lists.in_box(snapshot.box), pack=True)
+            state = self._elsewhere(snapshot, self.lists._replace(schedule=schedule), pack=False)
+            state.jumped = self.jumped or other.jumped
+            return state
+        lists = self.record.first_lists.in_box(self._finite(snapshot.box))
+        return self._elsewhere(snapshot, lists, pack=True)
 
     # What is read
 
@@ -148,18 +174,19 @@ class LazyState:
         field, at = self.dynamics.forces, self.configuration()
         results = {}
         for group in field.with_checkers(groups):
-            results[group] = field.evaluate(group, at, wanted if group in groups else Wanted())
-            self._note(results[group])
+            results[group] = self._evaluate(group, at, wanted if group in groups else Wanted())
         return {group: results[group] for group in groups}
 
     def configuration(self) -> Configuration:
         """At the positions that all parts so far lead to, with lists that are meant to reach."""
         if any(part.moves for part in self._pending) or self._drifted is not None:
             self.settled()
-        if self._stop in self.record.rebuild_at and not self._rebuilt:
+        stops = self.record.rebuild_at
+        if stops and not self._rebuilt and (self.jumped or self._stop in stops):
             assert self.record.rebuild is not None
-            self.snapshot, self.lists = self.record.rebuild(self.settled())
-            self._rebuilt = True
+            box = self.settled().box
+            rebuilt, self.lists = self.record.rebuild(self.snapshot._replace(box=self._finite(box)))
+            self.snapshot, self._rebuilt, self.jumped = rebuilt._replace(box=box), True, False
         return self.snapshot.configuration(self.lists)
 
     def settled(self, ends_step: bool = False) -> Snapshot:
@@ -184,17 +211,22 @@ class LazyState:
         for group in field.with_checkers(groups):
             own = wanted if group in groups else Wanted()
             if group not in (energies if own.energies else forces):
-                result = field.evaluate(group, at, own)
-                self._note(result)
+                result = self._evaluate(group, at, own)
                 forces[group] = result.forces
                 if own.energies and result.energies is not None:
                     energies[group] = result.energies
         self.snapshot = self.snapshot._replace(forces=forces, energies=energies)
         return groups
 
-    def _note(self, result: Contribution) -> None:
+    def _evaluate(self, group: str, at: Configuration, wanted: Wanted) -> Contribution:
+        field = self.dynamics.forces
+        reads_on_host = field.forces[group].on_host or not field.kernels
+        if reads_on_host and not _simt.to_host((mx.abs(at.near_box) < FURTHEST).all()):
+            return _not_a_number(field, group, at)
+        result = field.evaluate(group, at, wanted)
         if result.skin_used is not None:
             self.record.skin_used.setdefault(self._stop, result.skin_used)
+        return result
 
     def _constrain_positions(self) -> None:
         if self._drifted is not None:
@@ -204,7 +236,23 @@ class LazyState:
     def _elsewhere(self, snapshot: Snapshot, lists: Lists, pack: bool) -> "LazyState":
         if pack:
             snapshot = packed(self.dynamics.forces, snapshot, lists)
-        return LazyState(self.dynamics, snapshot, lists, self.record)
+        state = LazyState(self.dynamics, snapshot, lists, self.record)
+        state.jumped = True
+        return state
+
+    def _finite(self, box: mx.array) -> mx.array:
+        """For the lists, so that they report lost positions, and not that they have expired."""
+        first = self.record.first_box
+        return box if box is first else mx.where(mx.isfinite(box), box, first)
+
+
+def _not_a_number(field: ForceField, group: str, at: Configuration) -> Contribution:
+    """What kernels give for lost positions. A force on the host might raise, or never return."""
+    force = field.forces[group]
+    rows = len(at.by_slot if force.by_slot else at.near_box)
+    forces, energies, virial = (mx.full(shape, mx.nan) for shape in ((rows, 4), (1, 4), (3, 3)))
+    parameters = field.parameters.of_force(force, dict(at.parameters))
+    return Contribution(forces, energies, virial, map_numbers(lambda a: a * mx.nan, parameters))
 
 
 def with_sites(field: ForceField, snapshot: Snapshot) -> Snapshot:

@@ -15,6 +15,8 @@ from ..system.molecules import middle_atoms
 from .snapshot import Snapshot
 
 _DEFORM = _simt.Kernel(Path(__file__).parent / "kernels" / "deform_box.h", grain=4096)
+# No jump counts more box vectors than this, so an absurd position stays absurd, and is reported.
+MOST_CROSSINGS = 1e6
 
 
 class Molecules:
@@ -49,6 +51,22 @@ class Molecules:
         for axis in range(3):
             snapshot = snapshot.moved(-crossings[:, axis : axis + 1] * vectors[axis, ...])
         return snapshot._replace(images=snapshot.images + crossings.astype(mx.int32))
+
+    def with_crossings(
+        self, snapshot: Snapshot, displacement: mx.array
+    ) -> tuple[Snapshot, mx.array]:
+        """Count the box vectors of an (atoms, 3) displacement in the images, and return the rest.
+
+        So a molecule stays within a box's length of the box, however far it jumps.
+        """
+        leaders, movable = self._leaders
+        back, way = inverse(snapshot.box), displacement[leaders]
+        crossings = mx.round(times(way, back))
+        cells = mx.floor(times(snapshot.near_box[self._anchors][:, :3] + way, back) - crossings)
+        crossings = movable * (crossings + cells - mx.clip(cells, -1, 1))
+        crossings = mx.clip(crossings, -MOST_CROSSINGS, MOST_CROSSINGS)
+        images = snapshot.images + crossings.astype(mx.int32)
+        return snapshot._replace(images=images), displacement - times(crossings, snapshot.box)
 
     def deformed(
         self, snapshot: Snapshot, strain: mx.array, with_anchors: bool, kernels: bool
@@ -108,6 +126,15 @@ class Molecules:
         molecules, masses = self._system.molecules, self._system.masses * ~self._pinned
         shares = masses / np.maximum(np.bincount(molecules, masses), 1e-30)[molecules]
         return _simt.to_device(molecules, np.int32), _simt.to_device(shares[:, None])
+
+    @functools.cached_property
+    def _leaders(self) -> tuple[mx.array, mx.array]:
+        """For each atom, the heaviest of its molecule, and 0 if that is pinned or else 1."""
+        molecules, masses = self._system.molecules, self._system.masses
+        by_mass = np.argsort(-masses, kind="stable")
+        heaviest = by_mass[np.unique(molecules[by_mass], return_index=True)[1]]
+        movable = _simt.to_device(~self._pinned[:, None])
+        return _simt.to_device(heaviest[molecules], np.int32), movable
 
     @functools.cached_property
     def _follows_itself(self) -> mx.array:

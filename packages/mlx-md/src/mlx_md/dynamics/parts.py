@@ -1,6 +1,9 @@
 """The parts that integrators are made of. Each takes a state and returns a new one."""
 
+from typing import Any
+
 import mlx.core as mx
+from numpy.typing import ArrayLike
 
 from .program import Part
 from .state import State, require_temperature
@@ -16,12 +19,12 @@ def kick(state: State, fraction: float = 1.0, *groups: str) -> State:
             short-range Coulomb), "mesh", "bonded" (with 1-4 pairs and the Ewald correction of
             excluded pairs), "restraints", and the name of each further force.
     """
-    return State(state.lazy.kicked(float(fraction), groups))
+    return State(state.lazy.kicked(_number(fraction), groups))
 
 
 def drift(state: State, fraction: float = 1.0) -> State:
     """x += v dt, for `fraction` of the time step. Constraints are met before anything is read."""
-    return State(state.lazy.then(Part("drift", float(fraction))))
+    return State(state.lazy.then(Part("drift", _number(fraction))))
 
 
 def thermalize(state: State, fraction: float = 1.0) -> State:
@@ -31,7 +34,7 @@ def thermalize(state: State, fraction: float = 1.0) -> State:
     """
     require_temperature(state)
     purpose = state.lazy.record.new_purpose()
-    return State(state.lazy.then(Part("thermalize", float(fraction), purpose)))
+    return State(state.lazy.then(Part("thermalize", _number(fraction), purpose)))
 
 
 def constrain_positions(state: State) -> State:
@@ -61,7 +64,7 @@ def rescale_velocities(state: State, fraction: float = 1.0) -> State:
     return state.with_velocities(state.velocities * mx.sign(along) * mx.sqrt(ratio))
 
 
-def scale_box(state: State, factors: mx.array | float) -> State:
+def scale_box(state: State, factors: mx.array | ArrayLike) -> State:
     """Change the box, and move each molecule rigidly with its centre of mass.
 
     Velocities stay as they are, and so do molecules with a frozen atom.
@@ -70,11 +73,11 @@ def scale_box(state: State, factors: mx.array | float) -> State:
         state: Before the change.
         factors: One for all axes, three for x, y and z, or a (3, 3) matrix F for the box `box @ F`.
     """
-    matrix = mx.array(factors).astype(mx.float32)
-    if matrix.shape not in ((), (1,), (3,), (3, 3)):
+    matrix = _joined(factors)
+    if matrix.shape not in ((), (3,), (3, 3)):
         raise ValueError(f"the box is scaled by 1, 3 or (3, 3) factors, not by {matrix.shape}")
     strain = matrix - mx.eye(3) if matrix.ndim == 2 else (matrix - 1) * mx.eye(3)
-    return State(state.lazy.deformed(strain, with_anchors=False))
+    return State(state.lazy.deformed(strain, by_barostat=False))
 
 
 def choose(condition: mx.array | bool, accepted: State, rejected: State) -> State:
@@ -93,3 +96,21 @@ def choose(condition: mx.array | bool, accepted: State, rejected: State) -> Stat
     if accepted.lazy.record is not rejected.lazy.record:
         raise ValueError("both states must be of the same step: keep anything older in a variable")
     return State(accepted.lazy.chosen(holds.reshape(()), rejected.lazy))
+
+
+def _number(fraction: float) -> float:
+    if isinstance(fraction, mx.array):
+        raise ValueError(
+            "a part's fraction is fixed in its kernel, so it must be a Python number: for a step "
+            "of varying length, scale the velocities"
+        )
+    return float(fraction)
+
+
+def _joined(values: Any) -> mx.array:
+    """One float32 array, without axes of length 1, from an array or lists of numbers and arrays."""
+    if isinstance(values, list | tuple):
+        return mx.stack([_joined(value) for value in values]).squeeze()
+    return (
+        (values if isinstance(values, mx.array) else mx.array(values)).astype(mx.float32).squeeze()
+    )

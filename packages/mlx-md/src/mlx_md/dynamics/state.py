@@ -1,11 +1,14 @@
 """The state that an integrator or a move passes through its parts."""
 
+import copy
 import math
 from collections.abc import Mapping
 from types import MappingProxyType
 from typing import Any
 
 import mlx.core as mx
+from mlx.utils import tree_map
+from numpy.typing import ArrayLike
 
 from ..forces.energy import total_energy
 from ..forces.geometry import volume
@@ -41,7 +44,7 @@ class State:
     @property
     def box(self) -> mx.array:
         """(3, 3) row vectors."""
-        return self.lazy.snapshot.box
+        return _unshared(self.lazy.snapshot.box)
 
     @property
     def volume(self) -> mx.array:
@@ -56,19 +59,20 @@ class State:
     @property
     def variables(self) -> Mapping[str, mx.array]:
         """Those of the integrator and the moves, by name."""
-        return MappingProxyType(self.lazy.snapshot.variables)
+        return MappingProxyType(tree_map(_unshared, self.lazy.snapshot.variables))
 
     @property
     def parameters(self) -> Mapping[str, Any]:
         """Those of the forces, by name."""
-        return ParameterView(self.lazy.dynamics.forces.parameters, self.lazy.snapshot.parameters)
+        values = tree_map(_unshared, self.lazy.snapshot.parameters)
+        return ParameterView(self.lazy.dynamics.forces.parameters, values)
 
     # What is the same throughout a step
 
     @property
     def masses(self) -> mx.array:
         """(atoms, 1), zero for frozen atoms and virtual sites."""
-        return self.lazy.dynamics.masses
+        return _unshared(self.lazy.dynamics.masses)
 
     @property
     def degrees_of_freedom(self) -> int:
@@ -109,7 +113,7 @@ class State:
         return self.lazy.dynamics.forces.total_force(forces, self.lazy.configuration())[:, :3]
 
     def kinetic_energy(self) -> mx.array:
-        """The sum of m v^2 / 2."""
+        """The sum of m v^2 / 2, with that of the centre of mass."""
         return (self.masses * mx.square(self.velocities)).sum() / 2
 
     def potential_energy(self, *groups: str) -> mx.array:
@@ -158,8 +162,9 @@ class State:
         purpose, kernels = lazy.record.new_purpose(), lazy.dynamics.kernels
         return noise.gaussian(lazy.snapshot.clock, purpose, len(self.masses), kernels)[:, :3]
 
-    def uniform(self, shape: tuple[int, ...] = ()) -> mx.array:
+    def uniform(self, shape: int | tuple[int, ...] = ()) -> mx.array:
         """A number from between 0 and 1, or an array of them, new at each call and each step."""
+        shape = (shape,) if isinstance(shape, int) else shape
         lazy, size = self.lazy, math.prod(shape)
         purpose, kernels = lazy.record.new_purpose(), lazy.dynamics.kernels
         rows = noise.uniform(lazy.snapshot.clock, purpose, max(-(-size // 4), 2), kernels)
@@ -170,24 +175,24 @@ class State:
         """In a move, the numbers that its `draw` gave, padded with zeros to 16."""
         if self.lazy.record.drawn is None:
             raise ValueError("only a move that has a `draw` of its own has drawn numbers")
-        return self.lazy.record.drawn
+        return _unshared(self.lazy.record.drawn)
 
     # Other states
 
-    def with_velocities(self, velocities: mx.array) -> "State":
+    def with_velocities(self, velocities: mx.array | ArrayLike) -> "State":
         """With these (atoms, 3) velocities. Atoms without mass stay at rest."""
         self.lazy.settled()
         vectors = self._vectors("velocities", velocities)
         return State(self.lazy.then(Part("set_velocities", vectors=(vectors,))))
 
-    def with_positions(self, positions: mx.array) -> "State":
+    def with_positions(self, positions: mx.array | ArrayLike) -> "State":
         """With these (atoms, 3) unwrapped positions, however far off, and the same velocities.
 
         Molecules must be whole. Constraints are then met along the new bonds, frozen atoms stay,
         and virtual sites are placed.
         """
         displacement = self._vectors("positions", positions) - self.positions
-        return State(self.lazy.then(Part("place", vectors=(displacement,))).constrained())
+        return State(self.lazy.displaced(displacement))
 
     def with_variables(self, **values: Any) -> "State":
         """With new values of these variables, which keep their shapes and types."""
@@ -195,7 +200,9 @@ class State:
         variables = dict(snapshot.variables)
         for name, value in values.items():
             if name not in variables:
-                raise ValueError(f"there is no variable '{name}': declare it in the integrator")
+                raise ValueError(
+                    f"there is no variable '{name}': declare it in the integrator or move"
+                )
             variables[name] = like(f"the variable '{name}'", value, variables[name])
         return State(self.lazy.with_snapshot(snapshot._replace(variables=variables)))
 
@@ -210,12 +217,17 @@ class State:
                 )
         return State(self.lazy.with_snapshot(snapshot))
 
-    def _vectors(self, name: str, given: mx.array) -> mx.array:
+    def _vectors(self, name: str, given: Any) -> mx.array:
         array, shape = mx.array(given).astype(mx.float32), (len(self.masses), 3)
         try:
             return mx.broadcast_to(array, shape)
         except ValueError:
             raise ValueError(f"{name} must have the shape {shape}, not {array.shape}") from None
+
+
+def _unshared(array: mx.array) -> mx.array:
+    """The same values at no cost, so that a user's `+=` cannot change any state."""
+    return copy.copy(array)
 
 
 def require_temperature(state: State) -> None:

@@ -18,8 +18,9 @@ from mlx_neighbor import LIST_INVALID, POSITION_LOST
 from .. import _simt
 from ..errors import SimulationError
 from ..model.arrays import Floats
-from ..model.box import fits_cutoff, least_width, volume_of
-from .diagnosis import instability
+from ..model.box import fits_cutoff, least_width
+from .diagnosis import instability, useless_box
+from .jumps import Jumps, mend_search, prepare_search
 from .lists import SearchPlan
 from .status import EVALUATIONS, Report, Status, summarizer
 from .stepper import Progress, Record, Stepper, Use
@@ -63,7 +64,7 @@ class Loop:
     def restart(self, progress: Progress, box: Floats) -> None:
         """Go on from other positions, or in another box: for stacked replicas, the smallest."""
         self.progress, self.box = progress.unlisted(), box.astype(np.float32).astype(np.float64)
-        self.plan = self.tuner.first_plan(self.maker.widest_skin(self.box))
+        self.plan, self._jumps = self.tuner.first_plan(self.maker.widest_skin(self.box)), Jumps()
         self.maker.prepare(self.box, self.plan.outer_skin)
         self._follow_box()
         self._started, self._review_at, self._needed = progress.step, progress.step + 8, 0
@@ -101,6 +102,7 @@ class Loop:
 
         return {
             "plan": self.plan._asdict(),
+            "jumps": self._jumps,
             "ages": [self.progress.outer_age, self.progress.inner_age],
             "search": search(self.maker.planned),
             "search_within": search(self.stepper.maker_within.planned),
@@ -111,8 +113,9 @@ class Loop:
         }
 
     def restore(self, saved: dict[str, Any], progress: Progress, box: Floats) -> None:
-        plan = Plan(**saved["plan"])
-        self.plan, self.box = plan._replace(rebuild_at=tuple(plan.rebuild_at)), box
+        self.plan, self.box = Plan(**saved["plan"])._replace(rebuild_at=()), box
+        stops, first, every = saved.get("jumps", Jumps())
+        self._jumps = Jumps(tuple(stops), first, every)
         self._needed, self.tuner.least_skin = saved["needed"], saved["least_skin"]
         self._started, self._review_at = saved["started"], saved["review_at"]
         for maker, name in (self.maker, "search"), (self.stepper.maker_within, "search_within"):
@@ -133,8 +136,11 @@ class Loop:
         batch_end = min(head.step + pace.batch, stop)
         flying: deque[tuple[int, mx.array, Batch | None]] = deque()
         while head.step < stop:
-            most = min(pace.chunk, batch_end - head.step)
-            head, batch = self.stepper.queue(head, self.plan, most, record), None
+            if calm := self._jumps.steps_until(head.step):
+                plan, most = self.plan, min(pace.chunk, batch_end - head.step, calm)
+            else:
+                plan, most = Plan(self.plan.outer_skin, 1, rebuild_at=self._jumps.stops), 1
+            head, batch = self.stepper.queue(head, plan, most, record), None
             # A batch ends where a chunk does anyway, so that it cuts none short.
             if head.step == batch_end or (head.step + pace.chunk > batch_end != stop):
                 summarize = self._summarizer(speed_limit)
@@ -159,16 +165,20 @@ class Loop:
         return None
 
     def _admit(self, batch: Batch) -> int | None:
+        """Keep the batch, or return the step that is suspected."""
         report, (end, record, _) = batch.status.read(), batch
-        used = report.skin_used.max(axis=1)
-        # Lost positions give NaN, so a sound step has thrown that trial away. But in a stack, they
-        # could hide that another replica's list has expired.
-        lost = (used >= POSITION_LOST) & (used < np.float32(LIST_INVALID)) & (not self._replicas)
-        expired = np.flatnonzero(~(used <= 1) & ~lost)
+        expired, single = self._expired(record, report), end.step == self.progress.step + 1
         if report.sound and not len(expired):
-            self._keep(batch, report)
-            return None
-        if end.step == self.progress.step + 1:
+            changed = not np.array_equal(self.box, report.box)
+            useless = changed and useless_box(report.box, self._cutoff, self.progress.step)
+            if useless and single:
+                raise useless
+            # The forces follow the box from the very step at which it has outgrown them.
+            outgrown = bool(changed or self._replicas) and not self._field.suits(report.edges)
+            if single or not (useless or outgrown):
+                self._keep(batch, report, changed, outgrown)
+                return None
+        elif single:
             if not len(expired):
                 raise self._instability(end)
             self._mend(batch, report, record.uses[expired[0]], report.skin_used[expired[0]])
@@ -177,74 +187,84 @@ class Loop:
             record.uses[expired[0]].step if len(expired) else (self.progress.step + end.step) // 2
         )
 
-    def _keep(self, batch: Batch, report: Report) -> None:
+    def _expired(self, record: Record, report: Report) -> list[int]:
+        """Which of the record's uses had lists that did not reach."""
+
+        def of_lost_positions(use: Use, used: float) -> bool:
+            # They give NaN, so a sound step has thrown that trial away. But in a stack they could
+            # hide that another replica's list has expired, unless that list is new.
+            new = not self._jumps.steps_until(use.step) and use.stop in self._jumps.stops
+            return POSITION_LOST <= used < LIST_INVALID and (new or not self._replicas)
+
+        used = report.skin_used.max(axis=1)
+        beyond = np.flatnonzero(~(used <= 1)).tolist()
+        return [k for k in beyond if not of_lost_positions(record.uses[k], used[k])]
+
+    def _keep(self, batch: Batch, report: Report, changed: bool, outgrown: bool) -> None:
         end, record, _ = batch
-        self.tuner.observe(self.plan, record.uses, report.skin_used.tolist())
+        uses, skin_used = record.uses, report.skin_used.tolist()
+        if self._jumps.stops:
+            calm = [k for k, use in enumerate(uses) if self._jumps.steps_until(use.step)]
+            uses, skin_used = [uses[k] for k in calm], [skin_used[k] for k in calm]
+        self.tuner.observe(self.plan, uses, skin_used)
         self.counts["rebuilds"] += record.rebuilds + len(record.within_steps)
         self.counts["prunes"] += record.prunes
-        changed = not np.array_equal(self.box, report.box)
         self.progress, self.box, self._needed = end, report.box, report.needed
         if changed:
             self._require_width(self.box)
-        if (changed or self._replicas) and not self._field.suits(report.edges):
+        if outgrown:
             if self._replicas:  # their own loops plan for that
                 raise SimulationError("a box has outgrown what the replicas share", end.step)
             self._review_at = end.step
+            self._follow_box()
 
     def _mend(self, batch: Batch, report: Report, use: Use, used: Floats) -> None:
         """Change what made this one step fail, so that it can be tried again."""
-        plan = self.plan
         self.counts["replays"] += 1
         self._needed = report.needed
-        if use.stop in plan.rebuild_at:
-            self._mend_within(batch)
-        elif self.maker.suffices(self.box, report.needed):
-            self.tuner.observe(plan, [use], [used.tolist()])
-            inner = used[0] <= 1
-            if (use.inner_age if inner else use.outer_age) == 0:  # even a fresh list was too narrow
-                skin = plan.inner_skin if inner else plan.outer_skin
-                widest = min(self.maker.widest_skin(self.box), WIDEST_PRUNED * self._cutoff)
-                if skin * max(used[int(inner)], 1.01) < widest:
-                    self.tuner.least_skin = max(min(1.5 * skin, widest), self.tuner.least_skin)
-                else:
-                    self._rebuild_within(use.stop, batch.end)
+        if self.maker.suffices(self.box, report.needed):
+            if not self._jumps.steps_until(use.step):
+                self._mend_jump(batch, use)
+            elif not self._learn_from_expiry(use, used):
+                self._expect_jump(batch, use)
         self._replan()
 
-    def _rebuild_within(self, stop: str, end: Progress) -> None:
-        """From now until the next review, make new lists at this stop of each step."""
+    def _learn_from_expiry(self, use: Use, used: Floats) -> bool:
+        """Make the next plan more careful. False if no plan would have had lists that reach."""
+        plan, inner = self.plan, used[0] <= 1
+        widest = min(self.maker.widest_skin(self.box), WIDEST_PRUNED * self._cutoff)
+        if self._cutoff < used[0] * plan.outer_skin and used[0] < LIST_INVALID:
+            return False  # an atom has gone half a cutoff
+        self.tuner.observe(plan, [use], [used.tolist()])
+        if use.inner_age if inner else use.outer_age:
+            return True
+        skin = plan.inner_skin if inner else plan.outer_skin  # too narrow, even in a fresh list
+        if skin * (1.01 if inner else used[0]) >= widest:
+            return False
+        self.tuner.least_skin = max(min(1.5 * skin, widest), self.tuner.least_skin)
+        return True
+
+    def _expect_jump(self, batch: Batch, use: Use) -> None:
         if self._replicas and self.maker.waits:
-            raise self._instability(end)
-        self.plan = Plan(self.plan.outer_skin, 1, rebuild_at=(*self.plan.rebuild_at, stop))
-        self._prepare_within(self.box, self.plan.outer_skin, self._needed)
-
-    def _mend_within(self, batch: Batch) -> None:
-        """A list that was made within the step has overflowed, or was in too different a box."""
-        maker = self.stepper.maker_within
-        assert maker.planned is not None
-        for words, boxes in batch.record.within_steps:
-            needed = int(_simt.to_host(words[..., -1]).max())
-            each = _simt.to_host(boxes).astype(np.float64).reshape(-1, 3, 3)
-            if not np.isfinite(each).all():
-                break
-            box = min([*each, maker.planned.box], key=volume_of)
-            if not maker.suffices(box, needed):
-                self._require_width(box)
-                skin = min(maker.planned.skin, maker.widest_skin(box))
-                self._prepare_within(box, skin, max(needed, maker.planned.room))
-                return
-        raise self._instability(batch.end)
-
-    def _prepare_within(self, box: Floats, skin: float, needed: int) -> None:
-        before = self.stepper.maker_within.planned
-        self.stepper.maker_within.prepare(box, skin, needed)
-        if self.stepper.maker_within.planned is not before:
+            raise self._instability(batch.end)
+        self._jumps = self._jumps.with_one(use.step, use.stop)
+        if prepare_search(self.stepper.maker_within, self.box, self.plan.outer_skin, self._needed):
             self.stepper.recompile()
+
+    def _mend_jump(self, batch: Batch, use: Use) -> None:
+        """A step has failed although it made lists at its jumps."""
+        if mend_search(self.stepper.maker_within, batch.record.within_steps, self.progress.step):
+            self.stepper.recompile()
+        elif use.stop not in self._jumps.stops:
+            self._expect_jump(batch, use)
+        else:
+            raise self._instability(batch.end)
 
     def _review(self) -> None:
         self._review_at += min(max(self._review_at - self._started, 8), REVIEW_EVERY)
         self.progress = self.stepper.wrapped(self.progress)
         self.tuner.least_skin *= 0.8
-        self.plan = self.plan._replace(rebuild_at=())
+        self._jumps = Jumps()
         self._replan()
         self.tuner.forget()
         self._follow_box()
@@ -258,8 +278,9 @@ class Loop:
         if not fits_cutoff(box, self._cutoff):
             step = self.progress.step
             raise SimulationError(
-                f"at step {step} the box has shrunk to a width of {least_width(box):.3f} nm, under "
-                "twice the cutoff: add solvent, or shorten the cutoff",
+                f"at step {step} the box has shrunk or sheared to a width of "
+                f"{least_width(box):.3f} nm, under twice the cutoff: "
+                "add solvent, or shorten the cutoff",
                 step,
             )
 
@@ -270,10 +291,7 @@ class Loop:
 
     def _replan(self) -> None:
         before, widest = self.plan, self.maker.widest_skin(self.box)
-        if before.rebuild_at:  # the stops depend on the skin
-            self.plan = before._replace(outer_skin=min(before.outer_skin, widest))
-        else:
-            self.plan = self.tuner.plan(before, self._needed * (self._replicas or 1), widest)
+        self.plan = self.tuner.plan(before, self._needed * (self._replicas or 1), widest)
         self._needed = int(self._needed * self.tuner.growth(before, self.plan))
         self.maker.prepare(self.box, self.plan.outer_skin, self._needed)
         self.progress = self.progress.unlisted()

@@ -140,7 +140,7 @@ class MonteCarloBarostat(Move):
     def apply(self, state: State) -> State:
         history, kernels = state.variables[HISTORY], state.lazy.dynamics.kernels
         strain = proposed_strain(state.drawn, history, kernels)
-        trial = State(state.lazy.deformed(strain, with_anchors=True))
+        trial = State(state.lazy.deformed(strain, by_barostat=True))
         decide = decide_with_kernel if kernels else decide_plain
         accepted, history = decide(self, state, trial.potential_energy_change(state))
         return choose(accepted, trial, state).with_variables(**{HISTORY: history})

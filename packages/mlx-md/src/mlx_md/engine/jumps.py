@@ -1,0 +1,97 @@
+"""Lists for steps in which atoms go further than any skin reaches.
+
+Such a step fails once, as its lists expire. It is run again with new lists at its jumps, and so are
+the later steps that are expected to jump. All other steps keep the usual plan.
+"""
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import mlx.core as mx
+import numpy as np
+
+from .. import _simt
+from ..errors import SimulationError
+from ..model.arrays import Floats
+from ..model.box import least_width, volume_of
+from .lists import ListMaker, SearchPlan
+
+# A search that is made to serve several boxes also serves those that are this much smaller.
+SPARE = 0.97
+# In a box of this many times the volume that it was made for, a search is too slow to keep.
+OUTGROWN = 4
+
+
+class Jumps(NamedTuple):
+    """They are expected at step `first`, and if `every` is not zero, at that interval after it."""
+
+    stops: tuple[str, ...] = ()  # at which lists have been seen to expire
+    first: int = 0
+    every: int = 0
+
+    def steps_until(self, step: int) -> int:
+        """From `step` to the next that is expected to jump, which may be that very one."""
+        if self.stops and self.every:
+            return (self.first - step) % self.every
+        return 0 if self.stops and step == self.first else 2**63
+
+    def with_one(self, step: int, stop: str) -> "Jumps":
+        """With the longest interval that also takes in a jump at this step and stop."""
+        if not self.stops:
+            return Jumps((stop,), step)
+        stops = self.stops if stop in self.stops else (*self.stops, stop)
+        return Jumps(stops, self.first, math.gcd(self.every, step - self.first))
+
+
+def prepare_search(maker: ListMaker, box: Floats, skin: float, needed: int) -> bool:
+    """Get `maker` ready for the jumps from `box`. Returns whether its search has changed."""
+    planned = maker.planned
+    if planned is not None and volume_of(box) < OUTGROWN * volume_of(planned.box):
+        return False
+    maker.plan_search(SearchPlan(box, skin, needed))
+    return True
+
+
+def mend_search(maker: ListMaker, lists: Sequence[Sequence[mx.array]], step: int) -> bool:
+    """Make the search serve every box and size that a failed step has met. False if it does.
+
+    Args:
+        maker: That made the `lists`.
+        lists: The needed words and the box of each, with a first axis if replicas are stacked.
+        step: The last sound one.
+    """
+    planned = maker.planned
+    if planned is None or not lists:
+        return False
+    needed = max(int(_simt.to_host(words[..., -1]).max()) for words, _ in lists)
+    boxes = np.concatenate([_simt.to_host(box).reshape(-1, 3, 3) for _, box in lists])
+    boxes = boxes[np.isfinite(boxes).all(axis=(1, 2))].astype(np.float64)
+    if not len(boxes) or _least_stretch(planned.box, boxes) > 0.9999:
+        if maker.suffices(planned.box, needed):
+            return False
+        maker.plan_search(planned._replace(room=needed))
+        return True
+
+    # A search serves any box in which no vector is shorter than in its own.
+    for shape in planned.box, *(box for box in boxes if volume_of(box) > 0):
+        scale = SPARE * _least_stretch(shape, boxes)
+        if scale > 0 and (widest := maker.widest_skin(scale * shape)) > 0:
+            maker.plan_search(SearchPlan(scale * shape, min(planned.skin, widest), 0))
+            return True
+    width = min(least_width(box) if volume_of(box) else 0 for box in boxes)
+    raise SimulationError(
+        f"step {step + 1} failed: it tries a box that is too narrow for the cutoff, or too unlike "
+        f"its other boxes, to search for pairs in. The narrowest is {width:.3f} nm wide",
+        step,
+    )
+
+
+def _least_stretch(box: Floats, others: Floats) -> float:
+    """No vector is shortened by more than this factor, as `box` turns into any of the `others`.
+
+    It is the bound by which a list judges itself, from Gershgorin's discs.
+    """
+    deformations = np.linalg.inv(box) @ others
+    twice = deformations + deformations.transpose(0, 2, 1)
+    return float((np.diagonal(twice, axis1=1, axis2=2) - np.abs(twice).sum(axis=2) / 2).min())
