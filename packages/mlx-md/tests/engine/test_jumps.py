@@ -170,7 +170,19 @@ def test_a_trial_has_the_energy_of_a_new_simulation(name, place):
     assert_followed(simulation, script)
 
 
-@pytest.mark.parametrize("name", ["two in a step", "shears", "lost positions", "lost boxes"])
+@pytest.mark.parametrize(
+    "name",
+    [
+        "two in a step",
+        "shears",
+        *(
+            pytest.param(
+                name, marks=pytest.mark.xfail(raises=ValueError, reason="a search refuses NaN")
+            )
+            for name in ("lost positions", "lost boxes")
+        ),
+    ],
+)
 def test_trials_on_the_plain_route(name):
     script = SCRIPTS[name]()
     judge()

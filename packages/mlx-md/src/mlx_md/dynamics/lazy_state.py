@@ -11,19 +11,14 @@ from typing import NamedTuple
 
 import mlx.core as mx
 
-from .. import _simt
 from ..forces.energy import Energies
 from ..forces.force_field import ForceField
 from ..forces.interface import Configuration, Contribution, Lists, Wanted
-from ..forces.parameters import map_numbers
 from .choice import chosen
 from .molecules import Molecules
 from .program import Part
 from .snapshot import Snapshot
 from .update import MOST_ARRAYS, Updater
-
-# A position further from the box than this, in nm, is lost: a search on the host would refuse it.
-FURTHEST = 1e5
 
 
 class Dynamics(NamedTuple):
@@ -219,11 +214,7 @@ class LazyState:
         return groups
 
     def _evaluate(self, group: str, at: Configuration, wanted: Wanted) -> Contribution:
-        field = self.dynamics.forces
-        reads_on_host = field.forces[group].on_host or not field.kernels
-        if reads_on_host and not _simt.to_host((mx.abs(at.near_box) < FURTHEST).all()):
-            return _not_a_number(field, group, at)
-        result = field.evaluate(group, at, wanted)
+        result = self.dynamics.forces.evaluate(group, at, wanted)
         if result.skin_used is not None:
             self.record.skin_used.setdefault(self._stop, result.skin_used)
         return result
@@ -244,15 +235,6 @@ class LazyState:
         """For the lists, so that they report lost positions, and not that they have expired."""
         first = self.record.first_box
         return box if box is first else mx.where(mx.isfinite(box), box, first)
-
-
-def _not_a_number(field: ForceField, group: str, at: Configuration) -> Contribution:
-    """What kernels give for lost positions. A force on the host might raise, or never return."""
-    force = field.forces[group]
-    rows = len(at.by_slot if force.by_slot else at.near_box)
-    forces, energies, virial = (mx.full(shape, mx.nan) for shape in ((rows, 4), (1, 4), (3, 3)))
-    parameters = field.parameters.of_force(force, dict(at.parameters))
-    return Contribution(forces, energies, virial, map_numbers(lambda a: a * mx.nan, parameters))
 
 
 def with_sites(field: ForceField, snapshot: Snapshot) -> Snapshot:
