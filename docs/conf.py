@@ -94,7 +94,7 @@ def read_page(app, page, source):
     source[0] = re.sub(r"\[([^\]]+)\]\(([\w./-]+)\)", with_files, source[0])
     if page == root_doc:
         linked = dict.fromkeys(re.findall(r"\]\((docs/[\w-]+)\.md\)", source[0]))
-        source[0] += contents(":hidden:", ":glob:", ":caption: Manual", *linked, "docs/*")
+        source[0] += contents(":hidden:", ":caption: Manual", *linked)
         source[0] += contents(":hidden:", ":glob:", ":caption: Packages", "packages/*/README")
     elif page == "docs/api":
         source[0] += contents(":maxdepth: 1", *(f"api/{path}" for path in MODULES))

@@ -175,12 +175,8 @@ def test_a_trial_has_the_energy_of_a_new_simulation(name, place):
     [
         "two in a step",
         "shears",
-        *(
-            pytest.param(
-                name, marks=pytest.mark.xfail(raises=ValueError, reason="a search refuses NaN")
-            )
-            for name in ("lost positions", "lost boxes")
-        ),
+        "lost positions",
+        "lost boxes",
     ],
 )
 def test_trials_on_the_plain_route(name):

@@ -50,7 +50,7 @@ def run_plain(
     ends_step: bool,
 ) -> tuple[Snapshot, mx.array]:
     """Apply parts that hold no constraint and no array by slot. Also returns the open drift."""
-    xyz = mx.array([1.0, 1, 1, 0])
+    xyz = (mx.arange(4) < 3).astype(mx.float32)  # made on the device; see _simt.device
     timestep, friction = settings[TIMESTEP, ...], settings[FRICTION, ...]
     v, drifted = snapshot.velocities, mx.zeros_like(snapshot.velocities)
     for part in parts:

@@ -146,12 +146,11 @@ class State:
         table, total = self.lazy.dynamics.forces.parameters, None
         for key in table.keys(parameter):
             group, word = table.force_of(key).name, table.word_of(key)
-            found = self.lazy.contributions((group,), Wanted(derivatives=(word,)))[
-                group
-            ].derivatives
+            wanted = Wanted(derivatives=(word,))
+            found = self.lazy.contributions((group,), wanted)[group].derivatives
             if word not in found:
                 raise ValueError(f"the force '{group}' gave no derivative by '{word}'")
-            total = found[word] if total is None else total + found[word]
+            total = found[word] if total is None else tree_map(mx.add, total, found[word])
         return total
 
     # Random numbers, which depend only on the seed, the step and the order of the calls

@@ -16,6 +16,8 @@ from .parameters import Parameters, map_numbers, numbers_of
 from .transfer import as_array, column_sums
 from .virtual_sites.sites import Sites
 
+FURTHEST = 1e5  # in nm. An atom this far from the box is lost.
+
 
 def scaled_charges(system: System) -> Floats:
     """Charges with which Coulomb's constant is one."""
@@ -83,7 +85,8 @@ class ForceField:
         force = self.forces[group]
         rows = len(at.by_slot if force.by_slot else at.near_box)
         # What follows an expired list is NaN, and is thrown away. Code on the host is spared it.
-        if force.on_host and not _simt.to_host(mx.isfinite(at.positions).all()):
+        on_host = force.on_host or not self.kernels
+        if on_host and not _simt.to_host((mx.abs(at.near_box) < FURTHEST).all()):
             lost = mx.full((rows, 4), math.nan)
             given = self.parameters.of_force(force, dict(at.parameters))
             return Contribution(lost, lost, mx.full((3, 3), math.nan), map_numbers(_lost, given))
