@@ -6,7 +6,7 @@ from .. import _simt
 from ..dynamics.snapshot import Snapshot
 from ..errors import SimulationError
 from ..model.arrays import Floats
-from ..model.box import least_width, volume_of
+from ..model.box import least_width
 
 # A run stops in a box under two cutoffs wide. Under this many, its energy could not even be read.
 NARROWEST = 1.5
@@ -19,7 +19,7 @@ CAUSES = (
 
 def useless_box(box: Floats, cutoff: float, step: int) -> SimulationError | None:
     """The error, if the step after `step` has ended in a box that must not be kept."""
-    if np.isfinite(box).all() and volume_of(box) > 0 and least_width(box) >= NARROWEST * cutoff:
+    if np.isfinite(box).all() and least_width(box) >= NARROWEST * cutoff:
         return None
     return SimulationError(
         f"step {step + 1} failed: the box has become {box.round(3).tolist()}, and must be finite "

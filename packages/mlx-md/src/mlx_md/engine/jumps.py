@@ -79,7 +79,7 @@ def mend_search(maker: ListMaker, lists: Sequence[Sequence[mx.array]], step: int
         if scale > 0 and (widest := maker.widest_skin(scale * shape)) > 0:
             maker.plan_search(SearchPlan(scale * shape, min(planned.skin, widest), 0))
             return True
-    width = min(least_width(box) if volume_of(box) else 0 for box in boxes)
+    width = min(map(least_width, boxes))
     raise SimulationError(
         f"step {step + 1} failed: it tries a box that is too narrow for the cutoff, or too unlike "
         f"its other boxes, to search for pairs in. The narrowest is {width:.3f} nm wide",

@@ -31,11 +31,13 @@ REVIEW_EVERY = 2000
 # A GPU is given up to two chunks of steps at a time. Longer ones cost the host less for each step,
 # so they are as long as fits in this memory. Sizes are in bytes an atom, for water at 0.9 nm.
 MEMORY, LEAST_MEMORY_IN_ALL = 3000, 256e6
+# With so few atoms, the host's cost is nearly all of a step, so they get more memory.
+FEW_ATOMS, MEMORY_FOR_FEW = 50_000, 400e6
 HELD, HELD_BY_A_STEP = 1900, 250
 
 
 class Pace(NamedTuple):
-    """In steps. None of these changes a result."""
+    """In steps. None of these changes a result by more than rounding."""
 
     chunk: int  # compiled, and sent to the device, as one
     batch: int  # checked by one read
@@ -170,13 +172,14 @@ class Loop:
         expired, single = self._expired(record, report), end.step == self.progress.step + 1
         if report.sound and not len(expired):
             changed = not np.array_equal(self.box, report.box)
-            useless = changed and useless_box(report.box, self._cutoff, self.progress.step)
+            narrow = changed and not fits_cutoff(report.box, self._cutoff)
+            useless = narrow and useless_box(report.box, self._cutoff, self.progress.step)
             if useless and single:
                 raise useless
             # The forces follow the box from the very step at which it has outgrown them.
             outgrown = bool(changed or self._replicas) and not self._field.suits(report.edges)
             if single or not (useless or outgrown):
-                self._keep(batch, report, changed, outgrown)
+                self._keep(batch, report, narrow, outgrown)
                 return None
         elif single:
             if not len(expired):
@@ -196,11 +199,13 @@ class Loop:
             new = not self._jumps.steps_until(use.step) and use.stop in self._jumps.stops
             return POSITION_LOST <= used < LIST_INVALID and (new or not self._replicas)
 
+        if report.skin_used.max(initial=0) <= 1:
+            return []
         used = report.skin_used.max(axis=1)
         beyond = np.flatnonzero(~(used <= 1)).tolist()
         return [k for k in beyond if not of_lost_positions(record.uses[k], used[k])]
 
-    def _keep(self, batch: Batch, report: Report, changed: bool, outgrown: bool) -> None:
+    def _keep(self, batch: Batch, report: Report, narrow: bool, outgrown: bool) -> None:
         end, record, _ = batch
         uses, skin_used = record.uses, report.skin_used.tolist()
         if self._jumps.stops:
@@ -210,8 +215,8 @@ class Loop:
         self.counts["rebuilds"] += record.rebuilds + len(record.within_steps)
         self.counts["prunes"] += record.prunes
         self.progress, self.box, self._needed = end, report.box, report.needed
-        if changed:
-            self._require_width(self.box)
+        if narrow:
+            raise self._too_narrow()
         if outgrown:
             if self._replicas:  # their own loops plan for that
                 raise SimulationError("a box has outgrown what the replicas share", end.step)
@@ -274,15 +279,13 @@ class Loop:
         if self._replicas is None and self._field.follow_box(self.box):
             self.stepper.recompile()
 
-    def _require_width(self, box: Floats) -> None:
-        if not fits_cutoff(box, self._cutoff):
-            step = self.progress.step
-            raise SimulationError(
-                f"at step {step} the box has shrunk or sheared to a width of "
-                f"{least_width(box):.3f} nm, under twice the cutoff: "
-                "add solvent, or shorten the cutoff",
-                step,
-            )
+    def _too_narrow(self) -> SimulationError:
+        step, width = self.progress.step, least_width(self.box)
+        return SimulationError(
+            f"at step {step} the box has shrunk or sheared to a width of {width:.3f} nm, under "
+            "twice the cutoff: add solvent, or shorten the cutoff",
+            step,
+        )
 
     def _instability(self, end: Progress) -> SimulationError:
         if self._replicas is None:
@@ -292,13 +295,17 @@ class Loop:
     def _replan(self) -> None:
         before, widest = self.plan, self.maker.widest_skin(self.box)
         self.plan = self.tuner.plan(before, self._needed * (self._replicas or 1), widest)
+        if self.pace.chunk < self.plan.outer_life <= 1.2 * self.pace.chunk:
+            # A second chunk would cost the host more than its few steps spare it in lists.
+            self.plan = self.plan._replace(outer_life=self.pace.chunk)
         self._needed = int(self._needed * self.tuner.growth(before, self.plan))
         self.maker.prepare(self.box, self.plan.outer_skin, self._needed)
         self.progress = self.progress.unlisted()
 
 
 def _gpu_pace(atoms: int) -> Pace:
-    steps = (max(MEMORY, LEAST_MEMORY_IN_ALL / atoms) - HELD) / HELD_BY_A_STEP
+    in_all = MEMORY_FOR_FEW if atoms < FEW_ATOMS else LEAST_MEMORY_IN_ALL
+    steps = (max(MEMORY, in_all / atoms) - HELD) / HELD_BY_A_STEP
     longest = EVALUATIONS - 2  # a volume move adds two
     chunk = min(int(steps / 2), longest)
     return Pace(chunk, min(5 * chunk, longest), chunk)

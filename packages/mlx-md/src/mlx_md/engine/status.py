@@ -24,6 +24,7 @@ _PLACES = {
     "BOX_SIGNS": 2 * EVALUATIONS + 14,  # a bit for each that is negative
 }
 FAULT, NEEDED, EDGES, BOX, BOX_SIGNS = _PLACES.values()
+_BITS = 1 << np.arange(9).reshape(3, 3)
 
 _ARRAYS, _COUNTS = ([f"{name}{e}" for e in range(EVALUATIONS)] for name in ("used", "blocks"))
 _KERNEL = _simt.Kernel(
@@ -77,12 +78,12 @@ class Status:
     def read(self) -> Report:
         words = np.array(_simt.read_staged(*self.arrays))
         reals, whole = words.view(np.float32).astype(np.float64), words[0].tolist()
-        signs = [1 - 2 * (whole[BOX_SIGNS] >> k & 1) for k in range(9)]
+        sizes, signs = reals[0, BOX:BOX_SIGNS].reshape(3, 3), whole[BOX_SIGNS]
         return Report(
             skin_used=reals[:, :FAULT].reshape(-1, 2)[: self._evaluations],
             sound=whole[FAULT] == 0,
             needed=whole[NEEDED],
-            box=(reals[0, BOX:BOX_SIGNS] * signs).reshape(3, 3),
+            box=np.where(signs & _BITS, -sizes, sizes) if signs else sizes,
             edges=np.sqrt(reals[0, EDGES:BOX]),
         )
 

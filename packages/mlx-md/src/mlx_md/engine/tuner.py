@@ -66,21 +66,21 @@ class Tuner:
         skin_used: Iterable[list[float]],
     ) -> None:
         """For each force evaluation: its step and the ages of both lists, and their skin used."""
-        if plan.rebuild_at:
-            return
-        furthest: dict[tuple[int, int, int], list[float]] = {}  # of each step's evaluations
+        furthest: dict[int, tuple[int, int, list[float]]] = {}  # of each step's evaluations
         for (step, outer_age, inner_age, _), both in zip(uses, skin_used, strict=True):
-            key = step, outer_age, inner_age
-            furthest[key] = max(both, furthest.get(key, both))
-        skins = (plan.outer_skin, plan.inner_skin) if plan.inner_life else (plan.outer_skin,)
-        for (_, *ages), both in furthest.items():
-            for age, used, skin in zip(ages, both, skins, strict=False):
-                displacement = used * skin / 2
-                if age < LONGEST_LIFE and displacement < self._cutoff / 2:  # and not a jump
-                    moments = self.moments[age]
-                    moments[0] += 1
-                    moments[1] += displacement
-                    moments[2] += displacement**2
+            if step not in furthest or both > furthest[step][2]:
+                furthest[step] = outer_age, inner_age, both
+        for outer_age, inner_age, (outer, inner) in furthest.values():
+            self._add(outer_age, outer * plan.outer_skin / 2)
+            if plan.inner_life:
+                self._add(inner_age, inner * plan.inner_skin / 2)
+
+    def _add(self, age: int, displacement: float) -> None:
+        if age < LONGEST_LIFE and displacement < self._cutoff / 2:  # and not a jump
+            moments = self.moments[age]
+            moments[0] += 1
+            moments[1] += displacement
+            moments[2] += displacement**2
 
     def forget(self) -> None:
         """Let newer observations count for more, as the temperature may be changing."""

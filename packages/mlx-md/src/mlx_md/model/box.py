@@ -72,8 +72,11 @@ def upright_box(box: ArrayLike) -> Floats:
 
 
 def least_width(box: Floats) -> float:
-    """The least distance between two opposite faces, in nm."""
-    return float(1 / np.linalg.norm(np.linalg.inv(box), axis=0).max())
+    """The least distance between two opposite faces, in nm. It is zero for a flat box."""
+    try:
+        return float(np.square(np.linalg.inv(box)).sum(axis=0).max() ** -0.5)
+    except np.linalg.LinAlgError:
+        return 0.0
 
 
 def volume_of(box: Floats) -> float:
