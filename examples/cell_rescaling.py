@@ -1,6 +1,7 @@
 """Stochastic cell rescaling (Bernetti and Bussi, J. Chem. Phys. 153, 114107, 2020).
 
-Pass `moves=[CellRescaling()]` to a simulation that has a thermostat.
+Pass `moves=[CellRescaling()]` to a simulation that has a thermostat. The volume's variance is too
+high by about three times the interval over the coupling time in water, so keep that ratio small.
 """
 
 from dataclasses import dataclass
@@ -15,7 +16,7 @@ BAR = 0.0602214076  # in kJ/mol/nm^3
 @dataclass(frozen=True)
 class CellRescaling(mlx_md.Move):
     pressure: float = 1.0  # bar
-    coupling_time: float = 1.0  # ps
+    coupling_time: float = 5.0  # ps
     compressibility: float = 4.5e-5  # 1/bar
     every: int = 10  # steps
 

@@ -27,7 +27,7 @@ def advanced(state):
 def step(state):
     state = state.with_variables(**advanced(state))
     drag = state.variables["first"] * state.timestep
-    state = state.with_velocities(state.velocities * mx.exp(-drag))
+    state = state.with_velocities(state.velocities + state.velocities * mx.expm1(-drag))
     return constrain_velocities(kick(drift(kick(state, 0.5)), 0.5))
 
 

@@ -53,7 +53,8 @@ def ours(system: mlx_md.System, stage: Stage, start: Start, seed: int) -> mlx_md
     if simulation.route != "kernels":
         raise RuntimeError("the plain-MLX route took over: run `mlx-md check`")
     if stage.cell_rescaling:
-        simulation.moves = [example("cell_rescaling", "CellRescaling")(stage.pressure, 0.5)]
+        rescaling = example("cell_rescaling", "CellRescaling")
+        simulation.moves = [rescaling(stage.pressure, 1.0, every=stage.volume_moves_every)]
     elif stage.pressure is not None:
         simulation.barostat = mlx_md.MonteCarloBarostat(
             stage.pressure, stage.volume_moves_every, stage.semi_isotropic

@@ -165,8 +165,8 @@ def _examples() -> Iterator[Job]:
     yield job("cold-hybrid", trials)
     yield job("warm-hybrid", replace(trials, temperature=TEMPERATURE + TEMPERATURE_GAP))
     for label, pressure in ("ambient", 1), ("pressed", 1 + PRESSURE_GAP):
-        stage = _isobaric("langevin", pressure, 90_000, "pressure_read")
-        yield job(f"{label}-cell", replace(stage, cell_rescaling=True))
+        stage = _isobaric("langevin", pressure, 150_000, "pressure_read")
+        yield job(f"{label}-cell", replace(stage, cell_rescaling=True, volume_moves_every=3))
 
 
 def _water() -> Iterator[Job]:
