@@ -56,13 +56,13 @@ class History:
         on_device = _simt.to_device(weights[:, None], wait=False)
         return (on_device * self._vectors).sum(axis=0).reshape(self._shape)
 
-    def trial(self, move: mx.array, forces: mx.array) -> Step:
-        """What `move` would teach, given the `forces` at its end."""
+    def trial(self, move: mx.array, forces: mx.array) -> tuple[mx.array, mx.array]:
+        """The vectors and the two rows of dot products of a `Step`, for `move` and the `forces` at
+        its end. Lazy."""
         forces = forces.reshape(1, -1)
         loss, earlier = self._vectors[:1] - forces, self._vectors[1 : 2 * REMEMBERED - 1]
         vectors = mx.concatenate([forces, move.reshape(1, -1), loss, earlier])
-        dots = mx.stack([(vectors * other).sum(axis=1) for other in (forces, loss)])
-        return Step(vectors, *_simt.to_host(dots).astype(np.float64))
+        return vectors, mx.stack([(vectors * other).sum(axis=1) for other in (forces, loss)])
 
     def keep(self, step: Step) -> None:
         """Go to the end of `step`. One along which the energy is not convex is not remembered."""

@@ -8,7 +8,7 @@ orthogonal in the scaled coordinates, so a projected force points downhill for a
 import dataclasses
 import math
 from collections.abc import Callable, Iterator, Mapping
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 import mlx.core as mx
 import numpy as np
@@ -18,12 +18,21 @@ from ..forces.libraries import ConstraintSolver
 from ..forces.transfer import rows_of
 from ..model.arrays import Floats
 from ..system import System
-from .lbfgs import History
+from .lbfgs import History, Step
 from .snapshot import Snapshot
 
-# From a snapshot: the same with its virtual sites placed, its energy by term, and (atoms, 4)
-# forces.
-Evaluate = Callable[[Snapshot], tuple[Snapshot, Mapping[str, float], mx.array]]
+
+class Surface(Protocol):
+    """The potential energy. Each method first places the virtual sites of the snapshot."""
+
+    def measure(self, snapshot: Snapshot) -> tuple[Snapshot, Mapping[str, float], mx.array]:
+        """The snapshot, its energy by term, and (atoms, 4) forces."""
+        ...
+
+    def queue(self, snapshot: Snapshot) -> tuple[Snapshot, mx.array, mx.array]:
+        """The same without a wait, and with a float32 total. That is NaN if a list overflows."""
+        ...
+
 
 # No atom moves further in an iteration, in nm, so that none passes through another.
 LONGEST_MOVE = 0.03
@@ -70,10 +79,10 @@ class Minimizer:
         self,
         system: System,
         solver: Callable[[System], ConstraintSolver],
-        evaluate: Evaluate,
+        surface: Surface,
         snapshot: Snapshot,
     ) -> None:
-        self._evaluate, stiffness = evaluate, _stiffness(system)
+        self._surface, stiffness = surface, _stiffness(system)
         self._constraints = solver(dataclasses.replace(system, masses=stiffness))
         self._count = max(int(np.count_nonzero(stiffness)), 1)
         inverse = np.divide(1, stiffness, out=np.zeros_like(stiffness), where=stiffness > 0)
@@ -81,6 +90,7 @@ class Minimizer:
             rows_of(np.repeat(values[:, None], 3, axis=1))
             for values in (stiffness, np.sqrt(stiffness), np.sqrt(inverse), inverse)
         )
+        self._movable = self._root > 0
         self.point = self._at(snapshot)
 
     def minimize(
@@ -118,10 +128,11 @@ class Minimizer:
                 return
             push = forces / mx.maximum(largest, CLASH / 10)
             # Atoms at the same place have no direction to part in.
-            jitter = rows_of(random.uniform(-1, 1, (len(push), 3))) * (self._root > 0)
+            jitter = rows_of(random.uniform(-1, 1, (len(push), 3))) * self._movable
             push = mx.where(mx.isfinite(largest) & ~mx.isnan(push), push, jitter)
             for length in CLASH_MOVE, CLASH_MOVE / 4:
-                if (move := self._constrained(push * length)) is not None:
+                move, status = self._solve(push * length)
+                if not _simt.to_host(status).any():
                     self.point = self._at(self.point.snapshot.moved(move))
                     break
             yield self.point
@@ -149,9 +160,8 @@ class Minimizer:
         direction = direction * (LONGEST_MOVE / mx.maximum(lengths, LONGEST_MOVE))
         for _ in range(10):
             shorter = 0.3
-            if (move := self._constrained(direction)) is not None:
-                end = self._at(start.snapshot.moved(move))
-                step = history.trial(move * self._root, end.forces)
+            if (trial := self._try(direction, history)) is not None:
+                end, step = trial
                 if step.work_at_start <= 0:
                     return False
                 # Where noise hides the change of the energy, the forces at both ends tell it
@@ -169,27 +179,51 @@ class Minimizer:
             direction = direction * min(max(shorter, 0.1), 0.5)
         return False
 
-    def _constrained(self, displacement: mx.array) -> mx.array | None:
+    def _try(self, displacement: mx.array, history: History) -> tuple[Point, Step] | None:
+        """None if the constraints cannot be met. A GPU is waited for only once."""
+        move, status = self._solve(displacement)
+        snapshot, energy, forces = self._surface.queue(self.point.snapshot.moved(move))
+        along, squares = self._along_surface(snapshot, forces)
+        vectors, dots = history.trial(move * self._root, along)
+        read = status.max(), energy, squares, dots
+        failed, energies, sums, products = _simt.read_staged(*map(_simt.staged, read))
+        if failed[0]:
+            return None
+        if math.isfinite(energies[0]):
+            total = float(energies[0])
+            noise = max(self.point.noise, ENERGY_NOISE * abs(total))
+            end = self._point(snapshot, total, noise, along, float(sums[0]))
+        else:  # perhaps a list has to grow
+            end = self._at(snapshot)
+            vectors, dots = history.trial(move * self._root, end.forces)
+            products = _simt.to_host(dots).ravel()
+        return end, Step(vectors, *products[: dots.size].reshape(dots.shape).astype(np.float64))
+
+    def _solve(self, displacement: mx.array) -> tuple[mx.array, mx.array]:
         snapshot = self.point.snapshot
-        solved, status = self._constraints.solve(
-            snapshot.near_box, snapshot.corrections, displacement, None
-        )
-        return None if _simt.to_host(status).any() else solved
+        return self._constraints.solve(snapshot.near_box, snapshot.corrections, displacement, None)
 
     def _at(self, snapshot: Snapshot) -> Point:
-        snapshot, terms, forces = self._evaluate(snapshot)
+        snapshot, terms, forces = self._surface.measure(snapshot)
+        along, squares = self._along_surface(snapshot, forces)
+        energy, noise = sum(terms.values()), ENERGY_NOISE * sum(map(abs, terms.values()))
+        return self._point(snapshot, energy, noise, along, float(_simt.to_host(squares)))
+
+    def _point(
+        self, snapshot: Snapshot, energy: float, noise: float, forces: mx.array, squares: float
+    ) -> Point:
+        return Point(snapshot, energy, noise, forces, math.sqrt(squares / self._count))
+
+    def _along_surface(self, snapshot: Snapshot, forces: mx.array) -> tuple[mx.array, mx.array]:
+        """What the constraints leave of the forces: scaled, and as the sum of their squares."""
         # This can only fail where the positions' constraints would, or for the NaN of a clash.
         along, _ = self._constraints.solve_velocities(
             snapshot.near_box,
             snapshot.corrections,
-            mx.where(self._root > 0, forces, 0) * self._inverse,
+            mx.where(self._movable, forces, 0) * self._inverse,
             None,
         )
-        squares = float(_simt.to_host(mx.square(along * self._stiffness).sum()))
-        energies = terms.values()
-        noise = ENERGY_NOISE * sum(map(abs, energies))
-        rms_force = math.sqrt(squares / self._count)
-        return Point(snapshot, sum(energies), noise, along * self._root, rms_force)
+        return along * self._root, mx.square(along * self._stiffness).sum()
 
 
 def _stiffness(system: System) -> Floats:

@@ -29,7 +29,7 @@ from ..forces.transfer import as_array, rows_of, vectors_of
 from ..model.arrays import Floats
 from ..system import System
 from .equivalence import equivalent
-from .evaluator import Evaluator, Measurement
+from .evaluator import EnergySurface, Evaluator, Measurement
 from .lists import ListMaker
 from .loop import Loop
 from .stepper import Progress, Stepper
@@ -239,13 +239,9 @@ class Engine:
             self.constrained = True
 
     def minimizer(self) -> Minimizer:
-        def evaluate(snapshot: Snapshot) -> tuple[Snapshot, Mapping[str, float], mx.array]:
-            state, energies = self._measure(with_sites(self.field, snapshot))
-            forces = self.field.total_force(state.lazy.forces(()), state.lazy.configuration())
-            return state.lazy.snapshot, energies, forces
-
         self.get_ready()
-        return Minimizer(self.system, self.libraries.constraints, evaluate, self.snapshot)
+        surface = EnergySurface(self._evaluator, self.loop.stepper, self.loop.box)
+        return Minimizer(self.system, self.libraries.constraints, surface, self.snapshot)
 
     def move_to(self, snapshot: Snapshot) -> None:
         """Take the positions of `snapshot`, in the same box and images."""

@@ -9,11 +9,13 @@ from typing import NamedTuple
 import mlx.core as mx
 
 from .. import _simt
-from ..dynamics.lazy_state import Dynamics, LazyState, StepRecord
+from ..dynamics.lazy_state import Dynamics, LazyState, StepRecord, with_sites
 from ..dynamics.snapshot import Snapshot
 from ..dynamics.state import State
+from ..forces.interface import Lists
 from ..model.arrays import Floats
 from .lists import ListMaker
+from .stepper import Stepper
 
 
 class Measurement(NamedTuple):
@@ -44,3 +46,32 @@ class Evaluator:
             if self._maker.suffices(box, self._needed):
                 break
         return Measurement(State(state), energies)
+
+
+class EnergySurface:
+    """What the minimizer asks of the forces, in one box."""
+
+    def __init__(self, evaluator: Evaluator, stepper: Stepper, box: Floats) -> None:
+        self._evaluator, self._box = evaluator, box
+        self._dynamics, self._settings = stepper.dynamics, stepper.settings
+        self._compiled = stepper.transform.compiled(self._energy_and_forces)
+
+    def measure(self, snapshot: Snapshot) -> tuple[Snapshot, dict[str, float], mx.array]:
+        state, energies = self._evaluator.measure(*self._arguments(snapshot))
+        return state.lazy.snapshot, energies, self._forces(state.lazy)
+
+    def queue(self, snapshot: Snapshot) -> tuple[Snapshot, mx.array, mx.array]:
+        state = self._evaluator.state_at(*self._arguments(snapshot))
+        energy, forces = self._compiled(state.snapshot, state.lists)
+        return state.snapshot, energy, forces
+
+    def _arguments(self, snapshot: Snapshot) -> tuple[Dynamics, Snapshot, Floats, mx.array]:
+        placed = with_sites(self._dynamics.forces, snapshot)
+        return self._dynamics, placed, self._box, self._settings
+
+    def _energy_and_forces(self, snapshot: Snapshot, lists: Lists) -> tuple[mx.array, mx.array]:
+        state = LazyState(self._dynamics, snapshot, lists, StepRecord(self._settings))
+        return State(state).potential_energy(), self._forces(state)
+
+    def _forces(self, state: LazyState) -> mx.array:
+        return self._dynamics.forces.total_force(state.forces(()), state.configuration())
