@@ -1,7 +1,7 @@
 """Stochastic cell rescaling (Bernetti and Bussi, J. Chem. Phys. 153, 114107, 2020).
 
-Pass `moves=[CellRescaling()]` to a simulation that has a thermostat. The volume's variance is too
-high by about three times the interval over the coupling time in water, so keep that ratio small.
+Pass `moves=[CellRescaling()]` to a simulation that has a thermostat. Keep the coupling time at least
+100 times the interval, or the volume fluctuates too much.
 """
 
 from dataclasses import dataclass
