@@ -1,6 +1,6 @@
 """Stochastic cell rescaling (Bernetti and Bussi, J. Chem. Phys. 153, 114107, 2020).
 
-Pass `moves=[CellRescaling()]` to a simulation that has a thermostat. Keep the coupling time at least
+Pass `moves=[CellRescaling()]` to a simulation that has a thermostat. Keep the coupling time over
 100 times the interval, or the volume fluctuates too much.
 """
 
