@@ -93,8 +93,10 @@ def read_page(app, page, source):
 
     source[0] = re.sub(r"\[([^\]]+)\]\(([\w./-]+)\)", with_files, source[0])
     if page == root_doc:
-        linked = dict.fromkeys(re.findall(r"\]\((docs/[\w-]+)\.md\)", source[0]))
-        source[0] += contents(":hidden:", ":caption: Manual", *linked)
+        linked = re.findall(r"\]\((docs/[\w-]+)\.md\)", source[0])
+        present = sorted(f"docs/{file.stem}" for file in (app.srcdir / "docs").glob("*.md"))
+        pages = dict.fromkeys(linked + present)
+        source[0] += contents(":hidden:", ":caption: Manual", *pages)
         source[0] += contents(":hidden:", ":glob:", ":caption: Packages", "packages/*/README")
     elif page == "docs/api":
         source[0] += contents(":maxdepth: 1", *(f"api/{path}" for path in MODULES))

@@ -16,6 +16,13 @@ from mlx_pme import _simt
 pytestmark = needs_emulator
 
 
+@pytest.fixture(autouse=True)
+def _faulty_on_purpose(launches):
+    """So that `--gpu-sources` does not report these kernels."""
+    yield
+    launches.clear()
+
+
 @pytest.fixture
 def damage(monkeypatch):
     """Replace a pattern in the Metal source of one kernel."""
