@@ -396,9 +396,8 @@ class Simulation:
         loop, variables = self._engine.loop, self._engine.snapshot.variables
         history = as_numpy(variables[HISTORY]) if HISTORY in variables else np.zeros((1, 4))
         _, trials, accepted, _ = map(int, history.sum(axis=0))
-        plan = {name: value for name, value in loop.plan._asdict().items() if name != "rebuild_at"}
         moves = {"volume moves": trials, "volume moves accepted": accepted}
-        return {"rebuilds": 0, "replays": 0, **loop.counts, **moves, **plan}
+        return {"rebuilds": 0, "replays": 0, **loop.counts, **moves, **loop.plan._asdict()}
 
     # What can change in mid-run
 

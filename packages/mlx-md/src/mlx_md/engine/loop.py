@@ -115,8 +115,8 @@ class Loop:
         }
 
     def restore(self, saved: dict[str, Any], progress: Progress, box: Floats) -> None:
-        self.plan, self.box = Plan(**saved["plan"])._replace(rebuild_at=()), box
-        stops, first, every = saved.get("jumps", Jumps())
+        self.plan, self.box = Plan(**saved["plan"]), box
+        stops, first, every = saved["jumps"]
         self._jumps = Jumps(tuple(stops), first, every)
         self._needed, self.tuner.least_skin = saved["needed"], saved["least_skin"]
         self._started, self._review_at = saved["started"], saved["review_at"]
@@ -139,10 +139,12 @@ class Loop:
         flying: deque[tuple[int, mx.array, Batch | None]] = deque()
         while head.step < stop:
             if calm := self._jumps.steps_until(head.step):
-                plan, most = self.plan, min(pace.chunk, batch_end - head.step, calm)
+                most = min(pace.chunk, batch_end - head.step, calm)
+                head = self.stepper.queue(head, self.plan, most, record)
             else:
-                plan, most = Plan(self.plan.outer_skin, 1, rebuild_at=self._jumps.stops), 1
-            head, batch = self.stepper.queue(head, plan, most, record), None
+                plan = Plan(self.plan.outer_skin, 1)
+                head = self.stepper.queue(head, plan, 1, record, self._jumps.stops)
+            batch = None
             # A batch ends where a chunk does anyway, so that it cuts none short.
             if head.step == batch_end or (head.step + pace.chunk > batch_end != stop):
                 summarize = self._summarizer(speed_limit)

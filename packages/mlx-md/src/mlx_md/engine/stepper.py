@@ -135,8 +135,18 @@ class Stepper:
         mx.eval(snapshot)
         return progress._replace(snapshot=snapshot).unlisted()
 
-    def queue(self, progress: Progress, plan: Plan, most: int, record: Record) -> Progress:
-        """Up to `most` steps: as many as go by before anything else has to be done."""
+    def queue(
+        self,
+        progress: Progress,
+        plan: Plan,
+        most: int,
+        record: Record,
+        rebuild_at: tuple[str, ...] = (),
+    ) -> Progress:
+        """Up to `most` steps: as many as go by before anything else has to be done.
+
+        The stops in `rebuild_at` get new lists of their own.
+        """
         step, snapshot, lists, built, pruned, outer_age, inner_age = progress
         if lists is None or outer_age >= plan.outer_life:
             snapshot, lists = self.maker.build(snapshot)
@@ -162,15 +172,15 @@ class Stepper:
         for index, move in enumerate(self._moves):
             count = min(count, move.every - step % move.every)
             if step % move.every == 0:
-                function = self._compiled_move(self._move, index, plan.rebuild_at, move.compiled)
+                function = self._compiled_move(self._move, index, rebuild_at, move.compiled)
                 snapshot, lists = take(
                     function(snapshot, lists, self.settings, self._draw(index, step))
                 )
-        function = self._compiled_steps(self._steps, count, plan.rebuild_at, True)
+        function = self._compiled_steps(self._steps, count, rebuild_at, True)
         snapshot, lists = take(function(snapshot, lists, self.settings))
         ages = outer_age + count, inner_age + count
         progress = Progress(step + count, snapshot, lists, built, pruned, *ages)
-        return progress.unlisted() if plan.rebuild_at else progress
+        return progress.unlisted() if rebuild_at else progress
 
     def _compile(
         self, function: Callable[..., Outcome], which: int, rebuild_at: tuple[str, ...], lazy: bool

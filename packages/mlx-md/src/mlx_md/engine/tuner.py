@@ -49,7 +49,6 @@ class Plan(NamedTuple):
     outer_life: int
     inner_skin: float = 0.0
     inner_life: int = 0  # zero: forces use the outer list
-    rebuild_at: tuple[str, ...] = ()  # the stops within a step that get new lists of their own
 
 
 class Tuner:

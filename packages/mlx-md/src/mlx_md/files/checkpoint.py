@@ -144,5 +144,5 @@ def _from_version_1(content: Content, arrays: trees.Arrays) -> tuple[Content, tr
         "variables": {name: trees.encode(value, arrays) for name, value in variables.items()},
         "integrator_variables": [],
         "known_energies": [],
-        "lists": lists | {"search": search, "search_within": None},
+        "lists": lists | {"search": search, "search_within": None, "jumps": [[], 0, 0]},
     }, arrays
