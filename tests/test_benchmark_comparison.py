@@ -1,12 +1,7 @@
 """The statistic of `tools/benchmark.py compare`, on made-up times whose true ratio is known."""
 
-import sys
-from pathlib import Path
-
 import numpy as np
 import pytest
-
-sys.path.append(str(Path(__file__).parents[1] / "tools"))
 
 import benchmark_compare
 

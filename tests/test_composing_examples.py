@@ -10,6 +10,7 @@ import pytest
 
 import cases
 import mlx_md
+from example_scripts import example
 from mlx_md.engine.loop import Pace
 from mlx_md.forces.force_field import ForceField
 from simulations import constraint_error, gas, start, total_energy, water
@@ -17,15 +18,10 @@ from simulations import constraint_error, gas, start, total_energy, water
 EXAMPLES = Path(__file__).parents[1] / "examples"
 
 
-def example(name, *wanted):
-    namespace = runpy.run_path(str(EXAMPLES / f"{name}.py"))
-    return [namespace[each] for each in wanted]
-
-
-(baoab,) = example("baoab", "baoab")
-(respa,) = example("respa", "respa")
-(umbrella,) = example("umbrella", "umbrella")
-PairNetwork, neural_force = example("neural_potential", "PairNetwork", "neural_force")
+baoab, respa, umbrella = map(example, ("baoab", "respa", "umbrella"))
+PairNetwork, neural_force = (
+    example("neural_potential", n) for n in ("PairNetwork", "neural_force")
+)
 
 
 def printed_numbers(name, capsys):

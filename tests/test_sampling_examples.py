@@ -5,7 +5,6 @@ tools/validate.py runs them on water for long enough to test their ensembles.
 
 import ast
 import functools
-import runpy
 from pathlib import Path
 
 import numpy as np
@@ -13,6 +12,7 @@ import pytest
 from scipy.integrate import solve_ivp
 
 import mlx_md
+from example_scripts import example
 from mlx_md.model.units import BAR
 from mlx_md.system import BOLTZMANN
 from simulations import constraint_error, gas, on_cpu, same_state, start, total_energy, water
@@ -24,9 +24,7 @@ NAMES = {
     "cell_rescaling": "CellRescaling",
     "fire": "fire",
 }
-nose_hoover, hybrid_monte_carlo, CellRescaling, fire = (
-    runpy.run_path(str(EXAMPLES / f"{script}.py"))[name] for script, name in NAMES.items()
-)
+nose_hoover, hybrid_monte_carlo, CellRescaling, fire = map(example, NAMES, NAMES.values())
 
 
 def sampled(simulation, count, every, measure):

@@ -16,7 +16,6 @@ from mlx_md.files import Input
 from mlx_md.system import BOLTZMANN
 
 TOOLS = Path(__file__).parents[1] / "tools"
-sys.path.append(str(TOOLS))
 pytest.importorskip("physical_validation")
 
 import validate  # noqa: E402
