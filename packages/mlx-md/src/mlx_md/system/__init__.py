@@ -7,7 +7,8 @@ Coulomb's law, in kJ/mol nm/e².
 from ..model.lennard_jones import MixedLennardJones, TabulatedLennardJones
 from ..model.topology import Topology
 from ..model.units import BOLTZMANN, COULOMB
-from .description import Nonbonded, System, find_molecules
+from .description import System, find_molecules
+from .nonbonded import Nonbonded
 
 __all__ = [
     "BOLTZMANN",
