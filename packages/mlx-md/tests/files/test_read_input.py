@@ -1,5 +1,6 @@
 """Input as people have it: every format, damaged files, and options that cannot apply."""
 
+import bz2
 import gzip
 import json
 import re
@@ -81,6 +82,7 @@ SAVED = {
     "crlf": lambda text: text.replace("\n", "\r\n"),
     "bom": lambda text: "\ufeff" + text,
     "latin-1": lambda text: text.encode("latin-1", "replace"),
+    "gzip": lambda text: gzip.compress(text.encode()),
     "no final newline": str.rstrip,
     "blank lines after": lambda text: text + "\n\n",
 }
@@ -330,7 +332,8 @@ def test_wrong_files_are_named(write, top, prmtop):
         ((top,), top, "coordinate file"),
         ((top, write("empty", "")), "empty", "empty"),
         ((top, write("notes", "Dear diary\n")), "notes", "not a topology"),
-        ((top, write("a.gz", gzip.compress(b"x"))), "a.gz", "compressed"),
+        ((top, write("a.gz", gzip.compress(frame.read_bytes())[:-9])), "a.gz", "cut off"),
+        ((top, write("a.bz2", bz2.compress(b"x"))), "a.bz2", "compressed with bzip2"),
         ((top, top.parent), top.parent, "no state.xml"),
         ((write("a.pdb", samples.pdb()),), "a.pdb", "needs force-field XML"),
         ((write("a.psf", samples.psf()), frame), "a.psf", "needs CHARMM parameter"),

@@ -9,7 +9,7 @@ from ..model.arrays import Floats
 from ..model.box import box_vectors
 from ..model.topology import Topology
 from .parameterised import STAND_IN_BOX, ForceFieldOptions, names_for
-from .reading import Coordinates, in_md_units, plain_copy, read_text
+from .reading import Coordinates, in_md_units, open_input, plain_copy, read_text
 
 _PER_ATOM = ("CHARGE", "MASS", "ATOMIC_NUMBER", "JOIN_ARRAY", "IROTAT", "RADII", "SCREEN")
 _OCTAHEDRON = 109.4712206  # degrees
@@ -76,7 +76,7 @@ def read_netcdf_restart(path: Path) -> Coordinates:
     from scipy.io import netcdf_file
 
     try:
-        with open(path, "rb") as stream, netcdf_file(stream, mmap=True) as file:
+        with open_input(path, seekable=True) as stream, netcdf_file(stream, mmap=False) as file:
             is_trajectory = "frame" in file.dimensions
             values = {
                 name: np.array(variable.data, np.float64) * getattr(variable, "scale_factor", 1)

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from .reading import FileError, PathLike, blame
+from .reading import FileError, PathLike, blame, open_input
 from .writing import whole_file
 
 _HEADER = "header.json"
@@ -54,7 +54,7 @@ def write_archive(
 
 def read_archive(path: PathLike, kind: str, newest: int) -> Archive:
     """Read a file of this `kind` whose version is at most `newest`."""
-    with blame(path), open(path, "rb") as stream:
+    with blame(path), open_input(path, seekable=True) as stream:
         try:
             with zipfile.ZipFile(stream) as archive:
                 return _read(archive, path, kind, newest)

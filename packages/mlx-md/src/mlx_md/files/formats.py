@@ -4,7 +4,7 @@ import re
 from enum import StrEnum
 from pathlib import Path
 
-from .reading import FileError, blame, read_text
+from .reading import FileError, blame, open_input, read_text
 
 
 class Format(StrEnum):
@@ -29,7 +29,10 @@ _HEAD = 1 << 22  # characters; the remarks before the first atom of a PDB entry 
 
 _MAGIC = {b"PK\x03\x04": Format.PREPARED, b"CDF\x01": Format.NETCDF, b"CDF\x02": Format.NETCDF}
 _UNREADABLE = {
-    b"\x1f\x8b": "it is compressed; unpack it first",
+    b"\x1f\x8b": "it is compressed twice; unpack it first",
+    b"BZh9": "it is compressed with bzip2; unpack it first, or use gzip",
+    b"\xfd7zXZ": "it is compressed with xz; unpack it first, or use gzip",
+    b"\x28\xb5\x2f\xfd": "it is compressed with zstd; unpack it first, or use gzip",
     b"\x89HDF": "it is HDF5 or NetCDF-4; save the restart as NetCDF-3 or as text",
     b"\xff\xfe": "it is UTF-16 text; save it as UTF-8",
     b"\xfe\xff": "it is UTF-16 text; save it as UTF-8",
@@ -55,7 +58,7 @@ _PATTERNS = {
 def identify(path: Path) -> Format:
     if path.is_dir():
         return Format.RUN
-    with blame(path), open(path, "rb") as stream:
+    with blame(path), open_input(path) as stream:
         start = stream.read(128)  # an archive's header comes first, and is not compressed
     if found := _MAGIC.get(start[:4]):
         return Format.CHECKPOINT if b'"mlx-md checkpoint"' in start else found

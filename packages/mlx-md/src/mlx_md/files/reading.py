@@ -1,13 +1,16 @@
-"""What all readers share: text, and errors that name the file."""
+"""What all readers share: text, numbers, and errors that name the file and the line."""
 
+import gzip
+import io
 import os
 import re
 import tempfile
+import zlib
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import numpy as np
 
@@ -19,14 +22,34 @@ PathLike = str | os.PathLike[str]
 
 # Those that are not white space. OpenMM quotes names in its errors and warnings as it finds them.
 _CONTROL_CHARACTERS = re.compile(r"[\x00-\x08\x0e-\x1b\x7f-\x84\x86-\x9f]")
+_GZIP = b"\x1f\x8b"
+# A gzip file may unpack to this many times its size, or to this many bytes. The most repetitive
+# input, the System XML of a box of water, shrinks about fortyfold.
+_GREATEST_COMPRESSION, _ALWAYS_UNPACKED = 200, 1 << 26
+_LONGEST_QUOTE = 80  # characters of a file that a message shows
 
 
 class FileError(ValueError):
-    """A fault whose message starts with the file that has it."""
+    """A fault whose message starts with the file that has it, and the line if that is known."""
 
-    def __init__(self, path: PathLike, cause: str) -> None:
-        super().__init__(printable(f"{os.fspath(path)}: {cause}"))
-        self.path, self.cause = path, cause
+    def __init__(self, path: PathLike, cause: str, line: int | None = None) -> None:
+        place = os.fspath(path) if line is None else f"{os.fspath(path)}, line {line}"
+        super().__init__(printable(f"{place}: {cause}"))
+        self.path, self.cause, self.line = path, cause, line
+
+
+class LineError(ValueError):
+    """A fault in a line, counting from 1, to which an enclosing `blame` adds the file."""
+
+    def __init__(self, line: int, cause: str) -> None:
+        super().__init__(f"line {line}: {cause}")
+        self.line, self.cause = line, cause
+
+
+def quoted(text: str) -> str:
+    """A line or a word of a file, for a message."""
+    text = text.strip()
+    return repr(text if len(text) <= _LONGEST_QUOTE else f"{text[:_LONGEST_QUOTE]}...")
 
 
 @dataclass(frozen=True)
@@ -47,6 +70,10 @@ def blame(path: PathLike, kind: str = "") -> Iterator[None]:
         yield
     except (FileError, MemoryError):
         raise
+    except LineError as error:
+        raise FileError(path, error.cause, error.line) from None
+    except (EOFError, gzip.BadGzipFile, zlib.error) as error:
+        raise FileError(path, f"it is cut off or damaged ({error})") from error
     except ModuleNotFoundError as error:
         if error.name != "openmm":
             raise
@@ -68,13 +95,46 @@ def _make_printable(error: BaseException | None) -> None:
         error = error.__cause__ or error.__context__
 
 
-def read_text(path: PathLike, limit: int = -1) -> str:
-    """With U+FFFD for control characters, and for bytes that are not UTF-8.
+class _Unpacked(io.RawIOBase):
+    """The content of a gzip file, which ends in an error if it is far too large to be input."""
 
-    They occur in titles and comments. In a number they still fail.
+    def __init__(self, packed: IO[bytes]) -> None:
+        self._stream = gzip.GzipFile(fileobj=packed)
+        size = os.fstat(packed.fileno()).st_size
+        self._limit = max(_GREATEST_COMPRESSION * size, _ALWAYS_UNPACKED)
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        if self._stream.tell() > self._limit:
+            raise OSError(
+                f"it unpacks to over {_GREATEST_COMPRESSION} times its size; if it really is an "
+                "input file, unpack it first"
+            )
+        return self._stream.readinto(buffer)
+
+
+@contextmanager
+def open_input(path: PathLike, seekable: bool = False) -> Iterator[IO[bytes]]:
+    """The bytes of a file, unpacked if it is gzip: as they are read, or at once if `seekable`."""
+    with open(path, "rb") as stream:
+        if not stream.peek(len(_GZIP)).startswith(_GZIP):
+            yield stream
+            return
+        unpacked = io.BufferedReader(_Unpacked(stream))
+        yield io.BytesIO(unpacked.read()) if seekable else unpacked
+
+
+def read_text(path: PathLike, limit: int = -1) -> str:
+    """Up to `limit` characters of a text file, which may be gzip. Lines end in a bare newline.
+
+    Control characters, and bytes that are not UTF-8, become U+FFFD. They occur in titles and
+    comments. In a number they still fail.
     """
-    with blame(path), open(path, encoding="utf-8-sig", errors="replace") as stream:
-        return _CONTROL_CHARACTERS.sub("\ufffd", stream.read(limit))
+    with blame(path), open_input(path) as stream:
+        text = io.TextIOWrapper(stream, encoding="utf-8-sig", errors="replace").read(limit)
+    return _CONTROL_CHARACTERS.sub("\ufffd", text)
 
 
 @contextmanager
@@ -92,19 +152,37 @@ def plain_copy(text: str, original: PathLike) -> Iterator[str]:
             raise
 
 
-def columns(lines: Sequence[str], start: int, width: int) -> Floats:
-    """Three numbers from fixed columns of each line, where a line is an atom."""
-    rows = []
-    for atom, line in enumerate(lines, 1):
-        cells = [line[start + n * width : start + (n + 1) * width] for n in range(3)]
-        if len(cells[2]) < width:
-            raise ValueError(f"the line of atom {atom} is cut off: {line.strip()!r}")
+def columns(
+    lines: Sequence[str], start: int, width: int, line_numbers: Sequence[int] | None = None
+) -> Floats:
+    """(atoms, 3) three finite numbers from fixed columns of each line, where a line is an atom.
+
+    Args:
+        lines: One for each atom.
+        start: The column of the first number, counting from 0.
+        width: Of each number.
+        line_numbers: Where the lines are in their file, such as a range, for a `LineError`.
+    """
+    second, third, end = start + width, start + 2 * width, start + 3 * width
+    values: list[float] = []
+    cause = ""
+    for line in lines:
+        if len(line) < end:
+            cause = "is cut off"
+            break
         try:
-            rows.append([float(cell) for cell in cells])
+            values += float(line[start:second]), float(line[second:third]), float(line[third:end])
         except ValueError:
-            cause = "has asterisks for a number" if "*" in "".join(cells) else "is malformed"
-            raise ValueError(f"the line of atom {atom} {cause}: {line.strip()!r}") from None
-    return np.reshape(rows, (-1, 3))
+            cause = "has asterisks for a number" if "*" in line[start:end] else "is malformed"
+            break
+    table = np.array(values, np.float64).reshape(-1, 3)
+    atom, finite = len(table), np.isfinite(table).all(axis=1)
+    if not finite.all():
+        atom, cause = int(finite.argmin()), "has a number that is not finite"
+    if cause:
+        cause = f"the line of atom {atom + 1} {cause}: {quoted(lines[atom])}"
+        raise ValueError(cause) if line_numbers is None else LineError(line_numbers[atom], cause)
+    return table
 
 
 def in_md_units(quantity: Any) -> Floats:

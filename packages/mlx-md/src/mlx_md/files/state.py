@@ -12,7 +12,7 @@ from ..model.arrays import Floats, atom_vectors
 from ..model.box import standard_form, upright_box
 from ..model.units import in_units
 from .formats import Format
-from .reading import FileError, PathLike, blame
+from .reading import FileError, PathLike, blame, open_input
 from .run_files import CHECKPOINT_NAME, STATE_NAME
 from .writing import whole_file
 
@@ -111,7 +111,7 @@ def read_state(path: PathLike) -> State:
         elif tag == "State":
             root.update(attributes)
 
-    with blame(file, Format.STATE), open(file, "rb") as stream:
+    with blame(file, Format.STATE), open_input(file) as stream:
         parser = expat.ParserCreate()
         parser.StartElementHandler = element
         parser.ParseFile(stream)
