@@ -24,16 +24,18 @@ from .files.from_openmm import UnsupportedError, from_openmm
 from .forces.custom import CustomForce
 from .forces.interface import Configuration, Contribution, Force, Setup, Term, Wanted
 from .forces.libraries import ConstraintSolver, Libraries, LongRange, NeighborSearch
-from .forces.restraints.force import Restraints
 from .simulation import Reporter, Simulation
 from .system import System
 from .system.hydrogen_mass import repartition_hydrogen_mass
+from .system.restraints import DihedralRestraints, DistanceRestraints, Restraints
 
 __all__ = [
     "Configuration",
     "ConstraintSolver",
     "Contribution",
     "CustomForce",
+    "DihedralRestraints",
+    "DistanceRestraints",
     "Ensemble",
     "Force",
     "Integrator",

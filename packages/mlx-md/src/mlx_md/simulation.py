@@ -26,13 +26,14 @@ from .forces.interface import Description
 from .forces.libraries import Libraries
 from .forces.nonbonded.mesh import Mesh
 from .forces.parameters import map_numbers
-from .forces.restraints.force import FORCE_CONSTANT, Restraints, targets
+from .forces.restraints.force import FORCE_CONSTANT, PositionSets, targets
 from .forces.transfer import as_numpy, column_sums, rows_of, vectors_of
 from .model.arrays import Floats, bounded_vectors
 from .model.box import checked_box, volume_of
 from .model.units import in_units, temperature_of, thermal_energy
 from .system import System
 from .system.molecules import Complexes
+from .system.restraints import Restraints
 from .system.whole import checked_positions
 
 VELOCITY_STREAM = 2  # keeps these random numbers apart from others made from the seed
@@ -540,7 +541,7 @@ def _descriptions(
     restraints: Restraints | None, custom: Sequence[Description]
 ) -> list[Description]:
     _require("restraints", restraints, Restraints | None)
-    return [restraints, *custom] if restraints else list(custom)
+    return [PositionSets(restraints), *custom] if restraints else list(custom)
 
 
 def _require(what: str, value: object, kind: Any) -> None:

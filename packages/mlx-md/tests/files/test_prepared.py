@@ -47,12 +47,12 @@ VERSION_1 = {
 }
 
 
-def test_the_fields_of_version_1_are_pinned():
-    found = {
-        name: " ".join(field.name for field in dataclasses.fields(kind) if field.name != "forces")
-        for name, kind in prepared.CLASSES.items()
-    }
-    assert (prepared.VERSION, found) == (1, VERSION_1)
+def test_the_fields_of_version_1_remain_and_later_ones_have_defaults():
+    for name, old in VERSION_1.items():
+        fields = {field.name: field for field in dataclasses.fields(prepared.CLASSES[name])}
+        assert set(old.split()) <= set(fields)
+        for later in (fields[key] for key in fields if key not in old.split()):
+            assert later.default is not later.default_factory  # not both missing
 
 
 def assert_same(a, b):
@@ -95,8 +95,8 @@ def test_round_trip_of_every_kind_of_term(tmp_path):
 
 
 def test_further_forces_are_refused_and_their_absence_is_not_stored(path, water, tmp_path):
-    stored = read_archive(path, "prepared system", 1).content["system"]["fields"]
-    assert " ".join(stored) == VERSION_1["System"]
+    stored = read_archive(path, "prepared system", 2).content["system"]["fields"]
+    assert "forces" not in stored
     trap = dataclasses.make_dataclass("Trap", [], frozen=True)()
     system = dataclasses.replace(water.system, forces=[trap])
     assert system.forces == (trap,)
@@ -108,7 +108,7 @@ def test_further_forces_are_refused_and_their_absence_is_not_stored(path, water,
 def test_numpy_alone_reads_it(path):
     with np.load(path, allow_pickle=False) as file:
         header = json.loads(file["header.json"])
-        assert (header["format"], header["version"]) == ("mlx-md prepared system", 1)
+        assert (header["format"], header["version"]) == ("mlx-md prepared system", 2)
         assert_array_equal(file[header["content"]["velocities"]["array"]], VELOCITIES)
 
 
@@ -152,7 +152,7 @@ def test_an_edited_member_is_refused(path, tmp_path):
 @pytest.mark.parametrize(
     ("kind", "version", "cause"),
     [
-        ("prepared system", 2, "version 2.*upgrade"),
+        ("prepared system", 3, "version 3.*upgrade"),
         ("picture", 1, "not an mlx-md prepared system.*picture"),
         ("checkpoint", 1, "cannot be read as a checkpoint"),
         ("prepared system", 1, "unknown class 'Path'"),

@@ -228,6 +228,6 @@ class Minimizer:
 
 def _stiffness(system: System) -> Floats:
     """Of each atom, in units of LIQUID_STIFFNESS. Zero for one that cannot move by itself."""
-    bonds = system.bonds
+    bonds = system.harmonic_bonds
     of_bonds = np.bincount(bonds.atoms.ravel(), np.abs(bonds.k).repeat(2), system.atoms)
     return np.where(system.masses > 0, 1 + of_bonds / LIQUID_STIFFNESS, 0)

@@ -17,6 +17,11 @@ def forces_of_system(
 ) -> tuple[list[Force], bool]:
     """The forces, and whether kernels are used."""
 
+    later = list(system.tables.items())[9:]
+    nested = set(system.site_parents[:, 1]) & set(system.site_atoms)
+    if any(len(table) for _, table in later) or system.restraints or nested:
+        raise NotImplementedError("this system has terms or restraints that have no kernel yet")
+
     def plan_mesh(box: Floats) -> LongRange:
         long_range = libraries.long_range(system, box)
         check_memory(system.atoms, getattr(long_range, "grid", (0, 0, 0)))

@@ -8,6 +8,7 @@ import numpy as np
 
 from ..model.arrays import Floats, digest
 from ..system import System
+from ..terms import Table
 from . import trees
 from .archive import read_archive
 from .reading import PathLike
@@ -63,8 +64,8 @@ def read_particles(path: PathLike) -> Particles:
     )
 
 
-# Stored checkpoints hold the hash of these fields, in this order, so neither may ever change. A new
-# field goes at the end of its class, and counts only if it is not empty.
+# Stored checkpoints hold the hash of these fields, in this order, so neither may ever change. Any
+# other field counts after them, with its name, and only if it differs from its default.
 _HASHED = {
     "System": "masses nonbonded constraint_pairs constraint_lengths molecules "
     "remove_center_of_mass_motion bonds angles torsions rb_torsions impropers cmaps pairs_14 "
@@ -84,25 +85,38 @@ _HASHED = {
     "OffsetSites": "atoms weights",
     "FrameSites": "atoms weights position",
 }
+# The box changes in a run, names decide no force, and each further force answers for itself.
+_NOT_HASHED = {"box", "topology", "forces", "restraints"}
 
 
 def fingerprint(system: System) -> str:
-    """Of what decides the system's own forces. Each of `system.forces` answers for itself."""
+    """Of what decides the system's own forces."""
     hashed = hashlib.sha256()
 
     def add(value: Any) -> None:
         if dataclasses.is_dataclass(value):
-            kind = next(c.__name__ for c in type(value).__mro__ if c.__name__ in _HASHED)
-            for name in _HASHED[kind].split():
+            kinds = (c.__name__ for c in type(value).__mro__ if c.__name__ in _HASHED)
+            names = _HASHED.get(next(kinds, ""), "").split()
+            for name in names:
                 add(getattr(value, name))
+            for field in dataclasses.fields(value):
+                part = getattr(value, field.name)
+                if field.name not in {*names, *_NOT_HASHED} and not _is_default(part, field):
+                    add((field.name, part))
         elif isinstance(value, tuple):
             for item in value:
                 add(item)
+        elif isinstance(value, str):
+            hashed.update(value.encode())
         elif value is not None:
             hashed.update(np.asarray(value, "<f8").tobytes())
 
     add(system)
     return hashed.hexdigest()[:32]
+
+
+def _is_default(value: Any, field: dataclasses.Field[Any]) -> bool:
+    return not len(value) if isinstance(value, Table | np.ndarray) else bool(value == field.default)
 
 
 def _from_version_1(content: Content, arrays: trees.Arrays) -> tuple[Content, trees.Arrays]:

@@ -14,11 +14,12 @@ from .. import terms
 from ..model.arrays import Floats, atom_vectors
 from ..model.topology import Topology
 from ..system import MixedLennardJones, Nonbonded, System, TabulatedLennardJones
+from ..system.restraints import DihedralRestraints, DistanceRestraints, Restraints
 from .archive import read_archive, write_archive
 from .formats import Format
 from .reading import PathLike, blame
 
-VERSION = 1
+VERSION = 2
 _KIND = "prepared system"
 
 # Reading builds these and nothing else.
@@ -37,6 +38,24 @@ CLASSES: dict[str, type] = {
     "Pairs": terms.Pairs,
     "OffsetSites": terms.OffsetSites,
     "FrameSites": terms.FrameSites,
+    "QuarticBonds": terms.QuarticBonds,
+    "MorseBonds": terms.MorseBonds,
+    "CubicBonds": terms.CubicBonds,
+    "FeneBonds": terms.FeneBonds,
+    "FlatBottomedBonds": terms.FlatBottomedBonds,
+    "CosineAngles": terms.CosineAngles,
+    "RestrictedAngles": terms.RestrictedAngles,
+    "QuarticAngles": terms.QuarticAngles,
+    "LinearAngles": terms.LinearAngles,
+    "BondBondTerms": terms.BondBondTerms,
+    "BondAngleTerms": terms.BondAngleTerms,
+    "RestrictedTorsions": terms.RestrictedTorsions,
+    "BendingTorsions": terms.BendingTorsions,
+    "CenterSites": terms.CenterSites,
+    "BisectorSites": terms.BisectorSites,
+    "Restraints": Restraints,
+    "DihedralRestraints": DihedralRestraints,
+    "DistanceRestraints": DistanceRestraints,
 }
 _NAMES = {kind: name for name, kind in CLASSES.items()}
 
@@ -93,7 +112,7 @@ def _encode(value: Any, name: str, arrays: Arrays) -> Any:
     if not is_dataclass(value) or type(value) not in _NAMES:
         raise ValueError(f"a prepared system cannot hold {name}, a {type(value).__name__}")
     parts = {f.name: getattr(value, f.name) for f in fields(value)}
-    if isinstance(value, System) and (forces := parts.pop("forces")):  # version 1 has no such field
+    if isinstance(value, System) and (forces := parts.pop("forces")):
         kinds = ", ".join(type(force).__name__ for force in forces)
         raise ValueError(f"a prepared system cannot hold {name}.forces: {kinds}")
     encoded = {key: _encode(part, f"{name}.{key}", arrays) for key, part in parts.items()}

@@ -11,11 +11,11 @@ from ..files.limits import check_size
 from ..files.prepared import read_prepared
 from ..files.reading import FileError, PathLike, blame
 from ..files.writing import flush_folder, whole_file
-from ..forces.restraints.force import Restraints
 from ..model.arrays import Floats
 from ..model.box import fits_cutoff
 from ..selection import select
 from ..simulation import Simulation
+from ..system.restraints import Restraints
 from .folder import RunFolder
 from .header import as_text, describe_run
 from .held_folder import Displaced

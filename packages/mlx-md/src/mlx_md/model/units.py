@@ -22,6 +22,8 @@ _IN_OPENMM: dict[str, Any] = {
     "bar": lambda u: u.bar,
     "bar nm": lambda u: u.bar * u.nanometer,
     "degrees": lambda u: u.degree,
+    "rad": lambda u: u.radian,
+    "kJ/mol/rad^2": lambda u: u.kilojoule_per_mole / u.radian**2,
     "kJ/mol/nm": lambda u: u.kilojoule_per_mole / u.nanometer,
     "kJ/mol/nm^2": lambda u: u.kilojoule_per_mole / u.nanometer**2,
 }

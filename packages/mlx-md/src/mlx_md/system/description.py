@@ -13,22 +13,15 @@ from numpy.typing import NDArray
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
+from .. import terms
 from ..model.arrays import Floats, Indices, floats, indices
 from ..model.topology import Topology
 from ..model.units import in_units
-from ..terms import (
-    Angles,
-    Bonds,
-    Cmaps,
-    FrameSites,
-    Impropers,
-    OffsetSites,
-    Pairs,
-    PeriodicTorsions,
-    RyckaertBellemansTorsions,
-    Table,
-)
 from .nonbonded import Nonbonded
+from .restraints import AnyRestraints, sets_of
+
+# Each level of sites that are built on sites takes launches of its own.
+MOST_SITE_LEVELS = 16
 
 
 @dataclass(frozen=True)
@@ -62,6 +55,23 @@ class System:
         frame_sites: Virtual sites that are fixed in a local coordinate frame.
         forces: Further forces: frozen descriptions, each with a `build` method (see
             `mlx_md.Force`). Any sequence becomes a tuple.
+        restraints: Sets of restraints that come with the system, as from a topology. They act in
+            every simulation of it. Any sequence becomes a tuple.
+        quartic_bonds: GROMOS's bonds.
+        morse_bonds: Morse bonds.
+        cubic_bonds: Cubic bonds.
+        fene_bonds: Finitely extensible bonds.
+        flat_bottomed_bonds: Bonds with no energy over a range of lengths.
+        cosine_angles: The angles of GROMOS and Martini.
+        restricted_angles: Angles that cannot become straight.
+        quartic_angles: Polynomials in an angle.
+        linear_angles: Angles that hold three atoms in line.
+        bond_bond_terms: Cross terms of two bonds.
+        bond_angle_terms: Cross terms of two bonds and their angle.
+        restricted_torsions: Dihedrals that cannot become flat.
+        bending_torsions: Torsions that fade as a bond angle straightens.
+        center_sites: Virtual sites at a weighted mean of any number of parents.
+        bisector_sites: Virtual sites in a frame that bisects an angle.
 
     Raises:
         ValueError: If a shape, an index or a value is wrong. The message names it.
@@ -75,19 +85,38 @@ class System:
     molecules: Indices
     remove_center_of_mass_motion: bool
     topology: Topology | None = None
-    bonds: Bonds = field(default_factory=Bonds)
-    angles: Angles = field(default_factory=Angles)
-    torsions: PeriodicTorsions = field(default_factory=PeriodicTorsions)
-    rb_torsions: RyckaertBellemansTorsions = field(default_factory=RyckaertBellemansTorsions)
-    impropers: Impropers = field(default_factory=Impropers)
-    cmaps: Cmaps = field(default_factory=Cmaps)
-    pairs_14: Pairs = field(default_factory=Pairs)
-    offset_sites: OffsetSites = field(default_factory=OffsetSites)
-    frame_sites: FrameSites = field(default_factory=FrameSites)
+    bonds: terms.Bonds = field(default_factory=terms.Bonds)
+    angles: terms.Angles = field(default_factory=terms.Angles)
+    torsions: terms.PeriodicTorsions = field(default_factory=terms.PeriodicTorsions)
+    rb_torsions: terms.RyckaertBellemansTorsions = field(
+        default_factory=terms.RyckaertBellemansTorsions
+    )
+    impropers: terms.Impropers = field(default_factory=terms.Impropers)
+    cmaps: terms.Cmaps = field(default_factory=terms.Cmaps)
+    pairs_14: terms.Pairs = field(default_factory=terms.Pairs)
+    offset_sites: terms.OffsetSites = field(default_factory=terms.OffsetSites)
+    frame_sites: terms.FrameSites = field(default_factory=terms.FrameSites)
     forces: tuple[Any, ...] = ()
+    restraints: tuple[AnyRestraints, ...] = ()
+    quartic_bonds: terms.QuarticBonds = field(default_factory=terms.QuarticBonds)
+    morse_bonds: terms.MorseBonds = field(default_factory=terms.MorseBonds)
+    cubic_bonds: terms.CubicBonds = field(default_factory=terms.CubicBonds)
+    fene_bonds: terms.FeneBonds = field(default_factory=terms.FeneBonds)
+    flat_bottomed_bonds: terms.FlatBottomedBonds = field(default_factory=terms.FlatBottomedBonds)
+    cosine_angles: terms.CosineAngles = field(default_factory=terms.CosineAngles)
+    restricted_angles: terms.RestrictedAngles = field(default_factory=terms.RestrictedAngles)
+    quartic_angles: terms.QuarticAngles = field(default_factory=terms.QuarticAngles)
+    linear_angles: terms.LinearAngles = field(default_factory=terms.LinearAngles)
+    bond_bond_terms: terms.BondBondTerms = field(default_factory=terms.BondBondTerms)
+    bond_angle_terms: terms.BondAngleTerms = field(default_factory=terms.BondAngleTerms)
+    restricted_torsions: terms.RestrictedTorsions = field(default_factory=terms.RestrictedTorsions)
+    bending_torsions: terms.BendingTorsions = field(default_factory=terms.BendingTorsions)
+    center_sites: terms.CenterSites = field(default_factory=terms.CenterSites)
+    bisector_sites: terms.BisectorSites = field(default_factory=terms.BisectorSites)
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "forces", tuple(self.forces))
+        object.__setattr__(self, "restraints", sets_of(self.restraints))
         floats(self, "masses", self.nonbonded.charges.shape, minimum=0)
         if not self.atoms:
             raise ValueError("the system has no atoms")
@@ -112,17 +141,29 @@ class System:
         return len(self.masses)
 
     @property
-    def tables(self) -> dict[str, Table]:
+    def tables(self) -> dict[str, terms.Table]:
         """The bonded terms and virtual sites, by the name of their field."""
         values = {f.name: getattr(self, f.name) for f in fields(self)}
-        return {name: value for name, value in values.items() if isinstance(value, Table)}
+        return {name: value for name, value in values.items() if isinstance(value, terms.Table)}
 
     @property
     def site_atoms(self) -> Indices:
         """(sites,) the atoms that are virtual sites, in ascending order."""
-        return np.sort(
-            np.concatenate([self.offset_sites.atoms[:, 0], self.frame_sites.atoms[:, 0]])
-        )
+        tables = self.offset_sites, self.frame_sites, self.bisector_sites
+        centers = np.unique(self.center_sites.atoms[:, 0])
+        return np.sort(np.concatenate([centers, *(table.atoms[:, 0] for table in tables)]))
+
+    @property
+    def site_parents(self) -> Indices:
+        """(pairs, 2) each virtual site with each of its parents. A pair may be listed twice."""
+        tables = self.offset_sites, self.frame_sites, self.bisector_sites, self.center_sites
+        return _with_first_atoms(table.atoms for table in tables)
+
+    @property
+    def harmonic_bonds(self) -> terms.Bonds:
+        """`bonds`, and harmonic likenesses of the quartic, Morse, cubic and FENE bonds."""
+        others = self.quartic_bonds, self.morse_bonds, self.cubic_bonds, self.fene_bonds
+        return terms.Bonds.joined([self.bonds, *(table.harmonic() for table in others)])
 
     @property
     def has_frozen_atoms(self) -> bool:
@@ -143,17 +184,37 @@ class System:
 
     def _check_sites(self) -> None:
         definitions = np.bincount(self.site_atoms, minlength=self.atoms)
-        parents = [table.atoms[:, 1:].ravel() for table in (self.offset_sites, self.frame_sites)]
         faults: dict[str, NDArray[Any]] = {
             "is defined twice": np.flatnonzero(definitions > 1),
             "has a mass": np.flatnonzero(self.masses),
             "is constrained": self.constraint_pairs.ravel(),
-            "is the parent of a virtual site": np.concatenate(parents),
         }
         for fault, atoms in faults.items():
             sites = atoms[definitions[atoms] > 0]
             if len(sites):
                 raise ValueError(f"the virtual site {sites[0]} {fault}")
+        site_levels(self.atoms, self.site_parents)
+
+
+def site_levels(atoms: int, site_parents: Indices) -> Indices:
+    """(atoms,) 0 for a real atom, and for a virtual site one more than its highest parent has."""
+    sites, parents = site_parents.T
+    levels = np.zeros(atoms, np.int32)
+    for level in range(MOST_SITE_LEVELS + 1):
+        higher = sites[levels[parents] == level]
+        if not len(higher):
+            return levels
+        levels[higher] = level + 1
+    raise ValueError(
+        f"the virtual site {higher[0]} is built on itself, or on a chain of more than "
+        f"{MOST_SITE_LEVELS - 1} other sites"
+    )
+
+
+def _with_first_atoms(groups: Iterable[Indices]) -> Indices:
+    """(pairs, 2) the first atom of each term with each of its others."""
+    pairs = [group[:, [0, k]] for group in groups for k in range(1, group.shape[1])]
+    return np.concatenate([np.empty((0, 2), np.int32), *pairs])
 
 
 def find_molecules(atoms: int, groups: Iterable[Indices]) -> Indices:
@@ -167,8 +228,7 @@ def find_molecules(atoms: int, groups: Iterable[Indices]) -> Indices:
     Returns:
         (atoms,) each atom's molecule, numbered from zero in order of the molecules' first atoms.
     """
-    edges = [group[:, [0, k]] for group in groups for k in range(1, group.shape[1])]
-    first, second = np.concatenate([np.empty((0, 2), np.int32), *edges]).T
+    first, second = _with_first_atoms(groups).T
     graph = coo_array((np.ones(len(first), bool), (first, second)), shape=(atoms, atoms))
     labels = connected_components(graph, directed=False)[1]
     first_atoms = np.unique(labels, return_index=True)[1]

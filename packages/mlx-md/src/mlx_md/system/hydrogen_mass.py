@@ -84,6 +84,7 @@ def _rigid_water(system: System, hydrogen: Flags, oxygen: Flags) -> Flags:
 
 def _short_bonds(system: System) -> Indices:
     """The force field's bonds and constraints, less Urey-Bradley terms and angle constraints."""
-    pairs = np.concatenate([system.bonds.atoms, system.constraint_pairs])
-    lengths = np.concatenate([system.bonds.length, system.constraint_lengths])
+    bonds = system.harmonic_bonds
+    pairs = np.concatenate([bonds.atoms, system.constraint_pairs])
+    lengths = np.concatenate([bonds.length, system.constraint_lengths])
     return pairs_of(np.unique(pair_keys(pairs[lengths < LONGEST_BOND])))

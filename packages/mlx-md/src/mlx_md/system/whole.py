@@ -18,7 +18,7 @@ LONGEST_SOFT_BOND, GREATEST_STRETCH = 0.7, 0.25
 
 def chemical_bonds(system: System) -> Indices:
     """(bonds, 2) the constraints and the short, stiff bonds, which leaves out restraints."""
-    bonds = system.bonds
+    bonds = system.harmonic_bonds
     chemical = (bonds.length < LONGEST_BOND) & (bonds.k >= SOFTEST_BOND)
     return np.concatenate([bonds.atoms[chemical], system.constraint_pairs])
 
@@ -29,7 +29,7 @@ def whole_molecules(system: System, positions: Floats, box: Floats) -> Floats:
     Chemical bonds are always joined. A softer bond is joined only if it is short, and near its
     length in the nearest image. Any other is a restraint, whose atoms stay as far apart as given.
     """
-    chemical, bonds = chemical_bonds(system), system.bonds
+    chemical, bonds = chemical_bonds(system), system.harmonic_bonds
     fragments = find_molecules(system.atoms, [chemical])
     i, j = bonds.atoms.T
     fractional = (positions[j] - positions[i]) @ np.linalg.inv(box)

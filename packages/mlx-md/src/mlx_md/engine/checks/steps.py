@@ -27,8 +27,9 @@ from ...forces.interface import Configuration, Contribution, Force, Setup, Wante
 from ...forces.libraries import ConstraintSolver, Libraries
 from ...forces.nonbonded.direct import Direct
 from ...forces.nonbonded.screening import mesh_polynomials
-from ...forces.restraints.force import Restraints
+from ...forces.restraints.force import PositionSets
 from ...system import System, TabulatedLennardJones
+from ...system.restraints import Restraints
 from ..lists import ListMaker
 from ..status import Status, summarizer
 from ..transform import Transform
@@ -139,7 +140,7 @@ def _sample(variant: Variant, kernels: bool, restrained: bool = False) -> State:
     if restrained:
         reference = positions + random.normal(0, 0.1, positions.shape)
         setup = Setup(system, positions, system.box, kernels)
-        forces.append(Restraints([0, 4], reference=reference).build(setup))
+        forces.append(PositionSets(Restraints([0, 4], reference=reference)).build(setup))
     else:
         alpha = libraries.long_range(system, system.box).alpha
         direct = (

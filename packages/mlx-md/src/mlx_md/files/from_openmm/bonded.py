@@ -1,9 +1,7 @@
 """OpenMM's bonded forces as term tables."""
 
 import math
-from collections.abc import Sequence
-from dataclasses import fields, replace
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
@@ -20,8 +18,6 @@ from ...terms import (
     Table,
 )
 from .reading import by_name, match, plain, read_table, read_terms, refusal
-
-T = TypeVar("T", bound=Table)
 
 # What each class calls its terms, as in getNumBonds and getBondParameters.
 NOUNS = {
@@ -86,21 +82,6 @@ def read_bonded(force: Any) -> Table | None:
             names = [*map(force.getPerTorsionParameterName, numbers)]
             return _impropers(force, names, *read_terms(get, count, 4, len(names)))
     raise refusal(force)
-
-
-def joined(kind: type[T], tables: Sequence[Table]) -> T:
-    """One table with the terms of all those of this kind."""
-    parts: list[Any] = [kind(), *(table for table in tables if isinstance(table, kind))]
-    columns: dict[str, Any] = {}
-    if issubclass(kind, Cmaps):
-        grids: tuple[Any, ...] = ()
-        for k, part in enumerate(parts):
-            parts[k] = replace(part, map=part.map + len(grids), energies=grids + part.energies)
-            grids += part.energies
-        columns["energies"] = grids
-    for name in (field.name for field in fields(kind) if field.name not in columns):
-        columns[name] = np.concatenate([getattr(part, name) for part in parts])
-    return kind(**columns)
 
 
 def _pairs(force: Any, names: list[str], atoms: Indices, values: Floats) -> Pairs:

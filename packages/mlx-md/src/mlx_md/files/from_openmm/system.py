@@ -7,7 +7,7 @@ import numpy as np
 from ... import terms
 from ...model.topology import Topology
 from ...system import System, find_molecules
-from .bonded import NOUNS, joined, read_bonded
+from .bonded import NOUNS, read_bonded
 from .nonbonded import read_nonbonded
 from .reading import UnsupportedError, plain, read_terms, refusal
 from .sites import read_sites
@@ -57,13 +57,13 @@ def from_openmm(openmm_system: Any, topology: Any = None) -> System:
         molecules=find_molecules(atoms, groups),
         remove_center_of_mass_motion=bool(forces["CMMotionRemover"]),
         topology=topology,
-        bonds=joined(terms.Bonds, tables),
-        angles=joined(terms.Angles, tables),
-        torsions=joined(terms.PeriodicTorsions, tables),
-        rb_torsions=joined(terms.RyckaertBellemansTorsions, tables),
-        impropers=joined(terms.Impropers, tables),
-        cmaps=joined(terms.Cmaps, tables),
-        pairs_14=joined(terms.Pairs, tables),
+        bonds=terms.Bonds.joined(tables),
+        angles=terms.Angles.joined(tables),
+        torsions=terms.PeriodicTorsions.joined(tables),
+        rb_torsions=terms.RyckaertBellemansTorsions.joined(tables),
+        impropers=terms.Impropers.joined(tables),
+        cmaps=terms.Cmaps.joined(tables),
+        pairs_14=terms.Pairs.joined(tables),
         offset_sites=offset_sites,
         frame_sites=frame_sites,
     )

@@ -8,11 +8,10 @@ from typing import Any
 
 import mlx.core as mx
 import numpy as np
-from numpy.typing import ArrayLike
 
 from ... import _simt
 from ...model.arrays import Floats, digest
-from ...model.units import in_units
+from ...system.restraints import Restraints
 from ...system.whole import checked_positions
 from ..geometry import inverse, sum_of_outer, times
 from ..interface import Configuration, Contribution, Force, Setup, Term, Wanted
@@ -28,39 +27,21 @@ _KERNEL = _simt.Kernel(Path(__file__).parent / "restraints.h", grain=4096)
 
 
 @dataclass(frozen=True)
-class Restraints:
-    """The energy k |x - x0|^2 / 2 for each of `atoms`.
-
-    When the box changes, the references of all restrained molecules move with it as one rigid body,
-    so they keep their distances.
-
-    Args:
-        atoms: A selection, such as "protein and heavy", or atom indices.
-        force_constant: k, in kJ/mol/nm^2.
-        reference: x0 for all atoms of the system, (atoms, 3) in nm. By default, where the atoms are
-            when the simulation is given these restraints.
-    """
-
-    atoms: str | ArrayLike
-    force_constant: float = 1000.0
-    reference: ArrayLike | None = None
-
-    def __post_init__(self) -> None:
-        constant = float(in_units(self.force_constant, "kJ/mol/nm^2"))
-        if not 0 <= constant < np.inf:
-            raise ValueError(f"the force constant must be finite and not negative, not {constant}")
-        object.__setattr__(self, "force_constant", constant)
+class PositionSets:
+    sets: Restraints
 
     def build(self, setup: Setup) -> Force:
         """The force on the device."""
+        if np.any(self.sets.radius) or self.sets.scaling != "com":
+            raise NotImplementedError("these restraints have no kernel yet")
         system, reference = setup.system, setup.positions
-        if self.reference is not None:
-            reference = checked_positions(self.reference, system, setup.box)
-        atoms = restrained_atoms(self.atoms, system)
+        if self.sets.reference is not None:
+            reference = checked_positions(self.sets.reference, system, setup.box)
+        atoms = restrained_atoms(self.sets.atoms, system)
         reference, centers = one_body(system, atoms, reference, setup.box)
         restrained = np.isin(np.arange(system.atoms), atoms).astype(np.float64)
         parameters = {
-            FORCE_CONSTANT: mx.array(self.force_constant),
+            FORCE_CONSTANT: mx.array(float(self.sets.force_constant)),
             CENTERS: rows_of(centers @ np.linalg.inv(setup.box) % 1),
             OFFSETS: rows_of(reference - centers, restrained),
         }
