@@ -1,29 +1,46 @@
 """The long-range dispersion correction, or tail correction, to the Lennard-Jones energy.
 
-It is the energy that the cutoff and the switch leave out, for a uniform fluid:
+It is the energy that the cutoff and its modifier leave out, for a uniform fluid:
 Shirts, Mobley, Chodera and Pande, J. Phys. Chem. B 111, 13052 (2007).
 """
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 
-from .model.lennard_jones import MixedLennardJones, TabulatedLennardJones
+from .model.arrays import Indices
+from .model.lennard_jones import (
+    LennardJones,
+    TabulatedLennardJones,
+    mesh_coefficients,
+    own_coefficients,
+)
+from .model.modifiers import Modifier
 
 __all__ = ["dispersion_coefficient"]
 
+FORMULAS = ("openmm", "gromacs")
 # Gauss-Legendre points over the switching range: converged in float64 for a switch that starts
 # beyond a tenth of the cutoff.
 QUADRATURE_POINTS = 48
 
 
+class Tail(NamedTuple):
+    """The correction is `coefficient` / volume + `constant`, in kJ/mol and nm."""
+
+    coefficient: float
+    constant: float
+
+
 def dispersion_coefficient(
-    lennard_jones: MixedLennardJones | TabulatedLennardJones, cutoff: float, switch: float | None
+    lennard_jones: LennardJones, cutoff: float, switch: float | None
 ) -> float:
-    """The dispersion correction times the volume, for `mlx_md.system.Nonbonded.dispersion`.
+    """The dispersion correction times the volume, for a plain cutoff or the potential switch.
 
     As in OpenMM, the Lennard-Jones coefficients of N atoms are averaged over the N (N + 1) / 2
-    pairs with i <= j, excluded pairs among them.
+    pairs with i <= j, excluded pairs among them. `mlx_md.system.Nonbonded` computes this itself,
+    and for any modifier, when it is given `dispersion=True`.
 
     Args:
         lennard_jones: The parameters of all atoms.
@@ -33,11 +50,32 @@ def dispersion_coefficient(
     Returns:
         The coefficient in kJ/mol nm³. Divided by the box's volume, it is the energy to add.
     """
-    lj = lennard_jones
-    atoms = len(lj.sigma if isinstance(lj, MixedLennardJones) else lj.types)
-    repulsion = _sum_over_pairs(lj, 12) * _omitted_integral(12, cutoff, switch)
-    attraction = _sum_over_pairs(lj, 6) * _omitted_integral(6, cutoff, switch)
-    return 4 * math.pi * atoms / (atoms + 1) * (repulsion - attraction)
+    return tail_of(lennard_jones, Modifier.of(None, switch, cutoff)).coefficient
+
+
+def tail_of(
+    lj: LennardJones, modifier: Modifier, lj_pme: bool = False, exclusions: Indices | None = None
+) -> Tail:
+    """What the cutoff and its modifier take from the energy of a uniform fluid.
+
+    With `lj_pme`, what the mesh does not put back. With `exclusions`, by GROMACS's formula: it
+    has no repulsion, and averages over the pairs with i < j that are not excluded.
+    """
+    atoms, on_mesh = len(lj), mesh_coefficients(lj) * lj_pme
+    c12 = _sum_over_pairs(lj, 12)
+    c6 = _sum_over_pairs(lj, 6) - float(on_mesh.sum() ** 2 + on_mesh @ on_mesh) / 2
+    pairs = atoms * (atoms + 1) // 2
+    if exclusions is not None:
+        i, j = exclusions.T
+        left_out = own_coefficients(lj)[1].sum() + lj.coefficients(i, j)[1].sum()
+        c12, c6 = 0.0, c6 - float(left_out - on_mesh @ on_mesh - on_mesh[i] @ on_mesh[j])
+        pairs -= atoms + len(exclusions)
+    if not pairs:
+        return Tail(0.0, 0.0)
+    integral = c12 * _omitted_integral(12, modifier) - c6 * _omitted_integral(6, modifier)
+    # The integral of a shift counts each atom as its own neighbor, which the constant undoes.
+    shift = c12 * modifier.shift(12) - c6 * modifier.shift(6)
+    return Tail(2 * math.pi * atoms**2 / pairs * integral, -atoms / 2 / pairs * shift)
 
 
 class _TailCorrection(float):
@@ -46,22 +84,21 @@ class _TailCorrection(float):
     by_formula: float
 
 
-def tail_correction(
-    given: float,
-    lennard_jones: MixedLennardJones | TabulatedLennardJones,
-    cutoff: float,
-    switch: float | None,
-) -> float:
+def is_on(dispersion: float) -> bool:
+    """Whether a `Nonbonded.dispersion` asks for the correction, which may still come to zero."""
+    return bool(dispersion) or isinstance(dispersion, _TailCorrection)
+
+
+def kept_coefficient(given: float, by_formula: float) -> float:
     """The dispersion coefficient, in kJ/mol nm³, that a `Nonbonded` keeps when it is `given` one.
 
-    A plain number is kept as it is. When `dataclasses.replace` carries a coefficient over to other
-    Lennard-Jones terms, another cutoff or another switch, it is stale: it is computed anew if it
-    came from `dispersion_coefficient`, and refused if it was the user's own.
+    True stands for the formula's, and a plain number is kept as it is. When `dataclasses.replace`
+    carries a coefficient over to other Lennard-Jones terms, another cutoff or another modifier, it
+    is stale: it is computed anew if it was the formula's, and refused if it was the user's own.
     """
-    if not given and not isinstance(given, _TailCorrection):
-        return 0.0
-    by_formula = dispersion_coefficient(lennard_jones, cutoff, switch)
-    if isinstance(given, _TailCorrection) and given.by_formula != by_formula:
+    if given is True:
+        given = by_formula
+    elif isinstance(given, _TailCorrection) and given.by_formula != by_formula:
         if not math.isclose(given, given.by_formula, rel_tol=1e-6):
             raise ValueError(
                 f"the dispersion coefficient {given:g} was given for another cutoff, switch or "
@@ -73,7 +110,7 @@ def tail_correction(
     return kept
 
 
-def _sum_over_pairs(lj: MixedLennardJones | TabulatedLennardJones, power: int) -> float:
+def _sum_over_pairs(lj: LennardJones, power: int) -> float:
     """The sum of the coefficient of r^-power over the pairs with i <= j."""
     if isinstance(lj, TabulatedLennardJones):
         table = lj.c12 if power == 12 else lj.c6
@@ -87,13 +124,13 @@ def _sum_over_pairs(lj: MixedLennardJones | TabulatedLennardJones, power: int) -
     return 2 * float(all_pairs + self_pairs)
 
 
-def _omitted_integral(power: int, cutoff: float, switch: float | None) -> float:
-    """The integral of r^2 r^-power (1 - S(r)) over all r, where S is the switching function."""
-    tail = cutoff ** (3 - power) / (power - 3)
-    if switch is None:
-        return tail
-    nodes, weights = np.polynomial.legendre.leggauss(QUADRATURE_POINTS)
-    x = (nodes + 1) / 2
-    r = switch + x * (cutoff - switch)
-    removed = x**3 * (10 - 15 * x + 6 * x**2)  # 1 - S
-    return tail + (cutoff - switch) / 2 * float(weights @ (removed * r ** (2 - power)))
+def _omitted_integral(power: int, modifier: Modifier) -> float:
+    """The integral over all r of r^2 times what the cutoff and the modifier take from r^-power."""
+    _, start, cutoff = modifier
+    total = cutoff ** (3 - power) / (power - 3) + modifier.shift(power) * start**3 / 3
+    if start < cutoff:
+        nodes, weights = np.polynomial.legendre.leggauss(QUADRATURE_POINTS)
+        r = start + (nodes + 1) / 2 * (cutoff - start)
+        removed = r**-power - modifier.switched(power, r)
+        total += (cutoff - start) / 2 * float(weights @ (removed * r**2))
+    return total

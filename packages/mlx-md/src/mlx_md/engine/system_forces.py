@@ -22,6 +22,8 @@ def forces_of_system(
     if any(len(table) for _, table in later) or system.restraints or nested:
         raise NotImplementedError("this system has terms or restraints that have no kernel yet")
 
+    _refuse_unbuilt(system)
+
     def plan_mesh(box: Floats) -> LongRange:
         long_range = libraries.long_range(system, box)
         check_memory(system.atoms, getattr(long_range, "grid", (0, 0, 0)))
@@ -36,3 +38,16 @@ def forces_of_system(
     direct.identity = bonded.identity = alpha  # all else comes from the system
     setup = Setup(system, positions, box, kernels)
     return [direct, mesh, bonded, *(built(each, setup) for each in system.forces)], kernels
+
+
+def _refuse_unbuilt(system: System) -> None:
+    nonbonded = system.nonbonded
+    if (
+        nonbonded.modifier.kind not in ("none", "switch")
+        or nonbonded.modifier.cutoff != nonbonded.cutoff
+        or nonbonded.lj_pme
+        or (nonbonded.electrostatics, nonbonded.epsilon_r) != ("pme", 1)
+        or nonbonded.coulomb_shift
+        or getattr(nonbonded.lennard_jones, "c4", None) is not None
+    ):
+        raise ValueError("this nonbonded scheme has no kernel yet")

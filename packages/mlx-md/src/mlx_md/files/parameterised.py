@@ -5,32 +5,66 @@ from typing import Any
 
 import numpy as np
 
+from ..model.modifiers import MODIFIERS
 from ..model.topology import Topology
 from .from_openmm.reading import plain
 
 CONSTRAINTS = ("none", "hbonds", "allbonds")
+LJ_MODIFIERS = (*MODIFIERS, "force-switch", "pme")
 # OpenMM builds no periodic System without a box, but no term depends on it. The real one follows.
 STAND_IN_BOX = (100.0, 100.0, 100.0)
 
 
 @dataclass(frozen=True)
 class ForceFieldOptions:
-    """None stands for the default, or for what a finished System says."""
+    """None stands for what the file says, or else for the default: see `scheme.with_scheme`.
 
-    cutoff: float | None
-    switch: float | None
-    ewald_tolerance: float | None
-    constraints: str | None
+    Most are fields of `Nonbonded`. The others:
+
+    Attributes:
+        lj_modifier: One of `LJ_MODIFIERS`. "force-switch" is that of the format's own program, and
+            "pme" is LJ-PME with the shift.
+        lj_pme: LJ-PME, with the modifier "shift" unless that is given as "none".
+        epsilon_rf: Zero stands for infinity, as in GROMACS.
+        ewald_rtol: Sets alpha, as in GROMACS: the share of the Coulomb energy at the cutoff that
+            is left in direct space. `ewald_tolerance` wins over it and the next three.
+        lj_ewald_rtol: The same for LJ-PME.
+        grid_spacing: The widest spacing of the meshes, in nm.
+        grid: The points of the meshes along each box vector. A zero is taken from `grid_spacing`.
+    """
+
+    cutoff: float | None = None
+    switch: float | None = None
+    ewald_tolerance: float | None = None
+    constraints: str | None = None
+    flexible_water: bool = False
+    lj_modifier: str | None = None
+    lj_cutoff: float | None = None
+    lj_pme: bool | None = None
+    tail_correction: bool | None = None
+    electrostatics: str | None = None
+    epsilon_r: float | None = None
+    epsilon_rf: float | None = None
+    coulomb_shift: bool | None = None
+    ewald_rtol: float | None = None
+    lj_ewald_rtol: float | None = None
+    grid_spacing: float | None = None
+    grid: tuple[int, int, int] | None = None
 
     def __post_init__(self) -> None:
-        for name, value in (("cutoff", self.cutoff), ("switch", self.switch)):
-            if value is not None and not 0 < value < np.inf:
+        for name in "cutoff", "lj_cutoff", "grid_spacing":
+            if (value := getattr(self, name)) is not None and not 0 < value < np.inf:
                 raise ValueError(f"{name} must be a positive length in nm, not {value}")
-        if self.ewald_tolerance is not None and not 0 < self.ewald_tolerance < 0.5:
-            raise ValueError(f"the Ewald tolerance must be in (0, 0.5), not {self.ewald_tolerance}")
-        if self.constraints not in (None, *CONSTRAINTS):
-            choices = ", ".join(CONSTRAINTS)
-            raise ValueError(f"constraints must be one of {choices}, not {self.constraints!r}")
+        # GROMACS's force switch starts from zero unless it is told otherwise.
+        from_zero = self.switch == 0 and self.lj_modifier is not None
+        if self.switch is not None and not (0 < self.switch < np.inf or from_zero):
+            raise ValueError(f"switch must be a positive length in nm, not {self.switch}")
+        for value in self.ewald_tolerance, self.ewald_rtol, self.lj_ewald_rtol:
+            if value is not None and not 0 < value < 0.5:
+                raise ValueError(f"the Ewald tolerance must be in (0, 0.5), not {value}")
+        for name, choices in ("constraints", CONSTRAINTS), ("lj_modifier", LJ_MODIFIERS):
+            if (value := getattr(self, name)) not in (None, *choices):
+                raise ValueError(f"{name} must be one of {', '.join(choices)}, not {value!r}")
 
     def for_openmm(self) -> dict[str, Any]:
         """Arguments that every `createSystem` takes."""
@@ -46,7 +80,7 @@ class ForceFieldOptions:
             "switchDistance": self.switch,
             "ewaldErrorTolerance": self.ewald_tolerance or 5e-4,
             "constraints": constraints[self.constraints or "hbonds"],
-            "rigidWater": True,
+            "rigidWater": not self.flexible_water,
         }
 
 

@@ -4,31 +4,55 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ..dispersion import tail_correction
+from ..dispersion import FORMULAS, Tail, is_on, kept_coefficient, tail_of
 from ..model.arrays import Floats, Indices, floats, indices, pair_keys, pairs_of
 from ..model.lennard_jones import MixedLennardJones, TabulatedLennardJones
+from ..model.modifiers import Modifier
 from ..model.units import in_units
+
+ELECTROSTATICS = ("pme", "reaction-field")
 
 
 @dataclass(frozen=True)
 class Nonbonded:
-    """Electrostatics by particle-mesh Ewald (PME), and Lennard-Jones terms with a cutoff.
+    """Charges and Lennard-Jones terms, and the scheme that cuts them off or sums them.
+
+    By default, electrostatics is by particle-mesh Ewald (PME), and the Lennard-Jones terms are cut
+    off plainly, with no tail correction.
 
     Attributes:
         charges: (atoms,) in e.
         lennard_jones: The Lennard-Jones parameters, for each atom or for each pair of types.
         exclusions: (pairs, 2) the pairs of atoms that have neither interaction, each listed once.
             They include the 1-4 pairs, whose scaled interactions are in `System.pairs_14`.
-        cutoff: In nm, for the Lennard-Jones terms and the direct-space part of the Ewald sum.
-        switch: The distance in nm from which the Lennard-Jones energy is switched off, to reach
-            zero at the cutoff. With None it is truncated there, and not shifted.
-        ewald_tolerance: The relative error of the electrostatic forces, from which `alpha` and
-            `grid` are chosen if they are None.
+        cutoff: In nm, for the Coulomb terms between pairs and, unless `lj_cutoff` is given, for
+            the Lennard-Jones terms.
+        switch: The distance in nm from which a switch acts on the Lennard-Jones terms.
+        ewald_tolerance: The relative error of the forces, from which `alpha` and `grid`, and
+            `lj_alpha` and `lj_grid`, are chosen if they are None.
         alpha: The Ewald splitting parameter in 1/nm. Give it together with `grid`, or neither.
         grid: The number of PME grid points along each of the three box vectors.
         dispersion: The long-range correction to the Lennard-Jones energy times the volume, in
-            kJ/mol nm³: see `mlx_md.dispersion.dispersion_coefficient`. Zero turns it off. It
-            follows when `dataclasses.replace` changes the terms that it was computed from.
+            kJ/mol nm³. True computes it by `tail_formula`, and zero turns it off. It follows when
+            `dataclasses.replace` changes the terms that it was computed from.
+        lj_modifier: How the Lennard-Jones energy meets its cutoff: "none"; "shift", by a constant;
+            "switch", the potential switch; "gromacs-force-switch" or "charmm-force-switch". None
+            is "switch" if `switch` is given, and otherwise "none".
+        lj_cutoff: A shorter cutoff for the Lennard-Jones terms, in nm.
+        lj_pme: Whether the r⁻⁶ terms beyond the cutoff are summed on a mesh (LJ-PME). It goes with
+            the modifier "shift", as in OpenMM and by default in GROMACS, or with "none".
+        lj_alpha: LJ-PME's splitting parameter in 1/nm. Give it together with `lj_grid`, or neither.
+        lj_grid: The number of points of LJ-PME's grid along each of the three box vectors.
+        tail_formula: "openmm" averages both Lennard-Jones terms over all pairs. "gromacs" averages
+            the r⁻⁶ term alone, over the pairs that are not excluded.
+        electrostatics: "pme" or "reaction-field".
+        epsilon_r: The relative permittivity, which divides all Coulomb terms, 1-4 pairs included.
+        epsilon_rf: The relative permittivity beyond the cutoff, for the reaction field. None is
+            infinity.
+        rf_exclusions: Whether the reaction field also acts within excluded pairs and on each charge
+            itself, as in GROMACS. In OpenMM it does not.
+        coulomb_shift: Whether PME's direct-space energy is shifted to zero at the cutoff. No force
+            changes. The reaction field's energy always is.
     """
 
     charges: Floats
@@ -40,29 +64,72 @@ class Nonbonded:
     alpha: float | None = None
     grid: tuple[int, int, int] | None = None
     dispersion: float = 0.0
+    lj_modifier: str | None = None
+    lj_cutoff: float | None = None
+    lj_pme: bool = False
+    lj_alpha: float | None = None
+    lj_grid: tuple[int, int, int] | None = None
+    tail_formula: str = "openmm"
+    electrostatics: str = "pme"
+    epsilon_r: float = 1.0
+    epsilon_rf: float | None = None
+    rf_exclusions: bool = True
+    coulomb_shift: bool = False
 
     def __post_init__(self) -> None:
-        for name, unit in ("cutoff", "nm"), ("switch", "nm"), ("alpha", "1/nm"):
+        for name in "cutoff", "switch", "lj_cutoff", "alpha", "lj_alpha":
+            unit = "1/nm" if name.endswith("alpha") else "nm"
             object.__setattr__(self, name, in_units(getattr(self, name), unit))
-        lj = self.lennard_jones
-        floats(self, "charges", (lj.sigma if isinstance(lj, MixedLennardJones) else lj.types).shape)
+        if self.epsilon_rf == np.inf:
+            object.__setattr__(self, "epsilon_rf", None)
+        floats(self, "charges", (len(self.lennard_jones),))
         self._check_exclusions()
         if not 0 < self.cutoff < np.inf:
             raise ValueError(f"the cutoff must be positive, not {self.cutoff}")
-        if self.switch is not None and not 0 <= self.switch < self.cutoff:
-            raise ValueError(f"switching must start below the cutoff, not at {self.switch} nm")
+        self._check_electrostatics()
+        self._check_lennard_jones()
+        kept = 0.0
+        if is_on(self.dispersion):
+            kept = kept_coefficient(self.dispersion, self._by_formula().coefficient)
+        object.__setattr__(self, "dispersion", kept)
+
+    @property
+    def modifier(self) -> Modifier:
+        """The Lennard-Jones modifier in effect: its `kind`, and its `start` and `cutoff` in nm."""
+        return Modifier.of(self.lj_modifier, self.switch, self.lj_cutoff or self.cutoff)
+
+    @property
+    def tail(self) -> Tail:
+        """The tail correction is its `coefficient` over the volume, plus its `constant`."""
+        return Tail(self.dispersion, self._by_formula().constant if self.dispersion else 0.0)
+
+    def _by_formula(self) -> Tail:
+        exclusions = self.exclusions if self.tail_formula == "gromacs" else None
+        return tail_of(self.lennard_jones, self.modifier, self.lj_pme, exclusions)
+
+    def _check_electrostatics(self) -> None:
+        _check_choice("electrostatics", self.electrostatics, ELECTROSTATICS)
         if not 0 < self.ewald_tolerance < 0.5:
             raise ValueError(f"the Ewald tolerance must be in (0, 0.5), not {self.ewald_tolerance}")
-        if (self.alpha is None) != (self.grid is None):
-            raise ValueError("give both the PME alpha and the grid, or neither")
-        if self.alpha is not None and not 0 < self.alpha < np.inf:
-            raise ValueError(f"the PME alpha must be positive, not {self.alpha}")
-        if self.grid is not None and not (len(self.grid) == 3 and min(self.grid) > 0):
-            raise ValueError(f"the PME grid must be three positive sizes, not {self.grid}")
+        _check_mesh("PME", self.alpha, self.grid)
+        if not 0 < self.epsilon_r < np.inf:
+            raise ValueError(f"epsilon_r must be positive and finite, not {self.epsilon_r}")
+        if self.epsilon_rf is not None and not self.epsilon_rf > 0:
+            raise ValueError(f"epsilon_rf must be positive, or infinite, not {self.epsilon_rf}")
+
+    def _check_lennard_jones(self) -> None:
+        if self.lj_cutoff is not None and not 0 < self.lj_cutoff <= self.cutoff:
+            raise ValueError(
+                f"the Lennard-Jones cutoff must be positive, and at most the cutoff of "
+                f"{self.cutoff} nm, not {self.lj_cutoff}"
+            )
+        kind = self.modifier.kind
+        if self.lj_pme and self.switch is not None:
+            raise ValueError(f"LJ-PME cannot be combined with the modifier {kind}")
+        _check_mesh("LJ-PME", self.lj_alpha, self.lj_grid)
+        _check_choice("the tail formula", self.tail_formula, FORMULAS)
         if not np.isfinite(self.dispersion):
             raise ValueError(f"the dispersion coefficient must be finite, not {self.dispersion}")
-        tail = tail_correction(self.dispersion, lj, self.cutoff, self.switch)
-        object.__setattr__(self, "dispersion", tail)
 
     def _check_exclusions(self) -> None:
         indices(self, "exclusions", (None, 2), len(self.charges))
@@ -73,3 +140,17 @@ class Nonbonded:
         first, second = self.exclusions.T
         if (first == second).any():
             raise ValueError(f"atom {first[first == second][0]} is excluded from itself")
+
+
+def _check_choice(name: str, value: str, choices: tuple[str, ...]) -> None:
+    if value not in choices:
+        raise ValueError(f"{name} must be one of {', '.join(choices)}, not {value!r}")
+
+
+def _check_mesh(name: str, alpha: float | None, grid: tuple[int, int, int] | None) -> None:
+    if (alpha is None) != (grid is None):
+        raise ValueError(f"give both the {name} alpha and the grid, or neither")
+    if alpha is not None and not 0 < alpha < np.inf:
+        raise ValueError(f"the {name} alpha must be positive, not {alpha}")
+    if grid is not None and not (len(grid) == 3 and min(grid) > 0):
+        raise ValueError(f"the {name} grid must be three positive sizes, not {grid}")

@@ -6,11 +6,10 @@ import numpy as np
 
 from ...dispersion import dispersion_coefficient
 from ...model.arrays import Floats, Indices, pair_keys, pairs_of
+from ...model.lennard_jones import MAX_TYPES, LennardJones, too_many_types
 from ...system import MixedLennardJones, Nonbonded, TabulatedLennardJones
 from ...terms import Pairs
 from .reading import UnsupportedError, by_name, match, plain, read_table, read_terms, refusal
-
-LennardJones = MixedLennardJones | TabulatedLennardJones
 
 METHODS = ["NoCutoff", "CutoffNonPeriodic", "CutoffPeriodic", "Ewald", "PME", "LJPME"]
 # Each tabulated expression, and the power that makes its acoef the coefficient of r^-12.
@@ -18,10 +17,6 @@ TABLES = {
     "(a/r6)^2-b/r6;r6=r^6;a=acoef(type1,type2);b=bcoef(type1,type2)": 2,
     "acoef(type1,type2)/r^12-bcoef(type1,type2)/r^6": 1,
 }
-# A table grows with the square of this. Real force fields use under a hundred types.
-MAX_TYPES = 2048
-# A table this close to the Lorentz-Berthelot rules is the same one in float32.
-MIXING_TOLERANCE = 5e-8
 
 
 class _Source(NamedTuple):
@@ -143,10 +138,7 @@ def _distinct(*columns: Any) -> tuple[Any, Indices]:
     """The distinct combinations of per-atom values, as columns, and which one each atom has."""
     combinations, types = np.unique(np.stack(columns, axis=1), axis=0, return_inverse=True)
     if len(combinations) > MAX_TYPES:
-        raise UnsupportedError(
-            f"a Lennard-Jones table of {len(combinations)} types is not supported: "
-            f"the limit is {MAX_TYPES}"
-        )
+        raise UnsupportedError(too_many_types(len(combinations)))
     return combinations.T, types.ravel().astype(np.int32)
 
 
@@ -160,30 +152,12 @@ def _combined(parts: list[LennardJones]) -> LennardJones:
     for table, own in zip(tables, own_types, strict=True):
         c12 += table.c12[np.ix_(own, own)]
         c6 += table.c6[np.ix_(own, own)]
-    _, kept, merged = np.unique(
-        np.hstack([c12, c6]), axis=0, return_index=True, return_inverse=True
-    )
-    types = merged.ravel().astype(np.int32)[types]
-    c12, c6 = c12[np.ix_(kept, kept)], c6[np.ix_(kept, kept)]
-
-    well = (c12.diagonal() > 0) & (c6.diagonal() > 0)
-    sigma6 = np.divide(c12.diagonal(), c6.diagonal(), out=np.zeros(len(well)), where=well)
-    epsilon = np.divide(c6.diagonal(), 4 * sigma6, out=np.zeros(len(well)), where=well)
-    sigma = sigma6 ** (1 / 6)
-    if np.allclose(_mix(sigma, epsilon), [c12, c6], rtol=MIXING_TOLERANCE, atol=0):
-        return MixedLennardJones(sigma[types], epsilon[types])
-    return TabulatedLennardJones(types, c12, c6)
+    return TabulatedLennardJones(types, c12, c6).simplified()
 
 
 def _tabulated(lj: LennardJones) -> TabulatedLennardJones:
     if isinstance(lj, TabulatedLennardJones):
         return lj
     (sigma, epsilon), types = _distinct(lj.sigma, lj.epsilon)
-    return TabulatedLennardJones(types, *_mix(sigma, epsilon))
-
-
-def _mix(sigma: Floats, epsilon: Floats) -> tuple[Floats, Floats]:
-    """c12 and c6 for each pair, by the Lorentz-Berthelot rules."""
-    sigma6 = (np.add.outer(sigma, sigma) / 2) ** 6
-    c6 = 4 * np.sqrt(np.outer(epsilon, epsilon)) * sigma6
-    return c6 * sigma6, c6
+    i, j = np.indices((len(sigma), len(sigma)))
+    return TabulatedLennardJones(types, *MixedLennardJones(sigma, epsilon).coefficients(i, j))
