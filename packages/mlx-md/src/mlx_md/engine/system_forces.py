@@ -2,6 +2,7 @@
 
 from ..files.limits import check_memory
 from ..forces.bonded.force import Bonded
+from ..forces.bonded.forms import forms_among
 from ..forces.force_field import built
 from ..forces.interface import Force, Setup
 from ..forces.libraries import ConstraintSolver, Libraries, LongRange
@@ -9,7 +10,7 @@ from ..forces.nonbonded.direct import Direct
 from ..forces.nonbonded.mesh import Mesh
 from ..model.arrays import Floats
 from ..system import System
-from .checks import report, steps
+from .checks import molecule, report, steps
 
 
 def forces_of_system(
@@ -17,7 +18,7 @@ def forces_of_system(
 ) -> tuple[list[Force], bool]:
     """The forces, and whether kernels are used."""
 
-    later = list(system.tables.items())[9:]
+    later = list(system.tables.items())[-2:]
     nested = set(system.site_parents[:, 1]) & set(system.site_atoms)
     if any(len(table) for _, table in later) or system.restraints or nested:
         raise NotImplementedError("this system has terms or restraints that have no kernel yet")
@@ -33,6 +34,7 @@ def forces_of_system(
     alpha = mesh.long_range.alpha
     variant = steps.variant_of(system, solver, alpha)
     kernels = report.use_kernels() and steps.route(variant).use_kernels()
+    kernels = kernels and molecule.forms_route(forms_among(system.tables.values())).use_kernels()
     direct = Direct(system.nonbonded, alpha, steps.virial_route(variant).use_kernels)
     bonded = Bonded(system, alpha, kernels)
     direct.identity = bonded.identity = alpha  # all else comes from the system

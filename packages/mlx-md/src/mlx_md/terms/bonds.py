@@ -134,6 +134,8 @@ class FlatBottomedBonds(Table):
 
     def __post_init__(self) -> None:
         self._check(2, "lower", "upper", "linear_from", "k")
+        if ((self.lower > self.upper) | (self.upper > self.linear_from)).any():
+            raise ValueError("FlatBottomedBonds must have lower <= upper <= linear_from")
 
 
 @dataclass(frozen=True)

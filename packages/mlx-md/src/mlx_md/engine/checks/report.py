@@ -13,6 +13,7 @@ import mlx_pme
 
 from ... import _simt
 from ..._simt.route import KERNEL_ERRORS, Comparison
+from ...forces.bonded.forms import FORMS
 from . import molecule, steps
 
 
@@ -21,7 +22,7 @@ def _common_kernels() -> Comparison:
 
 
 def _own_kernels() -> Comparison:
-    comparison = dict(_common_kernels())
+    comparison = {**_common_kernels(), **molecule.compare_forms(tuple(FORMS))}
     for label, variant in steps.VARIANTS.items():
         found = {**steps.compare_step(variant), **steps.compare_virial(variant)}
         comparison |= {f"{name} ({label})": result for name, result in found.items()}

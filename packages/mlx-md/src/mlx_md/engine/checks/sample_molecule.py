@@ -1,5 +1,7 @@
 """A small made-up system with every kind of bonded term and virtual site, for the self-checks."""
 
+from typing import Any
+
 import mlx.core as mx
 import numpy as np
 
@@ -9,6 +11,36 @@ from ...system import MixedLennardJones, Nonbonded, System
 
 CHAIN = 40  # more than one span of each kind of term
 WATERS = 3
+
+# For each rarer form, the atoms of one term and the largest value of each of its fields.
+FORM_SAMPLES: dict[type[terms.Table], tuple[int, tuple[Any, ...]]] = {
+    terms.QuarticBonds: (2, (0.2, 1e5)),
+    terms.MorseBonds: (2, (0.2, 400, 20)),
+    terms.CubicBonds: (2, (0.2, 2000, 10)),
+    terms.FeneBonds: (2, (0.5, 2000)),
+    terms.FlatBottomedBonds: (2, (0.1, 0.2, 0.4, 2000)),
+    terms.CosineAngles: (3, (3, 20)),
+    terms.RestrictedAngles: (3, (3, 20)),
+    terms.QuarticAngles: (3, (3, [1, -2, 3, -4, 5])),
+    terms.LinearAngles: (3, (0.8, 2000)),
+    terms.BondBondTerms: (3, (0.2, 0.2, 2000)),
+    terms.BondAngleTerms: (3, (0.2, 0.2, 0.3, 2000)),
+    terms.RestrictedTorsions: (4, (3, 20)),
+    terms.BendingTorsions: (4, ([1, -2, 3, -4, 5],)),
+}
+
+
+def sample_terms(kind: type[terms.Table]) -> terms.Table:
+    """Terms of a rarer form along the helix of `sample_system`."""
+    random, (width, limits) = np.random.default_rng(0), FORM_SAMPLES[kind]
+    atoms = runs(width)
+    values = (random.uniform(0.5, 1, (len(atoms), *np.shape(most))) * most for most in limits)
+    return kind(atoms, *values)
+
+
+def runs(width: int) -> Indices:
+    """Each `width` consecutive atoms of the helix."""
+    return np.arange(CHAIN - width + 1, dtype=np.int32)[:, None] + np.arange(width, dtype="i4")
 
 
 def sample_system() -> tuple[System, mx.array, mx.array]:
@@ -23,9 +55,6 @@ def sample_system() -> tuple[System, mx.array, mx.array]:
     exact += random.uniform(-0.02, 0.02, exact.shape)
     # Far coarser than float32, so that a correction that goes unread shows.
     coarse = np.round(exact, 2)
-
-    def runs(width: int) -> Indices:
-        return np.arange(CHAIN - width + 1, dtype=np.int32)[:, None] + np.arange(width, dtype="i4")
 
     def values(width: int, *limits: float) -> list[np.ndarray]:
         return [random.uniform(limit / 2, limit, len(runs(width))) for limit in limits]

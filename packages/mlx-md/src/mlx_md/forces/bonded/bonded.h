@@ -3,42 +3,7 @@
 //
 // Each kind of term has a table of (columns, rows): atoms first, then parameters as float bits.
 // Tables are padded to whole spans with terms of zero strength. layout.py makes them.
-#include "bonded_math.h"
-
-// A length squared, in nm^2, under which a pair has no direction. Its r^-6 is still finite.
-#define SHORTEST_SQUARED 1e-12f
-// A dihedral is undefined where three atoms are in line. Its gradient is damped to zero there,
-// from this squared sine of the bond angle down.
-#define COLLINEAR 1e-8f
-// Keeps a divisor from zero.
-#define TINY 1e-30f
-
-// One span of one table.
-struct Terms {
-  const DEVICE int* at;
-  int rows;
-  vint lane;
-};
-struct Atoms {
-  const DEVICE float* positions;
-  const DEVICE float* corrections;
-  DEVICE float* forces;
-};
-struct Atom {
-  vint index;
-  vvec3 position, correction;
-};
-
-FN vint whole(Terms t, int column) { return load(t.at + column * t.rows, t.lane); }
-FN vfloat real(Terms t, int column) { return as_float(whole(t, column)); }
-FN Atom fetch(Atoms atoms, Terms t, int column) {
-  const vint index = whole(t, column);
-  return {index, xyz(gather_rows(atoms.positions, index)), xyz(gather_rows(atoms.corrections, index))};
-}
-FN vvec3 operator-(Atom a, Atom b) { return (a.position - b.position) + (a.correction - b.correction); }
-FN void push(Atoms atoms, vint index, vvec3 force, vfloat energy) {
-  add_rows(atoms.forces, index, with_w(force, energy), index >= 0);
-}
+#include "geometry.h"
 
 // The force on the first atom and the energy, for d from the second to it. `contact` is the energy
 // at zero distance.
@@ -76,44 +41,9 @@ FN void pair_terms(Atoms atoms, Terms t, float alpha2) {
 
 // Columns: a, b, c; angle, k.
 FN void angle_terms(Atoms atoms, Terms t) {
-  const Atom a = fetch(atoms, t, 0), b = fetch(atoms, t, 1), c = fetch(atoms, t, 2);
-  const vvec3 u = a - b, v = c - b, normal = cross(u, v);
-  const vfloat area = sqrt(dot(normal, normal));
-  const vfloat bend = angle_of(area, dot(u, v)) - real(t, 3), torque = real(t, 4) * bend;
-  const vvec3 axis = normal * (torque / max(area, vfloat(1e-18f)));
-  const vvec3 on_a = cross(axis, u) * (1.f / max(dot(u, u), vfloat(SHORTEST_SQUARED)));
-  const vvec3 on_c = cross(v, axis) * (1.f / max(dot(v, v), vfloat(SHORTEST_SQUARED)));
-  push(atoms, a.index, on_a, 0.5f * torque * bend);
-  push(atoms, b.index, -(on_a + on_c), 0.f);
-  push(atoms, c.index, on_c, 0.f);
-}
-
-// A dihedral angle and its gradient: Blondel and Karplus, J. Comput. Chem. 17, 1132 (1996).
-struct Dihedral {
-  vint a, b, c, d;
-  vfloat cosine, sine;
-  vvec3 by_a, by_d, shear;  // the gradient by b is shear - by_a, and by c it is -shear - by_d
-};
-FN Dihedral dihedral(Atoms atoms, Terms t, int column) {
-  const Atom a = fetch(atoms, t, column), b = fetch(atoms, t, column + 1);
-  const Atom c = fetch(atoms, t, column + 2), d = fetch(atoms, t, column + 3);
-  const vvec3 u = b - a, v = c - b, w = d - c, m = cross(u, v), n = cross(v, w);
-  const vfloat v2 = max(dot(v, v), vfloat(SHORTEST_SQUARED)), length = sqrt(v2);
-  const vfloat x = dot(m, n), y = length * dot(u, n), size2 = x * x + y * y;
-  const vfloat scale = 1.f / sqrt(max(size2, vfloat(TINY)));
-  const vvec3 by_a = m * (-length / max(dot(m, m), COLLINEAR * dot(u, u) * v2 + TINY));
-  const vvec3 by_d = n * (length / max(dot(n, n), COLLINEAR * dot(w, w) * v2 + TINY));
-  const vvec3 shear = (by_d * dot(w, v) - by_a * dot(u, v)) * (1.f / v2);
-  const vbool defined = size2 > TINY;
-  return {a.index, b.index, c.index, d.index, where(defined, x * scale, vfloat(1.f)),
-          where(defined, y * scale, vfloat(0.f)), by_a, by_d, shear};
-}
-// `slope` is the derivative of the energy by the angle.
-FN void twist(Atoms atoms, Dihedral phi, vfloat slope, vfloat energy) {
-  push(atoms, phi.a, phi.by_a * -slope, energy);
-  push(atoms, phi.b, (phi.by_a - phi.shear) * slope, 0.f);
-  push(atoms, phi.c, (phi.by_d + phi.shear) * slope, 0.f);
-  push(atoms, phi.d, phi.by_d * -slope, 0.f);
+  const Angle theta = angle(atoms, t, 0);
+  const vfloat off = radians_of(theta) - real(t, 3), torque = real(t, 4) * off;
+  bend(atoms, theta, torque, 0.5f * torque * off);
 }
 
 // All torsions on four atoms, as one Fourier series.
@@ -164,13 +94,20 @@ FN void cmap_terms(Atoms atoms, Terms t, const DEVICE float* patches) {
   twist(atoms, psi, by_y * cells_per_radian, 0.f);
 }
 
+// For a system that has rarer forms, forms.py fills these three includes: with forms.h, with the
+// places of their tables, and with their calls. For any other system they are empty.
+#include "form functions"
+
 // The slowest kinds come first, so that a GPU does not end by waiting for them.
 KERNEL bonded(Span first, vint lane, IN(float) positions, IN(float) corrections, IN(int) tables,
               SUM(float) forces, int cmaps_at, int cmaps_rows, int impropers_at, int impropers_rows,
               int torsions_at, int torsions_rows, int angles_at, int angles_rows, int pairs_at, int pairs_rows,
-              int triangles_at, int triangles_rows, int harmonics, float alpha2) {
+              int triangles_at, int triangles_rows,
+#include "form parameters"
+              int harmonics, float alpha2) {
   const DEVICE float* patches = (const DEVICE float*)tables;
   const Atoms atoms = {positions, corrections, forces};
+#include "form calls"
   if (first < cmaps_rows) return cmap_terms(atoms, Terms{tables + cmaps_at + first, cmaps_rows, lane}, patches);
   first -= cmaps_rows;
   if (first < impropers_rows) return improper_terms(atoms, Terms{tables + impropers_at + first, impropers_rows, lane});

@@ -11,10 +11,9 @@ from ... import _simt
 from ...system import System
 from ...terms import Exclusions, Table
 from ..interface import Configuration, Contribution, Force, Term, Wanted
+from .forms import FORMS, Kinds, forms_among, kernel_fragments
 from .layout import SPAN, lay_out
 from .plain import PlainBonded
-
-KERNEL = _simt.Kernel(Path(__file__).parent / "bonded.h")
 
 Evaluate = Callable[[mx.array, mx.array], mx.array]
 
@@ -31,7 +30,6 @@ class Bonded(Force):
 
     def __init__(self, system: System, alpha: float, kernels: bool) -> None:
         self._shape, self._alpha = (system.atoms, 4), alpha
-        self._route = FusedBonded if kernels else PlainBonded
         pairs = system.nonbonded.exclusions
         product = system.nonbonded.charges[pairs].prod(axis=1)
         self._tables: dict[str, list[Table]] = {
@@ -43,7 +41,15 @@ class Bonded(Force):
             "pairs_14": [system.pairs_14],
             "exclusion_correction": [Exclusions(pairs[product != 0], product[product != 0])],
         }
-        self._all = self._route([t for tables in self._tables.values() for t in tables], alpha)
+        for table in system.tables.values():
+            if type(table) in FORMS:
+                self._tables[FORMS[type(table)].reported_as].append(table)
+        everything = [table for tables in self._tables.values() for table in tables]
+        # Each kind's energy comes from the same variant of the kernel, which is compiled once.
+        fused = functools.partial(FusedBonded, forms=forms_among(everything))
+        self._route: Callable[[Sequence[Table], float], Evaluate]
+        self._route = fused if kernels else PlainBonded
+        self._all = self._route(everything, alpha)
 
     @property
     def terms(self) -> Mapping[str, Term]:
@@ -84,9 +90,15 @@ class Bonded(Force):
                 raise ValueError(f"expected an array of shape {self._shape}, not {array.shape}")
 
 
+@functools.cache
+def _kernel(forms: Kinds) -> _simt.Kernel:
+    return _simt.Kernel(Path(__file__).parent / "bonded.h", fragments=kernel_fragments(forms))
+
+
 class FusedBonded:
-    def __init__(self, tables: Sequence[Table], alpha: float) -> None:
-        laid_out, patches = lay_out(tables, alpha)
+    def __init__(self, tables: Sequence[Table], alpha: float, forms: Kinds = ()) -> None:
+        self._kernel = _kernel(forms)
+        laid_out, patches = lay_out(tables, alpha, forms)
         self._count = sum(table.shape[1] for table in laid_out.values())
         words = [np.pad(patches.ravel(), (0, SPAN)).astype(np.float32).view(np.int32)]
         words += [table.ravel() for table in laid_out.values()]
@@ -101,7 +113,7 @@ class FusedBonded:
             self._arguments |= {f"{name}_at": start, f"{name}_rows": table.shape[1]}
 
     def __call__(self, positions: mx.array, corrections: mx.array) -> mx.array:
-        (forces,) = KERNEL(
+        (forces,) = self._kernel(
             self._count,
             positions=positions,
             corrections=corrections,

@@ -14,6 +14,7 @@ from ...model.arrays import Floats, Indices, pair_keys, pairs_of
 from ...system import COULOMB
 from ...terms import Table
 from .cmap import cmap_patches
+from .forms import FORMS, Kinds
 
 T = TypeVar("T", bound=Table)
 
@@ -25,7 +26,9 @@ COSINE_POWERS = np.array(
 )
 
 
-def lay_out(tables: Sequence[Table], alpha: float) -> tuple[dict[str, Indices], Floats]:
+def lay_out(
+    tables: Sequence[Table], alpha: float, forms: Kinds = ()
+) -> tuple[dict[str, Indices], Floats]:
     """The kernel's tables by name, and the CMAP patches. Give each kind of table once at most."""
 
     def of(kind: type[T]) -> T:
@@ -34,17 +37,18 @@ def lay_out(tables: Sequence[Table], alpha: float) -> tuple[dict[str, Indices], 
     cmaps, impropers, angles = of(terms.Cmaps), of(terms.Impropers), of(terms.Angles)
     patches, first_patch, size = cmap_patches(cmaps)
     pairs, triangles = _pairs(of(terms.Exclusions), of(terms.Pairs), of(terms.Bonds), alpha)
-    return {
-        "cmaps": _packed(np.c_[cmaps.atoms, first_patch], size, np.ones(len(size))),
-        "impropers": _packed(impropers.atoms, impropers.angle, impropers.k, impropers.wraps),
+    rarer = {FORMS[k].name: packed(of(k).atoms, *FORMS[k].columns(of(k))) for k in forms}
+    return rarer | {
+        "cmaps": packed(np.c_[cmaps.atoms, first_patch], size, np.ones(len(size))),
+        "impropers": packed(impropers.atoms, impropers.angle, impropers.k, impropers.wraps),
         "torsions": _torsions(of(terms.PeriodicTorsions), of(terms.RyckaertBellemansTorsions)),
-        "angles": _packed(angles.atoms, angles.angle, angles.k),
+        "angles": packed(angles.atoms, angles.angle, angles.k),
         "pairs": pairs,
         "triangles": triangles,
     }, patches
 
 
-def _packed(integers: Indices, *reals: NDArray[Any]) -> Indices:
+def packed(integers: Indices, *reals: NDArray[Any]) -> Indices:
     """(columns, rows), padded with zeros to whole spans."""
     rows, width = integers.shape
     table = np.zeros((width + len(reals), -(-rows // SPAN) * SPAN), np.int32)
@@ -75,7 +79,7 @@ def _torsions(periodic: terms.PeriodicTorsions, rb: terms.RyckaertBellemansTorsi
     if len(rb):
         for m, factors in enumerate((rb.coefficients @ COSINE_POWERS).T):
             np.add.at(series[max(2 * m - 1, 0)], row[len(k) :], factors)
-    return _packed(atoms[order[starts]], *series)
+    return packed(atoms[order[starts]], *series)
 
 
 def _pairs(
@@ -110,7 +114,7 @@ def _pairs(
     rest = np.ones(len(atoms), bool)
     rest[sides] = False
     corners = np.c_[atoms[sides[0]], atoms[sides[1], 1]]
-    return _packed(atoms[rest], *columns[:, rest]), _packed(corners, *columns[0, sides])
+    return packed(atoms[rest], *columns[:, rest]), packed(corners, *columns[0, sides])
 
 
 def _triangles(pairs: Indices) -> NDArray[np.intp]:

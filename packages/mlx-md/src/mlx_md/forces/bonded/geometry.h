@@ -1,0 +1,104 @@
+// Reading a table of terms, and their distances, angles and dihedrals. `stretch`, `bend` and `twist`
+// add a term's forces to its atoms, given its `slope`: the energy's derivative by that coordinate.
+#include "bonded_math.h"
+
+// A length squared, in nm^2, under which a pair has no direction. Its r^-6 is still finite.
+#define SHORTEST_SQUARED 1e-12f
+// A dihedral is undefined where three atoms are in line. Its gradient is damped to zero there,
+// from this squared sine of the bond angle down.
+#define COLLINEAR 1e-8f
+// Keeps a divisor from zero.
+#define TINY 1e-30f
+
+// One span of one table.
+struct Terms {
+  const DEVICE int* at;
+  int rows;
+  vint lane;
+};
+struct Atoms {
+  const DEVICE float* positions;
+  const DEVICE float* corrections;
+  DEVICE float* forces;
+};
+struct Atom {
+  vint index;
+  vvec3 position, correction;
+};
+
+FN vint whole(Terms t, int column) { return load(t.at + column * t.rows, t.lane); }
+FN vfloat real(Terms t, int column) { return as_float(whole(t, column)); }
+FN Atom fetch(Atoms atoms, Terms t, int column) {
+  const vint index = whole(t, column);
+  return {index, xyz(gather_rows(atoms.positions, index)), xyz(gather_rows(atoms.corrections, index))};
+}
+FN vvec3 operator-(Atom a, Atom b) { return (a.position - b.position) + (a.correction - b.correction); }
+FN void push(Atoms atoms, vint index, vvec3 force, vfloat energy) {
+  add_rows(atoms.forces, index, with_w(force, energy), index >= 0);
+}
+
+struct Distance {
+  vint a, b;
+  vfloat r;
+  vvec3 by_a;
+};
+FN Distance distance_of(Atom a, Atom b) {
+  const vvec3 d = a - b;
+  const vfloat r = sqrt(max(dot(d, d), vfloat(SHORTEST_SQUARED)));
+  return {a.index, b.index, r, d * (1.f / r)};
+}
+FN Distance bond(Atoms atoms, Terms t, int a, int b) { return distance_of(fetch(atoms, t, a), fetch(atoms, t, b)); }
+FN void stretch(Atoms atoms, Distance ab, vfloat slope, vfloat energy) {
+  push(atoms, ab.a, ab.by_a * -slope, energy);
+  push(atoms, ab.b, ab.by_a * slope, 0.f);
+}
+
+// The angle at b, between the arms u and v.
+struct Angle {
+  vint a, b, c;
+  vvec3 u, v, normal;
+  vfloat area;
+};
+FN Angle angle(Atoms atoms, Terms t, int column) {
+  const Atom a = fetch(atoms, t, column), b = fetch(atoms, t, column + 1), c = fetch(atoms, t, column + 2);
+  const vvec3 u = a - b, v = c - b, normal = cross(u, v);
+  return {a.index, b.index, c.index, u, v, normal, sqrt(dot(normal, normal))};
+}
+FN vfloat radians_of(Angle theta) { return angle_of(theta.area, dot(theta.u, theta.v)); }
+FN void bend(Atoms atoms, Angle theta, vfloat slope, vfloat energy) {
+  const vvec3 u = theta.u, v = theta.v, axis = theta.normal * (slope / max(theta.area, vfloat(1e-18f)));
+  const vvec3 on_a = cross(axis, u) * (1.f / max(dot(u, u), vfloat(SHORTEST_SQUARED)));
+  const vvec3 on_c = cross(v, axis) * (1.f / max(dot(v, v), vfloat(SHORTEST_SQUARED)));
+  push(atoms, theta.a, on_a, energy);
+  push(atoms, theta.b, -(on_a + on_c), 0.f);
+  push(atoms, theta.c, on_c, 0.f);
+}
+
+// A dihedral angle and its gradient: Blondel and Karplus, J. Comput. Chem. 17, 1132 (1996).
+struct Dihedral {
+  vint a, b, c, d;
+  vfloat cosine, sine;
+  vvec3 by_a, by_d, shear;  // the gradient by b is shear - by_a, and by c it is -shear - by_d
+};
+FN Dihedral dihedral_of(Atom a, Atom b, Atom c, Atom d) {
+  const vvec3 u = b - a, v = c - b, w = d - c, m = cross(u, v), n = cross(v, w);
+  const vfloat v2 = max(dot(v, v), vfloat(SHORTEST_SQUARED)), length = sqrt(v2);
+  const vfloat x = dot(m, n), y = length * dot(u, n), size2 = x * x + y * y;
+  const vfloat scale = 1.f / sqrt(max(size2, vfloat(TINY)));
+  const vvec3 by_a = m * (-length / max(dot(m, m), COLLINEAR * dot(u, u) * v2 + TINY));
+  const vvec3 by_d = n * (length / max(dot(n, n), COLLINEAR * dot(w, w) * v2 + TINY));
+  const vvec3 shear = (by_d * dot(w, v) - by_a * dot(u, v)) * (1.f / v2);
+  const vbool defined = size2 > TINY;
+  return {a.index, b.index, c.index, d.index, where(defined, x * scale, vfloat(1.f)),
+          where(defined, y * scale, vfloat(0.f)), by_a, by_d, shear};
+}
+FN Dihedral dihedral(Atoms atoms, Terms t, int column) {
+  return dihedral_of(fetch(atoms, t, column), fetch(atoms, t, column + 1), fetch(atoms, t, column + 2),
+                     fetch(atoms, t, column + 3));
+}
+FN void twist(Atoms atoms, Dihedral phi, vfloat slope, vfloat energy) {
+  push(atoms, phi.a, phi.by_a * -slope, energy);
+  push(atoms, phi.b, (phi.by_a - phi.shear) * slope, 0.f);
+  push(atoms, phi.c, (phi.by_d + phi.shear) * slope, 0.f);
+  push(atoms, phi.d, phi.by_d * -slope, 0.f);
+}
