@@ -8,6 +8,7 @@ from ..forces.interface import Force, Setup
 from ..forces.libraries import ConstraintSolver, Libraries, LongRange
 from ..forces.nonbonded.direct import Direct
 from ..forces.nonbonded.mesh import Mesh
+from ..forces.nonbonded.pair_function import Splitting
 from ..model.arrays import Floats
 from ..system import System
 from .checks import molecule, report, steps
@@ -32,10 +33,10 @@ def forces_of_system(
 
     mesh = Mesh(system, box, plan_mesh)
     alpha = mesh.long_range.alpha
-    variant = steps.variant_of(system, solver, alpha)
+    variant = steps.variant_of(system, solver, Splitting(alpha))
     kernels = report.use_kernels() and steps.route(variant).use_kernels()
     kernels = kernels and molecule.forms_route(forms_among(system.tables.values())).use_kernels()
-    direct = Direct(system.nonbonded, alpha, steps.virial_route(variant).use_kernels)
+    direct = Direct(system.nonbonded, Splitting(alpha), steps.virial_route(variant).use_kernels)
     bonded = Bonded(system, alpha, kernels)
     direct.identity = bonded.identity = alpha  # all else comes from the system
     setup = Setup(system, positions, box, kernels)
@@ -44,12 +45,5 @@ def forces_of_system(
 
 def _refuse_unbuilt(system: System) -> None:
     nonbonded = system.nonbonded
-    if (
-        nonbonded.modifier.kind not in ("none", "switch")
-        or nonbonded.modifier.cutoff != nonbonded.cutoff
-        or nonbonded.lj_pme
-        or (nonbonded.electrostatics, nonbonded.epsilon_r) != ("pme", 1)
-        or nonbonded.coulomb_shift
-        or getattr(nonbonded.lennard_jones, "c4", None) is not None
-    ):
+    if nonbonded.lj_pme or (nonbonded.electrostatics, nonbonded.epsilon_r) != ("pme", 1):
         raise ValueError("this nonbonded scheme has no kernel yet")

@@ -20,8 +20,8 @@ FURTHEST = 1e5  # in nm. An atom this far from the box is lost.
 
 
 def scaled_charges(system: System) -> Floats:
-    """Charges with which Coulomb's constant is one."""
-    return system.nonbonded.charges * math.sqrt(COULOMB)
+    """Charges with which Coulomb's constant is one, in the system's permittivity."""
+    return system.nonbonded.charges * math.sqrt(COULOMB / system.nonbonded.epsilon_r)
 
 
 def built(description: Description, setup: Setup) -> Force:

@@ -1,10 +1,6 @@
 """How the Lennard-Jones energy is brought to its cutoff, for each of its powers r^-n."""
 
-from typing import NamedTuple
-
-import numpy as np
-
-from .arrays import Floats
+from typing import Any, NamedTuple
 
 SWITCHES = ("switch", "gromacs-force-switch", "charmm-force-switch")
 MODIFIERS = ("none", "shift", *SWITCHES)
@@ -31,11 +27,12 @@ class Modifier(NamedTuple):
         if switch is None:
             if kind in SWITCHES:
                 raise ValueError(f"the modifier {kind} needs a distance at which to start: switch")
-            return cls(kind, cutoff, cutoff)
+            return cls(kind, float(cutoff), float(cutoff))
         if kind not in SWITCHES:
             raise ValueError(f"the modifier {kind} takes no switching distance")
         if not 0 <= switch < cutoff:
             raise ValueError(f"switching must start below the cutoff, not at {switch} nm")
+        cutoff, switch = float(cutoff), float(switch)
         if kind == "charmm-force-switch" and not switch:
             raise ValueError("CHARMM's force switch must start at a distance above zero")
         return cls(kind, switch, cutoff)
@@ -69,13 +66,13 @@ class Modifier(NamedTuple):
         """
         return float(1 / (1 - (self.start / self.cutoff) ** (n / 2)))
 
-    def switched(self, n: int, r: Floats) -> Floats:
-        """What takes the place of r^-n between `start` and the cutoff of a switch."""
+    def switched(self, n: int, r: Any) -> Any:
+        """What takes the place of r^-n from `start` to the cutoff. `r` is a NumPy or MLX array."""
         x = r - self.start
         if self.kind == "gromacs-force-switch":
             a, b = self.added_force(n)
-            return r**-n - a / 3 * x**3 - b / 4 * x**4 - self.shift(n)
+            return r**-n - x * x * x * (a / 3 + b / 4 * x) - self.shift(n)
         if self.kind == "charmm-force-switch":
-            return np.asarray(self.outer_factor(n) * (r ** (-n / 2) - self.cutoff ** (-n / 2)) ** 2)
+            return self.outer_factor(n) * (r ** (-n / 2) - self.cutoff ** (-n / 2)) ** 2
         x = x / (self.cutoff - self.start)
-        return r**-n * (1 - x**3 * (10 - 15 * x + 6 * x**2))
+        return r**-n * (1 - x * x * x * (10 - x * (15 - 6 * x)))

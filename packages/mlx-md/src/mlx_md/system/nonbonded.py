@@ -103,6 +103,13 @@ class Nonbonded:
         """The tail correction is its `coefficient` over the volume, plus its `constant`."""
         return Tail(self.dispersion, self._by_formula().constant if self.dispersion else 0.0)
 
+    @property
+    def reaction_field(self) -> tuple[float, float]:
+        """k in 1/nm³ and c in 1/nm, with which the reaction field makes 1/r into 1/r + k r² - c."""
+        ratio = 0.0 if self.epsilon_rf is None else self.epsilon_r / self.epsilon_rf
+        k = float((1 - ratio) / (2 + ratio) / self.cutoff**3)
+        return k, float(1 / self.cutoff + k * self.cutoff**2)
+
     def _by_formula(self) -> Tail:
         exclusions = self.exclusions if self.tail_formula == "gromacs" else None
         return tail_of(self.lennard_jones, self.modifier, self.lj_pme, exclusions)

@@ -20,6 +20,17 @@ _MOLECULES = {
     COUPLED: (_TETRAHEDRON[:4], [(1, 0), (0, 2), (2, 3)]),
 }
 
+# The fields that a `Variant` and a `Nonbonded` share.
+SCHEME = (
+    "cutoff",
+    "lj_modifier",
+    "lj_cutoff",
+    "electrostatics",
+    "epsilon_r",
+    "epsilon_rf",
+    "coulomb_shift",
+)
+
 
 class Variant(NamedTuple):
     """What decides the source of the pair and update kernels."""
@@ -29,6 +40,15 @@ class Variant(NamedTuple):
     alpha: float | None = None  # by default, that of the usual Ewald tolerance
     tabulated: bool = False
     kinds: tuple[int, ...] = (0, 1)
+    has_c4: bool = False
+    lj_alpha: float = 0.0  # with LJ-PME
+    # The rest are as in `Nonbonded`.
+    lj_modifier: str | None = None
+    lj_cutoff: float | None = None
+    electrostatics: str = "pme"
+    epsilon_r: float = 1.0
+    epsilon_rf: float | None = None
+    coulomb_shift: bool = False
 
     @property
     def scale(self) -> float:
@@ -59,20 +79,22 @@ def sample_liquid(variant: Variant) -> tuple[System, Floats]:
     lennard_jones: MixedLennardJones | TabulatedLennardJones
     if variant.tabulated:
         c6 = 4 * np.outer(epsilon, epsilon) ** 0.5 * np.outer(sigma, sigma) ** 3
-        lennard_jones = TabulatedLennardJones(types, c6 * np.outer(sigma, sigma) ** 3, c6)
+        c4 = c6 / np.outer(sigma, sigma) if variant.has_c4 else None
+        lennard_jones = TabulatedLennardJones(types, c6 * np.outer(sigma, sigma) ** 3, c6, c4)
     else:
         lennard_jones = MixedLennardJones(sigma[types], epsilon[types])
     system = System(
         masses=np.where(heavy, 16.0, 1.0),
         box=scale * box,
         nonbonded=Nonbonded(
-            charges=np.where(heavy, -0.2, 0.1) * scale**1.5,
+            charges=np.where(heavy, -0.2, 0.1) * (scale**3 * variant.epsilon_r) ** 0.5,
             lennard_jones=lennard_jones,
             exclusions=np.array(excluded, np.int32).reshape(-1, 2),
-            cutoff=variant.cutoff,
             switch=variant.switch,
             alpha=variant.alpha,
             grid=None if variant.alpha is None else (8, 8, 8),
+            lj_pme=bool(variant.lj_alpha),
+            **{name: getattr(variant, name) for name in SCHEME},
         ),
         constraint_pairs=pairs,
         constraint_lengths=np.linalg.norm(x[pairs[:, 0]] - x[pairs[:, 1]], axis=1),

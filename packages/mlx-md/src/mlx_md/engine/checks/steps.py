@@ -26,14 +26,14 @@ from ...forces.force_field import ForceField
 from ...forces.interface import Configuration, Contribution, Force, Setup, Wanted
 from ...forces.libraries import ConstraintSolver, Libraries
 from ...forces.nonbonded.direct import Direct
-from ...forces.nonbonded.screening import mesh_polynomials
+from ...forces.nonbonded.pair_function import Splitting, source_of
 from ...forces.restraints.force import PositionSets
 from ...system import System, TabulatedLennardJones
 from ...system.restraints import Restraints
 from ..lists import ListMaker
 from ..status import Status, summarizer
 from ..transform import Transform
-from .sample_liquid import COUPLED, Variant, sample_liquid
+from .sample_liquid import COUPLED, SCHEME, Variant, sample_liquid
 
 LIMIT = 1e-4
 LOG_UNIFORMS = 0.2, 0.25  # on either side of what the sample's volume move gains
@@ -43,21 +43,36 @@ VARIANTS = {
     "water": Variant(),
     "tabulated, SHAKE": Variant(tabulated=True, kinds=(0, 1, 2, 3, 4, 5)),
     "switched, coupled": Variant(switch=0.7, kinds=(0, COUPLED)),
-    "tabulated, switched": Variant(cutoff=1.2, switch=1.0, tabulated=True),
+    "force switch, 12-6-4": Variant(
+        1.2, 1.0, tabulated=True, has_c4=True, lj_modifier="charmm-force-switch"
+    ),
+    "reaction field": Variant(
+        switch=0.6, lj_modifier="gromacs-force-switch", electrostatics="reaction-field"
+    ),
+    "LJ-PME, two cutoffs": Variant(
+        lj_modifier="shift", lj_cutoff=0.8, lj_alpha=3.3, coulomb_shift=True
+    ),
 }
 
 
-def variant_of(system: System, constraints: ConstraintSolver, alpha: float) -> Variant:
+def variant_of(system: System, constraints: ConstraintSolver, splitting: Splitting) -> Variant:
     nonbonded = system.nonbonded
-    mesh_polynomials(alpha, nonbonded.cutoff)  # an alpha that it refuses is no fault of a kernel
+    source_of(nonbonded, splitting)  # an alpha that it refuses is no fault of a kernel
     kinds: tuple[int, ...] = (0, COUPLED)
     if isinstance(constraints, Constraints) and constraints.clusters.complete:
         present = constraints.clusters.kinds
         kinds = tuple(range(min(int(present.min()), 1), max(int(present.max()), 1) + 1))
     # In a narrower range, rounding alone would show.
-    switch = nonbonded.switch and min(nonbonded.switch, 0.97 * nonbonded.cutoff)
-    tabulated = isinstance(nonbonded.lennard_jones, TabulatedLennardJones)
-    return Variant(nonbonded.cutoff, switch, alpha, tabulated, kinds)
+    switch = nonbonded.switch and min(nonbonded.switch, 0.97 * nonbonded.modifier.cutoff)
+    return Variant(
+        switch=switch,
+        alpha=splitting.alpha or None,
+        tabulated=isinstance(nonbonded.lennard_jones, TabulatedLennardJones),
+        kinds=kinds,
+        has_c4=getattr(nonbonded.lennard_jones, "c4", None) is not None,
+        lj_alpha=splitting.lj_alpha,
+        **{name: getattr(nonbonded, name) for name in SCHEME},
+    )
 
 
 @functools.cache
@@ -105,8 +120,8 @@ def _compared(
 class _ByBruteForce(Direct):
     """The plain pair forces, over the pairs that NumPy finds, and on the CPU."""
 
-    def __init__(self, system: System, alpha: float, positions: np.ndarray) -> None:
-        super().__init__(system.nonbonded, alpha)
+    def __init__(self, system: System, splitting: Splitting, positions: np.ndarray) -> None:
+        super().__init__(system.nonbonded, splitting)
         i, j = np.triu_indices(system.atoms, 1)
         shifts = -np.rint((positions[j] - positions[i]) @ np.linalg.inv(system.box))
         distances = np.linalg.norm(positions[j] - positions[i] + shifts @ system.box, axis=1)
@@ -142,11 +157,13 @@ def _sample(variant: Variant, kernels: bool, restrained: bool = False) -> State:
         setup = Setup(system, positions, system.box, kernels)
         forces.append(PositionSets(Restraints([0, 4], reference=reference)).build(setup))
     else:
-        alpha = libraries.long_range(system, system.box).alpha
-        direct = (
-            Direct(system.nonbonded, alpha) if kernels else _ByBruteForce(system, alpha, positions)
-        )
-        forces.insert(0, direct)
+        on_mesh = variant.electrostatics == "pme"
+        alpha = libraries.long_range(system, system.box).alpha if on_mesh else 0.0
+        splitting = Splitting(alpha, variant.lj_alpha)
+        if kernels:
+            forces.insert(0, Direct(system.nonbonded, splitting))
+        else:
+            forces.insert(0, _ByBruteForce(system, splitting, positions))
     field = ForceField(system, forces, kernels)
     exclusions = Exclusions(system.atoms, system.nonbonded.exclusions)
     maker = ListMaker(field, libraries, exclusions, Transform(lazy=False))

@@ -1,87 +1,70 @@
-"""Lennard-Jones and screened Coulomb forces between the pairs within the cutoff."""
+"""Lennard-Jones and short-range Coulomb forces between the pairs within the cutoff."""
 
 import functools
 from collections.abc import Callable, Mapping
-from pathlib import Path
 
 import mlx.core as mx
-import numpy as np
 
-from mlx_neighbor import PairKernel, Schedule
+from mlx_neighbor import Schedule
 
 from ... import _simt
-from ...system import MixedLennardJones, Nonbonded
+from ...system import COULOMB, Nonbonded
 from ..interface import Configuration, Contribution, Force, Term, Wanted
-from .direct_plain import IMPULSE_SHELL, PlainPairs
-from .screening import horner, mesh_polynomials
-
-_PAIR, _IMPULSE = (
-    (Path(__file__).parent / name).read_text() for name in ("nonbonded.h", "cutoff_impulse.h")
-)
+from .direct_plain import PlainPairs
+from .pair_function import Splitting, pair_kernel, parameters_and_table, source_of
 
 
 class Direct(Force):
-    """For the Ewald parameter `alpha` in 1/nm. Its virial, and the forces that come with that, have
-    the impulse of pairs that cross the cutoff. `virial_agrees` runs the self-check of that."""
+    """Its virial, and the forces that come with that, have the impulse of pairs that cross a
+    cutoff. `virial_agrees` runs the self-check of that."""
 
     name = "direct"
     conserves_momentum = by_slot = checks_lists = True
 
     def __init__(
-        self, nonbonded: Nonbonded, alpha: float, virial_agrees: Callable[[], bool] = lambda: True
+        self,
+        nonbonded: Nonbonded,
+        splitting: Splitting,
+        virial_agrees: Callable[[], bool] = lambda: True,
     ) -> None:
-        self._nonbonded, self._alpha, self._virial_agrees = nonbonded, alpha, virial_agrees
-        lj = nonbonded.lennard_jones
-        if isinstance(lj, MixedLennardJones):
-            parameters = [lj.sigma / 2 * (lj.epsilon > 0), np.sqrt(48 * lj.epsilon)]
-            self._table = None
-        else:
-            parameters = [lj.types * len(lj.c12), lj.types]
-            table = np.stack([12 * lj.c12, 6 * lj.c6], axis=-1)
-            self._table = _simt.to_device(np.pad(table.ravel(), (0, 8)))
-        self._of_atoms = _simt.to_device(np.column_stack(parameters))
+        self._nonbonded, self._splitting, self._virial_agrees = nonbonded, splitting, virial_agrees
+        self._definitions = source_of(nonbonded, splitting)
+        of_atoms, table = parameters_and_table(nonbonded)
+        self._of_atoms = _simt.to_device(of_atoms)
+        self._table = None if table is None else _simt.to_device(table)
+        tail = nonbonded.tail
+        self._terms = {
+            "lennard_jones": Term(0),
+            "dispersion_correction": Term(None, tail.constant, tail.coefficient),
+            "coulomb_direct": Term(1, _self_energy(nonbonded)),
+        }
 
     @property
     def terms(self) -> Mapping[str, Term]:
-        return {
-            "lennard_jones": Term(0),
-            "dispersion_correction": Term(None, times_volume=self._nonbonded.dispersion),
-            "coulomb_direct": Term(1),
-        }
+        return self._terms
 
     @functools.cached_property
     def plain(self) -> PlainPairs:
-        return PlainPairs(self._nonbonded, self._alpha)
+        return PlainPairs(self._nonbonded, self._splitting)
 
     def prepare(self, schedule: Schedule) -> mx.array:
         return schedule.to_slots(self._of_atoms)
 
     def evaluate(self, at: Configuration, wanted: Wanted) -> Contribution:
-        schedule, nonbonded = at.lists.schedule, self._nonbonded
+        schedule = at.lists.schedule
         if schedule is None:
             return self.plain.evaluate(at.by_slot, at.box, wanted.virial)
         if wanted.virial and not self._virial_agrees():
             raise RuntimeError("the virial's kernel is wrong on this device: see `mlx-md check`")
-        tabulated = self._table is not None
-        kernel = _kernel(self._alpha, nonbonded.cutoff, nonbonded.switch, tabulated, wanted.virial)
+        kernel = pair_kernel(self._definitions, wanted.virial)
         of_slots = at.lists.prepared[self.name]
         sums = kernel(schedule, at.by_slot, of_slots, self._table, wanted.energies, wanted.virial)
         return Contribution(sums.forces, sums.energies, sums.virial, skin_used=sums.skin_used)
 
 
-@functools.cache
-def _kernel(
-    alpha: float, cutoff: float, switch: float | None, table: bool, impulse: bool
-) -> PairKernel:
-    force, energy = mesh_polynomials(alpha, cutoff)
-    defines = {
-        "TABLE": str(int(table)),
-        "PAIR_CUTOFF": f"{cutoff:.9e}f",
-        "MESH_FORCE": horner(force),
-        "MESH_ENERGY": horner(energy),
-    } | ({} if switch is None else {"SWITCH": f"{switch:.9e}f"})
-    source = _PAIR
-    if impulse:
-        defines["SHELL"] = f"{IMPULSE_SHELL * cutoff:.9e}f"
-        source = f"#define pair potential\n{_PAIR}#undef pair\n{_IMPULSE}"
-    return PairKernel("".join(f"#define {k} {v}\n" for k, v in defines.items()) + source)
+def _self_energy(nonbonded: Nonbonded) -> float:
+    """Of each charge in its own reaction field. That of an Ewald sum is with the mesh."""
+    if nonbonded.electrostatics != "reaction-field" or not nonbonded.rf_exclusions:
+        return 0.0
+    squares = float(nonbonded.charges @ nonbonded.charges)
+    return -COULOMB / nonbonded.epsilon_r * nonbonded.reaction_field[1] * squares / 2

@@ -1,24 +1,25 @@
-"""Lennard-Jones and screened Coulomb forces in plain MLX, over exact pairs."""
+"""Lennard-Jones and short-range Coulomb forces in plain MLX, over exact pairs."""
+
+import math
 
 import mlx.core as mx
 
 from mlx_neighbor import NeighborList
 
 from ... import _simt
+from ...model.lennard_jones import mesh_coefficients
 from ...system import MixedLennardJones, Nonbonded
 from ..geometry import sum_of_outer, times
 from ..interface import Contribution
-
-# The shell in which pairs are taken to be crossing the cutoff, as a share of the cutoff. A wider
-# one has less noise; with this one, the bias is under 1% of the impulse in a Lennard-Jones liquid.
-IMPULSE_SHELL = 0.04
+from .pair_function import IMPULSE_SHELL, Splitting
+from .screening import dispersion_on_mesh
 
 
 class PlainPairs:
     """Keeps a list of its own. `rows` have each atom's position and charge, and may be padded."""
 
-    def __init__(self, nonbonded: Nonbonded, alpha: float) -> None:
-        self._nonbonded, self._alpha = nonbonded, alpha
+    def __init__(self, nonbonded: Nonbonded, splitting: Splitting) -> None:
+        self._nonbonded, self._splitting = nonbonded, splitting
         cutoff = nonbonded.cutoff
         self._list = NeighborList(
             cutoff, skin=cutoff / 5, exclusions=nonbonded.exclusions, half=True
@@ -40,34 +41,58 @@ class PlainPairs:
     ) -> Contribution:
         """With `virial`, the forces have the impulse of cutoff_impulse.h."""
         d = rows[j, :3] - rows[i, :3] + times(shifts.astype(mx.float32), box)
-        r, cutoff = mx.sqrt((d * d).sum(axis=1)), self._nonbonded.cutoff
+        r, nonbonded = mx.sqrt((d * d).sum(axis=1)), self._nonbonded
 
         def energies(r: mx.array) -> mx.array:
-            coulomb = rows[i, 3] * rows[j, 3] * (1 - mx.erf(self._alpha * r)) / r
+            coulomb = rows[i, 3] * rows[j, 3] * self._coulomb(r)
             return mx.stack([self._lennard_jones(i, j, r), coulomb], axis=1)
 
         slope = mx.grad(lambda r: energies(r).sum())(r)
         if virial:
-            shell = IMPULSE_SHELL * cutoff
-            density = mx.where(cutoff - r < shell, (4 - 6 * (cutoff - r) / shell) / shell, 0)
-            slope = slope - energies(mx.full(r.shape, cutoff)).sum(axis=1) * density
+            for column, cutoff in enumerate([nonbonded.modifier.cutoff, nonbonded.cutoff]):
+                shell = IMPULSE_SHELL * cutoff
+                depth = (cutoff - r) / shell
+                density = mx.where((depth >= 0) & (depth < 1), (4 - 6 * depth) / shell, 0)
+                slope = slope - energies(mx.full(r.shape, cutoff))[:, column] * density
         on_i = d * (slope / r)[:, None]
         forces = mx.zeros((len(rows), 3)).at[i].add(on_i).at[j].add(-on_i)
         shares = mx.zeros((len(rows), 2)).at[i].add(energies(r))
         return Contribution(forces, shares, -sum_of_outer(d, on_i) if virial else None)
 
+    def _coulomb(self, r: mx.array) -> mx.array:
+        """The energy of two unit charges."""
+        nonbonded, alpha = self._nonbonded, self._splitting.alpha
+        if nonbonded.electrostatics == "reaction-field":
+            k, c = nonbonded.reaction_field
+            return 1 / r + k * r * r - c
+        shift = nonbonded.coulomb_shift * math.erfc(alpha * nonbonded.cutoff) / nonbonded.cutoff
+        return (1 - mx.erf(alpha * r)) / r - shift
+
     def _lennard_jones(self, i: mx.array, j: mx.array, r: mx.array) -> mx.array:
         lj, upload = self._nonbonded.lennard_jones, _simt.to_device
+        kind, _, cutoff = self._nonbonded.modifier
         if isinstance(lj, MixedLennardJones):
             sigma, epsilon = upload(lj.sigma), upload(lj.epsilon)
-            s6 = ((sigma[i] + sigma[j]) / (2 * r)) ** 6
-            energy = 4 * mx.sqrt(epsilon[i] * epsilon[j]) * s6 * (s6 - 1)
+            sigma6 = ((sigma[i] + sigma[j]) / 2) ** 6
+            c6 = 4 * mx.sqrt(epsilon[i] * epsilon[j]) * sigma6
+            coefficients = {12: c6 * sigma6, 6: -c6}
         else:
             types = mx.array(lj.types)
-            c12, c6 = (upload(c)[types[i], types[j]] for c in (lj.c12, lj.c6))
-            energy = c12 * r**-12 - c6 * r**-6
-        switch, cutoff = self._nonbonded.switch, self._nonbonded.cutoff
-        if switch is None:
-            return energy
-        x = mx.maximum((r - switch) / (cutoff - switch), 0)
-        return energy * (1 - 10 * x**3 + 15 * x**4 - 6 * x**5)
+            tables = {12: lj.c12, 6: -lj.c6} | ({} if lj.c4 is None else {4: -lj.c4})
+            coefficients = {n: upload(table)[types[i], types[j]] for n, table in tables.items()}
+        energy = mx.zeros_like(r)
+        for n, coefficient in coefficients.items():
+            energy = energy + coefficient * self._power(n, r)
+        if self._nonbonded.lj_pme:
+            roots, alpha = upload(mesh_coefficients(lj)), self._splitting.lj_alpha
+            shift = dispersion_on_mesh(mx.array(cutoff**2), alpha) if kind == "shift" else 0
+            energy = energy + roots[i] * roots[j] * (dispersion_on_mesh(r * r, alpha) - shift)
+        return mx.where(r > cutoff, 0, energy) if cutoff < self._nonbonded.cutoff else energy
+
+    def _power(self, n: int, r: mx.array) -> mx.array:
+        """What the modifier makes of r^-n."""
+        modifier = self._nonbonded.modifier
+        inner = r**-n - modifier.shift(n)
+        if self._nonbonded.switch is None:
+            return inner
+        return mx.where(r < modifier.start, inner, modifier.switched(n, r))
