@@ -259,10 +259,6 @@ REFUSALS = {
     "type that is not in the table": changing(1, setParticleParameters=(0, [6])),
     "bcoef not symmetric": lopsided,
     "weights that sum to 1.5": with_sites(lambda: openmm.TwoParticleAverageSite(5, 6, 1, 0.5)),
-    "another virtual site": with_sites(
-        lambda: openmm.TwoParticleAverageSite(5, 6, 0.5, 0.5),
-        lambda: openmm.TwoParticleAverageSite(0, 6, 0.5, 0.5),
-    ),
     "SymmetrySite": with_sites(lambda: openmm.SymmetrySite(5, *np.eye(3), [0, 0, 0], False)),
 }
 

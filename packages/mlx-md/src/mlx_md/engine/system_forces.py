@@ -19,9 +19,7 @@ def forces_of_system(
 ) -> tuple[list[Force], bool]:
     """The forces, and whether kernels are used."""
 
-    later = list(system.tables.items())[-2:]
-    nested = set(system.site_parents[:, 1]) & set(system.site_atoms)
-    if any(len(table) for _, table in later) or system.restraints or nested:
+    if system.restraints:
         raise NotImplementedError("this system has terms or restraints that have no kernel yet")
 
     _refuse_unbuilt(system)

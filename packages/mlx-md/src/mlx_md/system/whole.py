@@ -14,6 +14,8 @@ from .sites import place_sites
 LONGEST_BOND, SOFTEST_BOND = 0.35, 3e4
 # The bond of a coarse-grained model is shorter than this, and never this far from its length.
 LONGEST_SOFT_BOND, GREATEST_STRETCH = 0.7, 0.25
+# Atoms that only a virtual site relates are neighbors if they are this close, in nm.
+LONGEST_SITE_LINK = 1.2
 
 
 def chemical_bonds(system: System) -> Indices:
@@ -26,17 +28,45 @@ def chemical_bonds(system: System) -> Indices:
 def whole_molecules(system: System, positions: Floats, box: Floats) -> Floats:
     """(atoms, 3) `positions` in nm, with the molecules that `box` has split made whole.
 
-    Chemical bonds are always joined. A softer bond is joined only if it is short, and near its
-    length in the nearest image. Any other is a restraint, whose atoms stay as far apart as given.
+    Chemical and FENE bonds are always joined. A softer bond is joined only if it is short, and near
+    its length in the nearest image. Any other is a restraint, whose atoms stay as far apart as
+    given. Where a virtual site was given counts for nothing.
     """
-    chemical, bonds = chemical_bonds(system), system.harmonic_bonds
-    fragments = find_molecules(system.atoms, [chemical])
-    i, j = bonds.atoms.T
-    fractional = (positions[j] - positions[i]) @ np.linalg.inv(box)
-    nearest = np.linalg.norm((fractional - np.rint(fractional)) @ box, axis=1)
-    soft = (bonds.length < LONGEST_SOFT_BOND) & (abs(nearest - bonds.length) < GREATEST_STRETCH)
-    soft &= fragments[i] != fragments[j]
-    return make_whole(positions, box, np.concatenate([chemical, bonds.atoms[soft]]))
+    bonds, real = system.harmonic_bonds, _real_atoms(system)
+    firm = real[np.concatenate([chemical_bonds(system), system.fene_bonds.atoms])]
+    fragments = find_molecules(system.atoms, [firm])
+
+    def nearest(pairs: Indices) -> Floats:
+        fractional = (positions[pairs[:, 1]] - positions[pairs[:, 0]]) @ np.linalg.inv(box)
+        distances: Floats = np.linalg.norm((fractional - np.rint(fractional)) @ box, axis=1)
+        return distances
+
+    def not_joined(pairs: Indices) -> Indices:
+        return pairs[fragments[pairs[:, 0]] != fragments[pairs[:, 1]]]
+
+    short = bonds.length < LONGEST_SOFT_BOND
+    to_site = (real[bonds.atoms] != bonds.atoms).any(axis=1)
+    unstretched = abs(nearest(bonds.atoms) - bonds.length) < GREATEST_STRETCH
+    joined = np.concatenate([firm, not_joined(bonds.atoms[short & unstretched & ~to_site])])
+    if len(system.site_atoms):
+        # Sites may be all that holds the parts of a coarse-grained molecule together.
+        fragments = find_molecules(system.atoms, [joined])
+        links = not_joined(
+            real[np.concatenate([system.site_parents, bonds.atoms[short & to_site]])]
+        )
+        centers = not_joined(real[system.center_sites.atoms])
+        joined = np.concatenate([joined, links[nearest(links) < LONGEST_SITE_LINK], centers])
+    return make_whole(positions, box, joined)
+
+
+def _real_atoms(system: System) -> Indices:
+    """(atoms,) each real atom itself, and for a virtual site a real atom that it is built on."""
+    real, pairs = np.arange(system.atoms, dtype=np.int32), system.site_parents
+    sites, first_pairs = np.unique(pairs[:, 0], return_index=True)
+    real[sites] = pairs[first_pairs, 1]
+    while (real != real[real]).any():
+        real = real[real]
+    return real
 
 
 def checked_positions(positions: ArrayLike, system: System, box: Floats) -> Floats:

@@ -10,7 +10,7 @@ from ...model.arrays import Indices
 from ...system import MixedLennardJones, Nonbonded, System
 
 CHAIN = 40  # more than one span of each kind of term
-WATERS = 3
+WATERS, SITES = 3, 6
 
 # For each rarer form, the atoms of one term and the largest value of each of its fields.
 FORM_SAMPLES: dict[type[terms.Table], tuple[int, tuple[Any, ...]]] = {
@@ -44,12 +44,12 @@ def runs(width: int) -> Indices:
 
 
 def sample_system() -> tuple[System, mx.array, mx.array]:
-    """A distorted helix, waters and four virtual sites, with positions and corrections.
+    """A distorted helix, waters and virtual sites, with positions and corrections.
 
     Each kind of term gives forces of about the same size, so that none hides a fault in another.
     """
     random = np.random.default_rng(0)
-    atoms = CHAIN + 3 * WATERS + 4
+    atoms = CHAIN + 3 * WATERS + SITES
     turn = 1.9 * np.arange(atoms)
     exact = np.c_[0.07 * np.cos(turn), 0.07 * np.sin(turn), 0.05 * turn, np.zeros(atoms)]
     exact += random.uniform(-0.02, 0.02, exact.shape)
@@ -64,7 +64,7 @@ def sample_system() -> tuple[System, mx.array, mx.array]:
     four, five = runs(4), runs(5)
     angle, k = values(4, 6, 1)
     system = System(
-        masses=np.r_[np.ones(atoms - 4), np.zeros(4)],
+        masses=np.r_[np.ones(atoms - SITES), np.zeros(SITES)],
         box=10 * np.eye(3),
         nonbonded=Nonbonded(
             charges=random.uniform(-0.8, 0.8, atoms),
@@ -100,6 +100,15 @@ def sample_system() -> tuple[System, mx.array, mx.array]:
                 ]
             ),
             np.array([[0.03, -0.02, 0.04], [-0.05, 0.01, 0.02]]),
+        ),
+        bisector_sites=terms.BisectorSites(
+            np.array([[atoms - 5, 8, 7, 9]]),
+            np.array([[[1, 0, 0], [-1, 1, 0], [-1, 0, 1]]]),
+            np.array([[-0.04, 0.02, 0.05]]),
+        ),
+        # One of its parents is a site.
+        center_sites=terms.CenterSites(
+            np.c_[np.full(5, atoms - 6), [9, 10, atoms - 2, 11, 12]], np.arange(1.0, 6)
         ),
     )
     return system, _simt.to_device(coarse), _simt.to_device(exact - coarse)

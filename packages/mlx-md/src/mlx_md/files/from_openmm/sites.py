@@ -16,8 +16,6 @@ def read_sites(system: Any) -> tuple[OffsetSites, FrameSites]:
         kind = type(site).__name__
         parents = [*map(site.getParticle, range(site.getNumParticles()))]
         label = f"{kind} (particle {atom}) is not supported"
-        if any(map(system.isVirtualSite, parents)):
-            raise UnsupportedError(f"{label} with another virtual site for a parent")
         if kind in ("TwoParticleAverageSite", "ThreeParticleAverageSite"):
             weights = [*map(site.getWeight, range(len(parents)))]
             # Such a site would move when its molecule is wrapped into the box.

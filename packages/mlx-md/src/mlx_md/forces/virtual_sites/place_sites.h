@@ -1,15 +1,14 @@
 // One item owns one atom. It copies a real atom, and puts a virtual site where its parents say.
+// `first_rows` has where each site's rows start in `table`, and -1 for any other atom.
 #include "sites.h"
 
-KERNEL place_sites(Item atom, IN(float) positions, IN(float) corrections, IN(int) site_of, IN(int) parents,
-                   IN(float) weights, IN(float) shapes, OUT(float) placed, OUT(float) remainders, int width) {
+KERNEL place_sites(Item atom, IN(float) positions, IN(float) corrections, IN(int) first_rows, IN(float) table,
+                   OUT(float) placed, OUT(float) remainders) {
   row position = load_row(positions, atom), correction = load_row(corrections, atom);
-  const int site = site_of[atom];
-  if (site >= 0) {
-    const Frame frame = frame_of(site, positions, corrections, parents, weights, width);
-    const int anchor = parents[site * width];
-    const vec3 base = xyz(load_row(positions, anchor));
-    const vec3 offset = frame.origin + arm_of(frame, load_row(shapes, site)) + xyz(load_row(corrections, anchor));
+  if (first_rows[atom] >= 0) {
+    const Site site = site_at(first_rows[atom], positions, corrections, table);
+    const vec3 base = xyz(load_row(positions, site.anchor));
+    const vec3 offset = site.origin + arm_of(site) + xyz(load_row(corrections, site.anchor));
     const vec3 rounded = base + offset;
     position = with_w(rounded, position.w);
     correction = with_w(offset - (rounded - base), correction.w);

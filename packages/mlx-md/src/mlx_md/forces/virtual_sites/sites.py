@@ -1,5 +1,6 @@
 """Virtual sites: placing them from their parents, and passing their forces back."""
 
+from collections.abc import Sequence
 from pathlib import Path
 
 import mlx.core as mx
@@ -18,25 +19,31 @@ class Sites:
     """The virtual sites of `system`. Arrays are float32 (atoms, 4), and their w passes through.
 
     The xyz of positions and corrections sum to the position. Molecules must be whole. For a system
-    without sites, both methods return their arguments and launch nothing.
+    without sites, both methods return their arguments and launch nothing. Sites that are built on
+    sites take one more launch for each level.
     """
 
     def __init__(self, system: System, kernels: bool) -> None:
         self._shape = (system.atoms, 4)
-        layout = lay_out(system)
-        route = FusedSites if kernels else PlainSites
-        self._route = route(layout, system.atoms) if len(layout.sites) else None
+        self._levels: list[FusedSites | PlainSites] = []
+        for layouts in lay_out(system):
+            if kernels:
+                self._levels.append(FusedSites(layouts, system.atoms))
+            else:
+                self._levels.extend(map(PlainSites, layouts))
 
     def place(self, positions: mx.array, corrections: mx.array) -> tuple[mx.array, mx.array]:
         self._check(positions, corrections)
-        return (
-            self._route.place(positions, corrections) if self._route else (positions, corrections)
-        )
+        for level in self._levels:
+            positions, corrections = level.place(positions, corrections)
+        return positions, corrections
 
     def spread(self, positions: mx.array, corrections: mx.array, forces: mx.array) -> mx.array:
         """Move the force on each site to its parents, which leaves none on the site."""
         self._check(positions, corrections, forces)
-        return self._route.spread(positions, corrections, forces) if self._route else forces
+        for level in reversed(self._levels):
+            forces = level.spread(positions, corrections, forces)
+        return forces
 
     def _check(self, *arrays: mx.array) -> None:
         for array in arrays:
@@ -45,27 +52,32 @@ class Sites:
 
 
 class FusedSites:
-    def __init__(self, layout: Layout, atoms: int) -> None:
+    """The sites of one level."""
+
+    def __init__(self, layouts: Sequence[Layout], atoms: int) -> None:
         def upload(values: ArrayLike, dtype: type[np.float32 | np.int32] = np.int32) -> mx.array:
             # A short input would be padded at every launch.
             return _simt.to_device(np.pad(np.ravel(values), (0, 8)), dtype)
 
-        width = layout.parents.shape[1]
-        site_of = np.full(atoms, -1)
-        site_of[layout.sites] = np.arange(len(layout.sites))
-        self._tables: dict[str, mx.array | int] = {
-            "site_of": upload(site_of),
-            "parents": upload(layout.parents),
-            "weights": upload(layout.weights, np.float32),
-            "shapes": upload(layout.shapes, np.float32),
-            "width": width,
-        }
-        places = np.flatnonzero(layout.weights.any(axis=2))
-        owners = layout.parents.ravel()[places]
-        places = places[np.argsort(owners, kind="stable")]
+        if atoms > 2**24:  # the table holds their numbers as float32
+            raise ValueError(f"a system with virtual sites can have {2**24:,} atoms at most")
+        first_rows, runs, site_of_row = np.full(atoms, -1), [], []
+        for kind, sites, parents, weights, places in layouts:
+            count = parents.shape[1]
+            first_rows[sites] = sum(map(len, runs)) + (1 + count) * np.arange(len(sites))
+            heads = np.c_[places, np.full(len(sites), kind + 4 * count)]
+            runs.append(np.hstack([heads[:, None], np.dstack([weights, parents])]).reshape(-1, 4))
+            site_of_row.append(sites.repeat(1 + count))
+        table, sites = np.concatenate(runs), np.concatenate(site_of_row)
+        self._tables = {"first_rows": upload(first_rows), "table": upload(table, np.float32)}
+
+        is_parent = first_rows[sites] != np.arange(len(table))
+        rows = np.flatnonzero(is_parent & table[:, :3].any(axis=1))
+        owners = table[rows, 3].astype(np.int32)
+        rows = rows[np.argsort(owners, kind="stable")]
         self._roles = {
             "starts": upload(np.r_[0, np.cumsum(np.bincount(owners, minlength=atoms))]),
-            "roles": upload(np.c_[places, layout.sites[places // width]]),
+            "roles": upload(np.c_[rows, sites[rows]]),
         }
 
     def place(self, positions: mx.array, corrections: mx.array) -> tuple[mx.array, mx.array]:
@@ -93,9 +105,10 @@ class FusedSites:
 
 
 class PlainSites:
-    def __init__(self, layout: Layout, atoms: int) -> None:
+    def __init__(self, layout: Layout) -> None:
+        self._kind = layout.kind
         self._sites, self._parents = mx.array(layout.sites), mx.array(layout.parents)
-        self._weights, self._shapes = map(_simt.to_device, (layout.weights, layout.shapes))
+        self._weights, self._places = map(_simt.to_device, (layout.weights, layout.places))
 
     def place(self, positions: mx.array, corrections: mx.array) -> tuple[mx.array, mx.array]:
         x, fine = positions[:, :3], corrections[:, :3]
@@ -116,7 +129,7 @@ class PlainSites:
     def _offsets(self, x: mx.array, fine: mx.array) -> mx.array:
         x, fine = x[self._parents], fine[self._parents]
         steps = (x - x[:, :1]) + (fine - fine[:, :1])
-        offsets: mx.array = site_offsets(mx, steps, self._weights, self._shapes)
+        offsets: mx.array = site_offsets(mx, self._kind, steps, self._weights, self._places)
         return offsets
 
     def _with_sites(self, rows: mx.array, values: mx.array) -> mx.array:
