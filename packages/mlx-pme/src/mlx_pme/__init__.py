@@ -1,7 +1,8 @@
-"""Particle mesh Ewald electrostatics for MLX, on Metal, CUDA or the CPU."""
+"""Particle mesh Ewald electrostatics and dispersion for MLX, on Metal, CUDA or the CPU."""
 
 from . import _simt  # noqa: F401  (first, as it explains a missing back end)
 from ._check import self_check
+from ._dispersion import DispersionPME
 from ._ewald import Ewald
 from ._pairs import PairSource
 from ._pme import PME
@@ -11,6 +12,7 @@ from ._simt import DIALECT_VERSION, vmappable
 __all__ = [
     "DIALECT_VERSION",
     "PME",
+    "DispersionPME",
     "Ewald",
     "PairSource",
     "Result",

@@ -16,6 +16,7 @@ import numpy as np
 from mlx.utils import tree_map
 
 from ._kernels import MeshKernels
+from ._laws import DISPERSION
 from ._plain import ORDERS, Mesh
 from ._simt import Route, backend, disagreement, vmappable
 from ._terms import mesh_rows
@@ -38,13 +39,15 @@ def self_check() -> Mapping[str, tuple[float, float]]:
     found = _stencils(SMALL.order)
     for order in set(ORDERS) - {SMALL.order}:
         found |= {f"{name}, order {order}": pair for name, pair in _stencils(order).items()}
-    whole = MeshKernels(SMALL)
+    whole, dispersion = MeshKernels(SMALL), MeshKernels(dataclasses.replace(SMALL, law=DISPERSION))
     return found | {
         "convolve": _convolution(whole, mapped=False),
         "convolve in parts": _convolution(MeshKernels(SMALL, split=True), mapped=False),
         "convolve by MLX's FFT": _convolution(MeshKernels(SMALL, fused=False), mapped=False),
         "mesh under vmap": _forces(whole, mapped=True),
         "virial": _virial(whole, mapped=False),
+        "convolve, r^-6": _convolution(dispersion, mapped=False),
+        "virial, r^-6": _virial(dispersion, mapped=False),
     }
 
 
@@ -67,7 +70,7 @@ def virial_admitted(kernels: MeshKernels, mapped: bool) -> bool:
 def _small_enough(kernels: MeshKernels) -> MeshKernels:
     if math.prod(kernels.mesh.grid) <= MAX_POINTS:
         return kernels
-    small = dataclasses.replace(SMALL, order=kernels.mesh.order)
+    small = dataclasses.replace(SMALL, order=kernels.mesh.order, law=kernels.mesh.law)
     return MeshKernels(small, kernels.split, kernels.fused)
 
 

@@ -13,6 +13,7 @@ import mlx.core as mx
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from ._laws import DISPERSION, dispersion_fits
 from ._plain import Grid, Mesh, frequencies, spline_moduli
 from ._simt import Kernel, backend, lanes, to_device
 
@@ -58,6 +59,7 @@ class Convolution:
     def __init__(self, mesh: Mesh, pitch: int, split: bool = False) -> None:
         nx, ny, nz = mesh.grid
         self._x, self._y, self._z = (_Axis(size, mesh.order) for size in mesh.grid)
+        self._dispersion = mesh.law is DISPERSION
         self._ky = ny // 2 + 1
         self._strip = lanes() if backend() == "host" else 1
         self._members = 1 if backend() == "host" else MEMBERS
@@ -131,7 +133,7 @@ class Convolution:
 
     def _plan_x(self, mesh: Mesh) -> None:
         x, y, z, ky = self._x, self._y, self._z, self._ky
-        weight = x.weight * mesh.prefactor / (2 * math.pi)
+        weight = x.weight * mesh.wave_factor
         rows = np.stack([x.plus, x.minus, weight], axis=1)[x.order]
         waves = np.broadcast_arrays(
             y.plus[:ky],
@@ -165,6 +167,8 @@ class Convolution:
             "RADICES": axis.text,
             "VIRIAL": virial,
         }
+        if self._dispersion and name == "along_x":
+            defines |= _dispersion_defines()
         scratch = tables.size + 2 * axis.size * width
         kernel = self._kernel(name, defines, tables, scratch)
         teams = self._points // (axis.size * columns) * -(-columns // width)
@@ -223,6 +227,16 @@ def _roots() -> str:
         )
         text += f"template <> FN Two<float> root<{size}>(int k) {{\n{cases}  return {{}};\n}}\n"
     return text
+
+
+def _dispersion_defines() -> dict[str, str]:
+    """The two polynomials in `v` that kernels/along_x.h needs for that law."""
+
+    def horner(coefficients: NDArray[np.float64]) -> str:
+        return " + v * (".join(f"{c:.9e}f" for c in coefficients) + ")" * (len(coefficients) - 1)
+
+    weight, slope = dispersion_fits()
+    return {"DISPERSION_WEIGHT": horner(weight), "DISPERSION_SLOPE": horner(slope)}
 
 
 def _joined(parts: Iterable[ArrayLike]) -> NDArray[np.float64]:

@@ -8,6 +8,7 @@ import numpy as np
 from . import _check
 from ._inputs import Floats
 from ._kernels import MeshKernels
+from ._laws import Law
 from ._plain import Grid, Mesh
 from ._reciprocal import ReciprocalSum
 from ._simt import backend, is_vmappable
@@ -15,8 +16,9 @@ from ._terms import Derivatives
 
 
 class MeshSum(ReciprocalSum):
-    def __init__(self, alpha: float, grid: Grid, order: int, prefactor: float) -> None:
+    def __init__(self, alpha: float, grid: Grid, order: int, prefactor: float, law: Law) -> None:
         self._alpha, self._grid, self._order, self._prefactor = alpha, grid, order, prefactor
+        self._law = law
         self._admitted: dict[tuple[str, bool, bool, bool], MeshKernels | None] = {}
         _check.ROUTES[order].use_kernels()
 
@@ -30,7 +32,9 @@ class MeshSum(ReciprocalSum):
 
     @functools.cached_property
     def _mesh(self) -> Mesh:
-        return Mesh(self._alpha, self._grid, self._order, self._prefactor, self.inverse_longest)
+        return Mesh(
+            self._alpha, self._grid, self._order, self._prefactor, self.inverse_longest, self._law
+        )
 
     def energy(self, positions: mx.array, charges: mx.array, box: mx.array) -> mx.array:
         return self._mesh.energy(positions, charges, box)

@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 
 from ._geometry import nan_if_too_long, parts, reciprocal_cell, strain_virial, times
 from ._indexed import added
+from ._laws import COULOMB, Law
 
 Grid = tuple[int, int, int]
 
@@ -51,6 +52,11 @@ class Mesh:
     prefactor: float
     # For each box vector, one over the length beyond which the potential is NaN.
     inverse_longest: tuple[float, ...] = (0.0, 0.0, 0.0)
+    law: Law = COULOMB
+
+    @property
+    def wave_factor(self) -> float:
+        return self.prefactor * self.law.wave_factor(self.alpha)
 
     def spread(self, positions: mx.array, charges: mx.array, box: mx.array) -> mx.array:
         """The charge at each mesh point."""
@@ -83,10 +89,10 @@ class Mesh:
             x, y, z = (m[0] * a + m[1] * b + m[2] * c for a, b, c in components)
             square = x * x + y * y + z * z
             safe = mx.where(square > 0, square, 1)
-            return mx.where(square > 0, mx.exp(-((math.pi / self.alpha) ** 2) * safe) / safe, 0)
+            return mx.where(square > 0, self.law.wave(safe, self.alpha), 0)
 
         u, v, w = (table(a, 1 / spline_moduli(n, self.order)) for a, n in enumerate(self.grid))
-        scale = nan_if_too_long(box, self.inverse_longest) * self.prefactor / (2 * math.pi) / volume
+        scale = nan_if_too_long(box, self.inverse_longest) * self.wave_factor / volume
         # A Nyquist frequency has either sign, and in a skewed cell the two differ in length.
         return (screened(1) + screened(-1)) * (scale.reshape(1, 1, 1) * u * v * w)
 

@@ -59,7 +59,7 @@ class PME(EwaldSum):
         _admit(sizes.astype(np.float64))
         self._grid: Grid = tuple(sizes.tolist())
         self._order = int(order)
-        self._reciprocal = MeshSum(self._alpha, self.grid, self.order, self._prefactor)
+        self._reciprocal = MeshSum(self._alpha, self.grid, self.order, self._prefactor, self._law)
 
     @classmethod
     def from_tolerance(
@@ -91,7 +91,7 @@ class PME(EwaldSum):
         rule = functools.partial(_refined_sizes, cutoff=cutoff, tolerance=tolerance)
         cell = _inputs.box(box)
         grid = _rounded(rule(cell))
-        alpha = math.sqrt(-math.log(0.4 * tolerance)) / cutoff
+        alpha = cls._alpha_for(cutoff, tolerance)
         # The spacing goes as the fifth root of the tolerance, and the error of order 5 only as
         # the fourth power of the spacing.
         order = 5 if tolerance >= 1e-4 else 6
@@ -119,7 +119,7 @@ class PME(EwaldSum):
             An object that keeps its mesh until a box calls for a quarter more points along one of
             its vectors.
         """
-        rule = functools.partial(_openmm_sizes, cutoff=cutoff, tolerance=tolerance)
+        rule = functools.partial(cls._sizes_like_openmm, cutoff=cutoff, tolerance=tolerance)
         cell = _inputs.box(box)
         pme = cls(_openmm_alpha(cutoff, tolerance), _rounded(rule(cell)), cutoff, 5, prefactor)
         pme._keep_to(Plan.made(rule, cell, pme.grid, OPENMM_LEEWAY, OPENMM_STRETCH))
@@ -135,15 +135,27 @@ class PME(EwaldSum):
         """The order of the B-splines."""
         return self._order
 
+    @staticmethod
+    def _alpha_for(cutoff: float, tolerance: float) -> float:
+        return math.sqrt(-math.log(0.4 * tolerance)) / cutoff
+
+    @classmethod
+    def _sizes_like_openmm(cls, cell: Floats, cutoff: float, tolerance: float) -> Floats:
+        triangle = np.abs(np.linalg.qr(cell.T, mode="r"))  # OpenMM's form of the box, transposed
+        heights = np.diag(triangle)
+        # OpenMM takes no tilt over a half, and beyond that its rule would give too few points.
+        reduced = (np.triu(triangle, 1) <= 0.51 * heights[:, None]).all()
+        return _sizes(heights if reduced else np.linalg.norm(cell, axis=1), cutoff, tolerance)
+
     def _resized(self, sizes: Floats) -> MeshSum:
         nx, ny, nz = _rounded(sizes)
         _admit(np.array([nx, ny, nz], np.float64))
-        return MeshSum(self._alpha, (nx, ny, nz), self.order, self._prefactor)
+        return MeshSum(self._alpha, (nx, ny, nz), self.order, self._prefactor, self._law)
 
     def __repr__(self) -> str:
         return (
-            f"PME(alpha={self.alpha:g}, grid={self.grid}, cutoff={self.cutoff:g}, "
-            f"order={self.order})"
+            f"{type(self).__name__}(alpha={self.alpha:g}, grid={self.grid}, "
+            f"cutoff={self.cutoff:g}, order={self.order})"
         )
 
 
@@ -155,14 +167,6 @@ def _openmm_alpha(cutoff: float, tolerance: float) -> float:
 def _sizes(lengths: Floats, cutoff: float, tolerance: float) -> Floats:
     sizes: Floats = 2 * _openmm_alpha(cutoff, tolerance) * lengths / (3 * tolerance**0.2)
     return sizes
-
-
-def _openmm_sizes(cell: Floats, cutoff: float, tolerance: float) -> Floats:
-    triangle = np.abs(np.linalg.qr(cell.T, mode="r"))  # OpenMM's form of the box, transposed
-    heights = np.diag(triangle)
-    # OpenMM takes no tilt over a half, and beyond that its rule would give too few points.
-    reduced = (np.triu(triangle, 1) <= 0.51 * heights[:, None]).all()
-    return _sizes(heights if reduced else np.linalg.norm(cell, axis=1), cutoff, tolerance)
 
 
 def _refined_sizes(cell: Floats, cutoff: float, tolerance: float) -> Floats:

@@ -16,6 +16,7 @@ from . import _inputs, _terms
 from ._geometry import long_sum, outer_sum, reciprocal_cell, times
 from ._indexed import taken
 from ._inputs import Floats, Values
+from ._laws import COULOMB, Law
 from ._pairs import Pairs, PairsLike, direct_pairs, excluded_pairs
 from ._plan import Plan
 from ._reciprocal import ReciprocalSum
@@ -45,16 +46,19 @@ class Structure(NamedTuple):
 class EwaldSum(ABC):
     """What `PME` and `Ewald` share: all but the reciprocal sum."""
 
+    _law: Law = COULOMB
     _reciprocal: ReciprocalSum
 
     def __init__(self, alpha: float, cutoff: float, prefactor: float, slab: bool) -> None:
         self._given_alpha = _inputs.positive("alpha", alpha)
         self._cutoff = _inputs.positive("cutoff", cutoff)
         self._given_prefactor = _inputs.positive("prefactor", prefactor)
+        if slab and self._law is not COULOMB:
+            raise ValueError("the slab correction is for Coulomb's law alone")
         self._slab = slab
-        self._units = units = Units.choose(self.alpha, self.prefactor)
+        self._units = units = Units.choose(self.alpha, self.prefactor, self._law.power)
         self._alpha = self.alpha * units.length
-        self._prefactor = self.prefactor * units.charge**2 / units.length
+        self._prefactor = self.prefactor * units.charge**2 / units.length**self._law.power
         self._plan: Plan | None = None  # of an object that was made from a tolerance
 
     @property
@@ -86,7 +90,7 @@ class EwaldSum(ABC):
         exclusions: Values | None = None,
         virial: bool = False,
     ) -> Result:
-        """The whole Coulomb energy, with forces and the potential at each atom.
+        """The whole energy, with forces and the potential at each atom.
 
         Args:
             positions: (n, 3), inside the box or not, in the length unit of `prefactor`.
@@ -121,8 +125,8 @@ class EwaldSum(ABC):
         terms |= self._constant_terms(s.charges, volume)
 
         # Both constant terms are squares, of each charge and of their sum.
-        own = _terms.self_energy(1.0, self._alpha) * s.charges
-        background = _terms.background_energy(1.0, volume, self._alpha) * s.charges.sum()
+        own = self._law.own(self._alpha) * s.charges
+        background = self._law.background(self._alpha) / volume * s.charges.sum()
         total = Derivatives(
             mx.zeros((len(q), 3)),
             to_device(2 * self._prefactor * (own + background)),
@@ -195,7 +199,7 @@ class EwaldSum(ABC):
         positions, charges, box = _inputs.arguments(positions, charges, box)
         cell, units = self._cell(box), self._units
         rows, largest_charge = _inputs.rows(positions, charges, cell)
-        check_range(largest_charge, self.alpha, self.prefactor)
+        check_range(largest_charge, self.alpha, self.prefactor, self._law.power)
         rows, waves = units.rows(rows), self._serving(cell)
         part = waves.derivatives(
             rows, to_device(units.per_length(cell)), virial, fused=waves is self._reciprocal
@@ -323,7 +327,7 @@ class EwaldSum(ABC):
     ) -> Structure:
         cell, units = self._cell(box), self._units
         x, q = _inputs.atoms(positions, charges, cell)
-        check_range(float(np.abs(q).max(initial=0)), self.alpha, self.prefactor)
+        check_range(float(np.abs(q).max(initial=0)), self.alpha, self.prefactor, self._law.power)
         slab = units.per_length(_terms.centred_slab(x, cell, self.cutoff)) if self._slab else None
         excluded = excluded_pairs(exclusions, x, cell)
         direct = direct_pairs(pairs, excluded, x, cell, self.cutoff)
@@ -336,7 +340,7 @@ class EwaldSum(ABC):
             units.per_charge(q),
             units.per_length(cell),
             slab,
-            {"direct": (_terms.screened, direct), "exclusions": (_terms.excluded, excluded)},
+            {"direct": (self._law.screened, direct), "exclusions": (self._law.excluded, excluded)},
             waves,
         )
 
@@ -376,13 +380,13 @@ class EwaldSum(ABC):
         return self._prefactor * _terms.slab_energy(positions, charges, box)
 
     def _constant_energy(self, charges: mx.array, volume: mx.array) -> mx.array:
-        own = _terms.self_energy(long_sum(charges * charges), self._alpha)
-        background = _terms.background_energy(long_sum(charges), volume, self._alpha)
+        own = self._law.own(self._alpha) * long_sum(charges * charges)
+        background = self._law.background(self._alpha) * mx.square(long_sum(charges)) / volume
         return self._prefactor * (own + background)
 
     def _constant_terms(self, charges: Floats, volume: float) -> dict[str, float]:
-        own = _terms.self_energy(float((charges * charges).sum()), self._alpha)
-        background = _terms.background_energy(float(charges.sum()), volume, self._alpha)
+        own = self._law.own(self._alpha) * float((charges * charges).sum())
+        background = self._law.background(self._alpha) * float(charges.sum()) ** 2 / volume
         return {"self": self._prefactor * own, "background": self._prefactor * background}
 
 

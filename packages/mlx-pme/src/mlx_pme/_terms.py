@@ -1,8 +1,8 @@
-"""The terms of the Ewald sum other than the reciprocal one, in plain MLX and without prefactor."""
+"""The derivatives of any term of the Ewald sum, and the slab correction, in plain MLX."""
 
 import math
 from collections.abc import Callable
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import mlx.core as mx
 import numpy as np
@@ -11,7 +11,6 @@ from ._geometry import reciprocal_cell, strain_virial, times
 from ._inputs import MAX_IMAGES, Floats
 
 Energy = Callable[[mx.array, mx.array, mx.array], mx.array]  # of positions, charges and box
-T = TypeVar("T", mx.array, float)
 
 
 class Derivatives(NamedTuple):
@@ -46,30 +45,6 @@ def mesh_rows_and_virial(
     found = derivatives(energy, positions, charges, box, virial)
     shares = 0.5 * charges * found.potential
     return mx.concatenate([found.forces, shares[:, None]], axis=1), found.virial
-
-
-def screened(squares: mx.array, alpha: float) -> mx.array:
-    """erfc(alpha r) / r."""
-    r = mx.sqrt(squares)
-    return (1 - mx.erf(alpha * r)) / r
-
-
-def excluded(squares: mx.array, alpha: float) -> mx.array:
-    """-erf(alpha r) / r, which takes a pair back out of the reciprocal sum. Smooth at r = 0."""
-    s = alpha**2 * squares
-    close = s < 0.09  # the series is exact to float32 here, and the quotient's slope is not
-    x = mx.sqrt(mx.where(close, 1, s))
-    series = 1 - s * (1 / 3 - s * (1 / 10 - s * (1 / 42 - s * (1 / 216 - s / 1320))))
-    return -alpha * mx.where(close, 2 / math.sqrt(math.pi) * series, mx.erf(x) / x)
-
-
-def self_energy(sum_of_squares: T, alpha: float) -> T:
-    return -alpha / math.sqrt(math.pi) * sum_of_squares
-
-
-def background_energy(net_charge: T, volume: T, alpha: float) -> T:
-    """Of the uniform charge that makes the box neutral."""
-    return -math.pi / (2 * alpha**2) * net_charge * net_charge / volume
 
 
 def slab_energy(positions: mx.array, charges: mx.array, box: mx.array) -> mx.array:

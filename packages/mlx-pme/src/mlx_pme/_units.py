@@ -27,10 +27,11 @@ class Units:
     charge: float
 
     @classmethod
-    def choose(cls, alpha: float, prefactor: float) -> Self:
-        """Units in which alpha and Coulomb's constant are of the order of 1."""
+    def choose(cls, alpha: float, prefactor: float, power: int) -> Self:
+        """Units in which alpha and the prefactor of r^-power are of the order of 1."""
         length = _power_of_two("1 / alpha", 1 / alpha, spare=5)
-        return cls(length, _power_of_two("the prefactor", (length / prefactor) ** 0.5, spare=10))
+        charge = length ** (power / 2) / prefactor**0.5
+        return cls(length, _power_of_two("the prefactor", charge, spare=10))
 
     @property
     def converts(self) -> bool:
@@ -55,11 +56,12 @@ class Units:
         return rows if self.length == 1 else rows * mx.array([1 / self.length] * 3 + [1.0])
 
 
-def check_range(largest_charge: float, alpha: float, prefactor: float) -> None:
+def check_range(largest_charge: float, alpha: float, prefactor: float, power: int) -> None:
     """Refuse units in which a result would overflow float32, or vanish in it."""
-    potential = prefactor * largest_charge * alpha
+    potential = prefactor * largest_charge * alpha**power
     energy = potential * largest_charge
-    for name, size in ("energies", energy), ("forces", energy * alpha), ("potentials", potential):
+    sizes = {"energies": energy, "forces": energy * alpha, "potentials": potential}
+    for name, size in (sizes | {"charges": largest_charge}).items():
         if largest_charge and not SMALLEST < size < LARGEST:
             raise ValueError(
                 f"with charges of {largest_charge:.3g} and the prefactor {prefactor:.3g}, {name} "

@@ -20,19 +20,39 @@ FN vfloat power_of_two(vfloat x) {
   return sum * as_float((to_int(whole) + 127) << 23);
 }
 
+// A wave's weight as a function of its m^2, and twice the derivative of its logarithm by m^2.
+#ifdef DISPERSION_WEIGHT
+// For -1/r^6. `dispersion_fits` in _laws.py gives the two polynomials in v.
+FN vfloat fit_variable(vfloat square, float decay) {
+  const vfloat b = sqrt(square * (decay * 0.69314718f));
+  return max((2.f - b) / (2.f + b), vfloat(-2.f / 3));
+}
+FN vfloat weight_of(vfloat square, float decay) {
+  const vfloat v = fit_variable(square, decay);
+  return power_of_two(square * -decay) * (DISPERSION_WEIGHT);
+}
+FN vfloat slope_of(vfloat square, float decay) {
+  const vfloat v = fit_variable(square, decay);
+  return (DISPERSION_SLOPE) * (-2.f * 0.69314718f * decay) / (DISPERSION_WEIGHT);
+}
+#else
+FN vfloat weight_of(vfloat square, float decay) { return power_of_two(square * -decay) / square; }
+FN vfloat slope_of(vfloat square, float decay) { return -2.f * (1.f / square + decay * 0.69314718f); }
+#endif
+
 FN vfloat screened(vvec3 frequencies, Matrix reciprocal, float decay) {
   const vvec3 m = times(frequencies, reciprocal);
   const vfloat square = dot(m, m);
-  return where(square == 0.f, vfloat(0.f), power_of_two(square * -decay) / square);
+  return where(square == 0.f, vfloat(0.f), weight_of(square, decay));
 }
 
 #if VIRIAL
-// A wave m of energy E adds E (1 - 2 (1 / m^2 + (pi / alpha)^2) m m^T): Essmann's equation 2.7.
+// A wave m of energy E adds E (1 + slope m m^T): Essmann's equation 2.7.
 // `power` is its energy over `screened`.
 FN void add_wave(LOCAL SymmetricSum& virial, vvec3 frequencies, Matrix reciprocal, float decay, vfloat power) {
   const vvec3 m = times(frequencies, reciprocal);
   const vfloat square = dot(m, m), energy = power * screened(frequencies, reciprocal, decay);
-  add_outer_product(virial, m, where(square == 0.f, vfloat(0.f), energy * -2.f * (1.f / square + decay * 0.69314718f)));
+  add_outer_product(virial, m, where(square == 0.f, vfloat(0.f), energy * slope_of(square, decay)));
   virial.xx += energy, virial.yy += energy, virial.zz += energy;
 }
 #endif
