@@ -389,8 +389,17 @@ class Simulation:
 
     @property
     def long_range(self) -> Any:
-        """The PME object, with `alpha` and `grid`."""
-        return next(f.long_range for f in self._engine.field.forces.values() if isinstance(f, Mesh))
+        """The PME object, with `alpha` and `grid`. None with a reaction field."""
+        return next((mesh.long_range for mesh in self._meshes), None)
+
+    @property
+    def lj_long_range(self) -> Any:
+        """The same for LJ-PME. None without it."""
+        return next((mesh.dispersion for mesh in self._meshes), None)
+
+    @property
+    def _meshes(self) -> list[Mesh]:
+        return [force for force in self._engine.field.forces.values() if isinstance(force, Mesh)]
 
     def statistics(self) -> Mapping[str, float]:
         """Counts of lists, replays, host waits and volume moves so far, and the present skins."""

@@ -41,7 +41,7 @@ def energy(
             "run's folder can follow it as the coordinates",
         )
     simulation = Simulation(start.system, Verlet(0.001), start.positions, seed=0)
-    terms, pme = simulation.energy_terms(), simulation.long_range
+    terms = simulation.energy_terms()
     if not math.isfinite(total := sum(terms.values())):
         atoms = np.flatnonzero(~np.isfinite(simulation.forces()).all(axis=1))[:8].tolist()
         raise ValueError(f"the energy is not finite: atoms {atoms} (counted from 0) overlap")
@@ -51,7 +51,8 @@ def energy(
         "atoms": start.system.atoms,
         "device": simulation.device,
         "route": simulation.route,
-        "pme": {"alpha": float(pme.alpha), "grid": [int(size) for size in pme.grid]},
+        "pme": _mesh(simulation.long_range),
+        "lj_pme": _mesh(simulation.lj_long_range),
     }
     if compare:
         result["comparison"] = compare_with_openmm(start, simulation)
@@ -68,6 +69,10 @@ def energy(
     answer(f"{'':24}{'kJ/mol':>16}")
     for name, value in (terms | {"total": total}).items():
         answer(f"{name:24}{value:16.3f}")
+
+
+def _mesh(pme: Any) -> dict[str, Any] | None:
+    return pme and {"alpha": float(pme.alpha), "grid": [int(size) for size in pme.grid]}
 
 
 def _print_comparison(comparison: dict[str, Any]) -> None:

@@ -8,7 +8,7 @@ import mlx.core as mx
 
 from mlx_constraints import Constraints
 from mlx_neighbor import Exclusions, Schedule, ScheduleBuilder
-from mlx_pme import PME, Result
+from mlx_pme import PME, DispersionPME, Result
 
 from ..model.arrays import Floats
 from ..system import System
@@ -76,6 +76,14 @@ def particle_mesh(system: System, box: Floats) -> LongRange:
     return PME.like_openmm(box, nonbonded.cutoff, nonbonded.ewald_tolerance)
 
 
+def dispersion_mesh(system: System, box: Floats) -> LongRange:
+    """For LJ-PME. In place of charges, it takes the roots of the atoms' own c6."""
+    nonbonded, cutoff = system.nonbonded, system.nonbonded.modifier.cutoff
+    if nonbonded.lj_alpha is not None and nonbonded.lj_grid is not None:
+        return DispersionPME(nonbonded.lj_alpha, nonbonded.lj_grid, cutoff)
+    return DispersionPME.like_openmm(box, cutoff, nonbonded.ewald_tolerance)
+
+
 def constraint_solver(system: System) -> ConstraintSolver:
     pairs, lengths = system.constraint_pairs, system.constraint_lengths
     return Constraints(pairs, lengths, system.masses, CONSTRAINT_TOLERANCE)
@@ -87,7 +95,7 @@ class Libraries:
 
     Attributes:
         long_range: From the system and a (3, 3) box. It is called again when the box has changed
-            much, and must then give the same `alpha`.
+            much, and must then give the same `alpha`. It is not called for a reaction field.
         constraints: From the system. The minimizer calls it with other masses.
         neighbors: From the number of atoms, a box, the cutoff and the skin in nm, and exclusions.
     """

@@ -251,7 +251,7 @@ class ReplicaJob(Job):
             for index in self._own_replicas:
                 self.runs.append(make(index))
                 if len(self.runs) == 1:
-                    grid = self.runs[0].simulation.long_range.grid
+                    grid = getattr(self.runs[0].simulation.long_range, "grid", (0, 0, 0))
                     check_memory(start.system.atoms, grid, len(self._own_replicas))
         except NoCheckpoint as error:
             if folder.common_checkpoint.exists() and folder.previous_common_checkpoint.exists():

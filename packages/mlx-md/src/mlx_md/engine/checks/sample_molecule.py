@@ -6,6 +6,7 @@ import mlx.core as mx
 import numpy as np
 
 from ... import _simt, terms
+from ...forces.nonbonded.excluded import DispersionExclusions, ReactionFieldExclusions
 from ...model.arrays import Indices
 from ...system import MixedLennardJones, Nonbonded, System
 
@@ -27,6 +28,8 @@ FORM_SAMPLES: dict[type[terms.Table], tuple[int, tuple[Any, ...]]] = {
     terms.BondAngleTerms: (3, (0.2, 0.2, 0.3, 2000)),
     terms.RestrictedTorsions: (4, (3, 20)),
     terms.BendingTorsions: (4, ([1, -2, 3, -4, 5],)),
+    ReactionFieldExclusions: (2, (50, 100, 0.2)),
+    DispersionExclusions: (2, (1e-5, 18)),
 }
 
 

@@ -1,7 +1,8 @@
-"""Bonded terms, 1-4 pairs and the PME correction of excluded pairs, in one launch."""
+"""Bonded terms, 1-4 pairs and the corrections of excluded pairs, in one launch."""
 
 import functools
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import mlx.core as mx
@@ -9,8 +10,9 @@ import numpy as np
 
 from ... import _simt
 from ...system import System
-from ...terms import Exclusions, Table
+from ...terms import Table
 from ..interface import Configuration, Contribution, Force, Term, Wanted
+from ..nonbonded.excluded import corrections_of
 from .forms import FORMS, Kinds, forms_among, kernel_fragments
 from .layout import SPAN, lay_out
 from .plain import PlainBonded
@@ -19,7 +21,7 @@ Evaluate = Callable[[mx.array, mx.array], mx.array]
 
 
 class Bonded(Force):
-    """The terms of `system` that act within molecules, for the Ewald parameter `alpha` in 1/nm.
+    """The terms of `system` that act within molecules, for the meshes' alphas in 1/nm.
 
     Positions and corrections are float32 (atoms, 4), whose xyz sum to the position. Molecules
     must be whole, as no term sees the box.
@@ -28,18 +30,18 @@ class Bonded(Force):
     name = "bonded"
     conserves_momentum = within_molecules = True
 
-    def __init__(self, system: System, alpha: float, kernels: bool) -> None:
+    def __init__(self, system: System, alpha: float, kernels: bool, lj_alpha: float = 0.0) -> None:
         self._shape, self._alpha = (system.atoms, 4), alpha
-        pairs = system.nonbonded.exclusions
-        product = system.nonbonded.charges[pairs].prod(axis=1)
+        pairs, permittivity = system.pairs_14, system.nonbonded.epsilon_r
+        corrections = corrections_of(system.nonbonded, lj_alpha)
         self._tables: dict[str, list[Table]] = {
             "bonds": [system.bonds],
             "angles": [system.angles],
             "torsions": [system.torsions, system.rb_torsions],
             "impropers": [system.impropers],
             "cmap": [system.cmaps],
-            "pairs_14": [system.pairs_14],
-            "exclusion_correction": [Exclusions(pairs[product != 0], product[product != 0])],
+            "pairs_14": [replace(pairs, charge_product=pairs.charge_product / permittivity)],
+            **{name: [table] for name, table in corrections.items()},
         }
         for table in system.tables.values():
             if type(table) in FORMS:

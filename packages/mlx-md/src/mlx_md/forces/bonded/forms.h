@@ -130,3 +130,24 @@ FN void bending_torsions(Atoms atoms, Terms t) {
   bend(atoms, first, by_sines * p.cosine * q.sine, 0.f);
   bend(atoms, second, by_sines * p.sine * q.cosine, 0.f);
 }
+
+// Columns: a, b; quadratic, constant, cutoff.
+FN void reaction_field_exclusions(Atoms atoms, Terms t) {
+  const Distance ab = bond(atoms, t, 0, 1);
+  const vfloat within = where(ab.r < real(t, 4), vfloat(1.f), vfloat(0.f)), pull = real(t, 2) * ab.r;
+  stretch(atoms, ab, within * 2.f * pull, within * (pull * ab.r - real(t, 3)));
+}
+
+// Columns: a, b; c6, alpha. With s = (alpha r)^2, `rest` is what is left of the series of e^s after its
+// cube, over s^4 e^s. For a small s, only that series keeps its digits.
+FN void dispersion_exclusions(Atoms atoms, Terms t) {
+  const Distance ab = bond(atoms, t, 0, 1);
+  const vfloat alpha2 = real(t, 3) * real(t, 3), s = alpha2 * ab.r * ab.r, decay = exponential(-s);
+  const vfloat near = min(s, vfloat(3.f)), far = max(s, vfloat(3.f)), far2 = far * far;
+  vfloat series = 1.f;
+  UNROLL for (int k = 18; k > 4; k--) series = fma(series, near * (1.f / to_float(k)), vfloat(1.f));
+  const vfloat closed = (1.f - decay * (1.f + far + far2 * (0.5f + far * (1.f / 6)))) / (far2 * far2);
+  const vfloat rest = where(s < 3.f, decay * series * (1.f / 24), closed);
+  const vfloat strength = real(t, 2) * alpha2 * alpha2 * alpha2;
+  stretch(atoms, ab, -6.f * strength * alpha2 * ab.r * rest, strength * (decay * (1.f / 6) + s * rest));
+}

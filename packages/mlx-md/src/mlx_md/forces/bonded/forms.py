@@ -13,6 +13,8 @@ import numpy as np
 
 from ... import terms
 from ...model.arrays import Floats
+from ..nonbonded.excluded import DispersionExclusions, ReactionFieldExclusions
+from ..nonbonded.screening import dispersion_on_mesh
 from .coordinates import bond_angle, dihedral, dot, flat_bottom, norm, polynomial
 
 LEAST_SINE = 1e-4  # as in the kernel
@@ -160,3 +162,14 @@ def restricted_torsions(d: Array, angle: Array, k: Array) -> Array:
 def bending_torsions(d: Array, *coefficients: Array) -> Array:
     sines = mx.sin(_theta(d)) * mx.sin(_theta(d, 1))
     return sines * sines * sines * polynomial(coefficients, mx.cos(dihedral(d)))
+
+
+@_form(ReactionFieldExclusions, "exclusion_correction")
+def reaction_field_exclusions(d: Array, quadratic: Array, constant: Array, cutoff: Array) -> Array:
+    square = dot(d[:, 0], d[:, 0])
+    return mx.where(square < cutoff * cutoff, quadratic * square - constant, 0)
+
+
+@_form(DispersionExclusions, "lj_exclusion_correction")
+def dispersion_exclusions(d: Array, c6: Array, alpha: Array) -> Array:
+    return c6 * dispersion_on_mesh(dot(d[:, 0], d[:, 0]), alpha)

@@ -1,4 +1,4 @@
-"""The long-range part of the Ewald sum."""
+"""The long-range parts of the Ewald sums, for the charges and for LJ-PME."""
 
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -6,55 +6,86 @@ from typing import Any
 import mlx.core as mx
 import numpy as np
 
+from mlx_neighbor import Schedule
+
+from ... import _simt
 from ...model.arrays import Floats
+from ...model.lennard_jones import mesh_coefficients
 from ...system import System
 from ..force_field import scaled_charges
 from ..interface import Configuration, Contribution, Force, Term, Wanted
-from ..libraries import LongRange
+from ..libraries import Libraries, LongRange, dispersion_mesh
 from ..transfer import as_numpy
+from .pair_function import Splitting
 
 # The mesh is planned again once an edge has grown by this factor, or the volume has shrunk by this.
 LONGER, SMALLER = 1.05, 0.75
 # That is looked at only now and then. With an edge this much longer, it cannot wait.
 TOO_LONG = 1.15
 
+Grid = tuple[int, int, int]
+
 
 class Mesh(Force):
-    """`plan` makes the solver for a box."""
+    """One group for both meshes, so that an integrator which names it leaves out neither.
+
+    `admit` is given each grid that is planned, and may refuse it. A system with a reaction field
+    has no `long_range`, and without LJ-PME it then has no `terms` and needs no such force.
+    """
 
     name = "mesh"
     conserves_momentum = by_slot = True  # to the mesh's accuracy
 
-    def __init__(self, system: System, box: Floats, plan: Callable[[Floats], LongRange]) -> None:
-        self._plan = plan
+    def __init__(
+        self, system: System, box: Floats, libraries: Libraries, admit: Callable[[Grid], None]
+    ) -> None:
+        self._system, self._libraries, self._admit = system, libraries, admit
         self.restore(box.tolist())
-        charges = scaled_charges(system)
-        in_one, in_two = (self.long_range.constant_energy(charges, volume) for volume in (1.0, 2.0))
-        self._term = Term(3, constant=2 * in_two - in_one, times_volume=2 * (in_one - in_two))
+        self._terms = {}
+        if self.long_range is not None:
+            self._terms["coulomb_reciprocal"] = _term(3, self.long_range, scaled_charges(system))
+        if self.dispersion is not None:
+            roots = mesh_coefficients(system.nonbonded.lennard_jones)
+            self._terms["lj_reciprocal"] = _term(0 if self._terms else 3, self.dispersion, roots)
+            self._roots = _simt.to_device(roots[:, None])
 
     @property
     def terms(self) -> Mapping[str, Term]:
-        return {"coulomb_reciprocal": self._term}
+        return self._terms
 
     @property
-    def grid(self) -> tuple[int, int, int]:
-        return getattr(self.long_range, "grid", (0, 0, 0))
+    def splitting(self) -> Splitting:
+        return Splitting(*(0.0 if each is None else each.alpha for each in self._solvers))
 
     @property
     def route(self) -> str:
-        return getattr(self.long_range, "route", "kernels")
+        routes = {getattr(solver, "route", "kernels") for solver in self._solvers}
+        return "kernels" if routes == {"kernels"} else "plain"
+
+    def prepare(self, schedule: Schedule) -> mx.array | None:
+        if self.dispersion is None:
+            return None
+        # Padding repeats the last atom's value, and must put nothing on the mesh.
+        return mx.where(schedule.atoms[:, None] < 0, 0, schedule.to_slots(self._roots))
 
     def evaluate(self, at: Configuration, wanted: Wanted) -> Contribution:
-        if not wanted.virial:
-            rows = self.long_range.mesh(at.by_slot, at.box)
-            return Contribution(rows, rows if wanted.energies else None)
-        if mesh_virial := getattr(self.long_range, "mesh_virial", None):
-            rows, virial = mesh_virial(at.by_slot, at.box)
-            return Contribution(rows, rows, virial)
-        rows, atoms = self.long_range.mesh(at.by_slot, at.box), at.near_box
-        positions, charges, box = (as_numpy(a) for a in (atoms[:, :3], atoms[:, 3], at.box))
-        on_host = self.long_range.reciprocal(positions, charges, box, True).virial
-        return Contribution(rows, rows, mx.array(np.asarray(on_host, np.float32)))
+        if self.dispersion is None:
+            assert self.long_range is not None
+            return _on_mesh(self.long_range, at.by_slot, at, wanted)
+        if at.lists.schedule:
+            roots = at.lists.prepared[self.name]
+        else:
+            roots = mx.pad(self._roots, [(0, len(at.by_slot) - len(self._roots)), (0, 0)])
+        rows = mx.where(mx.array([True, True, True, False]), at.by_slot, roots)
+        dispersion = _on_mesh(self.dispersion, rows, at, wanted)
+        if self.long_range is None:
+            return dispersion
+        coulomb, energies = _on_mesh(self.long_range, at.by_slot, at, wanted), None
+        if wanted.energies:
+            first = mx.array([True, False, False, False])
+            energies = mx.where(first, dispersion.forces[:, 3:], coulomb.forces)
+        virial = coulomb.virial + dispersion.virial if wanted.virial else None
+        return Contribution(coulomb.forces + dispersion.forces, energies, virial)
 
     def suits(self, edges: Floats) -> bool:
         return bool((edges < TOO_LONG * self._edges).all())
@@ -70,6 +101,34 @@ class Mesh(Force):
         return self._box.tolist()
 
     def restore(self, saved: Any) -> None:
-        self.long_range, self._box = self._plan(np.array(saved)), np.array(saved)
-        self._edges = np.linalg.norm(self._box, axis=1)
-        self.identity = self.long_range.alpha, self.grid
+        system, box = self._system, np.array(saved)
+        by_pme, lj_pme = system.nonbonded.electrostatics == "pme", system.nonbonded.lj_pme
+        solvers = (
+            self._libraries.long_range(system, box) if by_pme else None,
+            dispersion_mesh(system, box) if lj_pme else None,
+        )
+        grids = [getattr(solver, "grid", (0, 0, 0)) for solver in solvers]
+        for grid in grids:
+            self._admit(grid)
+        self.long_range, self.dispersion = self._solvers = solvers
+        self._box, self._edges = box, np.linalg.norm(box, axis=1)
+        self.identity = self.splitting, *grids
+
+
+def _term(column: int, solver: LongRange, charges: Floats) -> Term:
+    in_one, in_two = (solver.constant_energy(charges, volume) for volume in (1.0, 2.0))
+    return Term(column, constant=2 * in_two - in_one, times_volume=2 * (in_one - in_two))
+
+
+def _on_mesh(solver: LongRange, given: mx.array, at: Configuration, wanted: Wanted) -> Contribution:
+    """Its `forces` have the shares of the energy in their last column, wanted or not."""
+    if not wanted.virial:
+        rows = solver.mesh(given, at.box)
+        return Contribution(rows, rows if wanted.energies else None)
+    if mesh_virial := getattr(solver, "mesh_virial", None):
+        rows, virial = mesh_virial(given, at.box)
+        return Contribution(rows, rows, virial)
+    rows, atoms = solver.mesh(given, at.box), at.near_box
+    positions, charges, box = (as_numpy(a) for a in (atoms[:, :3], atoms[:, 3], at.box))
+    on_host = solver.reciprocal(positions, charges, box, True).virial
+    return Contribution(rows, rows, mx.array(np.asarray(on_host, np.float32)))

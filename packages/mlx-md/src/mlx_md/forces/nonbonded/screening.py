@@ -55,7 +55,7 @@ def dispersion_polynomials(alpha: float, cutoff: float) -> tuple[Floats, Floats]
     )
 
 
-def dispersion_on_mesh(r2: mx.array, alpha: float) -> mx.array:
+def dispersion_on_mesh(r2: mx.array, alpha: float | mx.array) -> mx.array:
     """The mesh's share of r^-6 in plain MLX, from r^2. It is smooth at zero."""
     s = alpha**2 * r2
     near, far = mx.minimum(s, 2 * SERIES_BELOW), mx.maximum(s, SERIES_BELOW / 2)
