@@ -24,6 +24,7 @@ from .files.from_openmm import UnsupportedError, from_openmm
 from .forces.custom import CustomForce
 from .forces.interface import Configuration, Contribution, Force, Setup, Term, Wanted
 from .forces.libraries import ConstraintSolver, Libraries, LongRange, NeighborSearch
+from .jobs.mdp_stage import Stage
 from .simulation import Reporter, Simulation
 from .system import System
 from .system.hydrogen_mass import repartition_hydrogen_mass
@@ -51,6 +52,7 @@ __all__ = [
     "Setup",
     "Simulation",
     "SimulationError",
+    "Stage",
     "State",
     "System",
     "Term",

@@ -4,6 +4,7 @@ The words are those that VMD and MDAnalysis share.
 """
 
 import difflib
+import functools
 import re
 from collections.abc import Callable, Iterable
 from fnmatch import fnmatchcase
@@ -44,8 +45,9 @@ def select(topology: Topology | None, text: str) -> Indices:
     Args:
         topology: The names to select by, usually `system.topology`.
         text: Classes of atoms, such as `protein`, `backbone`, `water` and `heavy`, and properties
-            with their values, such as `name CA C*`, `resname DPPC` and `resid 5 to 20`. They are
-            combined with `not`, `and`, `or` and parentheses.
+            with their values, such as `name CA C*`, `resname DPPC` and `resid 5 to 20`, and index
+            groups, such as `group MEMB` or just `MEMB`. They are combined with `not`, `and`, `or`
+            and parentheses.
 
     Returns:
         (selected,) the indices of those atoms, counting from zero, in increasing order.
@@ -63,6 +65,20 @@ def select(topology: Topology | None, text: str) -> Indices:
     except ValueError as error:
         raise ValueError(printable(f"the selection {text!r} is refused: {error}")) from None
     return np.flatnonzero(mask).astype(np.int32)
+
+
+def find_group(topology: Topology, name: str) -> Indices | None:
+    """The atoms of the first index group of this name, in any case, as grompp matches them."""
+    return next((atoms for own, atoms in topology.groups if own.lower() == name.lower()), None)
+
+
+def _group(topology: Topology, name: str) -> Mask:
+    if not topology.groups:
+        raise ValueError("the system has no index groups; give an index file")
+    if (atoms := find_group(topology, name)) is None:
+        known = [own for own, _ in topology.groups]
+        raise ValueError(f"the system has no index group {name!r}; {_hint(name, known)}")
+    return np.bincount(atoms, minlength=topology.atoms) > 0
 
 
 def _residues_with(topology: Topology, names: Iterable[str]) -> Mask:
@@ -100,7 +116,7 @@ _CLASSES: dict[str, Callable[[Topology], Mask]] = {
     "hydrogen": lambda t: t.atomic_numbers == 1,
     "heavy": lambda t: t.atomic_numbers > 1,
 }
-_PROPERTIES = ("name", "resname", "chain", "element", "resid", "index")
+_PROPERTIES = ("name", "resname", "chain", "element", "resid", "index", "group")
 _SYNONYMS = {"ions": "ion", "waters": "water", "noh": "heavy", "resseq": "resid", "segid": "chain"}
 _OPERATORS = ("and", "or", "not", "(", ")")
 
@@ -152,10 +168,17 @@ class _Parser:
             raise ValueError("it ends where a word is expected")
         given = self.tokens.pop()
         word = _SYNONYMS.get(given.lower(), given.lower())
+        groups = [name for name, _ in self.topology.groups]
         if word in _CLASSES:
-            return _CLASSES[word](self.topology)
+            # So "Backbone" is the group of that name, and "backbone" is always our own.
+            if given.islower() or given not in groups:
+                return _CLASSES[word](self.topology)
+            return _group(self.topology, given)
         if word not in _PROPERTIES:
-            raise ValueError(f"unknown word {given!r}; {_hint(given, [*_CLASSES, *_PROPERTIES])}")
+            if find_group(self.topology, given) is not None:
+                return _group(self.topology, given)
+            known = [*_CLASSES, *_PROPERTIES, *groups]
+            raise ValueError(f"unknown word {given!r}; {_hint(given, known)}")
         values = []
         while self.tokens and self.tokens[-1].lower() not in _OPERATORS:
             value = self.tokens.pop()
@@ -175,6 +198,8 @@ class _Parser:
         if word == "element":
             symbols = np.array(ELEMENTS)[t.atomic_numbers]
             return _match_names(symbols, [value.capitalize() for value in values], "element")
+        if word == "group":
+            return functools.reduce(np.logical_or, (_group(t, name) for name in values))
         if word == "index":
             return _match_numbers(np.arange(t.atoms), values, word)
         return _match_numbers(t.residue_ids.astype(np.int64), values, word)[t.atom_residues]

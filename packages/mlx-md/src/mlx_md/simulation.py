@@ -163,6 +163,8 @@ class Simulation:
         tolerance: float = 10.0,
         max_iterations: int = 1000,
         report: Callable[[Minimization], object] | None = None,
+        *,
+        each_atom: bool = False,
     ) -> Minimization:
         """Lower the potential energy, with the constraints held, and say how far that got.
 
@@ -173,12 +175,15 @@ class Simulation:
             tolerance: The RMS force on an atom at which to stop, in kJ/mol/nm.
             max_iterations: At which to stop anyway.
             report: Called after each iteration. If it returns true, the minimization stops there.
+            each_atom: Whether the force on every atom must be within `tolerance`, as in GROMACS.
         """
         tolerance = not_negative("tolerance", tolerance, "kJ/mol/nm")
         max_iterations = checked_count("number of iterations", max_iterations)
         engine, minimizer = self._engine, self._engine.minimizer()
         try:
-            result = minimizer.minimize(tolerance, max_iterations, report or (lambda _: None))
+            result = minimizer.minimize(
+                tolerance, max_iterations, report or (lambda _: None), each_atom
+            )
         finally:
             if math.isfinite(minimizer.point.energy):
                 # Velocities lose what turns along a constraint, so all are scaled back.

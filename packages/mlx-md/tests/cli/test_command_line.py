@@ -38,7 +38,7 @@ from mlx_md.cli.run_options import Length, RunOptions
 from mlx_md.cli.run_settings import make_settings
 from mlx_md.engine.checks import report as check
 from mlx_md.jobs import RunFolder
-from mlx_md.jobs.reference import read_reference
+from mlx_md.jobs.reference import with_reference
 
 
 @pytest.fixture(autouse=True)
@@ -190,7 +190,7 @@ def test_a_reference_moves_with_the_box_as_one_body():
     files.write_state("old.xml", start.positions, None, start.system.box)
     grown = replace(start, system=replace(start.system, box=1.1 * start.system.box))
     old = start.positions[held]
-    new = read_reference("old.xml", grown, "index " + " ".join(map(str, held)))[held]
+    new = with_reference(grown, "old.xml", "index " + " ".join(map(str, held)))[1][held]
     np.testing.assert_allclose(new - new[0], old - old[0], atol=1e-12)
     np.testing.assert_allclose(new.mean(axis=0), 1.1 * old.mean(axis=0), atol=0.005)
 
@@ -256,7 +256,7 @@ def test_a_mistake_gets_one_message_and_leaves_no_folder(line, cause):
 @pytest.mark.parametrize("command", ["run", "resume", "energy", "prepare", "plot", "demo", "check"])
 def test_any_option_given_twice_is_refused(command):
     options = [p for p in get_command(app).commands[command].params if p.opts[0].startswith("--")]
-    lists = {"--params", "--forcefield", "--include", "--temperatures"}
+    lists = {"--params", "--forcefield", "--include", "--define", "--temperatures"}
     names = {option.opts[0]: option.is_flag for option in options if option.opts[0] not in lists}
     assert names
     for name, is_flag in names.items():

@@ -13,7 +13,7 @@ from numpy.testing import assert_allclose
 import simulations
 from mlx_md import files
 from mlx_md.files.boxes import box_like, box_to_write
-from mlx_md.jobs.reference import read_reference
+from mlx_md.jobs.reference import with_reference
 from mlx_md.model.box import least_width, standard_form
 
 TILTED = np.array([[3.0, 0, 0], [1.6, 3.1, 0], [-1.7, 1.9, 3.2]])
@@ -62,7 +62,7 @@ def test_a_reference_does_not_jump_when_the_next_stage_has_a_reduced_box():
     files.write_state("old.xml", positions, None, before)
     start = files.Input(replace(system, box=standard_form(after)[0]), positions)
     atom = 3 * abs(positions[::3, 1] - system.box[1, 1] / 2).argmin()
-    moved = read_reference("old.xml", start, f"index {atom}")[atom]
+    moved = with_reference(start, "old.xml", f"index {atom}")[1][atom]
     assert_allclose(moved, positions[atom] @ np.linalg.solve(before, after), atol=1e-9)
 
 

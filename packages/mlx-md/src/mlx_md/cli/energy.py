@@ -62,7 +62,7 @@ def energy(
     if as_json:
         answer(json.dumps(result, indent=2))
         return
-    answer(as_text(describe_forces(simulation)) + "\n")
+    answer(as_text(describe_forces(simulation, start.origin)) + "\n")
     if compare:
         _print_comparison(result["comparison"])
         return

@@ -2,6 +2,7 @@
 
 import os
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -9,8 +10,10 @@ import mlx.core as mx
 import typer
 
 from ..files import Input, read_input
+from ..files.mdp import Mdp
 from ..files.reading import FileError
 from ..jobs import RunFolder
+from ..jobs.reference import with_reference
 from .arguments import option
 
 Device = Annotated[
@@ -66,6 +69,18 @@ class InputOptions:
     include: Annotated[
         list[Path] | None, option("Input", "DIR...", "Where a GROMACS topology's includes are.")
     ] = None
+    mdp: Annotated[
+        Path | None,
+        option("Input", "FILE", "GROMACS settings for this stage. Other options win over them."),
+    ] = None
+    define: Annotated[
+        list[str] | None,
+        option("Input", "NAME[=VALUE]", "A macro for a GROMACS topology. May be repeated."),
+    ] = None
+    index: Annotated[
+        Path | None,
+        option("Input", "FILE.ndx", "Index groups, for selections and --mdp.", "the last stage's"),
+    ] = None
     box_nm: Annotated[
         list[float] | None,
         option(
@@ -75,15 +90,49 @@ class InputOptions:
             "the files'",
         ),
     ] = None
-    cutoff_nm: Annotated[float | None, option("Input", "R", "Cutoff of the pair terms.", "0.9")] = (
-        None
-    )
+    cutoff_nm: Annotated[
+        float | None,
+        option("Nonbonded", "R", "Cutoff of the pair terms.", "0.9, or 1.2 for CHARMM36"),
+    ] = None
     switch_nm: Annotated[
-        float | None, option("Input", "R", "Where Lennard-Jones starts to be switched off.", "none")
+        float | None,
+        option(
+            "Nonbonded", "R", "Where a Lennard-Jones switch starts.", "none, or 1.0 for CHARMM36"
+        ),
+    ] = None
+    lj_modifier: Annotated[
+        str | None,
+        option(
+            "Nonbonded",
+            "KIND",
+            "none, shift, switch, force-switch, or pme for LJ-PME.",
+            "none, or force-switch for CHARMM36",
+        ),
+    ] = None
+    tail_correction: Annotated[
+        bool | None,
+        typer.Option(
+            "--tail-correction/--no-tail-correction",
+            help="For Lennard-Jones beyond the cutoff. Default: on, but not for CHARMM36, a PSF "
+            "or LJ-PME.",
+            show_default=False,
+            rich_help_panel="Nonbonded",
+        ),
+    ] = None
+    electrostatics: Annotated[
+        Literal["pme", "reaction-field"] | None,
+        option("Nonbonded", "KIND", "pme or reaction-field.", "pme"),
+    ] = None
+    epsilon_r: Annotated[
+        float | None, option("Nonbonded", "E", "Relative permittivity of all Coulomb terms.", "1")
+    ] = None
+    epsilon_rf: Annotated[
+        float | None,
+        option("Nonbonded", "E", "That beyond the cutoff of a reaction field.", "infinite"),
     ] = None
     ewald_tolerance: Annotated[
         float | None,
-        option("Input", "E", "Relative force error that sets PME's parameters.", "5e-4"),
+        option("Nonbonded", "E", "Relative force error that sets PME's parameters.", "5e-4"),
     ] = None
     hydrogen_mass: Annotated[
         float | None,
@@ -96,10 +145,34 @@ class InputOptions:
     ] = None
     constraints: Annotated[
         Literal["none", "hbonds", "allbonds"] | None,
-        option("Input", "KIND", "none, hbonds or allbonds. Water is always rigid.", "hbonds"),
+        option("Input", "KIND", "none, hbonds or allbonds.", "hbonds"),
+    ] = None
+    flexible_water: Annotated[
+        bool,
+        typer.Option("--flexible-water", help="Do not hold water rigid.", rich_help_panel="Input"),
+    ] = False
+    restraint_reference: Annotated[
+        Path | None,
+        option(
+            "Restraints",
+            "PATH",
+            "Coordinates to restrain to, or a restrained run whose reference to keep.",
+            "the input's",
+        ),
     ] = None
 
+    @cached_property
+    def mdp_file(self) -> Mdp | None:
+        return None if self.mdp is None else Mdp(self.mdp)
+
     def read(self) -> Input:
+        start = self.read_files(self.hydrogen_mass)
+        if self.restraint_reference is None:
+            return start
+        return with_reference(start, self.restraint_reference)[0]
+
+    def read_files(self, hydrogen_mass: float | None) -> Input:
+        """Without the reference of the restraints."""
         for path in filter(None, (self.topology, self.coordinates)):
             RunFolder(path).check_single()
         box: Any = self.box_nm or None
@@ -115,6 +188,15 @@ class InputOptions:
             cutoff=self.cutoff_nm,
             switch=self.switch_nm,
             ewald_tolerance=self.ewald_tolerance,
-            hydrogen_mass=self.hydrogen_mass,
+            hydrogen_mass=hydrogen_mass,
             constraints=self.constraints,
+            mdp=self.mdp_file,
+            defines=self.define or (),
+            index=self.index,
+            flexible_water=self.flexible_water,
+            lj_modifier=self.lj_modifier,
+            tail_correction=self.tail_correction,
+            electrostatics=self.electrostatics,
+            epsilon_r=self.epsilon_r,
+            epsilon_rf=self.epsilon_rf,
         )

@@ -2,19 +2,25 @@
 
 import itertools
 from dataclasses import dataclass, fields
-from pathlib import Path
 from typing import Annotated, Any, Literal
 
 import numpy as np
 import typer
 
 from ..dynamics.integrators import LONGEST_TIMESTEP
-from ..jobs.settings import BAROSTAT_MODES, MOST_REPLICAS, MOST_STEPS, OF_A_BAROSTAT, RANGES
+from ..jobs.settings import (
+    BAROSTAT_MODES,
+    MOST_ITERATIONS,
+    MOST_REPLICAS,
+    MOST_STEPS,
+    RANGES,
+)
 from .arguments import option
 
 _SHORTEST_TIMESTEP_FS = 0.01  # anything shorter was meant in ps
 _RANGES = {name: span for name, span in RANGES.items() if name != "temperatures"} | {
     "timestep_fs": (_SHORTEST_TIMESTEP_FS, 1000 * LONGEST_TIMESTEP),
+    "minimize_iterations": (1, MOST_ITERATIONS),
     "replicas": (1, MOST_REPLICAS),
     "exchange_every": (1, MOST_STEPS),
 }
@@ -23,7 +29,6 @@ _NEEDS = {
     "minimize_tolerance": "minimize",
     "minimize_iterations": "minimize",
     "restraint_k": "restrain",
-    "restraint_reference": "restrain",
     "exchange_every": "temperatures",
 }
 MODE_OPTIONS = (*BAROSTAT_MODES, "isotropic")
@@ -37,7 +42,7 @@ _EITHER = [
 # What a run that only minimizes has no use for.
 _OF_DYNAMICS = (
     *("integrator", "timestep_fs", "temperature", "friction", "heat_from"),
-    *OF_A_BAROSTAT,
+    *("pressure", *BAROSTAT_MODES, "surface_tension", "barostat_every"),
     *("constant_volume", "isotropic", "report_every", "log_pressure", "log_pressure_tensor"),
     *("log_conserved", "trajectory_format", "checkpoint_every"),
 )
@@ -56,6 +61,10 @@ class Length:
     time_ns: Annotated[
         float | None, typer.Option(metavar="T", help="Length of the whole run, in ns.")
     ] = None
+
+    @property
+    def given(self) -> bool:
+        return self.steps is not None or self.time_ns is not None
 
     def in_steps(self, timestep: float) -> int | None:
         if self.time_ns is None:
@@ -144,15 +153,6 @@ class RunOptions:
     restraint_k: Annotated[
         float | None, option("Restraints", "K", "k of k d^2 / 2, in kJ/mol/nm^2.", "1000")
     ] = None
-    restraint_reference: Annotated[
-        Path | None,
-        option(
-            "Restraints",
-            "PATH",
-            "Coordinates to restrain to, or a restrained run whose reference to keep.",
-            "where this run starts",
-        ),
-    ] = None
     replicas: Annotated[
         int | None, option("Replicas", "N", "Run this many copies, each with its own noise.")
     ] = None
@@ -208,8 +208,8 @@ class RunOptions:
         if name := next(filter(self.given, names), None):
             raise ValueError(f"{_flag_of(name)} {cause}")
 
-    def check(self, length: Length) -> None:
-        """All that does not depend on the input."""
+    def check(self, length: Length, stated_length: bool = False) -> None:
+        """All that does not depend on the input. An mdp file may have a `stated_length`."""
         for name, needed in _NEEDS.items():
             if not self.given(needed):
                 self.refuse((name,), f"needs {_flag_of(needed)}")
@@ -223,7 +223,7 @@ class RunOptions:
         for name in ("restrain", "save"):
             if getattr(self, name) == "":
                 self.refuse((name,), "needs a selection, such as 'protein'")
-        self._check_length(length)
+        self._check_length(length, stated_length)
 
     def ladder(self) -> list[float] | None:
         """The temperatures to exchange, one for each replica."""
@@ -260,8 +260,8 @@ class RunOptions:
             )
         return " ".join(letters)
 
-    def _check_length(self, length: Length) -> None:
-        without_length = length.steps is None and length.time_ns is None
+    def _check_length(self, length: Length, stated_length: bool) -> None:
+        without_length = not (length.given or stated_length)
         if without_length and not self.minimize:
             raise ValueError("give the length of the run, with --steps or --time-ns")
         if without_length or length.steps == 0:

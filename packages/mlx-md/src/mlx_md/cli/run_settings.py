@@ -1,12 +1,14 @@
-"""The settings of a run: its options, or else what it keeps of the last stage, or else defaults."""
+"""The settings of a run: its options, or else its mdp file's or the last stage's, or defaults."""
 
 import math
 import secrets
 from dataclasses import fields, replace
 from typing import Any
 
+from ..files.mdp import Mdp
 from ..jobs import RunSettings
-from ..jobs.settings import BAROSTAT_MODES, OF_A_BAROSTAT
+from ..jobs.mdp_settings import stated_settings
+from ..jobs.settings import BAROSTAT_MODES, MOST_ITERATIONS, OF_A_BAROSTAT
 from ..jobs.stages import KEPT
 from .run_options import MODE_OPTIONS, Length, RunOptions
 
@@ -18,20 +20,40 @@ def make_settings(
     length: Length,
     last: RunSettings | None = None,
     hydrogen_mass: float | None = None,
+    mdp: Mdp | None = None,
 ) -> RunSettings:
     """`options` have been checked. `last` is the stage that this one follows."""
     given = _given(options)
     if hydrogen_mass is not None:
         given["hydrogen_mass"] = hydrogen_mass
-    kept = {name: getattr(last, name) for name in KEPT if last and name not in given}
-    drawn: dict[str, Any] = {"seed": secrets.randbits(31)}
-    settings = RunSettings(steps=0, **drawn | kept | given)
+    stated = {}
+    if mdp:
+        replaced: dict[str, Any] = {"steps": None} if length.given else {}
+        replaced |= {"pressure": None} if options.constant_volume else {}
+        stated = stated_settings(mdp, given | replaced)
+    # What an mdp file of dynamics leaves out has GROMACS's default.
+    keepable = ["hydrogen_mass"] if mdp and "minimize" not in stated else list(KEPT)
+    if mdp and mdp.has("mass-repartition-factor"):
+        keepable.remove("hydrogen_mass")
+    kept = {name: getattr(last, name) for name in keepable if last and name not in given}
+    first: dict[str, Any] = {"seed": secrets.randbits(31), "steps": 0}
+    settings = RunSettings(**first | kept | stated | given)
     # Constant energy means constant volume.
     if settings.pressure is None or options.constant_volume or not settings.has_thermostat:
         settings = replace(settings, **{name: getattr(RunSettings, name) for name in OF_A_BAROSTAT})
-    _check(options, settings, last)
+    _check(options, settings, last, mdp)
 
-    steps = length.in_steps(settings.timestep) or 0
+    steps = length.in_steps(settings.timestep)
+    steps = settings.steps if steps is None else steps
+    if mdp and not steps and (settings.replicas or settings.heat_from is not None):
+        mdp.refuse("nsteps", "replicas and --heat-from need a length; give --steps or --time-ns")
+    if mdp and steps and not settings.frame_every:
+        cause = f"has no effect, as {mdp.path} writes no trajectory; give --frame-every"
+        options.refuse(("save", "trajectory_format"), cause)
+    if annealing := settings.make_annealing():  # the next stage keeps the last temperature
+        settings = replace(
+            settings, temperature=annealing.ramp_from(settings.first_step + steps).start
+        )
     intervals: dict[str, Any] = {
         "report_every": _interval(steps, 20, RunSettings.report_every),
         "frame_every": _interval(steps, 10, RunSettings.frame_every),
@@ -39,12 +61,24 @@ def make_settings(
     }
     return replace(
         settings,
-        **{name: interval for name, interval in intervals.items() if name not in given},
+        **{name: interval for name, interval in intervals.items() if name not in stated | given},
         steps=steps,
         heat_steps=0 if settings.heat_from is None else steps,
         stage=last.stage + 1 if last else 1,
         kept=[name for name in kept if _is_used(name, settings)],
     )
+
+
+def as_minimization(mdp: Mdp, length: Length, options: RunOptions) -> tuple[Length, RunOptions]:
+    """Checked, for an mdp file that minimizes. There --steps counts iterations, as nsteps does."""
+    options = replace(options, minimize=True)
+    options.check(Length())
+    if length.time_ns is not None:
+        mdp.refuse("integrator", "a minimization takes --steps, not --time-ns")
+    if (steps := length.in_steps(timestep=0)) is not None:
+        options.refuse(("minimize_iterations",), f"and --steps both replace nsteps of {mdp.path}")
+        options = replace(options, minimize_iterations=min(steps, MOST_ITERATIONS))
+    return Length(), options
 
 
 def check_velocities(options: RunOptions, settings: RunSettings, drawn: bool) -> None:
@@ -71,16 +105,22 @@ def _given(options: RunOptions) -> dict[str, Any]:
         given["semi_isotropic"] = True
     if options.isotropic or given.keys() & BAROSTAT_MODES:
         # A mode replaces the last stage's, and only the semi-isotropic one has a surface tension.
-        given = dict.fromkeys(BAROSTAT_MODES, False) | given
+        given = dict.fromkeys(BAROSTAT_MODES, False) | {"fixed_axes": ""} | given
         if not given["semi_isotropic"]:
             given["surface_tension"] = 0.0
+    if options.minimize_tolerance is not None:
+        given["minimize_each_atom"] = False
     if ladder := options.ladder():
         given |= {"temperatures": ladder, "replicas": len(ladder)}
     return given
 
 
-def _check(options: RunOptions, settings: RunSettings, last: RunSettings | None) -> None:
+def _check(
+    options: RunOptions, settings: RunSettings, last: RunSettings | None, mdp: Mdp | None
+) -> None:
     def origin(name: str) -> str:
+        if mdp and not options.given(name):
+            return f"; {mdp.path} gives the {name} {getattr(settings, name)}"
         if options.given(name) or not last:
             return ""
         return f"; this stage keeps the {name} {getattr(last, name)} of the last one"
@@ -106,14 +146,19 @@ def _check(options: RunOptions, settings: RunSettings, last: RunSettings | None)
     if settings.temperatures:
         cause = "cannot go with --temperatures, as each exchange changes a replica's energy"
         options.refuse(("log_conserved",), cause)
-    if last and last.temperatures and not any(map(options.given, ("temperature", "temperatures"))):
+    if (
+        not mdp
+        and last
+        and last.temperatures
+        and not any(map(options.given, ("temperature", "temperatures")))
+    ):
         raise ValueError(
             "the replica's checkpoint is gone, which had its last temperature; give --temperature"
         )
 
 
 def _is_used(name: str, settings: RunSettings) -> bool:
-    if name in ("anisotropic", "flexible_cell", "surface_tension"):
+    if name in ("anisotropic", "flexible_cell", "surface_tension", "fixed_axes"):
         return bool(getattr(settings, name))
     if name in OF_A_BAROSTAT:
         return settings.pressure is not None

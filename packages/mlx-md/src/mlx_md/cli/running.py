@@ -13,7 +13,8 @@ import typer
 from ..dynamics.minimizer import Minimization
 from ..jobs import Job, RunFolder, Start, Stop, create_job, drive, job_settings, open_job
 from ..jobs.failures import FAILURES, report
-from ..jobs.reference import read_reference
+from ..jobs.mdp_settings import as_stated, minimizes
+from ..jobs.reference import with_reference
 from ..jobs.stages import last_stage
 from ..model.text import printable
 from . import ways_on
@@ -21,7 +22,7 @@ from .console import say, shell_word
 from .input_options import Device, InputOptions, use_device
 from .progress import Progress
 from .run_options import Length, RunOptions
-from .run_settings import check_velocities, make_settings
+from .run_settings import as_minimization, check_velocities, make_settings
 
 
 def run(
@@ -32,7 +33,11 @@ def run(
     device: Device = "auto",
 ) -> None:
     """Minimize or run dynamics, in a new folder."""
-    options.check(length)
+    mdp = source.mdp_file
+    if mdp and minimizes(mdp) and options.integrator is None:
+        length, options = as_minimization(mdp, length, options)
+    else:
+        options.check(length, stated_length=mdp is not None)
     use_device(device)
     progress = Progress()
 
@@ -86,16 +91,20 @@ def demo(
 
 
 def _start(source: InputOptions, options: RunOptions, length: Length) -> Start:
-    last = last_stage(source.topology, source.coordinates)
-    settings = make_settings(options, length, last, source.hydrogen_mass)
-    start = replace(source, hydrogen_mass=settings.hydrogen_mass).read()
+    mdp = source.mdp_file
+    last = last_stage(source.topology, source.coordinates, has_mdp=mdp is not None)
+    settings = make_settings(options, length, last, source.hydrogen_mass, mdp)
+    start = source.read_files(settings.hydrogen_mass)
     # Without a thermostat, only their velocities set replicas apart.
-    if options.new_velocities or options.heat_from is not None or settings.replicas:
+    draws = options.new_velocities or options.heat_from is not None or bool(settings.replicas)
+    if draws:
         start = replace(start, velocities=None)
+    if mdp:
+        start, settings = as_stated(mdp, start, settings, draws)
     check_velocities(options, settings, drawn=start.velocities is None)
     reference = None
-    if options.restraint_reference and settings.restrain:
-        reference = read_reference(options.restraint_reference, start, settings.restrain)
+    if source.restraint_reference:
+        start, reference = with_reference(start, source.restraint_reference, settings.restrain)
     start = replace(start, openmm_system=None)  # that is large, and has served
     return Start(start, settings, reference)
 

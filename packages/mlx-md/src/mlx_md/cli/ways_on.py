@@ -3,7 +3,7 @@
 from contextlib import suppress
 
 from ..errors import SimulationError
-from ..files.input import read_checkpoint
+from ..files.earlier_runs import read_checkpoint
 from ..jobs import Job, RunFolder
 from ..jobs.held_folder import Displaced
 from ..model.text import printable

@@ -50,7 +50,7 @@ class Minimization(NamedTuple):
     """How far a minimization has got.
 
     Attributes:
-        converged: Whether `rms_force` is within the tolerance.
+        converged: Whether `rms_force`, or if asked the largest force, is within the tolerance.
         iterations: Done so far.
         energy: The potential energy, in kJ/mol.
         rms_force: On a movable atom, less what its constraints bear, in kJ/mol/nm.
@@ -94,14 +94,19 @@ class Minimizer:
         self.point = self._at(snapshot)
 
     def minimize(
-        self, tolerance: float, max_iterations: int, report: Callable[[Minimization], object]
+        self,
+        tolerance: float,
+        max_iterations: int,
+        report: Callable[[Minimization], object],
+        each_atom: bool = False,
     ) -> Minimization:
         """`report` is called after each iteration, and ends the work by returning true."""
         iterations, steps = 0, self._iterations()
 
         def so_far(outcome: str = "") -> Minimization:
             energy, force = self.point.energy, self.point.rms_force
-            return Minimization(force <= tolerance, iterations, energy, force, outcome)
+            converged = force <= tolerance and not (each_atom and self._largest_force() > tolerance)
+            return Minimization(converged, iterations, energy, force, outcome)
 
         while not so_far().converged:
             if iterations >= max_iterations:
@@ -112,6 +117,10 @@ class Minimizer:
             if report(so_far()) and not so_far().converged:
                 return so_far("it was stopped")
         return so_far("the force is within the tolerance")
+
+    def _largest_force(self) -> float:
+        squares = mx.square(self.point.forces * self._root).sum(axis=1)
+        return math.sqrt(float(_simt.to_host(squares.max())))
 
     def _iterations(self) -> Iterator[Point]:
         yield from self._separate()

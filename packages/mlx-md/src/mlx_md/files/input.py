@@ -1,43 +1,38 @@
 """From a user's files to all that a run starts from."""
 
 import os
-from collections.abc import Callable, Iterable
-from contextlib import suppress
+from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike
 
-from ..model.arrays import Floats, atom_vectors
+from ..model.arrays import Floats
 from ..model.box import box_vectors, checked_box, standard_form
-from ..model.topology import Names, Topology
+from ..model.topology import Topology
 from ..model.units import in_units
 from ..system import System
 from ..system.hydrogen_mass import repartition_hydrogen_mass
 from ..system.sites import place_sites
-from ..system.whole import LONGEST_BOND, chemical_bonds, whole_molecules
-from . import amber, charmm, gromacs, structures
 from .boxes import box_to_simulate
-from .checkpoint import Particles, read_particles
+from .coordinates import check_match, made_whole, read_coordinates
+from .earlier_runs import system_and_coordinates
 from .formats import Format, identify
-from .from_openmm import from_openmm
-from .from_openmm.reading import plain
-from .limits import check_file_size, check_size
+from .limits import check_file_size
+from .mdp import Mdp
+from .mdp.system import frozen_atoms, repartitioned_masses, with_restraints_and_momentum
+from .next_stage import for_next_stage
+from .origin import Origin
 from .parameterised import ForceFieldOptions
-from .prepared import Input, read_prepared
-from .reading import Coordinates, FileError, PathLike, blame
-from .run_files import SYSTEM_NAME, run_folder_of
-from .state import read_state
+from .prepared import Input
+from .reading import Coordinates, PathLike, blame
+from .request import FINISHED, Defines, Request, macros
+from .scheme import with_scheme
+from .topologies import read_topology
 from .velocities import suit_new_masses, with_new_masses
 
 Paths = PathLike | Iterable[PathLike]
-
-_STRUCTURES = (Format.PDB, Format.MMCIF)
-_FINISHED = (Format.SYSTEM, Format.PREPARED)
-_TOPOLOGIES = (Format.PRMTOP, Format.PSF, Format.TOP, *_STRUCTURES, *_FINISHED)
-_PLACEHOLDER = 0.1001  # nm; the edge of the cell that a PDB file has when it has none
 
 
 def read_input(
@@ -53,11 +48,21 @@ def read_input(
     hydrogen_mass: float | None = None,
     constraints: str | None = None,
     include_dirs: Paths = (),
+    mdp: PathLike | Mdp | None = None,
+    defines: Defines = (),
+    index: PathLike | None = None,
+    flexible_water: bool = False,
+    lj_modifier: str | None = None,
+    tail_correction: bool | None = None,
+    electrostatics: str | None = None,
+    epsilon_r: float | None = None,
+    epsilon_rf: float | None = None,
 ) -> Input:
     """Read a system and its coordinates, knowing each format by its content.
 
-    An option of None stands for what a System XML or prepared system says, and otherwise for the
-    default that is named here. OpenMM quantities are converted.
+    An option of None stands for what `mdp`, a System XML or a prepared system says, and otherwise
+    for the default that is named here. But CHARMM36 has its own: a cutoff of 1.2 nm, the force
+    switch from 1.0 nm, and no tail correction. OpenMM quantities are converted.
 
     Args:
         topology: An AMBER prmtop, CHARMM PSF, GROMACS top, PDB, mmCIF, OpenMM System XML or
@@ -73,8 +78,23 @@ def read_input(
         switch: Where Lennard-Jones starts to be switched off, in nm. By default it is not.
         ewald_tolerance: The relative force error that sets PME's parameters. By default 5e-4.
         hydrogen_mass: To repartition to, in amu. Velocities keep their temperature.
-        constraints: "none", "hbonds" (the default) or "allbonds". Water is always rigid.
+        constraints: "none", "hbonds" (the default) or "allbonds", of all but water.
         include_dirs: Folders with the includes of a GROMACS topology.
+        mdp: A GROMACS mdp file, for all that it says of the system: the nonbonded scheme, macros,
+            constraints, masses and frozen groups. `Stage` also takes its dynamics.
+        defines: Macros of a GROMACS topology, such as `["POSRES", "FC=500"]` or `{"FC": 500}`. They
+            are added to those of `mdp`.
+        index: A GROMACS index file, whose groups then serve in selections. By default, the groups
+            of the run that `topology` or `coordinates` comes from.
+        flexible_water: Whether water has harmonic bonds and angles. A GROMACS topology says so
+            itself.
+        lj_modifier: How Lennard-Jones meets its cutoff: "none" (the default), "shift", "switch",
+            "force-switch", or "pme" for LJ-PME.
+        tail_correction: Whether Lennard-Jones has one. By default it has, but not for a PSF or with
+            LJ-PME.
+        electrostatics: "pme" (the default) or "reaction-field".
+        epsilon_r: The relative permittivity, which divides all Coulomb terms. By default 1.
+        epsilon_rf: That beyond the cutoff of a reaction field. By default, or if zero, infinite.
 
     Returns:
         The system and its coordinates, with whole molecules. The first box vector lies along x, and
@@ -83,272 +103,127 @@ def read_input(
     Raises:
         ValueError: Names the file and the cause, also for an option that cannot apply.
     """
-    path, coordinates = _system_and_coordinates(Path(topology), coordinates)
-    cutoff, switch = in_units(cutoff, "nm"), in_units(switch, "nm")
-    parameter_files, forcefields, folders = _paths(params), _paths(forcefield), _paths(include_dirs)
-    options = ForceFieldOptions(cutoff, switch, ewald_tolerance, constraints)
+    path, coordinates = system_and_coordinates(Path(topology), coordinates)
+    options = ForceFieldOptions(
+        cutoff=in_units(cutoff, "nm"),
+        switch=in_units(switch, "nm"),
+        ewald_tolerance=ewald_tolerance,
+        constraints=constraints,
+        flexible_water=flexible_water,
+        lj_modifier=lj_modifier,
+        tail_correction=tail_correction,
+        electrostatics=electrostatics,
+        epsilon_r=epsilon_r,
+        epsilon_rf=epsilon_rf,
+    )
+    given = Request(
+        _paths(params), _paths(forcefield), _paths(include_dirs), options, macros(defines)
+    )
     given_box = None if box is None else box_vectors(box)
     kind = identify(path)
-    _check_options(path, kind, coordinates, parameter_files, forcefields, folders, options)
+    given.check(path, kind, coordinates is not None)
+    settings = mdp if isinstance(mdp, Mdp | None) else Mdp(mdp)
+    request, notes = given.with_mdp(settings, kind) if settings else (given, [])
     check_file_size(path, kind)
 
     source = path if coordinates is None else Path(coordinates)
-    saved = None if coordinates is None else _read_coordinates(source)
-    openmm_system = names = None
-    with blame(path, kind):
-        cell = given_box if given_box is not None or saved is None else saved.box
-        if kind is Format.PREPARED:
-            prepared = read_prepared(path)
-            system = _reconfigured(prepared.system, options, path)
-            saved = saved or Coordinates(
-                prepared.positions, prepared.velocities, masses=system.masses
-            )
-            cell = system.box if cell is None else cell
-        elif kind in _STRUCTURES:
-            names, own = structures.read_structure(path, kind)
-            own = _checked(own)
-            saved = saved or own
-            cell = _required(own.box if cell is None else cell, source)
-            openmm_system = structures.apply_forcefield(path, names, forcefields, options)
-        elif kind is Format.SYSTEM:
-            openmm_system = structures.read_system(path, options)
-            cell = _system_box(openmm_system, source) if cell is None else cell
-            names = _names_beside(source, openmm_system.getNumParticles())
-        elif kind is Format.PRMTOP:
-            openmm_system, names, cell = amber.read_prmtop(path, cell, options)
-        elif kind is Format.PSF:
-            cell = _required(cell, source)
-            openmm_system, names = charmm.read_psf(path, parameter_files, options)
-        else:
-            cell = _required(cell, source)
-            openmm_system, names = gromacs.read_top(path, folders, options)
-    assert saved is not None
+    saved = None if coordinates is None else read_coordinates(source)
+    built = read_topology(path, kind, request, source, saved, given_box)
+    notes += given.check_unused(built.unused_defines, path, settings)
+    system, origin, saved = built.system, built.origin, built.saved
+    if kind in FINISHED:
+        of_run = path != Path(topology)
+        system, origin = for_next_stage(path, system, origin, request, settings, of_run)
 
-    cell, rotation = standard_form(cell)
+    cell, rotation = standard_form(built.box)
     with blame(path):
-        if openmm_system is not None:
-            openmm_system.setDefaultPeriodicBoxVectors(*cell.tolist())
-            system = from_openmm(openmm_system, names)
-        own_masses = system.masses
-        if hydrogen_mass is not None:
-            system = _repartitioned(system, in_units(hydrogen_mass, "amu"), openmm_system)
-        system = replace(
-            system,
-            box=box_to_simulate(cell, system.nonbonded.cutoff),
-            topology=system.topology or Topology.generic(system.molecules),
-        )
+        names = _with_groups(system.topology or Topology.generic(system.molecules), saved, index)
+        system = replace(system, box=cell, topology=names)
+        system, reason = _with_scheme(system, origin, request.options, kind, settings, options)
+        own_masses = origin.thawed(system).masses
+        system, origin = _with_masses(system, origin, hydrogen_mass, settings)
+        system = replace(system, box=box_to_simulate(cell, system.nonbonded.cutoff))
     with blame(source):
-        _check_match(system, saved, path)
+        check_match(system, saved, path)
         _check_box(system, saved.positions, given_box is not None)
         # Molecules were cut by the box that they were saved in, which an option may have replaced.
         saved_box = cell @ rotation.T if saved.box is None else saved.box
-        positions = place_sites(system, _whole(system, saved.positions, saved_box, path) @ rotation)
+        whole = made_whole(system, saved.positions, saved_box, path)
+        positions = place_sites(system, whole @ rotation)
+    velocities = _velocities(saved, rotation, positions, origin.thawed(system), own_masses)
+    if settings:
+        system = with_restraints_and_momentum(settings, system)
+    origin = replace(origin, scheme=reason, notes=(*origin.notes, *notes))
+    if built.openmm_system is not None:
+        for atom in np.flatnonzero(system.masses != built.system.masses).tolist():
+            built.openmm_system.setParticleMass(atom, system.masses[atom])
+    return Input(system, positions, velocities, built.openmm_system, origin, settings)
+
+
+def _with_groups(topology: Topology, saved: Coordinates, index: PathLike | None) -> Topology:
+    if index is None:
+        earlier = saved.topology
+        keeps = earlier and earlier.groups and earlier.atoms == topology.atoms
+        return replace(topology, groups=earlier.groups) if earlier and keeps else topology
+    from .gromacs import read_index
+
+    with blame(index):
+        return replace(topology, groups=tuple(read_index(Path(index), topology.atoms)))
+
+
+def _with_scheme(
+    system: System,
+    origin: Origin,
+    options: ForceFieldOptions,
+    kind: Format,
+    mdp: Mdp | None,
+    given: ForceFieldOptions,
+) -> tuple[System, str]:
+    """The system with its nonbonded scheme, and the reason for that."""
+    if mdp is None:
+        system, reason = with_scheme(system, options, kind)
+        return system, origin.scheme or reason
+    # An mdp file states a whole scheme, so it replaces even that of a prepared system.
+    system, _ = with_scheme(system, options, Format.SYSTEM if kind in FINISHED else kind)
+    alone = replace(given, constraints=None, flexible_water=False) == ForceFieldOptions()
+    return system, ("" if alone else "as given, and otherwise ") + f"as {mdp.path.name} states"
+
+
+def _with_masses(
+    system: System, origin: Origin, hydrogen_mass: float | None, mdp: Mdp | None
+) -> tuple[System, Origin]:
+    """Repartitioned, and then with no mass on frozen atoms."""
+    frozen = system.masses == 0
+    system = origin.thawed(system)
+    if hydrogen_mass is not None:
+        system = repartition_hydrogen_mass(system, in_units(hydrogen_mass, "amu"))
+    elif mdp and (masses := repartitioned_masses(mdp, system)) is not None:
+        origin = replace(origin, light_masses=system.masses)
+        system = replace(system, masses=masses)
+    if mdp:
+        frozen |= frozen_atoms(mdp, system)
+    if not system.masses[frozen].any():
+        return system, origin
+    origin = replace(origin, thawed_masses=system.masses)
+    return replace(system, masses=np.where(frozen, 0, system.masses)), origin
+
+
+def _velocities(
+    saved: Coordinates, rotation: Floats, positions: Floats, system: System, own_masses: Floats
+) -> Floats | None:
+    """For the masses of `system`, where those of its topology are `own_masses`."""
     if saved.velocities is None:
-        return Input(system, positions, None, openmm_system)
+        return None
     velocities = saved.velocities @ rotation
     if saved.masses is not None:
-        velocities = with_new_masses(velocities, positions, system, saved.masses)
-    elif not suit_new_masses(velocities, positions, system, own_masses):
-        velocities = with_new_masses(velocities, positions, system, own_masses)
-    return Input(system, positions, velocities, openmm_system)
-
-
-def read_positions(path: PathLike, system: System) -> tuple[Floats, Floats]:
-    """Other positions for `system`, with whole molecules, and their box or else the system's."""
-    saved, name = _read_coordinates(Path(path)), Path("the system")
-    saved_box = system.box if saved.box is None else saved.box
-    cell, rotation = standard_form(saved_box)
-    with blame(path):
-        _check_match(system, saved, name)
-        return _whole(system, saved.positions, saved_box, name) @ rotation, cell
-
-
-def _system_and_coordinates(
-    path: Path, coordinates: PathLike | None
-) -> tuple[Path, PathLike | None]:
-    """The file with the topology and that with the positions, where `path` may stand for both."""
-    if path.is_dir():
-        if not (path / SYSTEM_NAME).exists():
-            raise FileError(path, f"the folder has no {SYSTEM_NAME}, so it holds no run")
-        return path / SYSTEM_NAME, coordinates or path
-    if coordinates is None and (kind := identify(path)) in (Format.STATE, Format.CHECKPOINT):
-        if _system_beside(path, kind) is None:
-            cause = f"this is {kind}, and the {SYSTEM_NAME} of its run is not beside it"
-            raise FileError(path, f"{cause}, or is damaged; give the topology first")
-        return (run_folder_of(path) or path.parent) / SYSTEM_NAME, path
-    return path, coordinates
-
-
-def _system_beside(path: Path, kind: Format) -> System | None:
-    """That of the run which wrote this state or checkpoint."""
-    folder = run_folder_of(path)
-    particles = read_checkpoint(path) if kind is Format.CHECKPOINT else None
-    if folder is not None or particles is not None:
-        with suppress(FileError):
-            system = read_prepared((folder or path.parent) / SYSTEM_NAME).system
-            return system if particles is None or particles.fits(system) else None
-    return None
-
-
-def read_checkpoint(path: Path) -> Particles:
-    with blame(path, Format.CHECKPOINT):
-        return read_particles(path)
+        return with_new_masses(velocities, positions, system, saved.masses)
+    if suit_new_masses(velocities, positions, system, own_masses):
+        return velocities
+    return with_new_masses(velocities, positions, system, own_masses)
 
 
 def _paths(given: Paths) -> list[Path]:
     return [Path(given)] if isinstance(given, str | os.PathLike) else [Path(p) for p in given]
-
-
-def _check_options(
-    path: Path,
-    kind: Format,
-    coordinates: PathLike | None,
-    params: list[Path],
-    forcefield: list[Path],
-    include_dirs: list[Path],
-    options: ForceFieldOptions,
-) -> None:
-    if kind not in _TOPOLOGIES:
-        raise FileError(path, f"this is {kind}, not a topology; give the topology first")
-    for what, given, applies, needed in (
-        ("CHARMM parameter files", params, kind is Format.PSF, True),
-        ("force-field XML files", forcefield, kind in _STRUCTURES, True),
-        ("include folders", include_dirs, kind is Format.TOP, False),
-        ("constraints", options.constraints, kind not in _FINISHED, False),
-    ):
-        if given and not applies:
-            raise FileError(path, f"{what} cannot be given for {kind}")
-        if needed and applies and not given:
-            raise FileError(path, f"{kind} needs {what}")
-    if coordinates is None and kind not in (*_STRUCTURES, Format.PREPARED):
-        raise FileError(path, f"{kind} has no positions; give a coordinate file too")
-    for folder in include_dirs:
-        if not folder.is_dir():
-            raise FileError(folder, "there is no such folder")
-
-
-def _read_coordinates(path: Path) -> Coordinates:
-    def state(path: Path) -> Coordinates:
-        found = read_checkpoint(path) if kind is Format.CHECKPOINT else read_state(path)
-        system = _system_beside(path, kind)
-        masses = system.masses if system and system.atoms == len(found.positions) else None
-        return Coordinates(found.positions, found.velocities, found.box, masses=masses)
-
-    readers: dict[Format, Callable[[Path], Coordinates]] = {
-        Format.PDB: structures.read_pdb_coordinates,
-        Format.MMCIF: lambda path: structures.read_structure(path, Format.MMCIF)[1],
-        Format.GRO: gromacs.read_gro,
-        Format.CHARMM_CRD: charmm.read_crd,
-        Format.CHARMM_RESTART: charmm.read_restart,
-        Format.AMBER_RESTART: amber.read_text_restart,
-        Format.NETCDF: amber.read_netcdf_restart,
-        Format.STATE: state,
-        Format.RUN: state,
-        Format.CHECKPOINT: state,
-    }
-    kind = identify(path)
-    if kind not in readers:
-        raise FileError(path, f"this is {kind}, not a coordinate file")
-    check_file_size(path, kind)
-    with blame(path, kind):
-        saved = _checked(readers[kind](path))
-    check_size(len(saved.positions), path)
-    return saved
-
-
-def _checked(saved: Coordinates) -> Coordinates:
-    """Check the numbers, and drop the placeholders that files hold for a box and velocities."""
-    atoms = len(atom_vectors(saved.positions, "positions"))
-    box, velocities = saved.box, saved.velocities
-    if box is not None:
-        box = None if abs(box).max() <= _PLACEHOLDER else box_vectors(box)
-    if velocities is not None and not atom_vectors(velocities, "velocities", atoms).any():
-        velocities = None
-    return replace(saved, box=box, velocities=velocities)
-
-
-def _required(box: Floats | None, source: Path) -> Floats:
-    if box is None:
-        raise FileError(
-            source,
-            "it has no periodic box, or only the 1 angstrom placeholder, and PME needs one; give "
-            "the box in nm (CHARMM-GUI has it, in angstroms, in sysinfo.dat)",
-        )
-    return box
-
-
-def _system_box(openmm_system: Any, source: Path) -> Floats:
-    box = np.array([plain(vector) for vector in openmm_system.getDefaultPeriodicBoxVectors()])
-    # A System whose box was never set has a cube of 2 nm.
-    return _required(None if (box == 2 * np.eye(3)).all() else box, source)
-
-
-def _names_beside(source: Path, atoms: int) -> Any:
-    """A System has no names, but its coordinates may, and so may the run that they come from."""
-    if system := _system_beside(source, identify(source)):
-        return system.topology if system.atoms == atoms else None
-    file = source / "topology.pdb" if source.is_dir() else source
-    if not file.exists() or (kind := identify(file)) not in _STRUCTURES:
-        return None
-    with blame(file, kind):
-        topology = structures.read_structure(file, kind)[0]
-    return topology if topology.getNumAtoms() == atoms else None
-
-
-def _reconfigured(system: System, options: ForceFieldOptions, path: Path) -> System:
-    nonbonded = system.nonbonded
-    for name in ("cutoff", "switch"):
-        if getattr(options, name) not in (None, fixed := getattr(nonbonded, name)):
-            raise FileError(
-                path, f"the {name} of a prepared system is fixed (at {fixed}); prepare it again"
-            )
-    if options.ewald_tolerance is None:
-        return system
-    nonbonded = replace(nonbonded, ewald_tolerance=options.ewald_tolerance, alpha=None, grid=None)
-    return replace(system, nonbonded=nonbonded)
-
-
-def _repartitioned(system: System, hydrogen_mass: float, openmm_system: Any) -> System:
-    result = repartition_hydrogen_mass(system, hydrogen_mass)
-    if openmm_system is not None:
-        for atom in np.flatnonzero(result.masses != system.masses).tolist():
-            openmm_system.setParticleMass(atom, result.masses[atom])
-    return result
-
-
-def _check_match(system: System, saved: Coordinates, topology: Path) -> None:
-    if len(saved.positions) != system.atoms:
-        raise ValueError(f"it has {len(saved.positions)} atoms, but {topology} has {system.atoms}")
-    assert system.topology is not None
-    if saved.atom_names is None:
-        return
-    # Programs name atoms differently, but agree on which names start with H.
-    ours, theirs = _named_h(system.topology.atom_names), _named_h(saved.atom_names)
-    if (ours & ~theirs).any() and (theirs & ~ours).any():
-        atom = (ours != theirs).argmax()
-        raise ValueError(
-            f"its atoms are not in the order of {topology}: atom {atom + 1} is "
-            f"{saved.atom_names[atom]} here, and {system.topology.atom_names[atom]} there"
-        )
-
-
-def _named_h(names: Names) -> NDArray[np.bool_]:
-    return np.strings.startswith(np.strings.lstrip(names, "0123456789"), "H")
-
-
-def _whole(system: System, positions: Floats, box: Floats, topology: Path) -> Floats:
-    bonds = chemical_bonds(system)
-    spans = (positions[bonds[:, 1]] - positions[bonds[:, 0]]) @ np.linalg.inv(box)
-    stretched = np.linalg.norm((spans - np.rint(spans)) @ box, axis=1) > 2 * LONGEST_BOND
-    # A model may have a few gaps in its chains, which minimisation closes.
-    if stretched.sum() > 0.01 * len(bonds):
-        a, b = bonds[stretched.argmax()] + 1
-        raise ValueError(
-            f"it does not fit {topology}: {stretched.sum()} bonds are longer than "
-            f"{2 * LONGEST_BOND} nm, such as that of atoms {a} and {b}; check the box and the "
-            "order of the atoms"
-        )
-    return whole_molecules(system, positions, box)
 
 
 def _check_box(system: System, positions: Floats, given: bool) -> None:

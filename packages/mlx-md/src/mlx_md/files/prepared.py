@@ -17,6 +17,8 @@ from ..system import MixedLennardJones, Nonbonded, System, TabulatedLennardJones
 from ..system.restraints import DihedralRestraints, DistanceRestraints, Restraints
 from .archive import read_archive, write_archive
 from .formats import Format
+from .mdp import Mdp
+from .origin import Origin
 from .reading import PathLike, blame
 
 VERSION = 2
@@ -26,6 +28,7 @@ _KIND = "prepared system"
 CLASSES: dict[str, type] = {
     "System": System,
     "Topology": Topology,
+    "Origin": Origin,
     "Nonbonded": Nonbonded,
     "MixedLennardJones": MixedLennardJones,
     "TabulatedLennardJones": TabulatedLennardJones,
@@ -72,12 +75,16 @@ class Input:
         velocities: (atoms, 3) in nm/ps, or None if the input has none.
         openmm_system: The `openmm.System` that `system` was copied from. None for a prepared
             system.
+        origin: How the system was built, for the header of a run and for the next stage.
+        mdp: The mdp file that it was read with, if any. A prepared system does not keep it.
     """
 
     system: System
     positions: Floats
     velocities: Floats | None = None
     openmm_system: Any = field(default=None, repr=False)
+    origin: Origin = field(default_factory=Origin, repr=False)
+    mdp: Mdp | None = field(default=None, repr=False)
 
     def __post_init__(self) -> None:
         for name in ("positions", "velocities")[: 1 if self.velocities is None else 2]:
@@ -88,7 +95,7 @@ class Input:
 def write_prepared(path: PathLike, input: Input) -> None:
     """Write a new file, atomically, that `read_input` turns back into this input."""
     arrays: Arrays = {}
-    names = ("system", "positions", "velocities")
+    names = ("system", "positions", "velocities", "origin")
     content = {name: _encode(getattr(input, name), name, arrays) for name in names}
     write_archive(path, _KIND, VERSION, content, arrays)
 

@@ -16,7 +16,7 @@ import numpy as np
 
 from ..model.arrays import Floats
 from ..model.text import printable
-from ..model.topology import Names
+from ..model.topology import Names, Topology
 
 PathLike = str | os.PathLike[str]
 
@@ -61,6 +61,7 @@ class Coordinates:
     box: Floats | None = None  # (3, 3) row vectors
     atom_names: Names | None = None
     masses: Floats | None = None  # (atoms,) of the run that they come from, if that is known
+    topology: Topology | None = None  # of that run
 
 
 @contextmanager

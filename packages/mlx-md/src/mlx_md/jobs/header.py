@@ -1,16 +1,21 @@
 """The settings that decide a run's results, in words."""
 
+from collections.abc import Mapping
 from importlib import metadata
 
 import numpy as np
 
+from ..files import Input
+from ..files.origin import Origin
+from ..files.scheme import describe
 from ..model.box import lengths_and_angles
 from ..model.text import printable
 from ..selection import select
 from ..simulation import Simulation
+from ..system.restraints import AnyRestraints, DihedralRestraints, Restraints
 from .settings import RunSettings
 
-Lines = dict[str, str]
+Lines = dict[str, str | list[str]]
 
 _INTEGRATORS = {
     "langevin": "Langevin (middle scheme)",
@@ -23,58 +28,111 @@ def version() -> str:
     return next((d.version for d in metadata.distributions(name="mlx-md")), "(not installed)")
 
 
-def as_text(lines: Lines) -> str:
-    return "\n".join(f"{name:17}{printable(text)}" for name, text in lines.items())
+def as_text(lines: Mapping[str, str | list[str]]) -> str:
+    """Each item of a list has a line of its own."""
+    return "\n".join(
+        f"{'' if n else name:17}{printable(text)}"
+        for name, value in lines.items()
+        for n, text in enumerate([value] if isinstance(value, str) else value)
+    )
 
 
-def describe_forces(simulation: Simulation) -> Lines:
-    system, pme = simulation.system, simulation.long_range
-    nonbonded = system.nonbonded
+def describe_forces(simulation: Simulation, origin: Origin) -> Lines:
+    system, scheme = simulation.system, describe(simulation.system.nonbonded)
     lengths, angles = lengths_and_angles(simulation.box)
     box = " x ".join(f"{length:.4f}" for length in lengths) + " nm"
     if not np.allclose(angles, 90):
         box += ", angles " + ", ".join(f"{angle:.2f}" for angle in angles)
-    chosen = "as given" if nonbonded.alpha else f"for a tolerance of {nonbonded.ewald_tolerance:g}"
     plain = "plain MLX, which is much slower; 'mlx-md check' says why"
+    counts = f"{system.atoms:,} atoms, {len(system.constraint_pairs):,} constraints"
+    if origin.thawed_masses is not None:
+        counts += f", {np.count_nonzero(origin.thawed_masses != system.masses):,} atoms frozen"
+    if origin.light_masses is not None:
+        counts += (
+            f", masses repartitioned to at least {system.masses[system.masses > 0].min():g} amu"
+        )
+    switch = system.nonbonded.switch
     return {
         "device": simulation.device,
         "route": "kernels" if simulation.route == "kernels" else plain,
-        "system": f"{system.atoms:,} atoms, {len(system.constraint_pairs):,} constraints",
+        "system": counts,
+        "macros": [" ".join(origin.defines)] if origin.defines else [],
         "box": box,
-        "cutoff": f"{nonbonded.cutoff:g} nm, no shift",
-        "switch": "none" if nonbonded.switch is None else f"from {nonbonded.switch:g} nm",
-        "PME": f"alpha {pme.alpha:.5f}/nm, grid {' x '.join(map(str, pme.grid))}, {chosen}",
-        "tail correction": "on" if nonbonded.dispersion else "off",
+        "scheme": ", ".join(filter(None, (scheme.pop("Lennard-Jones"), origin.scheme))),
+        "cutoff": scheme.pop("cutoff"),
+        "switch": "none" if switch is None else f"from {switch:g} nm",
+        **scheme,
+        **_describe_meshes(simulation),
+        "restraints": [_describe_restraints(each) for each in system.restraints],
+        "note": list(origin.notes),
     }
 
 
-def describe_run(simulation: Simulation, settings: RunSettings, new_velocities: bool) -> Lines:
+def _describe_meshes(simulation: Simulation) -> Lines:
+    nonbonded, pme = simulation.system.nonbonded, simulation.long_range
+    if pme is None:
+        return {}
+    chosen = "as given" if nonbonded.alpha else f"for a tolerance of {nonbonded.ewald_tolerance:g}"
+    return {"PME": f"alpha {pme.alpha:.5f}/nm, grid {' x '.join(map(str, pme.grid))}, {chosen}"}
+
+
+def _describe_restraints(restraints: AnyRestraints) -> str:
+    """A set that comes from a topology, which has a row for each restraint."""
+    k = np.asarray(restraints.force_constant)
+    least, most = k[k > 0].min(initial=k.max()), k.max()
+    span = f"k = {least:g}" + f" to {most:g}" * int(most > least)
+    count = f"{len(np.asarray(restraints.atoms)):,}"
+    if isinstance(restraints, DihedralRestraints):
+        return f"{count} dihedrals, {span} kJ/mol/rad^2"
+    if not isinstance(restraints, Restraints):
+        return f"{count} distances, {span} kJ/mol/nm^2"
+    held = np.broadcast_to(np.atleast_2d(k).any(axis=0), 3)
+    axes = "" if held.all() else " along " + " and ".join(np.array([*"xyz"])[held])
+    kind = "flat-bottomed positions" if np.any(restraints.radius) else "positions"
+    origin = "the start" if restraints.reference is None else "a reference"
+    return f"{count} {kind}{axes}, {span} kJ/mol/nm^2, to {origin} (scaling {restraints.scaling})"
+
+
+def describe_velocities(start: Input, settings: RunSettings) -> str:
+    if start.velocities is None:
+        return f"drawn at {settings.drawing_temperature:g} K"
+    if start.velocities.any():
+        return "from the input"
+    return "zero, as the input has none and gen-vel = no"
+
+
+def describe_run(
+    simulation: Simulation, settings: RunSettings, origin: Origin, velocities: str
+) -> Lines:
     topology = simulation.system.topology
 
     def atoms(selection: str) -> str:
         return f"{len(select(topology, selection)):,} atoms ({selection})"
 
-    restraints = frames = "none"
+    lines = {"mlx-md": version(), **describe_forces(simulation, origin)}
+    restraints, frames = list(lines["restraints"]), "none"
     if settings.restrain:
-        restraints = f"{atoms(settings.restrain)}, k = {settings.restraint_k:g} kJ/mol/nm^2"
+        restraints += [f"{atoms(settings.restrain)}, k = {settings.restraint_k:g} kJ/mol/nm^2"]
+    lines["restraints"] = restraints or "none"
+    mdp = {"mdp": [settings.mdp, *settings.mdp_notes]} if settings.mdp else {}
     if settings.frame_every:
         frames = f"{atoms(settings.save or 'all')} every {settings.frame_every:,} steps"
     name = _INTEGRATORS.get(settings.integrator, f"splitting {settings.integrator}")
-    lines = {"mlx-md": version(), **describe_forces(simulation), "restraints": restraints}
     if settings.minimize:
+        force = "a largest" if settings.minimize_each_atom else "an RMS"
         lines["minimization"] = (
-            f"to an RMS force of {settings.minimize_tolerance:g} kJ/mol/nm, in at most "
+            f"to {force} force of {settings.minimize_tolerance:g} kJ/mol/nm, in at most "
             f"{settings.minimize_iterations:,} iterations"
         )
     if not settings.steps:
-        return lines | _describe_kept(settings)
+        return lines | _describe_kept(settings) | mdp
     if settings.replicas:
         lines["replica"] = f"{settings.replica}, of 0 to {settings.replicas - 1}"
-    velocities = "from the input"
-    if new_velocities:
-        velocities = f"drawn at {settings.start_temperature:g} K"
     seed, stage = settings.seed, settings.stage
     length = settings.steps * settings.timestep
+    log = f"every {settings.report_every:,} steps"
+    if settings.mdp and settings.report_every > settings.steps:
+        log = "at the last step"
     return lines | {
         "integrator": f"{name}, {1000 * settings.timestep:g} fs",
         "thermostat": _describe_thermostat(settings),
@@ -83,8 +141,9 @@ def describe_run(simulation: Simulation, settings: RunSettings, new_velocities: 
         "velocities": velocities,
         "seed": f"{seed}, stage {stage}" if stage > 1 else f"{seed}",
         "steps": f"{simulation.step:,} to {settings.last_step:,}, of {length:g} ps in all",
-        "log": f"every {settings.report_every:,} steps",
+        "log": log,
         "trajectory": frames,
+        **mdp,
     }
 
 
@@ -95,6 +154,10 @@ def _describe_thermostat(settings: RunSettings) -> str:
     if settings.temperatures:
         ladder = ", ".join(f"{temperature:g}" for temperature in settings.temperatures)
         target = f"{ladder} K, exchanged every {settings.exchange_every:,} steps"
+    elif settings.annealing_times:
+        points = zip(settings.annealing_temperatures, settings.annealing_times, strict=True)
+        target = "annealing through " + ", ".join(f"{t:g} K at {time:g} ps" for t, time in points)
+        target += ", repeated" * settings.annealing_repeats
     elif settings.heat_steps:
         ramp = f"a ramp from {settings.start_temperature:g} K"
         target += f" after {settings.heat_steps:,} steps of {ramp}"
@@ -113,9 +176,10 @@ def _describe_barostat(settings: RunSettings) -> str:
 def _scaling(settings: RunSettings) -> str:
     if settings.flexible_cell:
         return "flexible cell"
+    fixed = f" with {' and '.join(settings.fixed_axes)} fixed" if settings.fixed_axes else ""
     if settings.anisotropic:
-        return "anisotropic"
-    return "semi-isotropic" if settings.semi_isotropic else "isotropic"
+        return f"anisotropic{fixed}"
+    return f"semi-isotropic{fixed}" if settings.semi_isotropic else "isotropic"
 
 
 def _tension(settings: RunSettings) -> str:

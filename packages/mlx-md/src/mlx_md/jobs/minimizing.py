@@ -25,7 +25,8 @@ def minimize(
         return interrupted
 
     left = settings.minimize_iterations - done
-    result = in_all(simulation.minimize(settings.minimize_tolerance, left, report))
+    tolerance, each_atom = settings.minimize_tolerance, settings.minimize_each_atom
+    result = in_all(simulation.minimize(tolerance, left, report, each_atom=each_atom))
     ended = result.converged or result.iterations >= settings.minimize_iterations
     return result, interrupted and not ended
 
@@ -37,4 +38,5 @@ def describe_result(result: Minimization, settings: RunSettings) -> str:
     )
     if result.converged:
         return f"{reached}: converged."
-    return f"{reached}: not converged to {settings.minimize_tolerance:g} ({result.outcome})."
+    goal = f"{settings.minimize_tolerance:g}" + " on every atom" * settings.minimize_each_atom
+    return f"{reached}: not converged to {goal} ({result.outcome})."

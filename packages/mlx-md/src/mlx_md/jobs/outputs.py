@@ -9,9 +9,10 @@ from ..errors import SimulationError
 from ..files import LogWriter, Mark, TrajectoryWriter
 from ..files.trajectory import header_size
 from ..files.writing import ChangedByOthers, GrowingFile, check_mark
+from ..model.arrays import Floats
 from ..model.units import temperature_of
 from ..selection import select
-from ..simulation import Simulation
+from ..simulation import GRAMS_PER_ML, Simulation
 from .folder import RunFolder
 from .held_folder import Displaced
 from .log_columns import extra_columns, extra_values
@@ -44,7 +45,10 @@ def check_in_place(folder: RunFolder, file: GrowingFile, read_through: bool) -> 
 
 
 class Outputs:
-    """New files, or with `marks` the old ones cut back to those."""
+    """New files, or with `marks` the old ones cut back to those.
+
+    `masses` are for the density, if the system lacks those of frozen atoms.
+    """
 
     def __init__(
         self,
@@ -52,7 +56,9 @@ class Outputs:
         settings: RunSettings,
         simulation: Simulation,
         marks: Marks | None = None,
+        masses: Floats | None = None,
     ) -> None:
+        self._mass = float((simulation.system.masses if masses is None else masses).sum())
         self._folder, self._settings, self._simulation = folder, settings, simulation
         self.last_row: dict[str, float] = {}
         self._last_time, self._last_clock = simulation.time, perf_counter()
@@ -81,7 +87,11 @@ class Outputs:
     def write(self) -> None:
         """Whatever is due at the simulation's step."""
         simulation, settings = self._simulation, self._settings
-        if simulation.step % settings.report_every == 0:
+        # An mdp file's interval may be longer than a trial run, whose last step then has a row.
+        only_row = settings.mdp and settings.steps < settings.report_every
+        if simulation.step % settings.report_every == 0 or (
+            only_row and simulation.step == settings.last_step
+        ):
             self.last_row = self._row()
             with suppress(ChangedByOthers):  # which `check` reports, once the step is complete
                 self._log.write(self.last_row)
@@ -134,7 +144,7 @@ class Outputs:
             "total_kj_mol": potential + kinetic,
             "temperature_k": temperature_of(kinetic, simulation.degrees_of_freedom),
             "volume_nm3": simulation.volume(),
-            "density_g_ml": simulation.density(),
+            "density_g_ml": self._mass * GRAMS_PER_ML / simulation.volume(),
             "ns_per_day": float(f"{speed:.4g}"),
         }
         return row | extra_values(simulation, self._settings)

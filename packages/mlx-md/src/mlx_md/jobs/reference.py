@@ -1,29 +1,68 @@
 """Restraint references that come from another stage or file."""
 
+from dataclasses import replace
+
+import numpy as np
+
 from ..files import Input, read_state
 from ..files.boxes import box_like
-from ..files.input import read_positions
+from ..files.coordinates import read_positions
 from ..files.prepared import read_prepared
 from ..files.reading import FileError, PathLike
-from ..forces.restraints.reference import carried
+from ..forces.restraints.reference import carried, restrained_atoms
 from ..model.arrays import Floats
+from ..system import System
+from ..system.restraints import Restraints
 from .folder import RunFolder
 
 
-def read_reference(source: PathLike, start: Input, selection: str) -> Floats:
-    """Positions from coordinates, or from the folder of a restrained run those it was held to.
+def with_reference(
+    start: Input, source: PathLike, selection: str | None = None
+) -> tuple[Input, Floats]:
+    """`start` with the reference of `source` for its position restraints, and for `selection`.
 
-    They are carried to the box of `start` as the restraints on `selection` would carry them.
+    That is coordinates, or the folder of a restrained run for those that it was held to. They are
+    carried to the box of `start` as the restraints would carry them.
     """
-    system, folder = start.system, RunFolder(source)
+    system = start.system
+    own = [each for each in system.restraints if isinstance(each, Restraints)]
+    if not (own or selection):
+        raise ValueError(
+            "--restraint-reference needs --restrain, or a topology with position restraints"
+        )
+    positions, box = _read_reference(source, system)
+    box = box_like(box, system.box)
+
+    def in_present_box(sets: list[Restraints]) -> Floats:
+        if sets[0].scaling != "com":
+            scaled = sets[0].scaling == "all"
+            return positions @ np.linalg.solve(box, system.box) if scaled else positions
+        atoms = np.concatenate([restrained_atoms(each.atoms, system) for each in sets])
+        return carried(system, atoms, positions, box, system.box)
+
+    if own:
+        reference = in_present_box(own)
+        sets = (
+            replace(r, reference=reference) if isinstance(r, Restraints) else r
+            for r in system.restraints
+        )
+        start = replace(start, system=replace(system, restraints=tuple(sets)))
+    return start, in_present_box([Restraints(selection)]) if selection else reference
+
+
+def _read_reference(source: PathLike, system: System) -> tuple[Floats, Floats]:
+    """Positions and their box."""
+    folder, found = RunFolder(source), None
     if folder.reference.exists():
         state = read_state(folder.reference)
-        positions, box = state.positions, state.box
-    elif folder.settings.exists() and folder.read_settings().restrain:
+        found = state.positions, state.box
+    elif folder.settings.exists():
         earlier = read_prepared(folder.system)
-        positions, box = earlier.positions, earlier.system.box
-    else:
-        positions, box = read_positions(source, system)
+        sets = [each for each in earlier.system.restraints if isinstance(each, Restraints)]
+        if sets or folder.read_settings().restrain:
+            given = sets[0].reference if sets else None
+            found = earlier.positions if given is None else np.asarray(given), earlier.system.box
+    positions, box = found or read_positions(source, system)
     if len(positions) != system.atoms:
         raise FileError(source, f"it has {len(positions)} atoms, but the system has {system.atoms}")
-    return carried(system, selection, positions, box_like(box, system.box), system.box)
+    return positions, box

@@ -14,14 +14,13 @@ from ..files.writing import flush_folder, whole_file
 from ..model.arrays import Floats
 from ..model.box import fits_cutoff
 from ..selection import select
-from ..simulation import Simulation
-from ..system.restraints import Restraints
 from .folder import RunFolder
-from .header import as_text, describe_run
+from .header import as_text, describe_run, describe_velocities
 from .held_folder import Displaced
 from .minimizing import Watch, describe_result, minimize
 from .outputs import Marks, Outputs, check_marks
 from .settings import RunSettings, next_multiple
+from .setup import make_simulation
 
 # By default a checkpoint is due after this many seconds, or so many times what the last one took.
 CHECKPOINT_SECONDS, CHECKPOINT_RATIO = 60.0, 200
@@ -52,7 +51,8 @@ class Run:
         self._new_velocities = start.velocities is None
         if settings.save:
             select(start.system.topology, settings.save)
-        self.simulation = _simulation(settings, start, reference)
+        self.simulation = make_simulation(settings, start, reference)
+        self._origin, self._velocities = start.origin, describe_velocities(start, settings)
         self.checkpoint_step = self._written = self.simulation.step
         self._checkpoint_time = monotonic() + CHECKPOINT_SECONDS
         self._outputs: Outputs | None = None
@@ -286,7 +286,7 @@ class Run:
         """The first checkpoint comes before any row or frame."""
         simulation, settings, folder = self.simulation, self.settings, self.folder
         folder.remove_drafts()
-        self._announce(as_text(describe_run(simulation, settings, self._new_velocities)))
+        self._announce(as_text(describe_run(simulation, settings, self._origin, self._velocities)))
         if not self._marks:
             if settings.minimize and not self._minimize(watch):
                 return False
@@ -296,7 +296,9 @@ class Run:
             positions = simulation.wrapped_positions[kept]
             with folder.writing() as here:
                 write_pdb(here.topology, topology.subset(kept), positions, simulation.box)
-        self._outputs = Outputs(folder, settings, simulation, self._marks)
+        self._outputs = Outputs(
+            folder, settings, simulation, self._marks, self._origin.thawed_masses
+        )
         if not self._marks:
             self.checkpoint()
         folder.watch()
@@ -338,25 +340,3 @@ class Run:
         positions, box, time = simulation.wrapped_positions, simulation.box, simulation.time
         with self.folder.writing():
             write_state(name, positions, velocities, box, time=time, step=self.step, replace=True)
-
-
-def _simulation(settings: RunSettings, start: Input, reference: Floats | None) -> Simulation:
-    restraints = None
-    if settings.restrain:
-        restraints = Restraints(settings.restrain, settings.restraint_k, reference)
-    simulation = Simulation(
-        start.system,
-        settings.make_integrator(),
-        start.positions,
-        start.velocities,
-        seed=settings.noise_seed,
-        barostat=settings.make_barostat(),
-        restraints=restraints,
-        step=settings.first_step,
-        time=settings.first_step * settings.timestep,
-    )
-    if start.velocities is None and not settings.has_thermostat:
-        simulation.set_velocities_to_temperature(settings.temperature)
-    if settings.heat_from is not None:
-        simulation.ramp_temperature(settings.temperature, settings.heat_steps)
-    return simulation

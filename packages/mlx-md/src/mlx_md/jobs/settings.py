@@ -9,6 +9,7 @@ from typing import Any, Self, get_args, get_origin
 
 import numpy as np
 
+from ..dynamics.annealing import Annealing
 from ..dynamics.integrators import LONGEST_TIMESTEP, Integrator, Langevin, VelocityRescale, Verlet
 from ..dynamics.moves.barostat import MonteCarloBarostat
 
@@ -16,6 +17,7 @@ FORMAT, VERSION = "mlx-md run", 1
 
 MOST_STEPS = 2**62
 MOST_REPLICAS = 1000
+MOST_ITERATIONS = 10**9
 # The least and greatest value of each number, or of each in a list.
 RANGES: dict[str, tuple[float, float]] = {
     "steps": (0, MOST_STEPS),
@@ -32,7 +34,7 @@ RANGES: dict[str, tuple[float, float]] = {
     "barostat_every": (1, MOST_STEPS),
     "restraint_k": (0, 10**9),
     "minimize_tolerance": (0, 10**9),
-    "minimize_iterations": (1, 10**9),
+    "minimize_iterations": (0, MOST_ITERATIONS),
     "report_every": (1, MOST_STEPS),
     "frame_every": (0, 2**31 - 1),
     "checkpoint_every": (1, MOST_STEPS),
@@ -41,10 +43,14 @@ RANGES: dict[str, tuple[float, float]] = {
     "exchange_every": (0, MOST_STEPS),
     "replica": (0, MOST_REPLICAS - 1),
     "hydrogen_mass": (1e-300, 10**6),
+    "time_origin": (-1e15, 1e15),
+    "velocity_temperature": (0, 10**6),
+    "annealing_times": (-1e15, 1e15),
+    "annealing_temperatures": (0, 10**6),
 }
 # The fields that choose how a barostat changes the box. With none of them, it is isotropic.
 BAROSTAT_MODES = ("semi_isotropic", "anisotropic", "flexible_cell")
-OF_A_BAROSTAT = ("pressure", *BAROSTAT_MODES, "surface_tension", "barostat_every")
+OF_A_BAROSTAT = ("pressure", *BAROSTAT_MODES, "surface_tension", "barostat_every", "fixed_axes")
 _WORDS = {"integrator": "langevin|verlet|rescale|[VRO ]+", "trajectory_format": "xtc|dcd"}
 
 
@@ -87,6 +93,16 @@ class RunSettings:
     replica: int | None = None  # which one this is; None in the folder that holds them all
     hydrogen_mass: float | None = None  # amu, for the next stage to keep; the system has it already
     kept: list[str] = field(default_factory=list)  # the fields that come from the last stage
+    mdp: str | None = None  # the name of the file that states the settings
+    mdp_notes: list[str] = field(default_factory=list)  # on what is done in another way
+    # Only an mdp file sets the rest.
+    time_origin: float = 0.0  # ps, at step zero
+    velocity_temperature: float | None = None  # K, of new velocities, if not the thermostat's
+    annealing_times: list[float] = field(default_factory=list)  # ps
+    annealing_temperatures: list[float] = field(default_factory=list)  # K, at those times
+    annealing_repeats: bool = False
+    fixed_axes: str = ""  # those of x, y and z that the barostat leaves alone
+    minimize_each_atom: bool = False  # whether the tolerance is for the largest force, not the RMS
 
     @property
     def last_step(self) -> int:
@@ -94,11 +110,18 @@ class RunSettings:
 
     @property
     def start_temperature(self) -> float:
+        if annealing := self.make_annealing():
+            return annealing.ramp_from(self.first_step).start
         return self.temperature if self.heat_from is None else self.heat_from
 
     @property
+    def drawing_temperature(self) -> float:
+        own = self.velocity_temperature
+        return self.start_temperature if own is None else own
+
+    @property
     def has_thermostat(self) -> bool:
-        return self.integrator in ("langevin", "rescale") or "O" in self.integrator
+        return has_thermostat(self.integrator)
 
     @property
     def noise_seed(self) -> int:
@@ -143,7 +166,16 @@ class RunSettings:
             anisotropic=self.anisotropic,
             flexible=self.flexible_cell,
             surface_tension=self.surface_tension,
+            fixed_axes=self.fixed_axes,
         )
+
+    def make_annealing(self) -> Annealing | None:
+        if not self.annealing_times:
+            return None
+        steps = [time / self.timestep for time in self.annealing_times]
+        period = steps[-1] if self.annealing_repeats else None
+        origin = -self.time_origin / self.timestep
+        return Annealing(steps, self.annealing_temperatures, period, origin)
 
     def to_json(self) -> str:
         document = {"format": FORMAT, "version": VERSION, "settings": asdict(self)}
@@ -175,8 +207,14 @@ class RunSettings:
             raise ValueError("temperatures need as many replicas, and an interval of exchange")
         if settings.integrator == "rescale" and not settings.friction:
             raise ValueError("friction cannot be 0")
+        if len(settings.annealing_times) != len(settings.annealing_temperatures):
+            raise ValueError("annealing needs as many temperatures as times")
         settings.make_barostat()  # which refuses modes that do not go together
         return settings
+
+
+def has_thermostat(integrator: str) -> bool:
+    return integrator in ("langevin", "rescale") or "O" in integrator
 
 
 def next_multiple(step: int, intervals: Iterable[int | None], last: int) -> int:

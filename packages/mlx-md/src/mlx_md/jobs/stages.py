@@ -7,8 +7,8 @@ from pathlib import Path
 
 import numpy as np
 
+from ..files.earlier_runs import read_checkpoint
 from ..files.formats import Format, identify
-from ..files.input import read_checkpoint
 from ..files.prepared import read_prepared
 from ..files.reading import blame, read_text
 from ..files.run_files import run_folder_of
@@ -29,13 +29,16 @@ _ORDINARY_HYDROGEN = 1.1  # amu, at most
 _MARKER_MASS = 1.0 + 2**-20  # which no force field gives to any atom
 
 
-def last_stage(topology: Path, coordinates: Path | None) -> RunSettings | None:
+def last_stage(topology: Path, coordinates: Path | None, has_mdp: bool) -> RunSettings | None:
     """The settings of the run that the coordinates, or else the topology, come from.
 
     A replica that exchanged temperatures has the one that it ended at, or else still its ladder.
+    If the next stage `has_mdp`, that file has the say on masses, unless an option changed them.
     """
     for path in filter(None, (coordinates, topology)):
         if path.exists() and (settings := _settings_at(path)):
+            if has_mdp and settings.hydrogen_mass is None:
+                return settings
             return _with_hydrogen_mass(settings, run_folder_of(path), topology)
     return None
 
@@ -68,7 +71,7 @@ def _from_checkpoint(path: Path) -> RunSettings | None:
         return None
     with blame(path, Format.CHECKPOINT):
         settings = RunSettings.from_fields(particles.extra["settings"])
-    if settings.temperatures and particles.temperature:
+    if (settings.temperatures or settings.annealing_times) and particles.temperature:
         return replace(settings, temperature=particles.temperature, temperatures=None)
     return settings
 
@@ -87,7 +90,8 @@ def _with_hydrogen_mass(settings: RunSettings, place: Path | None, topology: Pat
 def _heavy_hydrogen_mass(path: Path) -> float | None:
     """In amu, if this is a prepared system whose hydrogens have all been given one greater mass."""
     with suppress(ValueError):
-        system = read_prepared(path).system
+        prepared = read_prepared(path)
+        system = prepared.origin.thawed(prepared.system)
         movable = repartition_hydrogen_mass(system, _MARKER_MASS).masses == _MARKER_MASS
         masses = system.masses[movable]
         if len(masses) and masses.min() > _ORDINARY_HYDROGEN and np.ptp(masses) < 1e-3:

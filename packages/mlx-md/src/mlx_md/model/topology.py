@@ -36,6 +36,7 @@ class Topology:
         residue_chains: (residues,) the index of each residue's chain.
         chain_ids: (chains,) such as "A".
         bonds: (bonds, 2) the atoms of each bond.
+        groups: The name and the atoms of each index group, as from a GROMACS index file.
     """
 
     atom_names: Names
@@ -47,6 +48,7 @@ class Topology:
     residue_chains: Indices
     chain_ids: Names
     bonds: Indices
+    groups: tuple[tuple[str, Indices], ...] = ()
 
     @property
     def atoms(self) -> int:
@@ -146,6 +148,7 @@ class Topology:
             residue_chains=_indices(residue_chains),
             chain_ids=self.chain_ids[chains],
             bonds=bonds[(bonds >= 0).all(axis=1)],
+            groups=tuple((n, renumbered[g][renumbered[g] >= 0]) for n, g in self.groups),
         )
 
 

@@ -52,6 +52,9 @@ class Direction(NamedTuple):
     shear: tuple[float, float, float] = (0, 0, 0)  # x by y, x by z, and y by z
     power: float = 1  # the weight of a box is its volume to the molecules' number plus this
 
+    def moves(self, axes: str) -> bool:
+        return any(self.stretch["xyz".index(axis)] for axis in axes)
+
 
 _X, _Y, _Z = (1, 0, 0), (0, 1, 0), (0, 0, 1)
 _DIRECTIONS = {
@@ -80,6 +83,8 @@ class MonteCarloBarostat(Move):
         flexible: The box's angles change too, as a crystal's may. The first box vector must lie
             along x, and the second in the xy plane.
         surface_tension: In bar nm, summed over all interfaces. It needs `semi_isotropic`.
+        fixed_axes: Those of "x", "y" and "z" that keep their length. With `semi_isotropic`, "xy"
+            holds a membrane's area and "z" the height. With `anisotropic`, any one or two.
     """
 
     pressure: float = 1.0
@@ -88,6 +93,7 @@ class MonteCarloBarostat(Move):
     anisotropic: bool = False
     flexible: bool = False
     surface_tension: float = 0.0
+    fixed_axes: str = ""
 
     def __post_init__(self) -> None:
         for name, unit in ("pressure", "bar"), ("surface_tension", "bar nm"):
@@ -102,13 +108,22 @@ class MonteCarloBarostat(Move):
             raise ValueError("choose one of semi_isotropic, anisotropic and flexible")
         if self.surface_tension and not self.semi_isotropic:
             raise ValueError("a surface tension needs a semi_isotropic barostat")
+        allowed = ["xy", "z"] * self.semi_isotropic + [*"xyz", "xy", "xz", "yz"] * self.anisotropic
+        if self.fixed_axes not in ("", *allowed):
+            raise ValueError(
+                'fixed axes are "xy" or "z" with semi_isotropic, or one or two of "xyz" with '
+                f"anisotropic, not {self.fixed_axes!r}"
+            )
 
     @property
     def name(self) -> str:
         return "barostat"
 
     def saved(self) -> dict[str, Any]:
-        return dataclasses.asdict(self)
+        settings = dataclasses.asdict(self)
+        if not self.fixed_axes:
+            del settings["fixed_axes"]  # as in the checkpoints of earlier versions
+        return settings
 
     def variables(self, system: System) -> Mapping[str, Any]:
         # The volume of liquid water fluctuates by 0.45 / sqrt(atoms) of itself.
@@ -133,7 +148,8 @@ class MonteCarloBarostat(Move):
         key = hashlib.blake2b(struct.pack("<QQ", seed, step), digest_size=24, person=b"barostat")
         which, size, uniform = ((word >> 11) / 2**53 for word in struct.unpack("<3Q", key.digest()))
         mode = next((mode for mode in _DIRECTIONS if getattr(self, mode, False)), "isotropic")
-        kind = len(_DIRECTIONS[mode]) - 1 - int(which * len(_DIRECTIONS[mode]))
+        kinds = [n for n, each in enumerate(_DIRECTIONS[mode]) if not each.moves(self.fixed_axes)]
+        kind = kinds[-1 - int(which * len(kinds))]
         stretch, shear, power = _DIRECTIONS[mode][kind]
         return [kind, 2 * size - 1, math.log1p(-uniform), *stretch, *shear, power]
 

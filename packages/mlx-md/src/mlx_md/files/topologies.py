@@ -1,0 +1,103 @@
+"""From a topology in any format to a system, before its nonbonded scheme is chosen."""
+
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ..model.arrays import Floats
+from ..model.box import standard_form
+from ..system import System
+from . import amber, charmm, gromacs, structures
+from .coordinates import checked
+from .formats import Format, identify
+from .from_openmm import from_openmm
+from .from_openmm.reading import plain
+from .origin import Origin
+from .prepared import read_prepared
+from .reading import Coordinates, FileError, blame
+from .request import STRUCTURES, Request
+
+
+class Built(NamedTuple):
+    system: System
+    box: Floats  # (3, 3) as it was given, perhaps tilted or not reduced
+    saved: Coordinates
+    origin: Origin
+    openmm_system: Any = None
+    unused_defines: tuple[str, ...] = ()
+
+
+def read_topology(
+    path: Path,
+    kind: Format,
+    request: Request,
+    source: Path,
+    saved: Coordinates | None,
+    box: Floats | None,
+) -> Built:
+    """`saved` is from the file `source`, or None for the topology's own. `box` wins over its."""
+    options = request.options
+    cell = box if box is not None or saved is None else saved.box
+    with blame(path, kind):
+        if kind is Format.PREPARED:
+            prepared = read_prepared(path)
+            system, origin = prepared.system, prepared.origin
+            masses = origin.thawed(system).masses
+            saved = saved or Coordinates(prepared.positions, prepared.velocities, masses=masses)
+            return Built(system, system.box if cell is None else cell, saved, origin)
+        if kind in STRUCTURES:
+            names, own = structures.read_structure(path, kind)
+            own = checked(own)
+            saved = saved or own
+            cell = _required(own.box if cell is None else cell, source)
+            openmm_system = structures.apply_forcefield(path, names, request.forcefield, options)
+        elif kind is Format.SYSTEM:
+            assert saved is not None
+            openmm_system = structures.read_system(path, options)
+            cell = _system_box(openmm_system, source) if cell is None else cell
+            names = _names_beside(source, saved, openmm_system.getNumParticles())
+        elif kind is Format.PRMTOP:
+            openmm_system, names, cell = amber.read_prmtop(path, cell, options)
+        elif kind is Format.PSF:
+            cell = _required(cell, source)
+            openmm_system, names = charmm.read_psf(path, request.params, options)
+        else:
+            cell = _required(cell, source)
+            if request.defines:
+                raise NotImplementedError("macros")
+            openmm_system, names = gromacs.read_top(path, request.include_dirs, options)
+    assert saved is not None
+    with blame(path):
+        openmm_system.setDefaultPeriodicBoxVectors(*standard_form(cell)[0].tolist())
+        system = from_openmm(openmm_system, names)
+    origin = Origin(constraints=None if kind is Format.SYSTEM else request.constraints)
+    return Built(system, cell, saved, origin, openmm_system)
+
+
+def _required(box: Floats | None, source: Path) -> Floats:
+    if box is None:
+        raise FileError(
+            source,
+            "it has no periodic box, or only the 1 angstrom placeholder, and PME needs one; give "
+            "the box in nm (CHARMM-GUI has it, in angstroms, in sysinfo.dat)",
+        )
+    return box
+
+
+def _system_box(openmm_system: Any, source: Path) -> Floats:
+    box = np.array([plain(vector) for vector in openmm_system.getDefaultPeriodicBoxVectors()])
+    # A System whose box was never set has a cube of 2 nm.
+    return _required(None if (box == 2 * np.eye(3)).all() else box, source)
+
+
+def _names_beside(source: Path, saved: Coordinates, atoms: int) -> Any:
+    """A System has no names, but its coordinates may, and so may the run that they come from."""
+    if saved.topology:
+        return saved.topology if saved.topology.atoms == atoms else None
+    file = source / "topology.pdb" if source.is_dir() else source
+    if not file.exists() or (kind := identify(file)) not in STRUCTURES:
+        return None
+    with blame(file, kind):
+        topology = structures.read_structure(file, kind)[0]
+    return topology if topology.getNumAtoms() == atoms else None
