@@ -11,6 +11,10 @@ import metal_check
 import mlx_md
 import mlx_neighbor
 from mlx_constraints import Constraints
+from mlx_md.engine.checks.molecule import compare_forms
+from mlx_md.engine.checks.restraints import compare as compare_restraints
+from mlx_md.forces.bonded.forms import FORMS
+from mlx_md.forces.restraints.links import DihedralForce
 from mlx_md.forces.virtual_sites.sites import Sites
 from mlx_md.system import MixedLennardJones, Nonbonded
 from mlx_md.terms import Bonds, OffsetSites
@@ -55,7 +59,8 @@ def dimers(side):
 
 def simulate(system, positions):
     """For the kernels of mlx-md and mlx-neighbor, whose source is the same on every device."""
-    barostat, restraints = mlx_md.MonteCarloBarostat(every=2), mlx_md.Restraints([0])
+    barostat = mlx_md.MonteCarloBarostat(every=2)
+    restraints = [mlx_md.Restraints([0]), mlx_md.DistanceRestraints([0, 1], upper=0.1)]
     integrator = mlx_md.Langevin(0.001, 300)
     mlx_md.Simulation(
         system, integrator, positions, seed=0, barostat=barostat, restraints=restraints
@@ -75,6 +80,9 @@ def simulate(system, positions):
     sites = Sites(dataclasses.replace(system, masses=masses, offset_sites=site), kernels=True)
     rows = mx.zeros((system.atoms, 4))
     sites.spread(*sites.place(rows, rows), rows)
+    # These need more than two atoms.
+    compare_forms(tuple(FORMS))
+    compare_restraints(DihedralForce)
 
 
 def plan_for_a_gpu(gpu, atoms, launches):

@@ -1,11 +1,10 @@
 """A system in motion."""
 
-import copy
 import math
 import operator
 import os
 import secrets
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -20,20 +19,21 @@ from .dynamics.moves.interface import Move
 from .engine import checkpoint
 from .engine.checks.report import device_name
 from .engine.engine import Engine
+from .engine.restraints import GivenRestraints, RestraintSets
 from .engine.views import ParameterView, VariableView
 from .errors import SimulationError
 from .forces.interface import Description
 from .forces.libraries import Libraries
 from .forces.nonbonded.mesh import Mesh
 from .forces.parameters import map_numbers
-from .forces.restraints.force import FORCE_CONSTANT, PositionSets, targets
+from .forces.restraints.positions import FORCE_CONSTANT
+from .forces.restraints.sets import as_given
 from .forces.transfer import as_numpy, column_sums, rows_of, vectors_of
 from .model.arrays import Floats, bounded_vectors
 from .model.box import checked_box, volume_of
 from .model.units import in_units, temperature_of, thermal_energy
 from .system import System
 from .system.molecules import Complexes
-from .system.restraints import Restraints
 from .system.whole import checked_positions
 
 VELOCITY_STREAM = 2  # keeps these random numbers apart from others made from the seed
@@ -69,7 +69,7 @@ class Simulation:
         box: Three lengths or three row vectors in nm. By default the system's.
         seed: Of all random numbers. By default one is drawn.
         barostat: For constant pressure.
-        restraints: On positions.
+        restraints: A set of restraints or a list of sets, which act beside `system.restraints`.
         custom_forces: Further forces: `CustomForce`s, or any description with a `build` method.
         moves: Further moves, which act before the barostat.
         reporters: Each is called every so many steps.
@@ -90,7 +90,7 @@ class Simulation:
         *,
         seed: int | None = None,
         barostat: MonteCarloBarostat | None = None,
-        restraints: Restraints | None = None,
+        restraints: GivenRestraints = None,
         custom_forces: Iterable[Description] = (),
         moves: Iterable[Move] = (),
         reporters: Iterable[Reporter] = (),
@@ -104,7 +104,8 @@ class Simulation:
         self._seed_given = seed is not None
         self._velocity_seed = secrets.randbits(31) if seed is None else checked_count("seed", seed)
         self._velocity_draws = 0
-        self._restraints, self._custom = restraints, tuple(custom_forces)
+        self._restraints = RestraintSets(system.restraints, restraints)
+        self._custom = tuple(custom_forces)
         self._complexes = Complexes(system)
         self._kinetic: tuple[object, object, float] = None, None, 0.0  # and what it is of
         cell = checked_box(system.box if box is None else box, system.nonbonded.cutoff)
@@ -113,7 +114,7 @@ class Simulation:
             integrator,
             checked_positions(positions, system, cell),
             cell,
-            _descriptions(restraints, self._custom),
+            [*self._restraints.descriptions, *self._custom],
             libraries,
             checked_count("step", step),
             float(in_units(time, "ps")),
@@ -486,34 +487,41 @@ class Simulation:
         self._set_moves(tuple(moves), self._barostat)
 
     @property
-    def restraints(self) -> Restraints | None:
-        """With the present force constant, and the reference in the present box."""
-        if self._restraints is None:
-            return None
-        reference = targets(self.parameters, self.box)
-        return Restraints(self._restraints.atoms, self.restraint_force_constant, reference)
+    def restraints(self) -> Any:
+        """Those beside the system's, as they were given: None, one set or a tuple of sets.
+
+        They have the present force constants, and their references in the present box.
+        """
+        return self._restraints.own(self._engine)
 
     @restraints.setter
-    def restraints(self, restraints: Restraints | None) -> None:
-        # A copy is built anew, even if this very object was assigned before.
-        own = copy.copy(restraints)
-        self._engine.set_forces(_descriptions(own, self._custom))
-        self._restraints = own
+    def restraints(self, restraints: GivenRestraints) -> None:
+        sets = self._restraints.with_own(self._engine, restraints)
+        self._engine.set_forces([*sets.descriptions, *self._custom])
+        self._restraints = sets
 
     @property
-    def restraint_force_constant(self) -> float:
-        """In kJ/mol/nm^2. Zero without restraints."""
-        if self._restraints is None:
+    def restraint_force_constant(self) -> Any:
+        """The largest in the set of position restraints, in kJ/mol/nm^2. Zero without any.
+
+        For several sets it is a list, with the system's first. An assignment scales each set's
+        force constants, so that the largest is that number, or that set's entry in a list.
+        """
+        if not self._restraints.has_positions:
             return 0.0
-        return float(str(np.float32(self.parameters[FORCE_CONSTANT])))  # 836.8 stays 836.8
+        return as_given(self.parameters[FORCE_CONSTANT]).tolist()
 
     @restraint_force_constant.setter
-    def restraint_force_constant(self, value: float) -> None:
-        value = not_negative("force constant", value, "kJ/mol/nm^2")
-        if self._restraints is not None:
-            self.parameters[FORCE_CONSTANT] = value
-        elif value:
-            raise ValueError("this simulation has no restraints")
+    def restraint_force_constant(self, value: float | ArrayLike) -> None:
+        unit = "kJ/mol/nm^2"
+        values = [not_negative("force constant", k, unit) for k in np.ravel(in_units(value, unit))]
+        if self._restraints.has_positions:
+            shape = np.shape(self.parameters[FORCE_CONSTANT])
+            self.parameters[FORCE_CONSTANT] = (
+                np.full(shape, *values) if len(values) == 1 else values
+            )
+        elif any(values):
+            raise ValueError("this simulation has no restraints on positions")
 
     @property
     def custom_forces(self) -> tuple[Description, ...]:
@@ -523,7 +531,7 @@ class Simulation:
     @custom_forces.setter
     def custom_forces(self, forces: Iterable[Description]) -> None:
         custom = tuple(forces)
-        self._engine.set_forces(_descriptions(self._restraints, custom))
+        self._engine.set_forces([*self._restraints.descriptions, *custom])
         self._custom = custom
 
     @property
@@ -549,13 +557,6 @@ def checked_count(name: str, value: int, least: int = 0) -> int:
     if not least <= operator.index(value) < 2**63:
         raise ValueError(f"the {name} must be a whole number from {least} to 2^63, not {value}")
     return int(value)
-
-
-def _descriptions(
-    restraints: Restraints | None, custom: Sequence[Description]
-) -> list[Description]:
-    _require("restraints", restraints, Restraints | None)
-    return [PositionSets(restraints), *custom] if restraints else list(custom)
 
 
 def _require(what: str, value: object, kind: Any) -> None:

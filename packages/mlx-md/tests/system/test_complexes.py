@@ -72,7 +72,7 @@ def test_restrained_molecules_keep_their_distances_in_another_box(box, place, sc
     simulation = at_rest(system, given_positions, restraints=mlx_md.Restraints(range(8)))
     assert simulation.energy_terms()["restraints"] < 1e-5
 
-    moved = carried(system, range(8), given_positions, box, new_box)
+    (moved,) = carried(system, [mlx_md.Restraints(range(8))], given_positions, box, new_box)
     np.testing.assert_allclose(moved[:8] - moved[0], together[:8] - together[0], atol=1e-9)
     simulation.set_positions(moved, new_box)
     assert simulation.energy_terms()["restraints"] < 1e-5

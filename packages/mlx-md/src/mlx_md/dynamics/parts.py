@@ -17,7 +17,8 @@ def kick(state: State, fraction: float = 1.0, *groups: str) -> State:
         fraction: Its share of the time step: a plain number, fixed for the integrator's life.
         *groups: Whose forces act, or by default all. The groups are "direct" (Lennard-Jones and
             short-range Coulomb), "mesh", "bonded" (with 1-4 pairs and the Ewald correction of
-            excluded pairs), "restraints", and the name of each further force.
+            excluded pairs), "restraints", "dihedral_restraints", "distance_restraints", and the
+            name of each further force.
     """
     return State(state.lazy.kicked(_number(fraction), groups))
 

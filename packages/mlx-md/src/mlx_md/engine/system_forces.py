@@ -19,9 +19,6 @@ def forces_of_system(
 ) -> tuple[list[Force], bool]:
     """The forces, and whether kernels are used."""
 
-    if system.restraints:
-        raise NotImplementedError("this system has terms or restraints that have no kernel yet")
-
     nonbonded = system.nonbonded
     mesh = Mesh(system, box, libraries, lambda grid: check_memory(system.atoms, grid))
     alpha, lj_alpha = splitting = mesh.splitting

@@ -114,7 +114,7 @@ def _encode(value: Any, name: str, arrays: Arrays) -> Any:
     if isinstance(value, np.ndarray):
         arrays[name] = value
         return {"array": name}
-    if isinstance(value, tuple | list):
+    if isinstance(value, tuple | list | range):
         return [_encode(item, f"{name}.{n}", arrays) for n, item in enumerate(value)]
     if not is_dataclass(value) or type(value) not in _NAMES:
         raise ValueError(f"a prepared system cannot hold {name}, a {type(value).__name__}")

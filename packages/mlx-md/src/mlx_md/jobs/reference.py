@@ -9,7 +9,7 @@ from ..files.boxes import box_like
 from ..files.coordinates import read_positions
 from ..files.prepared import read_prepared
 from ..files.reading import FileError, PathLike
-from ..forces.restraints.reference import carried, restrained_atoms
+from ..forces.restraints.reference import carried
 from ..model.arrays import Floats
 from ..system import System
 from ..system.restraints import Restraints
@@ -31,23 +31,14 @@ def with_reference(
             "--restraint-reference needs --restrain, or a topology with position restraints"
         )
     positions, box = _read_reference(source, system)
-    box = box_like(box, system.box)
-
-    def in_present_box(sets: list[Restraints]) -> Floats:
-        if sets[0].scaling != "com":
-            scaled = sets[0].scaling == "all"
-            return positions @ np.linalg.solve(box, system.box) if scaled else positions
-        atoms = np.concatenate([restrained_atoms(each.atoms, system) for each in sets])
-        return carried(system, atoms, positions, box, system.box)
-
-    if own:
-        reference = in_present_box(own)
-        sets = (
-            replace(r, reference=reference) if isinstance(r, Restraints) else r
-            for r in system.restraints
-        )
-        start = replace(start, system=replace(system, restraints=tuple(sets)))
-    return start, in_present_box([Restraints(selection)]) if selection else reference
+    chosen = [Restraints(selection)] if selection else []
+    references = carried(system, own + chosen, positions, box_like(box, system.box), system.box)
+    each = iter(references)
+    sets = [
+        replace(r, reference=next(each)) if isinstance(r, Restraints) else r
+        for r in system.restraints
+    ]
+    return replace(start, system=replace(system, restraints=tuple(sets))), references[-1]
 
 
 def _read_reference(source: PathLike, system: System) -> tuple[Floats, Floats]:

@@ -7,7 +7,7 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ..model.arrays import read_only
+from ..model.arrays import atom_vectors, read_only
 from ..model.units import in_units
 
 SCALINGS = ("com", "all", "no")
@@ -44,6 +44,9 @@ class Restraints:
     def __post_init__(self) -> None:
         _force_constant(self, "kJ/mol/nm^2")
         _numbers(self, "radius", "nm")
+        if self.reference is not None:
+            reference = atom_vectors(self.reference, "positions")
+            object.__setattr__(self, "reference", read_only(reference, np.float64))
         if self.scaling not in SCALINGS:
             raise ValueError(f"the scaling must be one of {SCALINGS}, not {self.scaling!r}")
 

@@ -23,13 +23,11 @@ from ...dynamics.snapshot import new_snapshot
 from ...dynamics.state import State
 from ...dynamics.update import Updater
 from ...forces.force_field import ForceField
-from ...forces.interface import Configuration, Contribution, Force, Setup, Wanted
+from ...forces.interface import Configuration, Contribution, Force, Wanted
 from ...forces.libraries import ConstraintSolver, Libraries
 from ...forces.nonbonded.direct import Direct
 from ...forces.nonbonded.pair_function import Splitting, source_of
-from ...forces.restraints.force import PositionSets
 from ...system import System, TabulatedLennardJones
-from ...system.restraints import Restraints
 from ..lists import ListMaker
 from ..status import Status, summarizer
 from ..transform import Transform
@@ -148,15 +146,11 @@ class _Spring(Force):
         return Contribution(0 * mx.minimum(rows, 1), mx.ones(40) * (at.box[0, 0] - 2))
 
 
-def _sample(variant: Variant, kernels: bool, restrained: bool = False) -> State:
+def _sample(variant: Variant, kernels: bool, with_pairs: bool = True) -> State:
     system, positions = sample_liquid(variant)
     libraries, random = Libraries(), np.random.default_rng(1)
     forces: list[Force] = [_Spring("mesh", by_slot=True), _Spring("bonded", by_slot=False)]
-    if restrained:
-        reference = positions + random.normal(0, 0.1, positions.shape)
-        setup = Setup(system, positions, system.box, kernels)
-        forces.append(PositionSets(Restraints([0, 4], reference=reference)).build(setup))
-    else:
+    if with_pairs:
         on_mesh = variant.electrostatics == "pme"
         alpha = libraries.long_range(system, system.box).alpha if on_mesh else 0.0
         splitting = Splitting(alpha, variant.lj_alpha)
@@ -194,12 +188,11 @@ def _step(variant: Variant, kernels: bool) -> dict[str, np.ndarray]:
 
 
 def _others(kernels: bool) -> dict[str, np.ndarray]:
-    state = _sample(Variant(), kernels, restrained=True)
+    state = _sample(Variant(), kernels, with_pairs=False)
     lazy, summarize = state.lazy, summarizer(Transform(lazy=False), speed_limit=100)
     needed = lazy.lists.schedule.needed_words if lazy.lists.schedule else None
     report = Status(lazy.snapshot, needed, [], summarize).read()
     arrays = {
-        "restraint forces": state.forces("restraints"),
         "noise": state.noise(),
         "uniform numbers": state.uniform((10,)),
         "volume move": _volume_moves(state),

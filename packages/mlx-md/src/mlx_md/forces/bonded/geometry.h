@@ -28,10 +28,10 @@ struct Atom {
 
 FN vint whole(Terms t, int column) { return load(t.at + column * t.rows, t.lane); }
 FN vfloat real(Terms t, int column) { return as_float(whole(t, column)); }
-FN Atom fetch(Atoms atoms, Terms t, int column) {
-  const vint index = whole(t, column);
+FN Atom atom_at(Atoms atoms, vint index) {
   return {index, xyz(gather_rows(atoms.positions, index)), xyz(gather_rows(atoms.corrections, index))};
 }
+FN Atom fetch(Atoms atoms, Terms t, int column) { return atom_at(atoms, whole(t, column)); }
 FN vvec3 operator-(Atom a, Atom b) { return (a.position - b.position) + (a.correction - b.correction); }
 FN void push(Atoms atoms, vint index, vvec3 force, vfloat energy) {
   add_rows(atoms.forces, index, with_w(force, energy), index >= 0);
@@ -42,12 +42,15 @@ struct Distance {
   vfloat r;
   vvec3 by_a;
 };
-FN Distance distance_of(Atom a, Atom b) {
-  const vvec3 d = a - b;
+// d is the vector from b to a.
+FN Distance distance_of(vint a, vint b, vvec3 d) {
   const vfloat r = sqrt(max(dot(d, d), vfloat(SHORTEST_SQUARED)));
-  return {a.index, b.index, r, d * (1.f / r)};
+  return {a, b, r, d * (1.f / r)};
 }
-FN Distance bond(Atoms atoms, Terms t, int a, int b) { return distance_of(fetch(atoms, t, a), fetch(atoms, t, b)); }
+FN Distance bond(Atoms atoms, Terms t, int first, int second) {
+  const Atom a = fetch(atoms, t, first), b = fetch(atoms, t, second);
+  return distance_of(a.index, b.index, a - b);
+}
 FN void stretch(Atoms atoms, Distance ab, vfloat slope, vfloat energy) {
   push(atoms, ab.a, ab.by_a * -slope, energy);
   push(atoms, ab.b, ab.by_a * slope, 0.f);
@@ -80,8 +83,9 @@ struct Dihedral {
   vfloat cosine, sine;
   vvec3 by_a, by_d, shear;  // the gradient by b is shear - by_a, and by c it is -shear - by_d
 };
-FN Dihedral dihedral_of(Atom a, Atom b, Atom c, Atom d) {
-  const vvec3 u = b - a, v = c - b, w = d - c, m = cross(u, v), n = cross(v, w);
+// u, v and w are the vectors from each atom to the next.
+FN Dihedral dihedral_of(vint a, vint b, vint c, vint d, vvec3 u, vvec3 v, vvec3 w) {
+  const vvec3 m = cross(u, v), n = cross(v, w);
   const vfloat v2 = max(dot(v, v), vfloat(SHORTEST_SQUARED)), length = sqrt(v2);
   const vfloat x = dot(m, n), y = length * dot(u, n), size2 = x * x + y * y;
   const vfloat scale = 1.f / sqrt(max(size2, vfloat(TINY)));
@@ -89,12 +93,12 @@ FN Dihedral dihedral_of(Atom a, Atom b, Atom c, Atom d) {
   const vvec3 by_d = n * (length / max(dot(n, n), COLLINEAR * dot(w, w) * v2 + TINY));
   const vvec3 shear = (by_d * dot(w, v) - by_a * dot(u, v)) * (1.f / v2);
   const vbool defined = size2 > TINY;
-  return {a.index, b.index, c.index, d.index, where(defined, x * scale, vfloat(1.f)),
-          where(defined, y * scale, vfloat(0.f)), by_a, by_d, shear};
+  return {a, b, c, d, where(defined, x * scale, vfloat(1.f)), where(defined, y * scale, vfloat(0.f)), by_a, by_d, shear};
 }
 FN Dihedral dihedral(Atoms atoms, Terms t, int column) {
-  return dihedral_of(fetch(atoms, t, column), fetch(atoms, t, column + 1), fetch(atoms, t, column + 2),
-                     fetch(atoms, t, column + 3));
+  const Atom a = fetch(atoms, t, column), b = fetch(atoms, t, column + 1);
+  const Atom c = fetch(atoms, t, column + 2), d = fetch(atoms, t, column + 3);
+  return dihedral_of(a.index, b.index, c.index, d.index, b - a, c - b, d - c);
 }
 FN void twist(Atoms atoms, Dihedral phi, vfloat slope, vfloat energy) {
   push(atoms, phi.a, phi.by_a * -slope, energy);

@@ -1,1 +1,1 @@
-"""Harmonic position restraints."""
+"""Restraints on positions, dihedrals and distances."""

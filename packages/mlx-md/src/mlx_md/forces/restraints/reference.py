@@ -1,21 +1,64 @@
 """How the reference positions of restraints move when the box changes."""
 
-import numpy as np
-from numpy.typing import ArrayLike
+from collections.abc import Iterator, Sequence
 
-from ...model.arrays import Floats
-from ...selection import select
+import numpy as np
+
+from ...model.arrays import Floats, bounded_vectors
 from ...system import System
 from ...system.molecules import Complexes, middle_atoms
+from ...system.restraints import Restraints
+from ...system.whole import checked_positions
+from ..interface import Setup
+from .sets import atoms_of
 
 
 def carried(
-    system: System, atoms: str | ArrayLike, reference: Floats, box: Floats, new_box: Floats
-) -> Floats:
-    """Where restraints on `atoms` would take `reference`, (atoms, 3) in nm, as the box changes."""
-    gathered, centers = one_body(system, restrained_atoms(atoms, system), reference, box)
-    moved: Floats = gathered + centers @ (np.linalg.solve(box, new_box) - np.eye(3))
-    return moved
+    system: System, sets: Sequence[Restraints], reference: Floats, box: Floats, new_box: Floats
+) -> list[Floats]:
+    """Where each set would take this `reference`, (atoms, 3) in nm, as the box changes."""
+    atoms = [atoms_of(each.atoms, system).ravel() for each in sets]
+    strain = np.linalg.solve(box, new_box) - np.eye(3)
+    each_set = _anchored(system, sets, atoms, [reference] * len(sets), box)
+    return [own + centers @ strain for own, centers in each_set]
+
+
+def anchored(
+    sets: Sequence[Restraints], atoms: Sequence[np.ndarray], setup: Setup
+) -> Iterator[tuple[Floats, Floats]]:
+    """For each set, which has these atoms: its reference, and for each atom of the system the point
+    with which that scales. Both are (atoms, 3) in nm."""
+
+    def reference_of(each: Restraints) -> Floats:
+        if each.reference is None:
+            return setup.positions
+        if each.scaling == "com":
+            return checked_positions(each.reference, setup.system, setup.box)
+        return bounded_vectors(each.reference, "positions", setup.system.atoms)
+
+    return _anchored(setup.system, sets, atoms, [*map(reference_of, sets)], setup.box)
+
+
+def _anchored(
+    system: System,
+    sets: Sequence[Restraints],
+    atoms: Sequence[np.ndarray],
+    references: Sequence[Floats],
+    box: Floats,
+) -> Iterator[tuple[Floats, Floats]]:
+    if rigid := [k for k, each in enumerate(sets) if each.scaling == "com"]:
+        # In the body, a molecule is where the first set that restrains it has it.
+        common = references[rigid[0]].copy()
+        for k in reversed(rigid):
+            own = np.isin(system.molecules, system.molecules[atoms[k]])
+            common[own] = references[k][own]
+        restrained = np.unique(np.concatenate([atoms[k] for k in rigid]))
+        body, centers = one_body(system, restrained, common, box)
+    for each, reference in zip(sets, references, strict=True):
+        if each.scaling == "com":
+            yield reference + np.rint((body - reference) @ np.linalg.inv(box)) @ box, centers
+        else:
+            yield reference, reference * (each.scaling == "all")
 
 
 def one_body(
@@ -40,16 +83,3 @@ def one_body(
     centers = reference[middles]
     centers[in_body] = centers[restrained].mean(axis=0)
     return reference, centers
-
-
-def restrained_atoms(atoms: str | ArrayLike, system: System) -> np.ndarray:
-    if isinstance(atoms, str):
-        if system.topology is None:
-            raise ValueError("selecting atoms by text needs a system with a topology")
-        return select(system.topology, atoms)
-    indices = np.ravel(atoms)
-    if indices.dtype.kind not in "iu" or not indices.size:
-        raise ValueError("restrained atoms must be a selection, or at least one integer index")
-    if len(absent := indices[(indices < 0) | (indices >= system.atoms)]):
-        raise ValueError(f"cannot restrain atom {absent[0]}: the system has {system.atoms} atoms")
-    return np.unique(indices)
