@@ -5,14 +5,13 @@ from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
-from numpy.typing import NDArray
 
 from ..model.arrays import Floats, atom_vectors
 from ..model.box import box_vectors, standard_form
-from ..model.topology import Names
 from ..system import System
 from ..system.whole import LONGEST_BOND, chemical_bonds, whole_molecules
 from . import amber, charmm, gromacs, structures
+from .atom_order import misplaced_atom
 from .earlier_runs import input_beside, read_checkpoint
 from .formats import Format, identify
 from .limits import check_file_size, check_size
@@ -82,18 +81,11 @@ def check_match(system: System, saved: Coordinates, topology: Path) -> None:
     assert system.topology is not None
     if saved.atom_names is None:
         return
-    # Programs name atoms differently, but agree on which names start with H.
-    ours, theirs = _named_h(system.topology.atom_names), _named_h(saved.atom_names)
-    if (ours & ~theirs).any() and (theirs & ~ours).any():
-        atom = (ours != theirs).argmax()
+    if (atom := misplaced_atom(system.topology, saved.atom_names)) is not None:
         raise ValueError(
             f"its atoms are not in the order of {topology}: atom {atom + 1} is "
             f"{saved.atom_names[atom]} here, and {system.topology.atom_names[atom]} there"
         )
-
-
-def _named_h(names: Names) -> NDArray[np.bool_]:
-    return np.strings.startswith(np.strings.lstrip(names, "0123456789"), "H")
 
 
 def made_whole(system: System, positions: Floats, box: Floats, topology: Path) -> Floats:

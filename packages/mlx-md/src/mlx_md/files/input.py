@@ -19,6 +19,7 @@ from .boxes import box_to_simulate
 from .coordinates import check_match, made_whole, read_coordinates
 from .earlier_runs import system_and_coordinates
 from .formats import Format, identify
+from .gromacs import read_index
 from .limits import check_file_size
 from .mdp import Mdp
 from .mdp.system import frozen_atoms, repartitioned_masses, with_restraints_and_momentum
@@ -165,8 +166,6 @@ def _with_groups(topology: Topology, saved: Coordinates, index: PathLike | None)
         earlier = saved.topology
         keeps = earlier and earlier.groups and earlier.atoms == topology.atoms
         return replace(topology, groups=earlier.groups) if earlier and keeps else topology
-    from .gromacs import read_index
-
     with blame(index):
         return replace(topology, groups=tuple(read_index(Path(index), topology.atoms)))
 

@@ -1,5 +1,6 @@
 """From a topology in any format to a system, before its nonbonded scheme is chosen."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -63,16 +64,27 @@ def read_topology(
             cell = _required(cell, source)
             openmm_system, names = charmm.read_psf(path, request.params, options)
         else:
-            cell = _required(cell, source)
-            if request.defines:
-                raise NotImplementedError("macros")
-            openmm_system, names = gromacs.read_top(path, request.include_dirs, options)
+            assert saved is not None
+            return _read_top(path, request, source, saved, _required(cell, source))
     assert saved is not None
     with blame(path):
         openmm_system.setDefaultPeriodicBoxVectors(*standard_form(cell)[0].tolist())
         system = from_openmm(openmm_system, names)
     origin = Origin(constraints=None if kind is Format.SYSTEM else request.constraints)
     return Built(system, cell, saved, origin, openmm_system)
+
+
+def _read_top(path: Path, request: Request, source: Path, saved: Coordinates, box: Floats) -> Built:
+    options = gromacs.TopOptions(
+        request.include_dirs,
+        request.defines,
+        request.mdp_constraints or request.options.constraints,
+        request.distance_restraint_k,
+    )
+    top = gromacs.read_top(path, box, options, source, saved)
+    origin = Origin(constraints=request.constraints)
+    saved = replace(saved, positions=top.positions)
+    return Built(top.system, box, saved, origin, unused_defines=top.unused_defines)
 
 
 def _required(box: Floats | None, source: Path) -> Floats:

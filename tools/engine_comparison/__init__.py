@@ -1,0 +1,1 @@
+"""Comparisons of energies and forces with the programs that own the file formats."""
