@@ -243,7 +243,9 @@ REFUSALS = {
     ),
     "method NoCutoff": changing(0, setNonbondedMethod=[openmm.NonbondedForce.NoCutoff]),
     "method Ewald": changing(0, setNonbondedMethod=[openmm.NonbondedForce.Ewald]),
-    "method LJPME": changing(0, setNonbondedMethod=[openmm.NonbondedForce.LJPME]),
+    "beside the Lennard-Jones terms of the method LJPME": changing(
+        0, setNonbondedMethod=[openmm.NonbondedForce.LJPME]
+    ),
     "parameter offsets": changing(
         0, addGlobalParameter=("x", 0), addParticleParameterOffset=("x", 0, 1, 0, 0)
     ),

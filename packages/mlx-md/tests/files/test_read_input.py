@@ -4,6 +4,7 @@ import bz2
 import gzip
 import json
 import re
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -14,7 +15,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 import input_samples as samples
 from cases import FOLDER as CASES
 from input_samples import ATOMS, EDGE, POSITIONS, VELOCITIES, reference_energy, save
-from mlx_md.files import read_input, write_pdb, write_state
+from mlx_md.files import Input, read_input, write_pdb, write_state
+from mlx_md.files.prepared import ON_DEMAND
 from mlx_md.selection import select
 
 # On OpenMM's Reference platform, as the cases' README gives them.
@@ -66,7 +68,13 @@ def test_reference_case(name):
         forcefield=case.get("forcefield", ()),
         box=case["box"],
         cutoff=case["cutoff_nm"],
+        lj_modifier="none",
     )
+    if case["format"] == "gromacs":  # the energies have OpenMM's tail correction
+        nonbonded = replace(loaded.system.nonbonded, dispersion=True, tail_formula="openmm")
+        loaded = Input(
+            replace(loaded.system, nonbonded=nonbonded), loaded.positions, None, ON_DEMAND
+        )
     topology = loaded.system.topology
     assert loaded.system.atoms == topology.atoms == case["atoms"]
     assert reference_energy(loaded) == pytest.approx(ENERGIES[name], abs=0.1)

@@ -9,28 +9,7 @@ from scipy.integrate import quad
 
 import mlx_md
 from mlx_md.model.units import BAR
-from nonbonded_reference import coefficients, energies, modified, trimers
-
-MESH = {"cutoff": 1.0, "alpha": 3.0, "grid": (56, 56, 56)}
-LJ_MESH = {"lj_pme": True, "lj_alpha": 3.0, "lj_grid": (56, 56, 56)}
-FIELD = {"cutoff": 1.0, "electrostatics": "reaction-field"}
-SCHEMES = {
-    "CHARMM's force switch, 12-6-4": MESH
-    | {"table": True, "c4": True, "lj_modifier": "charmm-force-switch", "switch": 0.6},
-    "GROMACS's force switch, reaction field": FIELD
-    | {"lj_modifier": "gromacs-force-switch", "switch": 0.6, "epsilon_r": 2.5, "epsilon_rf": 20},
-    "shifted LJ-PME": MESH
-    | LJ_MESH
-    | {"lj_modifier": "shift", "coulomb_shift": True, "epsilon_r": 2},
-    "tabulated LJ-PME, two cutoffs, OpenMM's field": FIELD
-    | LJ_MESH
-    | {"table": True, "lj_cutoff": 0.7, "rf_exclusions": False},
-}
-PARTS = {
-    "coulomb": ("coulomb_direct", "exclusion_correction", "coulomb_reciprocal"),
-    "lennard_jones": ("lennard_jones", "lj_exclusion_correction", "lj_reciprocal"),
-    "pairs_14": ("pairs_14",),
-}
+from nonbonded_reference import PARTS, SCHEMES, coefficients, energies, modified, trimers
 
 
 def at_rest(system, positions, **options):

@@ -1,9 +1,11 @@
 """Our energies and forces beside those of OpenMM's Reference platform, which works in float64."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
+from ..dynamics.integrators import Verlet
 from ..files import Input
 from ..simulation import Simulation
 from .openmm_reference import openmm_reference
@@ -11,15 +13,31 @@ from .openmm_reference import openmm_reference
 _TERMS = (
     *("bonds", "angles", "torsions", "impropers", "cmap", "pairs_14"),
     "lennard_jones + dispersion_correction",
+    "lj_exclusion_correction",
+    "lj_reciprocal",
     "coulomb_direct + exclusion_correction",
     "coulomb_reciprocal",
 )
 
 
 def compare_with_openmm(start: Input, simulation: Simulation) -> dict[str, Any]:
-    """At the simulation's alpha and mesh, so that what differs is arithmetic and not method."""
-    pme, terms = simulation.long_range, simulation.energy_terms()
-    energies, forces = openmm_reference(start.openmm_system, start.positions, pme.alpha, pme.grid)
+    """At the simulation's alphas and meshes, so that what differs is arithmetic and not method.
+
+    Restraints are left out.
+    """
+    if start.system.restraints:
+        free = replace(start.system, restraints=())
+        simulation = Simulation(free, Verlet(0.001), start.positions, seed=0)
+    options: dict[str, Any] = {}
+    if len(start.system.bisector_sites):
+        from ..files.to_openmm.sites import sites_alone
+
+        options["of_sites"] = sites_alone(start.system)
+    for prefix, mesh in ("", simulation.long_range), ("lj_", simulation.lj_long_range):
+        if mesh is not None:
+            options |= {f"{prefix}alpha": mesh.alpha, f"{prefix}grid": mesh.grid}
+    terms = simulation.energy_terms()
+    energies, forces = openmm_reference(start.openmm_system, start.positions, **options)
     ours, theirs = (
         {term: sum(own.get(name, 0.0) for name in term.split(" + ")) for term in _TERMS}
         for own in (terms, energies)

@@ -21,8 +21,13 @@ import numpy as np
 from ..files.from_openmm.reading import plain, read_terms
 from ..model.arrays import Floats, Indices
 
-# Our name for the term that each class of bonded force holds.
-_BONDED = {
+# The pairs, the excluded pairs and the mesh: of the charges, and of the Lennard-Jones terms.
+_PARTS = (
+    ("coulomb_direct", "exclusion_correction", "coulomb_reciprocal"),
+    ("lennard_jones", "lj_exclusion_correction", "lj_reciprocal"),
+)
+# Our name for the term that each class of force holds, unless the force has one of those names.
+_BY_CLASS = {
     "HarmonicBondForce": "bonds",
     "HarmonicAngleForce": "angles",
     "CustomAngleForce": "angles",
@@ -31,7 +36,9 @@ _BONDED = {
     "CustomTorsionForce": "impropers",
     "CMAPTorsionForce": "cmap",
     "CustomBondForce": "pairs_14",
+    "CustomNonbondedForce": "lennard_jones",
 }
+TERMS = (*_BY_CLASS.values(), *_PARTS[0], *_PARTS[1], "dispersion_correction")
 _NO_PAIRS = 1e-4  # nm; with this cutoff, only the terms of exceptions are left
 _OFF_THE_FACES = np.sqrt([2.0, 3.0, 5.0]) / 100  # nm
 
@@ -54,39 +61,55 @@ class _Term:
 
 
 def openmm_reference(
-    system: Any, positions: Floats, alpha: float, grid: Sequence[int]
+    system: Any,
+    positions: Floats,
+    alpha: float | None = None,
+    grid: Sequence[int] = (),
+    lj_alpha: float | None = None,
+    lj_grid: Sequence[int] = (),
+    of_sites: Any = None,
 ) -> Reference:
-    """For an `openmm.System` that `from_openmm` accepts, in its own box, with this PME mesh."""
+    """For a system that `from_openmm` accepts or `to_openmm` made, in its box, on these meshes.
+
+    `of_sites` is another System whose virtual sites count instead. It may have further sites.
+    """
     box = np.array([plain(vector) for vector in system.getDefaultPeriodicBoxVectors()])
-    sites = _VirtualSites(system, positions)
+    sites = _VirtualSites(system if of_sites is None else of_sites, positions)
     positions = sites.positions
+    terms = dict.fromkeys(TERMS, _evaluate([], box, positions))
+    within_cutoff: list[tuple[str, Any]] = []
+    for force in system.getForces():
+        kind = type(force).__name__
+        name = force.getName() if force.getName() in TERMS else _BY_CLASS.get(kind, "")
+        if kind == "NonbondedForce":
+            whole = copy.deepcopy(force)
+            # Where a mesh has nothing on it, the least will do.
+            whole.setPMEParameters(alpha or 1, *map(int, grid or (6, 6, 6)))
+            whole.setLJPMEParameters(lj_alpha or 1, *map(int, lj_grid or (6, 6, 6)))
+            terms["pairs_14"] += _evaluate([_without_pairs(whole)], box, positions)
+            for (direct, excluded, mesh), part in zip(
+                _PARTS, _charges_and_wells(whole), strict=True
+            ):
+                within_cutoff.append((direct, part))
+                correction = _evaluate([_without_pairs(part)], box, positions)
+                terms[excluded] += correction
+                terms["pairs_14"] -= correction
+                terms[mesh] += _evaluate([_without_pairs(part)], box, positions, reciprocal=True)
+        elif kind == "CustomNonbondedForce":
+            within_cutoff.append((name, force))
+        elif name:
+            terms[name] += _evaluate([force], box, positions)
 
-    def of_class(*names: str) -> list[Any]:
-        return [force for force in system.getForces() if type(force).__name__ in names]
-
-    terms = {
-        term: _evaluate(of_class(*(k for k in _BONDED if _BONDED[k] == term)), box, positions)
-        for term in dict.fromkeys(_BONDED.values())
-    }
-    (whole,) = map(copy.deepcopy, of_class("NonbondedForce"))
-    whole.setPMEParameters(alpha, *map(int, grid))
-    cutoff = plain(whole.getCutoffDistance())
-    coulomb, lennard_jones = _charges_and_wells(whole)
-    wells = [lennard_jones, *of_class("CustomNonbondedForce")]
-
-    terms["exclusion_correction"] = _evaluate([_without_pairs(coulomb)], box, positions)
-    exceptions = _without_pairs(whole)
-    terms["pairs_14"] += _evaluate([exceptions], box, positions) - terms["exclusion_correction"]
-    terms["coulomb_reciprocal"] = _evaluate([exceptions], box, positions, reciprocal=True)
-
+    cutoff = max(plain(force.getCutoffDistance()) for _, force in within_cutoff)
     supercell = _Supercell(box, positions, cutoff)
-    terms["lennard_jones"] = supercell.evaluate([supercell.filled(force) for force in wells])
-    charges = supercell.filled(coulomb)
-    terms["coulomb_direct"] = supercell.evaluate([charges])
-    terms["coulomb_direct"] -= supercell.evaluate([_without_pairs(charges)])
+    for name, force in within_cutoff:
+        terms[name] += supercell.evaluate([filled := supercell.filled(force)])
+        if type(force).__name__ == "NonbondedForce":
+            terms[name] -= supercell.evaluate([_without_pairs(filled)])
 
     energies = {name: term.energy for name, term in terms.items()}
-    energies["dispersion_correction"] = _tail(wells, len(positions), cutoff, box)
+    wells = [force for name, force in within_cutoff if name == "lennard_jones"]
+    energies["dispersion_correction"] += _tail(wells, len(positions), cutoff, box)
     forces = np.sum([term.forces for term in terms.values()], axis=0)
     return Reference(energies, sites.passed_on(forces))
 
@@ -130,6 +153,10 @@ def _charges_and_wells(whole: Any) -> tuple[Any, Any]:
         charge, sigma, epsilon = map(plain, whole.getParticleParameters(atom))
         charges.setParticleParameters(atom, charge, sigma, 0)
         wells.setParticleParameters(atom, 0, sigma, epsilon)
+    if whole.getNonbondedMethod() == whole.LJPME:
+        charges.setNonbondedMethod(whole.PME)
+    else:
+        wells.setNonbondedMethod(whole.CutoffPeriodic)
     return charges, wells
 
 
@@ -143,6 +170,7 @@ def _without_pairs(nonbonded: Any) -> Any:
 
 def _tail(wells: list[Any], atoms: int, cutoff: float, box: Floats) -> float:
     """The dispersion correction, which goes as 1/V, is all that is left with no atom in reach."""
+    wells = [force for force in wells if force.getNonbondedMethod() == force.CutoffPeriodic]
     tube = 3 * cutoff * np.diag([atoms, 1.0, 1.0])
     in_a_line = np.outer(np.arange(atoms) / atoms, tube[0])
     return float(_evaluate(wells, tube, in_a_line).energy * np.prod(np.diag(tube) / np.diag(box)))
@@ -211,12 +239,13 @@ class _VirtualSites:
     def __init__(self, system: Any, positions: Floats) -> None:
         self._sites = [atom for atom in range(len(positions)) if system.isVirtualSite(atom)]
         self.positions = np.asarray(positions, np.float64)
+        self._all = np.pad(self.positions, [(0, system.getNumParticles() - len(positions)), (0, 0)])
         if self._sites:
             self._system = copy.deepcopy(system)
             while self._system.getNumForces():
                 self._system.removeForce(0)
-            state = _context(self._system, self.positions).getState(positions=True)
-            self.positions = plain(state.getPositions(asNumpy=True))
+            state = _context(self._system, self._all).getState(positions=True)
+            self.positions = plain(state.getPositions(asNumpy=True))[: len(positions)]
 
     def passed_on(self, forces: Floats) -> Floats:
         import openmm
@@ -230,7 +259,7 @@ class _VirtualSites:
             pull.addParticle(site, forces[site].tolist())
         system = copy.deepcopy(self._system)
         system.addForce(pull)
-        state = _context(system, self.positions).getState(forces=True)
-        total: Floats = forces + plain(state.getForces(asNumpy=True))
+        state = _context(system, self._all).getState(forces=True)
+        total: Floats = forces + plain(state.getForces(asNumpy=True))[: len(forces)]
         total[self._sites] = 0
         return total

@@ -95,6 +95,7 @@ def _start(source: InputOptions, options: RunOptions, length: Length) -> Start:
     last = last_stage(source.topology, source.coordinates, has_mdp=mdp is not None)
     settings = make_settings(options, length, last, source.hydrogen_mass, mdp)
     start = source.read_files(settings.hydrogen_mass)
+    start = replace(start, openmm_system=None)  # that is large, and a run has no use for it
     # Without a thermostat, only their velocities set replicas apart.
     draws = options.new_velocities or options.heat_from is not None or bool(settings.replicas)
     if draws:
@@ -105,7 +106,6 @@ def _start(source: InputOptions, options: RunOptions, length: Length) -> Start:
     reference = None
     if source.restraint_reference:
         start, reference = with_reference(start, source.restraint_reference, settings.restrain)
-    start = replace(start, openmm_system=None)  # that is large, and has served
     return Start(start, settings, reference)
 
 

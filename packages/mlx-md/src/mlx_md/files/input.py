@@ -4,6 +4,7 @@ import os
 from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -26,11 +27,11 @@ from .mdp.system import frozen_atoms, repartitioned_masses, with_restraints_and_
 from .next_stage import for_next_stage
 from .origin import Origin
 from .parameterised import ForceFieldOptions
-from .prepared import Input
+from .prepared import ON_DEMAND, Input
 from .reading import Coordinates, PathLike, blame
 from .request import FINISHED, Defines, Request, macros
-from .scheme import with_scheme
-from .topologies import read_topology
+from .scheme import same_scheme, with_scheme
+from .topologies import Built, read_topology
 from .velocities import suit_new_masses, with_new_masses
 
 Paths = PathLike | Iterable[PathLike]
@@ -155,10 +156,17 @@ def read_input(
     if settings:
         system = with_restraints_and_momentum(settings, system)
     origin = replace(origin, scheme=reason, notes=(*origin.notes, *notes))
-    if built.openmm_system is not None:
-        for atom in np.flatnonzero(system.masses != built.system.masses).tolist():
-            built.openmm_system.setParticleMass(atom, system.masses[atom])
-    return Input(system, positions, velocities, built.openmm_system, origin, settings)
+    openmm_system = None if kind is Format.PREPARED else _for_openmm(system, built)
+    return Input(system, positions, velocities, openmm_system, origin, settings)
+
+
+def _for_openmm(system: System, built: Built) -> Any:
+    """OpenMM's own System, if there is one and it still has the scheme of `system`."""
+    if built.openmm_system is None or not same_scheme(system.nonbonded, built.system.nonbonded):
+        return ON_DEMAND
+    for atom in np.flatnonzero(system.masses != built.system.masses).tolist():
+        built.openmm_system.setParticleMass(atom, system.masses[atom])
+    return built.openmm_system
 
 
 def _with_groups(topology: Topology, saved: Coordinates, index: PathLike | None) -> Topology:

@@ -67,17 +67,15 @@ class ForceFieldOptions:
                 raise ValueError(f"{name} must be one of {', '.join(choices)}, not {value!r}")
 
     def for_openmm(self) -> dict[str, Any]:
-        """Arguments that every `createSystem` takes."""
+        """Arguments that every `createSystem` takes. `with_scheme` has the last word."""
         from openmm import app
 
         cutoff = self.cutoff or 0.9
-        if self.switch is not None and self.switch >= cutoff:
-            raise ValueError(f"switching must start below the cutoff of {cutoff} nm")
         constraints = {"none": None, "hbonds": app.HBonds, "allbonds": app.AllBonds}
         return {
             "nonbondedMethod": app.PME,
             "nonbondedCutoff": cutoff,
-            "switchDistance": self.switch,
+            "switchDistance": self.switch if (self.switch or cutoff) < cutoff else None,
             "ewaldErrorTolerance": self.ewald_tolerance or 5e-4,
             "constraints": constraints[self.constraints or "hbonds"],
             "rigidWater": not self.flexible_water,

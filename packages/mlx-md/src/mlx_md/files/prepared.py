@@ -4,6 +4,7 @@ Every version must stay readable. The names of classes and fields are part of th
 rename or reinterpret one, raise VERSION and convert older files in `read_prepared`.
 """
 
+import importlib.util
 from dataclasses import dataclass, field, fields, is_dataclass
 from typing import Any
 
@@ -65,6 +66,28 @@ _NAMES = {kind: name for name, kind in CLASSES.items()}
 Arrays = dict[str, NDArray[Any]]
 
 
+# For `Input.openmm_system`, where OpenMM did not build the system as it is.
+ON_DEMAND: Any = object()
+
+
+class _OpenMMSystem:
+    """A field that is written from the `system` beside it when it is first read, if `ON_DEMAND`."""
+
+    def __get__(self, owner: Any, _: type) -> Any:
+        if owner is None:
+            return self
+        if vars(owner)["openmm_system"] is ON_DEMAND:
+            if importlib.util.find_spec("openmm") is None:
+                return None
+            from .to_openmm import to_openmm
+
+            vars(owner)["openmm_system"] = to_openmm(owner.system, owner.positions)
+        return vars(owner)["openmm_system"]
+
+    def __set__(self, owner: Any, value: Any) -> None:
+        vars(owner)["openmm_system"] = value
+
+
 @dataclass(frozen=True)
 class Input:
     """All that a run starts from.
@@ -73,8 +96,9 @@ class Input:
         system: With its topology, and the box that goes with `positions`.
         positions: (atoms, 3) in nm, with whole molecules.
         velocities: (atoms, 3) in nm/ps, or None if the input has none.
-        openmm_system: The `openmm.System` that `system` was copied from. None for a prepared
-            system.
+        openmm_system: The `openmm.System` that `system` was copied from, or else one that is
+            written from it on first use, without its restraints. None for a prepared system, or
+            if OpenMM is not installed.
         origin: How the system was built, for the header of a run and for the next stage.
         mdp: The mdp file that it was read with, if any. A prepared system does not keep it.
     """
@@ -82,7 +106,7 @@ class Input:
     system: System
     positions: Floats
     velocities: Floats | None = None
-    openmm_system: Any = field(default=None, repr=False)
+    openmm_system: Any = field(default=None, repr=False, compare=False)
     origin: Origin = field(default_factory=Origin, repr=False)
     mdp: Mdp | None = field(default=None, repr=False)
 
@@ -90,6 +114,9 @@ class Input:
         for name in ("positions", "velocities")[: 1 if self.velocities is None else 2]:
             checked = atom_vectors(getattr(self, name), name, self.system.atoms)
             object.__setattr__(self, name, checked)
+
+
+Input.openmm_system = _OpenMMSystem()
 
 
 def write_prepared(path: PathLike, input: Input) -> None:

@@ -60,6 +60,8 @@ def with_scheme(system: System, options: ForceFieldOptions, kind: Format) -> tup
         chosen = replace(chosen, dispersion=tail)
     else:
         chosen = replace(chosen, dispersion=float(own.dispersion))
+    if options.epsilon_rf and chosen.electrostatics != "reaction-field":
+        raise ValueError("epsilon-rf applies only to the electrostatics reaction-field")
     if kind is Format.PREPARED:
         _check_unchanged(own, chosen)
         chosen, given = own, False
@@ -92,6 +94,12 @@ def describe(nonbonded: Nonbonded) -> dict[str, str]:
     }
 
 
+def same_scheme(a: Nonbonded, b: Nonbonded) -> bool:
+    """Whether the two differ at most in their charges, parameters and exclusions."""
+    of_atoms = "charges", "lennard_jones", "exclusions"
+    return all(value == vars(b)[name] for name, value in vars(a).items() if name not in of_atoms)
+
+
 def _lennard_jones(
     own: Nonbonded,
     options: ForceFieldOptions,
@@ -121,6 +129,10 @@ def _lennard_jones(
         switch = options.switch
     elif switch is None:
         switch = round(max((lj_cutoff or cutoff) - SWITCH_WIDTH, (lj_cutoff or cutoff) / 2), 9)
+    if switch is not None and lj_pme:
+        raise ValueError("LJ-PME takes no switch")
+    if switch is not None and modifier not in SWITCHES:
+        raise ValueError(f"the Lennard-Jones modifier {modifier} takes no switching distance")
     if switch is not None and switch >= (lj_cutoff or cutoff):
         raise ValueError(f"switching must start below the cutoff of {lj_cutoff or cutoff} nm")
     if options.tail_correction is not None:

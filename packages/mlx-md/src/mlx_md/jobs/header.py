@@ -69,11 +69,16 @@ def describe_forces(simulation: Simulation, origin: Origin) -> Lines:
 
 
 def _describe_meshes(simulation: Simulation) -> Lines:
-    nonbonded, pme = simulation.system.nonbonded, simulation.long_range
-    if pme is None:
-        return {}
-    chosen = "as given" if nonbonded.alpha else f"for a tolerance of {nonbonded.ewald_tolerance:g}"
-    return {"PME": f"alpha {pme.alpha:.5f}/nm, grid {' x '.join(map(str, pme.grid))}, {chosen}"}
+    nonbonded, lines = simulation.system.nonbonded, {}
+    for name, mesh, given in (
+        ("PME", simulation.long_range, nonbonded.alpha),
+        ("LJ-PME", simulation.lj_long_range, nonbonded.lj_alpha),
+    ):
+        if mesh is not None:
+            chosen = "as given" if given else f"for a tolerance of {nonbonded.ewald_tolerance:g}"
+            grid = " x ".join(map(str, mesh.grid))
+            lines[name] = f"alpha {mesh.alpha:.5f}/nm, grid {grid}, {chosen}"
+    return lines
 
 
 def _describe_restraints(restraints: AnyRestraints) -> str:

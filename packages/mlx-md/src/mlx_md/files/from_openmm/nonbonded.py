@@ -29,7 +29,7 @@ class _Source(NamedTuple):
 
 def read_nonbonded(force: Any, customs: list[Any], atoms: int) -> tuple[Nonbonded, Pairs]:
     """The nonbonded terms, and the exceptions that are more than exclusions."""
-    _check_settings(force)
+    method = _checked_method(force)
     for each in (force, *customs):
         if each.getNumParticles() != atoms:
             kind, count = type(each).__name__, each.getNumParticles()
@@ -40,7 +40,12 @@ def read_nonbonded(force: Any, customs: list[Any], atoms: int) -> tuple[Nonbonde
     exclusions, (product, size, depth) = read_terms(force.getExceptionParameters, exceptions, 2, 3)
 
     sources: list[_Source] = []
-    if epsilon.any() or not customs:
+    lj_pme = method == "LJPME" and bool(epsilon.any())
+    if lj_pme and customs:
+        raise refusal(customs[0], "beside the Lennard-Jones terms of the method LJPME")
+    if lj_pme:  # with which OpenMM ignores the switch and the dispersion correction
+        sources.append(_Source(MixedLennardJones(sigma, epsilon), None, False))
+    elif epsilon.any() or not customs:
         mixed = MixedLennardJones(sigma, epsilon)
         sources.append(_Source(mixed, _switch(force), force.getUseDispersionCorrection()))
     for custom in customs:
@@ -51,7 +56,18 @@ def read_nonbonded(force: Any, customs: list[Any], atoms: int) -> tuple[Nonbonde
     if any(source.switch != switch for source in sources):
         raise refusal(customs[-1], "with other switching than the other Lennard-Jones terms")
 
-    alpha, nx, ny, nz = map(plain, force.getPMEParameters())
+    scheme = _mesh("", force.getPMEParameters())
+    if method == "CutoffPeriodic":
+        dielectric = force.getReactionFieldDielectric()
+        scheme = {
+            "electrostatics": "reaction-field",
+            "epsilon_rf": dielectric,
+            "rf_exclusions": False,
+        }
+    elif lj_pme:
+        scheme |= {"lj_pme": True, "lj_modifier": "shift"} | _mesh(
+            "lj_", force.getLJPMEParameters()
+        )
     tails = [source.lennard_jones for source in sources if source.has_tail_correction]
     nonbonded = Nonbonded(
         charges=charges,
@@ -60,25 +76,31 @@ def read_nonbonded(force: Any, customs: list[Any], atoms: int) -> tuple[Nonbonde
         cutoff=cutoff,
         switch=switch,
         ewald_tolerance=force.getEwaldErrorTolerance(),
-        alpha=alpha or None,
-        grid=(nx, ny, nz) if alpha else None,
         dispersion=sum((dispersion_coefficient(lj, cutoff, switch) for lj in tails), 0.0),
+        **scheme,
     )
     active = (product != 0) | (depth != 0)
     c12, c6 = 4 * depth * size**12, 4 * depth * size**6
     return nonbonded, Pairs(exclusions[active], product[active], c12[active], c6[active])
 
 
-def _check_settings(force: Any) -> None:
+def _mesh(prefix: str, parameters: Any) -> dict[str, Any]:
+    """The fields for an alpha and a grid, where OpenMM has them set."""
+    alpha, *grid = map(plain, parameters)
+    return {f"{prefix}alpha": alpha, f"{prefix}grid": tuple(grid)} if alpha else {}
+
+
+def _checked_method(force: Any) -> str:
     method = next(name for name in METHODS if getattr(force, name) == force.getNonbondedMethod())
-    if method != "PME":
-        raise refusal(force, f"with the method {method}: use PME")
+    if method not in ("PME", "LJPME", "CutoffPeriodic"):
+        raise refusal(force, f"with the method {method}: use PME, LJPME or CutoffPeriodic")
     if force.getNumParticleParameterOffsets() or force.getNumExceptionParameterOffsets():
         raise refusal(force, "with parameter offsets")
     if not force.getIncludeDirectSpace():
         raise refusal(force, "without its direct-space part")
     if force.getExceptionsUsePeriodicBoundaryConditions() and force.getNumExceptions():
         raise refusal(force, "with periodic exceptions: molecules are kept whole")
+    return method
 
 
 def _check_agreement(custom: Any, cutoff: float, exclusions: Indices) -> None:

@@ -27,7 +27,10 @@ def refusal(force: Any, reason: str = "") -> UnsupportedError:
 
 def plain(value: Any) -> Any:
     """An OpenMM quantity without its unit. A System, its forces and a State use our units."""
-    return getattr(value, "_value", value)  # many times quicker than a conversion
+    try:
+        return value.real  # a quantity passes this on to its number, far quicker than it converts
+    except AttributeError:
+        return value.value_in_unit(value.unit) if hasattr(value, "unit") else value
 
 
 def read_table(get: Getter, count: int, width: int) -> Floats:

@@ -17,7 +17,8 @@ def from_openmm(openmm_system: Any, topology: Any = None) -> System:
     """Copy an OpenMM system, exactly or not at all.
 
     Args:
-        openmm_system: An `openmm.System` with PME, and without a thermostat or barostat.
+        openmm_system: An `openmm.System` with the method PME, LJPME or CutoffPeriodic, and without
+            a thermostat or barostat.
         topology: The names of its atoms, as an `openmm.app.Topology` or one of ours.
 
     Returns:

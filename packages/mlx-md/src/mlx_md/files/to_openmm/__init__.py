@@ -1,0 +1,34 @@
+"""A System stated to OpenMM, as a reference for its energies and forces. This imports OpenMM."""
+
+import openmm
+
+from ...model.arrays import Floats
+from ...model.box import standard_form
+from ...system import System
+from .bonded import bonded_forces
+from .nonbonded import nonbonded_forces
+from .sites import add_sites
+
+
+def to_openmm(system: System, positions: Floats) -> openmm.System:
+    """All of `system` but its `restraints` and its further `forces`. Its box must be upright.
+
+    `positions` serve only the sites that OpenMM lacks: see `add_sites`.
+    """
+    stated = openmm.System()
+    stated.setDefaultPeriodicBoxVectors(*standard_form(system.box)[0].tolist())
+    for mass in system.masses.tolist():
+        stated.addParticle(mass)
+    for pair, length in zip(
+        system.constraint_pairs.tolist(), system.constraint_lengths, strict=True
+    ):
+        stated.addConstraint(*pair, length)
+    add_sites(stated, system, positions)
+    for forces in bonded_forces(system).values():
+        for force in forces:
+            stated.addForce(force)
+    for force in nonbonded_forces(system.nonbonded, system.pairs_14):
+        stated.addForce(force)
+    if system.remove_center_of_mass_motion:
+        stated.addForce(openmm.CMMotionRemover())
+    return stated
