@@ -9,8 +9,8 @@
 CASE is a folder with bilayer.top and bilayer.gro: 80 lipids in water, with potassium chloride.
 
 So small a patch fluctuates in area by 3%, for nanoseconds at a time. One mean over 2 ns would be
-off by nearly 2% by chance, so each program makes three runs from the common start, with new
-velocities. Hydrogens weigh 3 amu and steps are 4 fs long, which pays for that.
+off by nearly 2% by chance, so each program makes three runs from the common start, each with
+its own noise. Hydrogens weigh 3 amu and steps are 4 fs long, which pays for that.
 """
 
 import os
@@ -49,8 +49,9 @@ DYNAMICS = FORCES | {
     "tc-grps": "System",
     "tau-t": 1,
     "ref-t": TEMPERATURE,
-    "gen-vel": "yes",
-    "gen-temp": TEMPERATURE,
+    # GROMACS 2026 would draw velocities for the masses before repartitioning, at over 650 K.
+    "gen-vel": "no",
+    "lincs-order": 6,
     "pcoupl": "c-rescale",
     "pcoupltype": "semiisotropic",
     "tau-p": 3,
@@ -65,7 +66,8 @@ DYNAMICS = FORCES | {
 STAGES = {
     "minimize": FORCES | {"integrator": "steep", "emtol": 1000, "nsteps": 2000},
     # The case is below liquid density. At constant area, closing its gaps does not squeeze it.
-    "settle": DYNAMICS | {"dt": 0.001, "nsteps": 20_000, "compressibility": "0 4.5e-5"},
+    "settle": DYNAMICS
+    | {"dt": 0.001, "nsteps": 20_000, "tau-t": 0.2, "compressibility": "0 4.5e-5"},
     "equilibrate": DYNAMICS | {"nsteps": 250_000},
     "production": DYNAMICS | {"nsteps": 500_000, "nstxout-compressed": 1000},
 }
@@ -118,7 +120,7 @@ def ours(case: Path, out: Path, runs: int = 3) -> None:
     )
     assert all(default[k] == stated[k] for k in ("cutoff", "Lennard-Jones", "tail correction"))
     # Langevin dynamics takes the fewest launches, and at this friction it hardly slows the lipids.
-    options = ["--integrator", "langevin", "--friction", 0.1, "--replicas", runs]
+    options = ["--integrator", "langevin", "--friction", 0.5, "--replicas", runs]
     words = ["run", *inputs, "--mdp", out / "production.mdp", "--out", out / "ours", *options]
     raise typer.Exit(cli.main(list(map(str, words))))
 
