@@ -47,7 +47,7 @@ DYNAMICS = FORCES | {
     "mass-repartition-factor": 3,
     "tcoupl": "v-rescale",
     "tc-grps": "System",
-    "tau-t": 1,
+    "tau-t": 0.5,
     "ref-t": TEMPERATURE,
     # GROMACS 2026 would draw velocities for the masses before repartitioning, at over 650 K.
     "gen-vel": "no",
@@ -119,8 +119,8 @@ def ours(case: Path, out: Path, runs: int = 3) -> None:
         for mdp in (None, out / "production.mdp")
     )
     assert all(default[k] == stated[k] for k in ("cutoff", "Lennard-Jones", "tail correction"))
-    # Langevin dynamics takes the fewest launches, and at this friction it hardly slows the lipids.
-    options = ["--integrator", "langevin", "--friction", 0.5, "--replicas", runs]
+    # Langevin dynamics takes the fewest launches. At this friction it relaxes as quickly as tau-t.
+    options = ["--integrator", "langevin", "--friction", 1, "--replicas", runs]
     words = ["run", *inputs, "--mdp", out / "production.mdp", "--out", out / "ours", *options]
     raise typer.Exit(cli.main(list(map(str, words))))
 

@@ -40,7 +40,9 @@ def for_next_stage(
         cause = f"this stage has the macros {' '.join(defines) or 'none'}, and the system was built"
         raise FileError(path, f"{cause} with {built}; {way_on}")
     elif of_run or origin.defines:
-        system = replace(system, restraints=origin.lasting_restraints)
+        if origin.lasting_restraints is None and system.restraints:
+            raise FileError(path, f"nothing tells which restraints end with its stage; {way_on}")
+        system = replace(system, restraints=origin.lasting_restraints or ())
         origin = replace(origin, defines=() if origin.defines_only_restrain else None)
     if mdp is None:
         return system, origin

@@ -21,7 +21,8 @@ class Origin:
         defines: The macros of a GROMACS topology, as `spelled` gives them. None if no set of macros
             would give this system.
         defines_only_restrain: Whether the system without them differs in its restraints alone.
-        lasting_restraints: Those that the topology has without any macro.
+        lasting_restraints: Those that the topology has without any macro. None if it cannot be
+            read without.
         distance_restraint_k: That the topology was read with, in kJ/mol/nm^2.
         thawed_masses: (atoms,) in amu, before an mdp file froze atoms. None if it froze none.
         light_masses: (atoms,) in amu, before an mdp file repartitioned them. None if it did not.
@@ -32,7 +33,7 @@ class Origin:
     constraints: str | None = None
     defines: tuple[str, ...] | None = ()
     defines_only_restrain: bool = True
-    lasting_restraints: tuple[AnyRestraints, ...] = ()
+    lasting_restraints: tuple[AnyRestraints, ...] | None = ()
     distance_restraint_k: float = DISTANCE_RESTRAINT_K
     thawed_masses: Floats | None = None
     light_masses: Floats | None = None

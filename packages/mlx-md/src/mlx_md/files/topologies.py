@@ -1,5 +1,6 @@
 """From a topology in any format to a system, before its nonbonded scheme is chosen."""
 
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -10,11 +11,12 @@ from ..model.arrays import Floats
 from ..model.box import standard_form
 from ..system import System
 from . import amber, charmm, gromacs, structures
+from .checkpoint import fingerprint
 from .coordinates import checked
 from .formats import Format, identify
 from .from_openmm import from_openmm
 from .from_openmm.reading import plain
-from .origin import Origin
+from .origin import Origin, spelled
 from .prepared import read_prepared
 from .reading import Coordinates, FileError, blame
 from .request import STRUCTURES, Request
@@ -82,7 +84,19 @@ def _read_top(path: Path, request: Request, source: Path, saved: Coordinates, bo
         request.distance_restraint_k,
     )
     top = gromacs.read_top(path, box, options, source, saved)
-    origin = Origin(constraints=request.constraints)
+    origin = Origin(
+        constraints=request.constraints,
+        defines=spelled(request.defines),
+        lasting_restraints=top.system.restraints,
+        distance_restraint_k=request.distance_restraint_k,
+    )
+    if request.defines:
+        # A later stage may have only the run's folder, and must know what the macros have added.
+        origin = replace(origin, defines_only_restrain=False, lasting_restraints=None)
+        with suppress(ValueError):
+            bare = gromacs.read_top(path, box, replace(options, defines={}), source, saved).system
+            same = fingerprint(bare) == fingerprint(top.system)
+            origin = replace(origin, defines_only_restrain=same, lasting_restraints=bare.restraints)
     saved = replace(saved, positions=top.positions)
     return Built(top.system, box, saved, origin, unused_defines=top.unused_defines)
 
