@@ -515,11 +515,10 @@ class Simulation:
     def restraint_force_constant(self, value: float | ArrayLike) -> None:
         unit = "kJ/mol/nm^2"
         values = [not_negative("force constant", k, unit) for k in np.ravel(in_units(value, unit))]
+        one = len(values) == 1
         if self._restraints.has_positions:
             shape = np.shape(self.parameters[FORCE_CONSTANT])
-            self.parameters[FORCE_CONSTANT] = (
-                np.full(shape, *values) if len(values) == 1 else values
-            )
+            self.parameters[FORCE_CONSTANT] = np.full(shape, values[0]) if one else values
         elif any(values):
             raise ValueError("this simulation has no restraints on positions")
 

@@ -198,12 +198,13 @@ files.write_state(".", positions, loaded.velocities, system.box)
 files.read_input(sys.argv[1], ".")
 assert not {"openmm", "matplotlib"} & set(sys.modules)
 sys.modules["openmm"] = None
+files.read_input("water.top", "water.gro")
 try:
-    files.read_input("water.top", "water.gro")
+    files.read_input("topology.pdb", forcefield="tip3p.xml")
 except ValueError as error:
     print(error)
 """
     command = [sys.executable, "-c", script, str(path)]
     result = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
     assert result.returncode == 0, result.stderr
-    assert "water.top: reading it needs OpenMM" in result.stdout
+    assert "topology.pdb: reading it needs OpenMM" in result.stdout

@@ -71,6 +71,7 @@ FAULTS = {
     "both the PME alpha and the grid": lambda: nonbonded(alpha=3.0),
     "c6 must be symmetric": lambda: TabulatedLennardJones([0], np.eye(2), [[1, 2], [3, 4]]),
     r"types\[0\]": lambda: TabulatedLennardJones([2], np.eye(2), np.eye(2)),
+    "angles must be Angles, not CosineAngles": lambda: methane(angles=terms.CosineAngles()),
     "site 4 has a mass": lambda: methane(offset_sites=SITE),
     "site 4 is constrained": lambda: methane(offset_sites=SITE, masses=[1, 1, 1, 1, 0]),
     "sum to 1, 0 and 0": lambda: terms.FrameSites([[4, 0, 1, 2]], [np.eye(3)], [[0, 0, 1]]),

@@ -1,6 +1,6 @@
 """A simulation's restraints: its system's and its own, as one force for each kind."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -21,7 +21,7 @@ from .views import ParameterView
 
 GivenRestraints = AnyRestraints | Iterable[AnyRestraints] | None
 
-_FORCES = {
+_FORCES: dict[type[AnyRestraints], type[RestraintForce]] = {
     Restraints: PositionForce,
     DihedralRestraints: DihedralForce,
     DistanceRestraints: DistanceForce,
@@ -61,16 +61,19 @@ class RestraintSets:
         """The system's go on as they are now."""
         return RestraintSets(self._present(engine)[: self._first_own], given)
 
-    def _of(self, kind: type) -> tuple[AnyRestraints, ...]:
+    def _of(self, kind: type[AnyRestraints]) -> tuple[AnyRestraints, ...]:
         return tuple(each for each in self._sets if isinstance(each, kind))
 
     def _present(self, engine: Engine) -> tuple[AnyRestraints, ...]:
-        view, by_kind = ParameterView(engine), {}
+        view = ParameterView(engine)
+        by_kind: dict[type, Iterator[AnyRestraints]] = {}
         for kind, built in _FORCES.items():
             force = engine.field.forces.get(built.name)
             if isinstance(force, RestraintForce):
                 values = {word: view[f"{force.name}.{word}"] for word in force.parameters}
                 by_kind[kind] = iter(force.described(values, engine.loop.box))
-        return tuple(
-            next(sets) for each in self._sets for k, sets in by_kind.items() if isinstance(each, k)
-        )
+        return tuple(next(by_kind[_kind_of(each)]) for each in self._sets)
+
+
+def _kind_of(restraints: AnyRestraints) -> type:
+    return next(kind for kind in _FORCES if isinstance(restraints, kind))

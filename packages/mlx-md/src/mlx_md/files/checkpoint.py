@@ -126,10 +126,11 @@ def _from_version_1(content: Content, arrays: trees.Arrays) -> tuple[Content, tr
     forces: Content = {"mesh": {"fingerprint": "", "saved": content["mesh_box"], "parameters": {}}}
     if "restraint_offsets" in arrays:
         values = {name: arrays[name] for name in ("restraint_centers", "restraint_offsets")}
-        values["restraint_shapes"] = values["restraint_offsets"][:, 3:] * np.float32([1, 1, 1, 0])
+        restrained = values["restraint_offsets"][:, 3:]
+        values["restraint_shapes"] = np.pad(restrained.repeat(3, axis=1), [(0, 0), (0, 1)])
         values["restraint_force_constant"] = np.array(force_constant)
         forces["restraints"] = {
-            "fingerprint": digest(np.flatnonzero(values["restraint_offsets"][:, 3])),
+            "fingerprint": digest(np.flatnonzero(restrained)),
             "saved": None,
             "parameters": {
                 name: {"own": True, "value": trees.encode(value, arrays)}

@@ -127,6 +127,7 @@ class System:
             raise ValueError(f"the box {self.box.tolist()} has no volume")
         indices(self, "constraint_pairs", (None, 2), self.atoms)
         floats(self, "constraint_lengths", (len(self.constraint_pairs),), minimum=0)
+        self._check_kinds()
         for table in self.tables.values():
             indices(table, "atoms", (None, None), self.atoms)
         if self.topology is not None and self.topology.atoms != self.atoms:
@@ -169,6 +170,13 @@ class System:
     def has_frozen_atoms(self) -> bool:
         """Whether any particle but a virtual site has no mass."""
         return int((self.masses == 0).sum()) > len(self.site_atoms)
+
+    def _check_kinds(self) -> None:
+        """Many tables have the same columns, and one in another's field would go unread."""
+        for each in fields(self):
+            kind, found = each.default_factory, type(getattr(self, each.name))
+            if isinstance(kind, type) and issubclass(kind, terms.Table) and found is not kind:
+                raise ValueError(f"{each.name} must be {kind.__name__}, not {found.__name__}")
 
     def _check_molecules(self) -> None:
         indices(self, "molecules", (self.atoms,), self.atoms)

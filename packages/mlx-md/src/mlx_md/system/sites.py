@@ -93,8 +93,8 @@ def lay_out(system: System) -> list[list[Layout]]:
         layout.weights[:, 0] = [1, 0, 0] - layout.weights[:, 1:].sum(axis=1)
     levels = site_levels(system.atoms, system.site_parents)
     by_level: list[list[Layout]] = [[] for _ in range(levels.max())]
-    for kind, *columns in layouts:
-        own_levels = levels[columns[0]]
+    for kind, sites, parents, weights, places in layouts:
+        own_levels, columns = levels[sites], (sites, parents, weights, places)
         for level in np.unique(own_levels):
             by_level[level - 1].append(Layout(kind, *(c[own_levels == level] for c in columns)))
     return by_level

@@ -42,7 +42,8 @@ def whole_molecules(system: System, positions: Floats, box: Floats) -> Floats:
         return distances
 
     def not_joined(pairs: Indices) -> Indices:
-        return pairs[fragments[pairs[:, 0]] != fragments[pairs[:, 1]]]
+        apart: Indices = pairs[fragments[pairs[:, 0]] != fragments[pairs[:, 1]]]
+        return apart
 
     short = bonds.length < LONGEST_SOFT_BOND
     to_site = (real[bonds.atoms] != bonds.atoms).any(axis=1)

@@ -36,12 +36,13 @@ def compare(force: Any) -> Comparison:
 
 def _results(kind: Any, kernels: bool) -> dict[str, np.ndarray]:
     random, nothing = np.random.default_rng(0), np.zeros(ATOMS)
-    nonbonded = Nonbonded(nothing, MixedLennardJones(nothing, nothing), [], 0.5)
-    system = System(nothing + 1, BOX, nonbonded, [], [], np.arange(ATOMS) // 3, False)
+    no_pairs, molecules = np.empty((0, 2), np.int32), np.arange(ATOMS, dtype=np.int32) // 3
+    nonbonded = Nonbonded(nothing, MixedLennardJones(nothing, nothing), no_pairs, 0.5)
+    system = System(nothing + 1, BOX, nonbonded, no_pairs, np.empty(0), molecules, False)
     exact = np.c_[random.random((ATOMS, 3)) @ BOX, nothing]
     coarse = np.round(exact, 2)  # so that a correction that goes unread shows
     force = kind(_sets(kind, random), Setup(system, exact[:, :3], BOX, kernels))
-    box, near_box, corrections = map(_simt.to_device, (BOX, coarse, exact - coarse))
+    box, near_box, corrections = (_simt.to_device(x) for x in (BOX, coarse, exact - coarse))
     lists = Lists(None, {}, {})
     at = Configuration(box, force.parameters, None, near_box, corrections, box, near_box, lists)
     with_virial = force.evaluate(at, Wanted(virial=True))

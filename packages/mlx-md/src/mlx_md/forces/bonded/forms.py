@@ -20,7 +20,7 @@ from .coordinates import bond_angle, dihedral, dot, flat_bottom, norm, polynomia
 LEAST_SINE = 1e-4  # as in the kernel
 
 Array = mx.array
-Kinds = tuple[type[terms.Table], ...]
+Kinds = tuple[Any, ...]  # classes of table
 
 
 def parameters_of(table: Any) -> list[Floats]:

@@ -99,7 +99,7 @@ class _LinkForce(RestraintForce):
         links, set_of = mx.array(self._links), mx.array(self._set_of)
 
         def energy(steps: mx.array, constants: mx.array) -> tuple[mx.array, mx.array]:
-            k = constants.reshape(-1)[set_of] * _simt.to_device(self._stiffness)
+            k = constants.reshape(-1)[set_of] * mx.array(self._stiffness)
             each = self._energies(steps, at.parameters[self.values], k)
             return each.sum(), each
 

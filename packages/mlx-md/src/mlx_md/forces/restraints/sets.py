@@ -9,7 +9,6 @@ import mlx.core as mx
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ... import _simt
 from ...model.arrays import Floats
 from ...selection import select
 from ...system import System
@@ -121,7 +120,7 @@ def to_nearest_image(d: mx.array, box: mx.array, loose: mx.array) -> mx.array:
     `loose` is (n, 3) and true for an axis that does not count.
     """
     start = -times(mx.round(times(d, inverse(box))), box)
-    steps = times(_simt.to_device(_NEIGHBORS), box)
+    steps = times(mx.array(_NEIGHBORS, mx.float32), box)
     longer = (steps * (2 * (d + start)[:, None] + steps)).sum(axis=2)
     longer = mx.where((loose[:, None] & (steps != 0)).any(axis=2), np.inf, longer)
     # A mask does what a gather would, which MLX takes seconds to compile on CUDA.

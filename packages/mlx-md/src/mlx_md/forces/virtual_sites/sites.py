@@ -61,12 +61,13 @@ class FusedSites:
 
         if atoms > 2**24:  # the table holds their numbers as float32
             raise ValueError(f"a system with virtual sites can have {2**24:,} atoms at most")
-        first_rows, runs, site_of_row = np.full(atoms, -1), [], []
+        first_rows, runs, site_of_row, taken = np.full(atoms, -1), [], [], 0
         for kind, sites, parents, weights, places in layouts:
             count = parents.shape[1]
-            first_rows[sites] = sum(map(len, runs)) + (1 + count) * np.arange(len(sites))
+            first_rows[sites] = taken + (1 + count) * np.arange(len(sites))
             heads = np.c_[places, np.full(len(sites), kind + 4 * count)]
             runs.append(np.hstack([heads[:, None], np.dstack([weights, parents])]).reshape(-1, 4))
+            taken += len(runs[-1])
             site_of_row.append(sites.repeat(1 + count))
         table, sites = np.concatenate(runs), np.concatenate(site_of_row)
         self._tables = {"first_rows": upload(first_rows), "table": upload(table, np.float32)}
