@@ -51,6 +51,7 @@ def replicate(
         lennard_jones=lj,
         exclusions=tiled(old.exclusions, atoms),
         grid=old.grid and tuple(np.multiply(old.grid, counts).tolist()),
+        lj_grid=old.lj_grid and tuple(np.multiply(old.lj_grid, counts).tolist()),
         dispersion=old.dispersion * (after / before if before else copies**2),
     )
     topology = system.topology

@@ -154,3 +154,14 @@ def test_real_files(name, modifier):
         read_input(*files, params=params, box=case["box"]).system.nonbonded.modifier.kind
         == modifier
     )
+
+
+def test_a_mesh_that_is_given_as_in_gromacs():
+    system = replace(with_types(WATER_O, NO_WELL, NO_WELL), box=[4.6, 2.4, 3.0])
+    options = ForceFieldOptions(1.0, lj_pme=True, grid_spacing=0.1, grid=(0, 0, 31))
+    nonbonded = with_scheme(system, options, Format.TOP)[0].nonbonded
+    assert nonbonded.grid == nonbonded.lj_grid == (48, 24, 31)
+    # The Gaussian widths that mdrun reports for its default tolerances.
+    assert (1 / nonbonded.alpha, 1 / nonbonded.lj_alpha) == pytest.approx(
+        (0.320163, 0.298423), rel=1e-5
+    )

@@ -107,7 +107,7 @@ class Dispersion(Law):
         return mx.exp(-b2) * _polynomial(dispersion_fits()[0].tolist(), (2 - b) / (2 + b))
 
     def wave_factor(self, alpha: float) -> float:
-        return -(math.pi**1.5) * alpha**3 / 2
+        return -math.pow(math.pi, 1.5) * alpha**3 / 2
 
 
 COULOMB, DISPERSION = Coulomb(), Dispersion()

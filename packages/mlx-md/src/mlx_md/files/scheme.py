@@ -6,6 +6,7 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
+from scipy.fft import next_fast_len
 from scipy.optimize import brentq
 
 from ..dispersion import is_on
@@ -21,6 +22,7 @@ CHARMM36_CUTOFF, CHARMM36_SWITCH = 1.2, 1.0
 SWITCH_WIDTH = 0.2  # of a switch that is asked for without a distance
 # GROMACS's defaults, for what a mesh that is given in its way leaves unsaid.
 EWALD_RTOL, LJ_EWALD_RTOL, GRID_SPACING = 1e-5, 1e-3, 0.12
+LEAST_GRID = 6  # points along a box vector, which the splines must fit into
 
 _STATED = {Format.SYSTEM: "as the OpenMM System states", Format.PREPARED: "as it was prepared"}
 _OF_COULOMB = ("electrostatics", "epsilon_r", "epsilon_rf", "coulomb_shift")
@@ -75,7 +77,7 @@ def describe(nonbonded: Nonbonded) -> dict[str, str]:
     """The scheme in words: its "cutoff", "Lennard-Jones", "tail correction" and "Coulomb"."""
     kind, start, cutoff = nonbonded.modifier
     lennard_jones = {
-        "none": "plain cutoff",
+        "none": "no shift" if nonbonded.lj_pme else "plain cutoff",
         "shift": "potential shift",
         "switch": f"potential switch from {start:g} nm",
         "gromacs-force-switch": f"force switch from {start:g} nm (GROMACS's)",
@@ -177,9 +179,9 @@ def _meshes(own: Nonbonded, chosen: Nonbonded, options: ForceFieldOptions, box: 
         if chosen.cutoff != own.cutoff and (own.alpha or own.lj_alpha):
             raise ValueError("its PME mesh is for its own cutoff; give an Ewald tolerance too")
         return {}
-    by_spacing = np.ceil(
-        np.linalg.norm(box, axis=1) / (options.grid_spacing or GRID_SPACING) - 1e-6
-    )
+    least = np.linalg.norm(box, axis=1) / (options.grid_spacing or GRID_SPACING) - 1e-6
+    # A size with a large prime factor would leave the convolution to a slower FFT.
+    by_spacing = [next_fast_len(max(math.ceil(size), LEAST_GRID), real=True) for size in least]
     grid = tuple(int(n or m) for n, m in zip(options.grid or (0, 0, 0), by_spacing, strict=True))
     fields: Fields = {}
     if chosen.electrostatics == "pme":

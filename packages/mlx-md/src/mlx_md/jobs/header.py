@@ -69,7 +69,8 @@ def describe_forces(simulation: Simulation, origin: Origin) -> Lines:
 
 
 def _describe_meshes(simulation: Simulation) -> Lines:
-    nonbonded, lines = simulation.system.nonbonded, {}
+    nonbonded = simulation.system.nonbonded
+    lines: Lines = {}
     for name, mesh, given in (
         ("PME", simulation.long_range, nonbonded.alpha),
         ("LJ-PME", simulation.lj_long_range, nonbonded.lj_alpha),

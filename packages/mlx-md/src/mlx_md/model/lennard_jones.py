@@ -82,18 +82,20 @@ class TabulatedLennardJones:
     def simplified(self) -> "LennardJones":
         """The same terms in their fastest form: for each atom, if the Lorentz-Berthelot rules
         hold, and otherwise as a table with no type that is unused or repeats another."""
-        used, types = np.unique(self.types, return_inverse=True)
+        used, of_atoms = np.unique(self.types, return_inverse=True)
         tables = [t[np.ix_(used, used)] for t in (self.c12, self.c6, self.c4) if t is not None]
         if len(tables) == 3 and not tables[2].any():
             tables.pop()
         _, kept, merged = np.unique(
             np.hstack(tables), axis=0, return_index=True, return_inverse=True
         )
-        types, tables = merged.ravel()[types], [t[np.ix_(kept, kept)] for t in tables]
+        types, tables = (
+            merged.ravel().astype(np.int32)[of_atoms],
+            [t[np.ix_(kept, kept)] for t in tables],
+        )
         if len(tables) == 2:
             of_types = mixed_like(*(table.diagonal() for table in tables))
-            i, j = np.indices(tables[0].shape)
-            if np.allclose(of_types.coefficients(i, j), tables, rtol=MIXING_TOLERANCE, atol=0):
+            if np.allclose(all_coefficients(of_types), tables, rtol=MIXING_TOLERANCE, atol=0):
                 return MixedLennardJones(of_types.sigma[types], of_types.epsilon[types])
         if len(kept) > MAX_TYPES:
             raise ValueError(too_many_types(len(kept)))
@@ -113,6 +115,12 @@ def mixed_like(c12: Floats, c6: Floats) -> MixedLennardJones:
     sigma6 = np.divide(c12, c6, out=np.zeros(len(well)), where=well)
     epsilon = np.divide(c6, 4 * sigma6, out=np.zeros(len(well)), where=well)
     return MixedLennardJones(sigma6 ** (1 / 6), epsilon)
+
+
+def all_coefficients(lj: MixedLennardJones) -> tuple[Floats, Floats]:
+    """(atoms, atoms) c12 and c6, for a few atoms that stand for types."""
+    atoms = np.arange(len(lj), dtype=np.int32)
+    return lj.coefficients(atoms[:, None], atoms[None])
 
 
 def own_coefficients(lj: LennardJones) -> tuple[Floats, Floats]:

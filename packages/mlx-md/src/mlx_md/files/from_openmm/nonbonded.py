@@ -6,7 +6,7 @@ import numpy as np
 
 from ...dispersion import dispersion_coefficient
 from ...model.arrays import Floats, Indices, pair_keys, pairs_of
-from ...model.lennard_jones import MAX_TYPES, LennardJones, too_many_types
+from ...model.lennard_jones import MAX_TYPES, LennardJones, all_coefficients, too_many_types
 from ...system import MixedLennardJones, Nonbonded, TabulatedLennardJones
 from ...terms import Pairs
 from .reading import UnsupportedError, by_name, match, plain, read_table, read_terms, refusal
@@ -181,5 +181,4 @@ def _tabulated(lj: LennardJones) -> TabulatedLennardJones:
     if isinstance(lj, TabulatedLennardJones):
         return lj
     (sigma, epsilon), types = _distinct(lj.sigma, lj.epsilon)
-    i, j = np.indices((len(sigma), len(sigma)))
-    return TabulatedLennardJones(types, *MixedLennardJones(sigma, epsilon).coefficients(i, j))
+    return TabulatedLennardJones(types, *all_coefficients(MixedLennardJones(sigma, epsilon)))

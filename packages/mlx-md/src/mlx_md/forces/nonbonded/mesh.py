@@ -80,11 +80,13 @@ class Mesh(Force):
         dispersion = _on_mesh(self.dispersion, rows, at, wanted)
         if self.long_range is None:
             return dispersion
-        coulomb, energies = _on_mesh(self.long_range, at.by_slot, at, wanted), None
+        coulomb = _on_mesh(self.long_range, at.by_slot, at, wanted)
+        energies = virial = None
         if wanted.energies:
             first = mx.array([True, False, False, False])
             energies = mx.where(first, dispersion.forces[:, 3:], coulomb.forces)
-        virial = coulomb.virial + dispersion.virial if wanted.virial else None
+        if coulomb.virial is not None and dispersion.virial is not None:
+            virial = coulomb.virial + dispersion.virial
         return Contribution(coulomb.forces + dispersion.forces, energies, virial)
 
     def suits(self, edges: Floats) -> bool:
