@@ -61,17 +61,17 @@ def gro(positions=POSITIONS, velocities=None, *, decimals=3, box=(EDGE,) * 3):
     return "\n".join([*lines, "".join(f"{x:10.5f}" for x in box), ""])
 
 
-def _rows(values, form, count):
+def fortran_rows(values, form, count):
     values = list(values)
     rows = [values[n : n + count] for n in range(0, len(values), count)] or [[]]
     return "".join("".join(form % value for value in row) + "\n" for row in rows)
 
 
 def amber_restart(positions=POSITIONS, velocities=None, cell=(21, 21, 21, 90, 90, 90)):
-    text = f"water\n{len(positions):5d}\n" + _rows(10 * positions.ravel(), "%12.7f", 6)
+    text = f"water\n{len(positions):5d}\n" + fortran_rows(10 * positions.ravel(), "%12.7f", 6)
     if velocities is not None:
-        text += _rows(velocities.ravel() / AMBER_VELOCITY, "%12.7f", 6)
-    return text + (_rows(cell, "%12.7f", 6) if cell else "")
+        text += fortran_rows(velocities.ravel() / AMBER_VELOCITY, "%12.7f", 6)
+    return text + (fortran_rows(cell, "%12.7f", 6) if cell else "")
 
 
 def netcdf_restart(path, velocities=None, cell=(21, 21, 21, 90, 90, 90), scale=20.455):
@@ -106,7 +106,7 @@ def charmm_restart(positions=POSITIONS, shape=((21, 0, 0), (0, 21, 0), (0, 0, 21
     """As the leapfrog integrator writes it."""
 
     def block(values):
-        return _rows(np.ravel(values), "%22.15E", 3).replace("E", "D")
+        return fortran_rows(np.ravel(values), "%22.15E", 3).replace("E", "D")
 
     return (
         "REST    37     1  CUBI\n\n       1 !NTITLE followed by title\n* water\n\n"
@@ -151,11 +151,15 @@ def prmtop(box=(90, 25, 25, 25)):
     if box:
         sections["BOX_DIMENSIONS"] = np.array(box, float)
     sections["RADII"] = [1.5, 0.8, 0.8] * WATERS
+    return prmtop_text(sections)
+
+
+def prmtop_text(sections):
     forms = {"U": ("20a4", "%-4s", 20), "i": ("10I8", "%8d", 10), "f": ("5E16.8", "%16.8E", 5)}
     text = "%VERSION  VERSION_STAMP = V0001.000\n%FLAG TITLE\n%FORMAT(20a4)\nwater\n"
     for name, values in sections.items():
         fortran, form, count = forms[np.array(values).dtype.kind]
-        text += f"%FLAG {name}\n%FORMAT({fortran})\n{_rows(values, form, count)}"
+        text += f"%FLAG {name}\n%FORMAT({fortran})\n{fortran_rows(values, form, count)}"
     return text
 
 
@@ -166,10 +170,11 @@ def psf():
         for n, (kind, charge, mass) in enumerate(kinds)
     )
     first = 3 * np.arange(WATERS)[:, None]
+    bonds, angles = first + np.array([1, 2, 1, 3]), first + np.array([2, 1, 3])
     return (
         f"PSF\n\n       1 !NTITLE\n* water\n\n{ATOMS:8d} !NATOM\n{atoms}\n"
-        f"{2 * WATERS:8d} !NBOND: bonds\n{_rows((first + np.array([1, 2, 1, 3])).flat, '%8d', 8)}\n"
-        f"{WATERS:8d} !NTHETA: angles\n{_rows((first + np.array([2, 1, 3])).flat, '%8d', 9)}\n"
+        f"{2 * WATERS:8d} !NBOND: bonds\n{fortran_rows(bonds.flat, '%8d', 8)}\n"
+        f"{WATERS:8d} !NTHETA: angles\n{fortran_rows(angles.flat, '%8d', 9)}\n"
         "       0 !NPHI: dihedrals\n\n\n       0 !NIMPHI: impropers\n\n\n"
     )
 

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from .model.arrays import Indices
 from .model.text import printable
-from .model.topology import ELEMENTS, Names, Topology
+from .model.topology import ELEMENTS, Names, Topology, in_water_residue
 
 __all__ = ["select"]
 
@@ -111,7 +111,10 @@ _CLASSES: dict[str, Callable[[Topology], Mask]] = {
     "backbone": lambda t: _amino_acids(t) & np.isin(t.atom_names, _BACKBONE),
     "sidechain": lambda t: _amino_acids(t) & ~np.isin(t.atom_names, _BACKBONE + _ON_BACKBONE),
     "nucleic": lambda t: _residues_with(t, _SUGAR_RING)[t.atom_residues],
-    "water": lambda t: np.isin(t.residue_names, WATER)[t.atom_residues],
+    "water": lambda t: (
+        np.isin(t.residue_names, WATER)[t.atom_residues]
+        | in_water_residue(t.atomic_numbers, t.atom_residues)
+    ),
     "ion": _ion,
     "hydrogen": lambda t: t.atomic_numbers == 1,
     "heavy": lambda t: t.atomic_numbers > 1,

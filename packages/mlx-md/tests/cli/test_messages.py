@@ -93,7 +93,7 @@ def test_any_name_of_a_folder_is_shown_safely(name):
 
 @pytest.mark.parametrize("control", [CLEAR, "\x9b2J", "\u202eab"])
 def test_control_characters_of_a_file_reach_no_message_or_traceback(control):
-    samples.save(".", "a.pdb", samples.pdb().replace("HOH", control, 3))
+    samples.save(".", "a.pdb", samples.pdb().replace("HOH", control, 3).replace(" O\n", " S\n", 1))
     with (
         warnings.catch_warnings(record=True, action="always") as caught,
         pytest.raises(ValueError, match="No template") as error,

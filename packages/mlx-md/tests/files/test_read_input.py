@@ -234,8 +234,7 @@ def test_pdb_dialects(write, top):
 def test_pdb_coordinates_keep_atoms_of_one_name(write, top):
     text = re.sub(r"(HOH A).{4}", r"\1   1", samples.pdb())
     assert_allclose(read_input(top, write("a.pdb", text)).positions, POSITIONS, atol=1e-12)
-    with refused("a.pdb", "78 atoms repeat a name"):
-        read_pdb(write("a.pdb", text))
+    assert len(read_pdb(write("a.pdb", text)).system.constraint_pairs) == ATOMS
 
 
 COORDINATES = {

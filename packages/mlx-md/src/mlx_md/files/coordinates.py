@@ -10,11 +10,12 @@ from ..model.arrays import Floats, atom_vectors
 from ..model.box import box_vectors, standard_form
 from ..system import System
 from ..system.whole import LONGEST_BOND, chemical_bonds, whole_molecules
-from . import amber, charmm, gromacs, structures
+from . import amber, charmm, gromacs
 from .atom_order import misplaced_atom
 from .earlier_runs import input_beside, read_checkpoint
 from .formats import Format, identify
 from .limits import check_file_size, check_size
+from .pdb_input import read_mmcif, read_pdb
 from .reading import Coordinates, FileError, PathLike, blame
 from .state import read_state
 
@@ -33,8 +34,8 @@ def read_coordinates(path: Path) -> Coordinates:
         )
 
     readers: dict[Format, Callable[[Path], Coordinates]] = {
-        Format.PDB: structures.read_pdb_coordinates,
-        Format.MMCIF: lambda path: structures.read_structure(path, Format.MMCIF)[1],
+        Format.PDB: lambda path: read_pdb(path).coordinates,
+        Format.MMCIF: lambda path: read_mmcif(path).coordinates,
         Format.GRO: gromacs.read_gro,
         Format.CHARMM_CRD: charmm.read_crd,
         Format.CHARMM_RESTART: charmm.read_restart,
@@ -89,7 +90,8 @@ def check_match(system: System, saved: Coordinates, topology: Path) -> None:
 
 
 def made_whole(system: System, positions: Floats, box: Floats, topology: Path) -> Floats:
-    bonds = chemical_bonds(system)
+    reduced, rotation = standard_form(box)  # rounding finds the nearest image only in such a box
+    bonds, box = chemical_bonds(system), reduced @ rotation.T
     spans = (positions[bonds[:, 1]] - positions[bonds[:, 0]]) @ np.linalg.inv(box)
     stretched = np.linalg.norm((spans - np.rint(spans)) @ box, axis=1) > 2 * LONGEST_BOND
     # A model may have a few gaps in its chains, which minimisation closes.

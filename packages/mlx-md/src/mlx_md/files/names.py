@@ -1,9 +1,10 @@
 """From a file's columns of names to a `Topology`, in the PDB's spelling whatever the format."""
 
 import re
+from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 
 from ..model.arrays import Indices
 from ..model.topology import Names, Topology
@@ -23,7 +24,8 @@ _AMINO_ACIDS = {
     **dict.fromkeys(("ALA", "VAL", "AIB", "UNK"), ""),
     **dict.fromkeys(("LEU", "PHE", "ASP"), _BETA),
     **dict.fromkeys(("GLU", "MET", "PCA"), _GAMMA),
-    **dict.fromkeys(("ARG", "ORN"), f"{_GAMMA} HD3=HD1"),
+    "ARG": f"{_GAMMA} HD3=HD1 HH11=HN11 HH12=HN12 HH21=HN21 HH22=HN22",
+    "ORN": f"{_GAMMA} HD3=HD1 HE1=HNE1 HE2=HNE2 HE3=HNE3",
     "GLY": "HA3=HA1",
     "ILE": "CD1=CD HG13=HG11 HD11=HD1 HD12=HD2 HD13=HD3",
     "SER": f"{_BETA} OG=OG1 HG=HG1,HOG",
@@ -38,7 +40,7 @@ _AMINO_ACIDS = {
     "LYS": f"{_GAMMA} HD3=HD1 HE3=HE1 HZ1=HNZ1 HZ2=HNZ2 HZ3=HNZ3",
     "FOR": "C=CY O=OY H=HY",
     "ACE": "C=CY O=OY CH3=CA,CAY H1=H1,HY1,HH31 H2=HY2,HH32 H3=HY3,HH33",
-    "NME": "N=NT H=HNT C=CA,CAT,CH3,CT H1=H1,HT1,HH31 H2=HT2,HH32 H3=HT3,HH33",
+    "NME": "N=NT H=HNT C=CA,CAT,CH3,CT H1=H1,HA1,HT1,HH31 H2=HA2,HT2,HH32 H3=HA3,HT3,HH33",
     "NH2": "N=NT HN1=HN1,H1,HT1 HN2=HN2,H2,HT2",
 }
 _NUCLEOTIDE = (
@@ -58,6 +60,7 @@ _ATOM_NAMES = {
     "DT": _aliases(f"{_NUCLEOTIDE} C7=C5M H71=H5M1 H72=H5M2 H73=H5M3"),
     "HOH": _aliases("O=OW,OH2 H1=HW1 H2=HW2"),
 }
+STANDARD_RESIDUES = frozenset(_ATOM_NAMES)
 
 
 def named_topology(
@@ -93,15 +96,15 @@ def named_topology(
     residues, ids = np.asarray(residue_names, np.str_), np.asarray(residue_ids)
     chains = np.full(len(names), "A") if chain_ids is None else np.asarray(chain_ids, np.str_)
     codes = np.full(len(names), "") if insertion_codes is None else np.asarray(insertion_codes)
-    starts_chain = _changes(chains) | np.asarray(False if new_chain is None else new_chain)
-    starts = starts_chain | _changes(residues) | _changes(ids) | _changes(codes)
+    starts_chain = changes(chains) | np.asarray(False if new_chain is None else new_chain)
+    starts = starts_chain | changes(residues) | changes(ids) | changes(codes)
     starts |= np.asarray(False if new_residue is None else new_residue)
     atom_residues = (np.cumsum(starts) - 1).astype(np.int32)
 
     pairs = np.asarray(bonds, np.int32).reshape(-1, 2)
     water_hydrogen = np.zeros(len(names), bool)
     water_hydrogen[find_water(numbers, pairs)[:, 1:]] = True
-    standard = [_RESIDUE_NAMES.get(name, name) for name in residues[starts].tolist()]
+    standard = [standard_residue_name(name) for name in residues[starts].tolist()]
     residues = np.array(standard, np.str_)
     return Topology(
         atom_names=_standard_atom_names(names, residues, atom_residues),
@@ -116,10 +119,15 @@ def named_topology(
     )
 
 
-def _changes(values: np.ndarray) -> np.ndarray:
-    changes = np.ones(len(values), bool)
-    changes[1:] = values[1:] != values[:-1]
-    return changes
+def changes(values: NDArray[Any]) -> NDArray[np.bool_]:
+    """Whether each value differs from the one before. The first does."""
+    differs = np.ones(len(values), bool)
+    differs[1:] = values[1:] != values[:-1]
+    return differs
+
+
+def standard_residue_name(name: str) -> str:
+    return _RESIDUE_NAMES.get(name, name)
 
 
 def _standard_atom_names(names: Names, residues: Names, atom_residues: Indices) -> Names:

@@ -1,13 +1,11 @@
 """What the readers of topologies take and give."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from ..model.modifiers import MODIFIERS
-from ..model.topology import Topology
-from .from_openmm.reading import plain
 
 CONSTRAINTS = ("none", "hbonds", "allbonds")
 LJ_MODIFIERS = (*MODIFIERS, "force-switch", "pme")
@@ -80,29 +78,3 @@ class ForceFieldOptions:
             "constraints": constraints[self.constraints or "hbonds"],
             "rigidWater": not self.flexible_water,
         }
-
-
-def names_for(openmm_topology: Any, openmm_system: Any) -> Topology:
-    """The topology of a prmtop, PSF or top, with the elements that OpenMM guesses put right.
-
-    It reads SOD as sulfur and POT as phosphorus, and gives a lone pair the element before it.
-    """
-    from openmm import app, unit
-
-    topology = Topology.from_openmm(openmm_topology)
-    numbers = topology.atomic_numbers.copy()
-    alone = np.bincount(topology.atom_residues)[topology.atom_residues] == 1
-    for atom in range(topology.atoms):
-        mass = plain(openmm_system.getParticleMass(atom))
-        if openmm_system.isVirtualSite(atom):
-            numbers[atom] = 0
-        elif mass == 0:
-            raise ValueError(
-                f"atom {atom + 1} ({topology.atom_names[atom]}) has no mass, and is not a kind of "
-                "virtual site that OpenMM reads from this format"
-            )
-        elif alone[atom]:
-            element = app.Element.getByMass(mass)
-            if abs(element.mass.value_in_unit(unit.dalton) - mass) < 0.1:
-                numbers[atom] = element.atomic_number
-    return replace(topology, atomic_numbers=numbers)

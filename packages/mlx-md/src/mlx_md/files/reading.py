@@ -4,12 +4,10 @@ import gzip
 import io
 import os
 import re
-import tempfile
 import zlib
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from pathlib import Path
 from typing import IO, Any
 
 import numpy as np
@@ -133,24 +131,12 @@ def read_text(path: PathLike, limit: int = -1) -> str:
     Control characters, and bytes that are not UTF-8, become U+FFFD. They occur in titles and
     comments. In a number they still fail.
     """
-    with blame(path), open_input(path) as stream:
-        text = io.TextIOWrapper(stream, encoding="utf-8-sig", errors="replace").read(limit)
-    return _CONTROL_CHARACTERS.sub("\ufffd", text)
-
-
-@contextmanager
-def plain_copy(text: str, original: PathLike) -> Iterator[str]:
-    """The path of an ASCII file with `text`, for readers that open files in the locale's way."""
-    with tempfile.TemporaryDirectory() as folder:
-        copy = Path(folder, Path(original).name)
-        copy.write_text(text, encoding="ascii", errors="replace")
-        try:
-            yield str(copy)
-        except Exception as error:
-            error.args = tuple(
-                a.replace(str(copy), copy.name) if isinstance(a, str) else a for a in error.args
-            )
-            raise
+    with (
+        blame(path),
+        open_input(path) as stream,
+        io.TextIOWrapper(stream, encoding="utf-8-sig", errors="replace") as text,
+    ):
+        return _CONTROL_CHARACTERS.sub("\ufffd", text.read(limit))
 
 
 def columns(
@@ -184,11 +170,3 @@ def columns(
         cause = f"the line of atom {atom + 1} {cause}: {quoted(lines[atom])}"
         raise ValueError(cause) if line_numbers is None else LineError(line_numbers[atom], cause)
     return table
-
-
-def in_md_units(quantity: Any) -> Floats:
-    """OpenMM's list of vectors with a unit, as an array in nm and ps."""
-    from openmm import unit
-
-    scale = (1 * quantity.unit).value_in_unit_system(unit.md_unit_system)
-    return np.array(quantity.value_in_unit(quantity.unit), np.float64) * float(scale)

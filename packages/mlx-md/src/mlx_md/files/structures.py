@@ -1,111 +1,122 @@
-"""PDB and mmCIF files, the force fields that go with them, and finished OpenMM Systems."""
+"""OpenMM's force fields applied to a PDB or mmCIF file, and finished OpenMM Systems."""
 
 import io
+import itertools
 import os
 import re
-import warnings
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from scipy.spatial import KDTree
 
+from ..model.arrays import Floats, Indices
+from ..model.box import standard_form
+from ..model.topology import Topology
+from .chemistry import find_water
 from .formats import Format
 from .from_openmm.reading import plain
 from .parameterised import STAND_IN_BOX, ForceFieldOptions
-from .reading import Coordinates, PathLike, blame, columns, in_md_units, read_text
+from .pdb_input import Structure, read_mmcif, read_pdb
+from .reading import LineError, PathLike, blame, read_text
 
-_ATOM = ("ATOM  ", "HETATM")
-
-
-def read_structure(path: Path, kind: Format) -> tuple[Any, Coordinates]:
-    """The `openmm.app.Topology` and coordinates of the first model and first alternate location."""
-    from openmm import app
-
-    if kind is Format.PDB:
-        structure, atoms = _parse_pdb(path)
-        file = app.PDBFile(structure)
-        if lost := len(atoms) - file.topology.getNumAtoms():
-            raise ValueError(
-                f"{lost} atoms repeat a name within their residue; give each residue its own "
-                "number, and each of its atoms its own name"
-            )
-    else:
-        file = app.PDBxFile(io.StringIO(read_text(path)))
-    box = file.topology.getPeriodicBoxVectors()
-    names = np.array([atom.name for atom in file.topology.atoms()])
-    return file.topology, Coordinates(
-        in_md_units(file.positions), None, box and in_md_units(box), names
-    )
+_LONGEST_DISULFIDE = 0.3  # nm
 
 
-def read_pdb_coordinates(path: Path) -> Coordinates:
-    """For a topology from another file. Unlike PDBFile, this keeps atoms whose names repeat."""
-    structure, atoms = _parse_pdb(path)
-    box = structure.get_periodic_box_vectors()
-    return Coordinates(
-        np.array([plain(atom.get_position()) for atom in atoms]) / 10,  # from angstroms
-        box=box and in_md_units(box),
-        atom_names=np.array([atom.name for atom in atoms]),
-    )
+def read_structure(path: Path, kind: Format) -> Structure:
+    return read_pdb(path) if kind is Format.PDB else read_mmcif(path)
 
 
-def _parse_pdb(path: Path) -> tuple[Any, list[Any]]:
-    from openmm.app.internal.pdbstructure import PdbStructure
-
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "WARNING: (duplicate atom|two consecutive residues)")
-        structure = PdbStructure(_first_model(path))
-    return structure, [
-        atom
-        for residue in structure.iter_residues()
-        for atom in residue.atoms
-        if atom.residue_name == residue.get_name()  # or else it is an alternate residue
-    ]
+def with_standard_bonds(structure: Structure, box: Floats) -> Topology:
+    """Its topology, with disulfides and the bonds that OpenMM knows standard residues to have."""
+    topology = structure.topology()
+    bonded = topology.to_openmm()
+    bonded.createStandardBonds()
+    bonds = np.array([(a.index, b.index) for a, b in bonded.bonds()], np.int32).reshape(-1, 2)
+    disulfides = _disulfides(topology, structure.coordinates.positions, box)
+    return replace(topology, bonds=np.concatenate([bonds, disulfides]))
 
 
-def _first_model(path: Path) -> list[str]:
-    """The lines that OpenMM needs for the first model, checked for what it would misread."""
-    text = read_text(path)
-    # Serial numbers of six digits take a column from the record name.
-    text = re.sub(r"(?m)^ATOM \d{6}", "ATOM  FFFFF", text)
-    blocks = re.split(r"(?m)^END[ \t]*$", re.split(r"(?m)^ENDMDL", text, maxsplit=1)[0])
-    lines: list[str] = []
-    first: list[str] = []
-    for block in blocks:
-        # Atoms after END are either a further frame, as VMD writes them, or a file joined on.
-        names = re.findall(r"(?m)^(?:ATOM  |HETATM).{6}(.{15})", block)
-        if first and names == first:
-            break
-        first = first or names
-        lines += [line for line in block.split("\n") if line.startswith((*_ATOM, "TER"))]
-    columns([line for line in lines if line.startswith(_ATOM)], 30, 8)
-
-    kept, serials = [], set()
-    for line in lines:
-        if line.startswith(_ATOM):
-            # Where serial numbers wrap, CONECT means the first atom with that number. The
-            # others get the last hexadecimal one, which nothing refers to.
-            serial = line[6:11]
-            kept.append(f"{line[:6]}FFFFF{line[11:]}" if serial in serials else line)
-            serials.add(serial)
-        elif line.startswith("TER") and serials:
-            kept.append("TER")
-    cells = re.findall(r"(?m)^CRYST1.*", text)
-    return [*cells[:1], *kept, *re.findall(r"(?m)^CONECT[ \w]{5}.*", text)]
+def _disulfides(topology: Topology, positions: Floats, box: Floats) -> Indices:
+    """(bonds, 2) the closest pairs of free cysteine sulfurs, also where the box has cut them."""
+    names, residues = topology.atom_names, topology.atom_residues
+    free = (names == "SG") & (topology.residue_names[residues] == "CYS")
+    free &= ~np.isin(residues, residues[names == "HG"])
+    free[topology.bonds[(residues[topology.bonds[:, 0]] != residues[topology.bonds[:, 1]])]] = False
+    sulfurs = np.flatnonzero(free)
+    cell, rotation = standard_form(box)
+    inside = (positions[sulfurs] @ rotation @ np.linalg.inv(cell) % 1) @ cell
+    images = inside + (np.array(list(itertools.product((-1, 0, 1), repeat=3))) @ cell)[:, None]
+    # The nearest sulfur to each is itself, and a few more suffice even in a cluster.
+    distances, found = KDTree(images.reshape(-1, 3)).query(inside, 4, 0, 2, _LONGEST_DISULFIDE)
+    bonds = []
+    for place in np.argsort(distances, axis=None)[: np.isfinite(distances).sum()]:
+        a, b = sulfurs[place // 4], sulfurs[found.flat[place] % len(sulfurs)]
+        if a != b and free[a] and free[b]:
+            free[[a, b]] = False
+            bonds.append((a, b))
+    return np.array(bonds, np.int32).reshape(-1, 2)
 
 
 def apply_forcefield(
-    path: Path, topology: Any, forcefield: Sequence[PathLike], options: ForceFieldOptions
-) -> Any:
+    path: Path,
+    structure: Structure,
+    box: Floats,
+    forcefield: Sequence[PathLike],
+    options: ForceFieldOptions,
+) -> tuple[Any, Topology]:
+    """The `openmm.System` and its names. `box` is that which may have cut the molecules."""
     from openmm import app
 
     names = [os.fspath(name) for name in forcefield]
     with blame(", ".join(names), "a force field"):
-        parameters = app.ForceField(*names)
-    topology.setUnitCellDimensions(STAND_IN_BOX)
+        parameters = app.ForceField(
+            *(io.StringIO(read_text(name)) if name.endswith(".gz") else name for name in names)
+        )
+    topology = with_standard_bonds(structure, box)
+    water = find_water(topology.atomic_numbers, topology.bonds)
+    # To OpenMM, water is whatever has the name HOH.
+    is_water = np.isin(np.arange(len(topology.residue_names)), topology.atom_residues[water])
+    renamed = replace(topology, residue_names=np.where(is_water, "HOH", topology.residue_names))
+    for_openmm = renamed.to_openmm()
+    for_openmm.setUnitCellDimensions(STAND_IN_BOX)
+    arguments = options.for_openmm()
+    # OpenMM constrains the bonds of water along with all others, which _free_water undoes.
+    constrains_water = options.flexible_water and options.constraints != "none" and len(water) > 0
+    if constrains_water:
+        arguments["flexibleConstraints"] = True
     with blame(f"{path} with {', '.join(names)}"):
-        return parameters.createSystem(topology, **options.for_openmm())
+        try:
+            system = parameters.createSystem(for_openmm, **arguments)
+        except ValueError as error:
+            if not (residue := re.match(r"No template found for residue (\d+)", str(error))):
+                raise
+            atom = np.searchsorted(topology.atom_residues, int(residue[1]))
+            raise LineError(int(structure.lines[atom]), " ".join(str(error).split())) from error
+    if constrains_water:
+        _free_water(system, set(water.ravel().tolist()))
+    return system, topology
+
+
+def _free_water(system: Any, water: set[int]) -> None:
+    """Leave water its bonds and angles alone, and any other molecule its constraints alone."""
+    import openmm
+
+    constraints = [system.getConstraintParameters(n) for n in range(system.getNumConstraints())]
+    for index in reversed(range(len(constraints))):
+        system.removeConstraint(index)
+    constrained = set()
+    for a, b, length in constraints:
+        if a not in water:
+            system.addConstraint(a, b, length)
+            constrained.add(frozenset((a, b)))
+    for force in system.getForces():
+        for index in range(force.getNumBonds() if type(force) is openmm.HarmonicBondForce else 0):
+            a, b, length, _ = force.getBondParameters(index)
+            if frozenset((a, b)) in constrained:
+                force.setBondParameters(index, a, b, length, 0)
 
 
 def read_system(path: Path, options: ForceFieldOptions) -> Any:

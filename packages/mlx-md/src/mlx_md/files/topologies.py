@@ -49,22 +49,26 @@ def read_topology(
             masses = origin.thawed(system).masses
             saved = saved or Coordinates(prepared.positions, prepared.velocities, masses=masses)
             return Built(system, system.box if cell is None else cell, saved, origin)
+        if kind in (Format.PRMTOP, Format.PSF):
+            assert saved is not None
+            if kind is Format.PRMTOP:
+                system = amber.read_prmtop(path, cell, options)
+            else:
+                system = charmm.read_psf(path, request.params, _required(cell, source), options)
+            return Built(system, system.box, saved, Origin(constraints=request.constraints))
         if kind in STRUCTURES:
-            names, own = structures.read_structure(path, kind)
-            own = checked(own)
+            structure = structures.read_structure(path, kind)
+            own = checked(structure.coordinates)
             saved = saved or own
             cell = _required(own.box if cell is None else cell, source)
-            openmm_system = structures.apply_forcefield(path, names, request.forcefield, options)
+            openmm_system, names = structures.apply_forcefield(
+                path, structure, cell if own.box is None else own.box, request.forcefield, options
+            )
         elif kind is Format.SYSTEM:
             assert saved is not None
             openmm_system = structures.read_system(path, options)
             cell = _system_box(openmm_system, source) if cell is None else cell
-            names = _names_beside(source, saved, openmm_system.getNumParticles())
-        elif kind is Format.PRMTOP:
-            openmm_system, names, cell = amber.read_prmtop(path, cell, options)
-        elif kind is Format.PSF:
-            cell = _required(cell, source)
-            openmm_system, names = charmm.read_psf(path, request.params, options)
+            names = _names_beside(source, saved, cell, openmm_system.getNumParticles())
         else:
             assert saved is not None
             return _read_top(path, request, source, saved, _required(cell, source))
@@ -117,7 +121,7 @@ def _system_box(openmm_system: Any, source: Path) -> Floats:
     return _required(None if (box == 2 * np.eye(3)).all() else box, source)
 
 
-def _names_beside(source: Path, saved: Coordinates, atoms: int) -> Any:
+def _names_beside(source: Path, saved: Coordinates, box: Floats, atoms: int) -> Any:
     """A System has no names, but its coordinates may, and so may the run that they come from."""
     if saved.topology:
         return saved.topology if saved.topology.atoms == atoms else None
@@ -125,5 +129,5 @@ def _names_beside(source: Path, saved: Coordinates, atoms: int) -> Any:
     if not file.exists() or (kind := identify(file)) not in STRUCTURES:
         return None
     with blame(file, kind):
-        topology = structures.read_structure(file, kind)[0]
-    return topology if topology.getNumAtoms() == atoms else None
+        topology = structures.with_standard_bonds(structures.read_structure(file, kind), box)
+    return topology if topology.atoms == atoms else None

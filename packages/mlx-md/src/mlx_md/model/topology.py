@@ -152,6 +152,14 @@ class Topology:
         )
 
 
+def in_water_residue(atomic_numbers: Indices, atom_residues: Indices) -> NDArray[np.bool_]:
+    """(atoms,) whether its residue is an oxygen and two hydrogens, perhaps with virtual sites."""
+    kinds = atomic_numbers == 8, atomic_numbers == 1, atomic_numbers > 0
+    counts = np.transpose([np.bincount(atom_residues, kind) for kind in kinds])
+    is_water: NDArray[np.bool_] = (counts == [1, 2, 3]).all(axis=1)
+    return is_water[atom_residues]
+
+
 def atom_indices(indices: ArrayLike, atoms: int) -> Indices:
     """`indices` as an int32 array, if they increase and are from zero to below `atoms`."""
     given = np.asarray(indices)
