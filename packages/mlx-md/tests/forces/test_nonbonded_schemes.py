@@ -6,8 +6,10 @@ from dataclasses import replace
 import numpy as np
 import pytest
 from scipy.integrate import quad
+from scipy.spatial.distance import pdist
 
 import mlx_md
+from mlx_md.engine.checks.sample_liquid import Variant, sample_liquid
 from mlx_md.model.units import BAR
 from nonbonded_reference import PARTS, SCHEMES, coefficients, energies, modified, trimers
 
@@ -149,3 +151,9 @@ def test_the_tail_correction_follows_the_modifier():
 def test_a_scheme_that_means_nothing_is_refused(scheme, message):
     with pytest.raises(ValueError, match=message):
         trimers(cutoff=1.0, **scheme)
+
+
+def test_the_self_check_has_no_pair_at_a_second_cutoff():
+    """Its lattice has a spacing of 14/15 of the cutoff. A pair there would fail a sound kernel."""
+    system, x = sample_liquid(Variant(cutoff=1.5, lj_cutoff=1.4))
+    assert np.abs(pdist(x) / system.nonbonded.lj_cutoff - 1).min() > 1e-5

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ...forces.nonbonded.pair_function import IMPULSE_SHELL
 from ...model.arrays import Floats
 from ...system import MixedLennardJones, Nonbonded, System, TabulatedLennardJones
 
@@ -72,6 +73,9 @@ def sample_liquid(variant: Variant) -> tuple[System, Floats]:
         positions.append(scale * (site + shape))
         molecules += [number] * len(shape)
     x, heavy = np.concatenate(positions), np.diff(molecules, prepend=-1) > 0
+    if variant.lj_cutoff:
+        stretch = _clear_of_cutoffs(x, scale * box, [variant.cutoff, variant.lj_cutoff])
+        x, box = stretch * x, stretch * box
     pairs = np.array(constrained, np.int32).reshape(-1, 2)
 
     sigma, epsilon = scale * np.array([0.1, 0.36]), scale**2 * np.array([0.3, 1.0])
@@ -102,3 +106,16 @@ def sample_liquid(variant: Variant) -> tuple[System, Floats]:
         remove_center_of_mass_motion=False,
     )
     return system, x
+
+
+def _clear_of_cutoffs(x: Floats, box: Floats, cutoffs: list[float]) -> float:
+    """A factor on all lengths that leaves no pair where rounding decides its side of a cutoff.
+
+    `_SHIFT` does that for the one cutoff that sets the sample's scale, but a second is anywhere.
+    """
+    i, j = np.triu_indices(len(x), 1)
+    d = x[j] - x[i]
+    r = np.linalg.norm(d - np.rint(d @ np.linalg.inv(box)) @ box, axis=1)
+    edges = np.outer(cutoffs, [1, 1 - IMPULSE_SHELL]).reshape(-1, 1)
+    stretches = 1 + 1e-4 * np.arange(8)
+    return float(max(stretches, key=lambda stretch: np.abs(stretch * r / edges - 1).min()))
