@@ -80,6 +80,20 @@ def knife_edge(barostat, box, molecules, seed, steps):
     return Decided(**dataclasses.asdict(barostat)), box, count
 
 
+@pytest.mark.parametrize(
+    ("mode", "axes"), [("semi_isotropic", "xy"), ("semi_isotropic", "z"), ("anisotropic", "y")]
+)
+def test_fixed_axes_keep_their_lengths(mode, axes):
+    barostat = MonteCarloBarostat(3, 1, fixed_axes=axes, **{mode: True})
+    system, positions, _ = gas(4)
+    simulation = start((system, positions, None), AT_REST, barostat=barostat, box=RECTANGULAR)
+    simulation.run(30)
+    kept = np.isclose(np.diag(simulation.box), np.diag(RECTANGULAR), rtol=1e-6)
+    assert kept.tolist() == [axis in axes for axis in "xyz"]
+    with pytest.raises(ValueError, match="fixed axes"):
+        MonteCarloBarostat(fixed_axes=axes)
+
+
 @pytest.mark.parametrize("route", ["kernels", "plain"])
 @pytest.mark.parametrize(
     ("mode", "box", "frozen"),

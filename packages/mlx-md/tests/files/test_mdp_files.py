@@ -113,7 +113,8 @@ def test_a_refusal_names_the_file_the_line_and_the_key(text, cause):
         (
             "vdwtype = switch|rvdw-switch = 0.8|rcoulomb = 1.1|coulombtype = pme",
             {},
-            "1.1 nm, and 1 nm for Lennard-Jones|potential switch from 0.8 nm|off|PME, with a potential shift",
+            "1.1 nm, and 1 nm for Lennard-Jones|potential switch from 0.8 nm|off|"
+            "PME, with a potential shift",
         ),
         (
             "coulombtype = reaction-field|epsilon_r = 15|vdwtype = pme",
@@ -286,7 +287,7 @@ def _lines_of(key):
 )
 def test_any_file_gives_sound_settings_or_a_message(changes, others):
     """The changes are to a file with a thermostat, a barostat and annealing."""
-    annealing = "annealing = no no no|annealing-npoints = 0 0 0".split("|")
+    annealing = ["annealing = no no no", "annealing-npoints = 0 0 0"]
     lines = [*Path(f"{STAGES[3]}.mdp").read_text().split("\n"), *annealing, *changes]
     by_key = {line.split("=")[0].strip().replace("_", "-"): line for line in lines}
     try:

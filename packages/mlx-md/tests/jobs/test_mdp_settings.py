@@ -181,7 +181,8 @@ def test_settings(text, options, expected):
             "compressibility = 1 1 1 1 0 0",
         ),
         (
-            f"{TWO_GROUPS}|ref-t = 1 1|tau-t = 1 1|annealing = single no|annealing-npoints = 2 0|annealing-time = 0 1|annealing-temp = 1 2",
+            f"{TWO_GROUPS}|ref-t = 1 1|tau-t = 1 1|annealing = single no|"
+            "annealing-npoints = 2 0|annealing-time = 0 1|annealing-temp = 1 2",
             "annealing = single no",
         ),
     ],
@@ -247,9 +248,7 @@ def test_frozen_groups_and_heavy_hydrogens_end_with_their_file():
     own = files.read_input("methanes.top", "methanes.xml")
     Path("index.ndx").write_text("[ wall ]\n" + " ".join(map(str, range(1, 51))))
     heavy = f"{NVT}|gen-vel = yes|mass-repartition-factor = 2"
-    write(
-        f"{heavy}|freezegrps = Wall|freezedim = Y Y Y|nstxout-compressed = 5|compressed-x-grps = wall"
-    )
+    write(f"{heavy}|freezegrps = Wall|freezedim = Y Y Y|nstxtcout = 5|xtc-grps = wall")
     said = header_of(succeed(f"{RUN} --index index.ndx --out frozen"))
     assert "50 atoms frozen" in said["system"]
     assert said["trajectory"].startswith("50 atoms")

@@ -25,8 +25,7 @@ def protocol(tmp_path_factory):
         write_membrane()
         last = "step5_input.gro --index index.ndx"
         for n, stage in enumerate(STAGES):
-            reference = REFERENCE if n < len(CONSTANTS) else ""
-            succeed(f"run topol.top {last} --mdp {stage}.mdp {reference} --out {n} --seed 1")
+            succeed(f"run topol.top {last} --mdp {stage}.mdp {REFERENCE} --out {n} --seed 1")
             last = n
     return folder
 

@@ -14,25 +14,23 @@ from ..model.box import box_vectors, checked_box, standard_form
 from ..model.topology import Topology
 from ..model.units import in_units
 from ..system import System
-from ..system.hydrogen_mass import repartition_hydrogen_mass
 from ..system.sites import place_sites
+from .adjustments import with_chosen_scheme, with_groups, with_masses
 from .boxes import box_to_simulate
 from .coordinates import check_match, made_whole, read_coordinates
 from .earlier_runs import system_and_coordinates
 from .formats import Format, identify
-from .gromacs import read_index
 from .limits import check_file_size
 from .mdp import Mdp
-from .mdp.system import frozen_atoms, repartitioned_masses, with_restraints_and_momentum
+from .mdp.system import with_restraints_and_momentum
 from .next_stage import for_next_stage
-from .origin import Origin
 from .parameterised import ForceFieldOptions
 from .prepared import ON_DEMAND, Input
-from .reading import Coordinates, PathLike, blame
+from .reading import PathLike, blame
 from .request import FINISHED, Defines, Request, macros
-from .scheme import same_scheme, with_scheme
+from .scheme import same_scheme
 from .topologies import Built, read_topology
-from .velocities import suit_new_masses, with_new_masses
+from .velocities import saved_velocities
 
 Paths = PathLike | Iterable[PathLike]
 
@@ -139,11 +137,13 @@ def read_input(
 
     cell, rotation = standard_form(built.box)
     with blame(path):
-        names = _with_groups(system.topology or Topology.generic(system.molecules), saved, index)
+        names = with_groups(system.topology or Topology.generic(system.molecules), saved, index)
         system = replace(system, box=cell, topology=names)
-        system, reason = _with_scheme(system, origin, request.options, kind, settings, options)
+        system, reason = with_chosen_scheme(
+            system, origin, request.options, kind, settings, options
+        )
         own_masses = origin.thawed(system).masses
-        system, origin = _with_masses(system, origin, hydrogen_mass, settings)
+        system, origin = with_masses(system, origin, hydrogen_mass, settings)
         system = replace(system, box=box_to_simulate(cell, system.nonbonded.cutoff))
     with blame(source):
         check_match(system, saved, path)
@@ -152,7 +152,7 @@ def read_input(
         saved_box = cell @ rotation.T if saved.box is None else saved.box
         whole = made_whole(system, saved.positions, saved_box, path)
         positions = place_sites(system, whole @ rotation)
-    velocities = _velocities(saved, rotation, positions, origin.thawed(system), own_masses)
+    velocities = saved_velocities(saved, rotation, positions, origin.thawed(system), own_masses)
     if settings:
         system = with_restraints_and_momentum(settings, system)
     origin = replace(origin, scheme=reason, notes=(*origin.notes, *notes))
@@ -167,66 +167,6 @@ def _for_openmm(system: System, built: Built) -> Any:
     for atom in np.flatnonzero(system.masses != built.system.masses).tolist():
         built.openmm_system.setParticleMass(atom, system.masses[atom])
     return built.openmm_system
-
-
-def _with_groups(topology: Topology, saved: Coordinates, index: PathLike | None) -> Topology:
-    if index is None:
-        earlier = saved.topology
-        keeps = earlier and earlier.groups and earlier.atoms == topology.atoms
-        return replace(topology, groups=earlier.groups) if earlier and keeps else topology
-    with blame(index):
-        return replace(topology, groups=tuple(read_index(Path(index), topology.atoms)))
-
-
-def _with_scheme(
-    system: System,
-    origin: Origin,
-    options: ForceFieldOptions,
-    kind: Format,
-    mdp: Mdp | None,
-    given: ForceFieldOptions,
-) -> tuple[System, str]:
-    """The system with its nonbonded scheme, and the reason for that."""
-    if mdp is None:
-        system, reason = with_scheme(system, options, kind)
-        return system, origin.scheme or reason
-    # An mdp file states a whole scheme, so it replaces even that of a prepared system.
-    system, _ = with_scheme(system, options, Format.SYSTEM if kind in FINISHED else kind)
-    alone = replace(given, constraints=None, flexible_water=False) == ForceFieldOptions()
-    return system, ("" if alone else "as given, and otherwise ") + f"as {mdp.path.name} states"
-
-
-def _with_masses(
-    system: System, origin: Origin, hydrogen_mass: float | None, mdp: Mdp | None
-) -> tuple[System, Origin]:
-    """Repartitioned, and then with no mass on frozen atoms."""
-    frozen = system.masses == 0
-    system = origin.thawed(system)
-    if hydrogen_mass is not None:
-        system = repartition_hydrogen_mass(system, in_units(hydrogen_mass, "amu"))
-    elif mdp and (masses := repartitioned_masses(mdp, system)) is not None:
-        origin = replace(origin, light_masses=system.masses)
-        system = replace(system, masses=masses)
-    if mdp:
-        frozen |= frozen_atoms(mdp, system)
-    if not system.masses[frozen].any():
-        return system, origin
-    origin = replace(origin, thawed_masses=system.masses)
-    return replace(system, masses=np.where(frozen, 0, system.masses)), origin
-
-
-def _velocities(
-    saved: Coordinates, rotation: Floats, positions: Floats, system: System, own_masses: Floats
-) -> Floats | None:
-    """For the masses of `system`, where those of its topology are `own_masses`."""
-    if saved.velocities is None:
-        return None
-    velocities = saved.velocities @ rotation
-    if saved.masses is not None:
-        return with_new_masses(velocities, positions, system, saved.masses)
-    if suit_new_masses(velocities, positions, system, own_masses):
-        return velocities
-    return with_new_masses(velocities, positions, system, own_masses)
 
 
 def _paths(given: Paths) -> list[Path]:

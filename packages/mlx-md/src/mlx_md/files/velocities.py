@@ -6,9 +6,24 @@ from scipy.sparse.linalg import lsqr
 
 from ..model.arrays import Floats
 from ..system import System
+from .reading import Coordinates
 
 _SAME_MASS = 1e-3  # relative; force fields round their masses differently
 _SAMPLED_ATOMS = 2000  # of each kind, for the ratio of speeds that a set of masses gives
+
+
+def saved_velocities(
+    saved: Coordinates, rotation: Floats, positions: Floats, system: System, own_masses: Floats
+) -> Floats | None:
+    """For the masses of `system`, where those of its topology are `own_masses`."""
+    if saved.velocities is None:
+        return None
+    velocities = saved.velocities @ rotation
+    if saved.masses is not None:
+        return with_new_masses(velocities, positions, system, saved.masses)
+    if suit_new_masses(velocities, positions, system, own_masses):
+        return velocities
+    return with_new_masses(velocities, positions, system, own_masses)
 
 
 def with_new_masses(

@@ -150,7 +150,7 @@ def _check_groups(mdp: Mdp, topology: Topology, settings: RunSettings) -> None:
     if not topology.groups:
         return
     for name in mdp.words("comm-grps"):
-        selection_of(mdp, "comm-grps", name, topology)
+        atoms_of(mdp, "comm-grps", name, topology)
     if settings.has_thermostat and mdp.has("tc-grps"):
         groups = [atoms_of(mdp, "tc-grps", name, topology) for name in mdp.words("tc-grps")]
         counts = np.bincount(np.concatenate(groups), minlength=topology.atoms)

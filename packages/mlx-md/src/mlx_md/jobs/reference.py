@@ -18,7 +18,7 @@ from .folder import RunFolder
 
 def with_reference(
     start: Input, source: PathLike, selection: str | None = None
-) -> tuple[Input, Floats]:
+) -> tuple[Input, Floats | None]:
     """`start` with the reference of `source` for its position restraints, and for `selection`.
 
     That is coordinates, or the folder of a restrained run for those that it was held to. They are
@@ -26,11 +26,14 @@ def with_reference(
     """
     system = start.system
     own = [each for each in system.restraints if isinstance(each, Restraints)]
-    if not (own or selection):
+    # A protocol names the same reference in each stage, even once its force constants are zero.
+    if not (own or selection or start.mdp or start.origin.defines):
         raise ValueError(
             "--restraint-reference needs --restrain, or a topology with position restraints"
         )
     positions, box = _read_reference(source, system)
+    if not (own or selection):
+        return start, None
     chosen = [Restraints(selection)] if selection else []
     references = carried(system, own + chosen, positions, box_like(box, system.box), system.box)
     each = iter(references)

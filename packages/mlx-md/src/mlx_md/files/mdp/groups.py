@@ -42,6 +42,8 @@ def selection_of(mdp: Mdp, key: str, name: str, topology: Topology) -> str:
 
 
 def atoms_of(mdp: Mdp, key: str, name: str, topology: Topology) -> Indices:
+    if (atoms := find_group(topology, name)) is not None:
+        return np.unique(atoms)
     selection = selection_of(mdp, key, name, topology)
     try:
         return select(topology, selection)
