@@ -36,7 +36,7 @@ def _files(tmp_path, monkeypatch):
 
 
 def mdp(text):
-    Path("a.mdp").write_text(text.replace("|", "\n"), encoding="utf-8")
+    Path("a.mdp").write_text(text.replace("|", "\n") + "\n; end", encoding="utf-8")
     return Mdp("a.mdp")
 
 
@@ -142,6 +142,12 @@ def test_the_scheme_is_the_files_unless_an_option_wins(text, options, expected):
     start = read(text, **options)
     assert "|".join(describe(start.system.nonbonded).values()) == expected
     assert start.origin.scheme == "as given, and otherwise " * bool(options) + "as a.mdp states"
+
+
+def test_an_empty_file_is_refused():
+    Path("a.mdp").write_text("\n")
+    with pytest.raises(FileError, match="empty"):
+        Mdp("a.mdp")
 
 
 def test_the_mesh_is_that_of_the_file():

@@ -32,7 +32,7 @@ def _files(tmp_path, monkeypatch):
 
 
 def write(text):
-    Path("a.mdp").write_text(text.replace("|", "\n"))
+    Path("a.mdp").write_text(text.replace("|", "\n") + "\n; end")
 
 
 def settings_of(text, last=None, steps=None, **options):

@@ -47,6 +47,8 @@ class Mdp:
         text = read_text(path, _MOST_CHARACTERS + 1)
         if len(text) > _MOST_CHARACTERS:
             raise FileError(path, f"an mdp file may have {_MOST_CHARACTERS:,} characters at most")
+        if not text.strip():
+            raise FileError(path, "the file is empty")
         for number, line in enumerate(text.split("\n"), 1):
             if content := line.partition(";")[0].strip():
                 self._add(number, content)
