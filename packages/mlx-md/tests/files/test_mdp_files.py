@@ -153,8 +153,8 @@ def test_an_empty_file_is_refused():
 def test_the_mesh_is_that_of_the_file():
     text = "coulombtype = pme|ewald-rtol = 1e-4|fourierspacing = 0.1|fourier-ny = 32"
     nonbonded = read(text).system.nonbonded
-    assert (math.erfc(nonbonded.alpha), nonbonded.grid) == (pytest.approx(1e-4), (26, 32, 30))
-    assert read(f"{text}|pme-order = 6").system.nonbonded.grid[0] > 26
+    assert (math.erfc(nonbonded.alpha), nonbonded.grid) == (pytest.approx(1e-4), (27, 32, 30))
+    assert read(f"{text}|pme-order = 6").system.nonbonded.grid[0] > 27
     assert read(text, ewald_tolerance=1e-3).system.nonbonded.grid is None
 
 

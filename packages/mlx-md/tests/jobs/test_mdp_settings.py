@@ -14,6 +14,8 @@ from mlx_md.cli.run_options import Length, RunOptions
 from mlx_md.cli.run_settings import make_settings
 from mlx_md.files.mdp import Mdp
 from mlx_md.jobs import RunSettings
+from mlx_md.jobs.setup import make_simulation
+from simulations import gas
 
 NVT = "nsteps = 10|tcoupl = v-rescale|tc-grps = System|tau-t = 0.5|ref-t = 310"
 TWO_GROUPS = "nsteps = 10|tcoupl = nose-hoover|tc-grps = A B"
@@ -66,7 +68,14 @@ def settings_of(text, last=None, steps=None, **options):
                 "mdp_notes": [],
             },
         ),
-        (f"{NVT}|integrator = sd", {}, {"integrator": "langevin", "friction": 2}),
+        (
+            f"{NVT}|integrator = sd",
+            {},
+            {"integrator": "langevin", "friction": 2, "thermostat_every": 1},
+        ),
+        (f"{NVT}|nsttcouple = 7", {}, {"thermostat_every": 7}),
+        (NVT, {"friction": 20}, {"thermostat_every": 5}),
+        (NVT, {"log_conserved": True}, {"thermostat_every": 1}),
         (f"{TWO_GROUPS}|ref-t = 300 300|tau-t = -1 -1", {}, {"integrator": "verlet"}),
         (
             f"{TWO_GROUPS}|ref-t = 0 290|tau-t = 0 2|freezegrps = a|freezedim = Y Y Y",
@@ -235,8 +244,23 @@ def test_annealing_follows_its_points(kind, then):
     assert targets == pytest.approx([100, 110, 120, 130, 200, 195, 190, 185, 180, 175, *then])
 
 
+def test_rescaling_at_intervals_has_the_coupling_time_and_the_canonical_spread():
+    """With no forces, only the thermostat changes the kinetic energy."""
+    write("dt = 0.002|tcoupl = v-rescale|tc-grps = System|tau-t = 0.02|ref-t = 300|nsttcouple = 5")
+    settings = make_settings(RunOptions(seed=1), Length(), mdp=Mdp("a.mdp"))
+    system, positions, _ = gas(4)
+    simulation = make_simulation(settings, files.Input(system, positions), None)
+    ratios = []
+    for _ in range(800):
+        simulation.run(5)
+        ratios.append(simulation.temperature() / 300)
+    assert np.mean(ratios) == pytest.approx(1, abs=0.06)
+    assert np.var(ratios) == pytest.approx(2 / simulation.degrees_of_freedom, rel=0.25)
+    assert np.corrcoef(ratios[1:], ratios[:-1])[0, 1] == pytest.approx(np.exp(-0.5), abs=0.09)
+
+
 def test_annealing_resumes_and_hands_on_its_last_temperature():
-    write(f"{NVT}|annealing = periodic|{ANNEALING}|nstenergy = 1|nstxout = 1")
+    write(f"{NVT}|annealing = periodic|{ANNEALING}|nstenergy = 1|nstxout = 1|nsttcouple = 3")
     succeed(f"{RUN} --out whole --steps 16 --seed 1")
     succeed(f"{RUN} --out parts --steps 2 --seed 1")
     succeed("resume parts --steps 16")

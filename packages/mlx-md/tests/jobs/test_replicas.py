@@ -184,7 +184,7 @@ def test_replicas_that_do_not_fit_or_start_leave_nothing(monkeypatch):
         patch.setattr(files.limits, "device_memory", lambda: 100 * files.limits.BYTES_PER_ATOM)
         assert "4 replicas on one rank" in refusal("run argon.mlxmd --out a --steps 5 --replicas 4")
 
-    def minimize(simulation, *_):
+    def minimize(simulation, *_, **options):
         if simulation.target_temperature > 301:
             raise SimulationError("it is stuck", 0)
         return Minimization(True, 0, 0.0, 0.0, "")

@@ -41,6 +41,8 @@ def make_settings(
     # Constant energy means constant volume.
     if settings.pressure is None or options.constant_volume or not settings.has_thermostat:
         settings = replace(settings, **{name: getattr(RunSettings, name) for name in OF_A_BAROSTAT})
+    if settings.integrator != "rescale" or settings.log_conserved:
+        settings = replace(settings, thermostat_every=1)
     _check(options, settings, last, mdp)
 
     steps = length.in_steps(settings.timestep)
@@ -162,6 +164,8 @@ def _is_used(name: str, settings: RunSettings) -> bool:
         return bool(getattr(settings, name))
     if name in OF_A_BAROSTAT:
         return settings.pressure is not None
+    if name == "thermostat_every":
+        return settings.thermostat_every > 1
     if name == "temperature":
         return not settings.temperatures
     if name == "friction":

@@ -153,6 +153,10 @@ def velocity_verlet(state: State) -> State:
     return constrain_velocities(kick(state, 0.5))
 
 
+def leapfrog(state: State) -> State:
+    return constrain_positions(drift(constrain_velocities(kick(state))))
+
+
 def rescaled_leapfrog(state: State) -> State:
     state = drift(constrain_velocities(kick(state)), 0.5)
     state = rescale_velocities(constrain_velocities(state))

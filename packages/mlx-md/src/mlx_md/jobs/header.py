@@ -167,7 +167,8 @@ def _describe_thermostat(settings: RunSettings) -> str:
     elif settings.heat_steps:
         ramp = f"a ramp from {settings.start_temperature:g} K"
         target += f" after {settings.heat_steps:,} steps of {ramp}"
-    return f"{target}, friction {settings.friction:g}/ps"
+    interval = f", every {settings.thermostat_every:,} steps" * (settings.thermostat_every > 1)
+    return f"{target}, friction {settings.friction:g}/ps{interval}"
 
 
 def _describe_barostat(settings: RunSettings) -> str:

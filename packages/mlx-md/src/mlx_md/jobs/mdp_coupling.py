@@ -23,7 +23,9 @@ _AXES = {
 }
 
 
-def thermostat(mdp: Mdp, given: Mapping[str, Any], notes: list[str]) -> Fields:
+def thermostat(
+    mdp: Mdp, so_far: Mapping[str, Any], given: Mapping[str, Any], notes: list[str]
+) -> Fields:
     key = "integrator" if mdp.choice("integrator") == "sd" else "tcoupl"
     kind = mdp.choice(key)
     if kind != "no" and mdp.has("tau-t") and max(mdp.numbers("tau-t")) < 0:
@@ -53,9 +55,19 @@ def thermostat(mdp: Mdp, given: Mapping[str, Any], notes: list[str]) -> Fields:
         fields["friction"] = 1 / min(times)
         if len(set(times)) > 1:
             notes.append(f"{mdp.stated('tau-t')}: {min(times):g} ps for all")
-    if len(mdp.words("tc-grps")) > 1 and given.get("integrator", own) == "rescale":
-        notes.append(f"{mdp.stated('tc-grps')}: one thermostat for the whole system")
+    if given.get("integrator", own) == "rescale":
+        if len(mdp.words("tc-grps")) > 1:
+            notes.append(f"{mdp.stated('tc-grps')}: one thermostat for the whole system")
+        fields["thermostat_every"] = _interval(mdp, {**so_far, **fields, **given})
     return fields
+
+
+def _interval(mdp: Mdp, so_far: Mapping[str, Any]) -> int:
+    """Steps between rescalings: nsttcouple, or at least five in a coupling time, as grompp has."""
+    if (stated := mdp.count("nsttcouple", -1, int(RANGES["thermostat_every"][1]))) > 0:
+        return stated
+    # Each of these divides the interval of volume moves, so that both interrupt the same steps.
+    return next((n for n in (25, 5) if 5 * n * so_far["timestep"] * so_far["friction"] <= 1), 1)
 
 
 def annealing(mdp: Mdp, so_far: Mapping[str, Any], given: Mapping[str, Any]) -> Fields:

@@ -34,7 +34,8 @@ def stated_settings(mdp: Mdp, given: Mapping[str, Any]) -> Fields:
     else:
         if mdp.choice("integrator") not in _DYNAMICS and "integrator" not in given:
             mdp.refuse("integrator", f"mlx-md has {', '.join(_DYNAMICS + _MINIMIZERS)}")
-        fields = _time(mdp, given, notes) | thermostat(mdp, given, notes) | _velocities(mdp, given)
+        fields = _time(mdp, given, notes) | _velocities(mdp, given)
+        fields |= thermostat(mdp, fields, given, notes)
         fields |= annealing(mdp, fields | dict(given), given)
         fields |= barostat(mdp, fields | dict(given), given, notes) | _output(mdp, given, notes)
     return fields | {"mdp": mdp.path.name, "mdp_notes": notes}

@@ -10,8 +10,16 @@ from typing import Any, Self, get_args, get_origin
 import numpy as np
 
 from ..dynamics.annealing import Annealing
-from ..dynamics.integrators import LONGEST_TIMESTEP, Integrator, Langevin, VelocityRescale, Verlet
+from ..dynamics.integrators import (
+    LONGEST_TIMESTEP,
+    Integrator,
+    Langevin,
+    VelocityRescale,
+    Verlet,
+    leapfrog,
+)
 from ..dynamics.moves.barostat import MonteCarloBarostat
+from ..dynamics.moves.rescaling import RescaleVelocities
 
 FORMAT, VERSION = "mlx-md run", 1
 
@@ -31,6 +39,7 @@ RANGES: dict[str, tuple[float, float]] = {
     "heat_steps": (0, MOST_STEPS),
     "pressure": (-(10**7), 10**7),
     "surface_tension": (-(10**7), 10**7),
+    "thermostat_every": (1, 10**6),
     "barostat_every": (1, MOST_STEPS),
     "restraint_k": (0, 10**9),
     "minimize_tolerance": (0, 10**9),
@@ -98,6 +107,7 @@ class RunSettings:
     # Only an mdp file sets the rest.
     time_origin: float = 0.0  # ps, at step zero
     velocity_temperature: float | None = None  # K, of new velocities, if not the thermostat's
+    thermostat_every: int = 1  # steps between rescalings; one for any other integrator
     annealing_times: list[float] = field(default_factory=list)  # ps
     annealing_temperatures: list[float] = field(default_factory=list)  # K, at those times
     annealing_repeats: bool = False
@@ -150,11 +160,16 @@ class RunSettings:
                 return Langevin(self.timestep, temperature, self.friction)
             case "verlet":
                 return Verlet(self.timestep)
+            case "rescale" if self.thermostat_every > 1:  # `make_moves` has its thermostat
+                return Integrator(leapfrog, self.timestep, temperature, self.friction)
             case "rescale":
                 return VelocityRescale(self.timestep, temperature, 1 / self.friction)
             case splitting if "O" in splitting:
                 return Integrator(splitting, self.timestep, temperature, self.friction)
         return Integrator(self.integrator, self.timestep)
+
+    def make_moves(self) -> list[RescaleVelocities]:
+        return [RescaleVelocities(self.thermostat_every)] if self.thermostat_every > 1 else []
 
     def make_barostat(self) -> MonteCarloBarostat | None:
         if self.pressure is None:

@@ -21,6 +21,7 @@ def make_simulation(settings: RunSettings, start: Input, reference: Floats | Non
         seed=settings.noise_seed,
         barostat=settings.make_barostat(),
         restraints=restraints,
+        moves=settings.make_moves(),
         step=settings.first_step,
         time=settings.time_origin + settings.first_step * settings.timestep,
     )

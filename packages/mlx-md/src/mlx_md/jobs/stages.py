@@ -23,6 +23,7 @@ KEPT = (
     "timestep",
     "integrator",
     "friction",
+    "thermostat_every",
     "hydrogen_mass",
 )
 _ORDINARY_HYDROGEN = 1.1  # amu, at most

@@ -69,6 +69,7 @@ HONOURED: dict[str, Default] = {
         *("no", "v-rescale", "berendsen", "yes", "nose-hoover"),
         *("andersen", "andersen-massive"),
     ),
+    "nsttcouple": -1,
     "tc-grps": "",
     "tau-t": "",
     "ref-t": "",
@@ -125,7 +126,7 @@ REFUSED: dict[str, tuple[str, str]] = {
 }
 
 _WHOLE_NUMBERS = """
-    simulation-part niter nstcgsteep nbfgscorr nstcalcenergy nstlist nsttcouple nh-chain-length
+    simulation-part niter nstcgsteep nbfgscorr nstcalcenergy nstlist nh-chain-length
     nstpcouple lincs-order lincs-iter nstdisreout nstorireout init-lambda-state nstdhdl
     calc-lambda-neighbors sc-power dh-hist-size userint1 userint2 userint3 userint4
 """
