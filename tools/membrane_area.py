@@ -85,12 +85,14 @@ def start(
     gmx: Gmx = "gmx",
     gpu: Gpu = True,
     threads: Threads = 8,
-    steps: Annotated[int | None, typer.Option(help="Of each stage, for a trial.")] = None,
+    steps: Annotated[
+        int | None, typer.Option(help="Of each stage of dynamics, for a trial.")
+    ] = None,
 ) -> None:
     """Write the mdp files, and let gmx make the common start."""
     out.mkdir(parents=True)
     for name, keys in STAGES.items():
-        if steps:
+        if steps and name != "minimize":
             keys = keys | {"nsteps": steps, "nstxout-compressed": max(steps // 10, 1)}
         (out / f"{name}.mdp").write_text("".join(f"{k} = {v}\n" for k, v in keys.items()))
     last = case.resolve() / "bilayer.gro"
@@ -119,9 +121,8 @@ def ours(case: Path, out: Path, runs: int = 3) -> None:
         for mdp in (None, out / "production.mdp")
     )
     assert all(default[k] == stated[k] for k in ("cutoff", "Lennard-Jones", "tail correction"))
-    # Langevin dynamics takes the fewest launches. At this friction it relaxes as quickly as tau-t.
-    options = ["--integrator", "langevin", "--friction", 1, "--replicas", runs]
-    words = ["run", *inputs, "--mdp", out / "production.mdp", "--out", out / "ours", *options]
+    options = "--mdp", out / "production.mdp", "--replicas", runs, "--out", out / "ours"
+    words = ["run", *inputs, *options]
     raise typer.Exit(cli.main(list(map(str, words))))
 
 
