@@ -192,6 +192,12 @@ def test_a_lone_pair_has_its_host_s_exclusions_and_1_4_pairs(read):
     assert pairs_in(system.pairs_14.atoms) == [(1, 4), (2, 5), (2, 6)]
 
 
+def test_an_atom_with_very_many_bonds_is_refused(read):
+    star = toy.psf(toy.chain_atoms() * 8, [(1, n) for n in range(2, 41)])
+    with pytest.raises(ValueError, match=r"line 7: atom 1 .* has 39 bonds"):
+        read(star)
+
+
 WATER = [("HA", "HT", 0.4, 1.008), ("OX", "OT", -0.8, 15.999), ("HB", "HT", 0.4, 1.008)]
 WATER_PRM = "BONDS\nHT OT 450 1\nHT HT 0 1.6\nANGLES\nHT OT HT 55 90\nNONBONDED\n* 0 -0.1 1\n"
 

@@ -2,6 +2,7 @@
 
 import re
 import zipfile
+import zlib
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -9,7 +10,7 @@ from pathlib import Path
 from .. import _simt
 from .formats import Format
 from .memory import device_memory, memory_limits
-from .reading import FileError, read_text
+from .reading import GREATEST_COMPRESSION, FileError, open_input, read_text
 
 MOST_ATOMS = 10_000_000
 BYTES_PER_ATOM = 3000
@@ -85,7 +86,9 @@ def _gigabytes(size: int) -> str:
 def check_file_size(path: Path, kind: Format) -> None:
     """A file that cannot be counted this way passes, and its reader says what is wrong with it."""
     atoms = 0
-    with suppress(OSError, ValueError, NotImplementedError, zipfile.BadZipFile):
+    with suppress(
+        OSError, EOFError, zlib.error, ValueError, NotImplementedError, zipfile.BadZipFile
+    ):
         atoms = _atoms(path, kind)
     check_size(atoms, path)
 
@@ -99,11 +102,12 @@ def _atoms(path: Path, kind: Format) -> int:
             sizes = {member.filename: member.file_size for member in archive.infolist()}
         return (sizes.get("positions.npy", 0) - 128) // 24  # a header, then three float64 each
     limit = min(MOST_ATOMS, device_memory() // BYTES_PER_ATOM)
-    if kind not in _RECORDS or path.stat().st_size < limit * _SHORTEST_RECORD:
+    most_bytes = path.stat().st_size * GREATEST_COMPRESSION
+    if kind not in _RECORDS or most_bytes < limit * _SHORTEST_RECORD:
         return 0
     starts, end = _RECORDS[kind]
     atoms = 0
-    with open(path, "rb") as stream:
+    with open_input(path) as stream:
         while block := stream.read(_BLOCK):
             first, *rest = re.split(end, b"\n" + block + stream.readline(), maxsplit=1)
             atoms += sum(map(first.count, starts))

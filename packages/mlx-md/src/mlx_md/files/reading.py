@@ -23,7 +23,8 @@ _CONTROL_CHARACTERS = re.compile(r"[\x00-\x08\x0e-\x1b\x7f-\x84\x86-\x9f]")
 _GZIP = b"\x1f\x8b"
 # A gzip file may unpack to this many times its size, or to this many bytes. The most repetitive
 # input, the System XML of a box of water, shrinks about fortyfold.
-_GREATEST_COMPRESSION, _ALWAYS_UNPACKED = 200, 1 << 26
+GREATEST_COMPRESSION, _ALWAYS_UNPACKED = 200, 1 << 26
+LARGEST_NUMBER = 1e20  # in a file; its twelfth power is still finite
 _LONGEST_QUOTE = 80  # characters of a file that a message shows
 
 
@@ -100,7 +101,7 @@ class _Unpacked(io.RawIOBase):
     def __init__(self, packed: IO[bytes]) -> None:
         self._stream = gzip.GzipFile(fileobj=packed)
         size = os.fstat(packed.fileno()).st_size
-        self._limit = max(_GREATEST_COMPRESSION * size, _ALWAYS_UNPACKED)
+        self._limit = max(GREATEST_COMPRESSION * size, _ALWAYS_UNPACKED)
 
     def readable(self) -> bool:
         return True
@@ -108,7 +109,7 @@ class _Unpacked(io.RawIOBase):
     def readinto(self, buffer: Any) -> int:
         if self._stream.tell() > self._limit:
             raise OSError(
-                f"it unpacks to over {_GREATEST_COMPRESSION} times its size; if it really is an "
+                f"it unpacks to over {GREATEST_COMPRESSION} times its size; if it really is an "
                 "input file, unpack it first"
             )
         return self._stream.readinto(buffer)
@@ -163,9 +164,9 @@ def columns(
             cause = "has asterisks for a number" if "*" in line[start:end] else "is malformed"
             break
     table = np.array(values, np.float64).reshape(-1, 3)
-    atom, finite = len(table), np.isfinite(table).all(axis=1)
+    atom, finite = len(table), (abs(table) < LARGEST_NUMBER).all(axis=1)
     if not finite.all():
-        atom, cause = int(finite.argmin()), "has a number that is not finite"
+        atom, cause = int(finite.argmin()), "has a number that is not finite, or far too large"
     if cause:
         cause = f"the line of atom {atom + 1} {cause}: {quoted(lines[atom])}"
         raise ValueError(cause) if line_numbers is None else LineError(line_numbers[atom], cause)

@@ -9,10 +9,10 @@ from numpy.typing import NDArray
 
 from ...model.arrays import Floats, Indices
 from ...model.topology import Names
-from ..reading import LineError, quoted
+from ..reading import LARGEST_NUMBER, LineError, quoted
 
 _FLAG = re.compile(r"\n%FLAG[ \t]+(\S+)")
-_FORMAT = re.compile(r"%FORMAT *\( *(\d{0,3}) *\(?([AIEFDG])([1-9]\d?)\b", re.IGNORECASE)
+_FORMAT = re.compile(r"%FORMAT *\( *(\d{0,2}) *\(?([AIEFDG])([1-9]\d?)\b", re.IGNORECASE)
 
 
 class Sections:
@@ -107,7 +107,9 @@ class Sections:
             cause = f"has {quoted(cells[index].decode())} for a number"
             raise self.fault(name, cause, index) from None
         self._check_count(name, len(values), count)
-        self.require(name, np.isfinite(values), "has a number that is not finite")
+        self.require(
+            name, abs(values) < LARGEST_NUMBER, "has a number that is not finite, or far too large"
+        )
         return values
 
     def _check_count(self, name: str, found: int, count: int | None) -> None:

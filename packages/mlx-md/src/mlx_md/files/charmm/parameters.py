@@ -1,12 +1,11 @@
 """A CHARMM parameter set, in its own units: kcal/mol, angstroms and degrees."""
 
-import math
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 from ...terms import MAX_PERIODICITY
-from ..reading import quoted
+from ..reading import LARGEST_NUMBER, quoted
 from .streams import Block, Line, read_blocks
 
 Types = tuple[str, ...]
@@ -169,7 +168,7 @@ def _entry(section: str, words: list[str], line: Line, following: Iterator[Line]
 
 def _number(word: str, line: Line) -> float:
     try:
-        if math.isfinite(value := float(word.replace("D", "E"))):
+        if abs(value := float(word.replace("D", "E"))) < LARGEST_NUMBER:
             return value
     except ValueError:
         pass

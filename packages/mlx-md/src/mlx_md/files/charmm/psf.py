@@ -1,6 +1,5 @@
 """A PSF, as CHARMM, psfgen, VMD and ParmEd write it: atoms, and lists of them for each term."""
 
-import math
 import re
 from string import ascii_letters
 from typing import NamedTuple
@@ -10,7 +9,7 @@ from numpy.typing import NDArray
 
 from ...model.arrays import Floats, Indices
 from ...model.topology import Names
-from ..reading import LineError, quoted
+from ..reading import LARGEST_NUMBER, LineError, quoted
 
 _HEADING = re.compile(r"\n[ \t]*+(\d{1,10}+)(?:[ \t]++\d++)?+[ \t]*+!([A-Z]+)[^\n]*")
 _NO_INTEGER = re.compile(r"[^0-9 \t\n]")
@@ -113,7 +112,7 @@ class Psf:
                 values, start, end = list(map(float, rest)), int(first), int(first) + int(hosts)
                 if not (0 < start <= end <= len(atoms) and by_mass in ("T", "F")):
                     raise ValueError
-                if len(values) != 3 or not all(map(math.isfinite, values)):
+                if len(values) != 3 or not all(abs(value) < LARGEST_NUMBER for value in values):
                     raise ValueError
             except ValueError:
                 cause = f"this lone pair is malformed, or its atoms are cut off: {quoted(line)}"
@@ -170,7 +169,7 @@ class Psf:
                 words.insert(1, "")
             try:
                 charge, mass = float(words[6]), float(words[7])
-                if not abs(charge) < math.inf > mass >= 0:
+                if not abs(charge) < LARGEST_NUMBER > mass >= 0:
                     raise ValueError
             except (ValueError, IndexError):
                 cause = "expected a number, segment, residue number and name, atom name and type"

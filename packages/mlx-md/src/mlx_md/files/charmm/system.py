@@ -21,6 +21,7 @@ from .psf import Psf
 
 Flags = NDArray[np.bool_]
 
+_MOST_PARTNERS = 32  # of an atom; its exclusions grow with the cube of this
 # For each section of parameters: that of the PSF, the atoms of a term, and what it is called.
 _TERMS = {
     "BOND": ("NBOND", 2, "bond"),
@@ -36,11 +37,19 @@ def read_psf(path: Path, params: Sequence[Path], box: Floats, options: ForceFiel
     psf, parameters = Psf(read_text(path)), Parameters(params)
     atoms = psf.atoms
     sites, owners = lone_pair_sites(psf.lone_pairs(), atoms.masses)
+    listed = psf.terms("NBOND", 2)
+    partners = (
+        np.bincount(listed.ravel(), minlength=len(psf))
+        + np.bincount(owners, minlength=len(psf))
+        - 1
+    )
+    if partners.max() > _MOST_PARTNERS:
+        cause = f"has {partners.max()} bonds and lone pairs, and the limit is {_MOST_PARTNERS}"
+        raise psf.atom_fault(int(partners.argmax()), cause)
     is_site = owners != np.arange(len(psf))
     masses = np.where(is_site, 0, atoms.masses)
     matcher = _Matcher(psf, parameters, is_site)
 
-    listed = psf.terms("NBOND", 2)
     real = ~is_site[listed].any(axis=1)
     numbers = guess_elements(masses, atoms.names, listed[real])
     water_hydrogen = np.isin(np.arange(len(psf)), find_water(numbers, listed[real])[:, 1:])

@@ -12,7 +12,7 @@ from ...model.arrays import Floats, Indices
 from ...model.box import box_vectors
 from ...model.topology import Names
 from ..names import changes
-from ..reading import Coordinates, LineError, quoted, read_text
+from ..reading import LARGEST_NUMBER, Coordinates, LineError, quoted, read_text
 from .structure import Structure, later_locations
 
 _WANTED = ("_atom_site", "_cell", "_struct_conn", "_chem_comp_bond")
@@ -64,7 +64,7 @@ class _Table:
                 values.append(float(text.partition("(")[0]))  # an uncertainty may follow
         except ValueError:
             values.append(np.nan)
-        if not (finite := np.isfinite(values)).all():
+        if not (finite := np.abs(values) < LARGEST_NUMBER).all():
             row = int(finite.argmin())
             cause = f"expected a number for {heading}, not {quoted(texts[row])}"
             raise LineError(int(self.row_lines()[row]), cause)
