@@ -35,6 +35,17 @@ def minimize(folder: Path, prmtop: Path, start: Path, end: Path) -> None:
     call(["sander", "-O", "-i", "min.in", "-p", prmtop, "-c", start, "-r", end], folder)
 
 
+def distort(restart: Path) -> None:
+    """Move each atom by about 0.002 nm, so that bonds which were constrained have an energy."""
+    title, count, *rows, box = restart.read_text().splitlines()
+    random = np.random.default_rng(0)
+    rows = [
+        re.sub(".{12}", lambda cell: f"{random.normal(float(cell[0]), 0.02):12.7f}", row)
+        for row in rows
+    ]
+    restart.write_text("\n".join([title, count, *rows, box, ""]))
+
+
 def sander(
     folder: Path, prmtop: Path, restart: Path, box: Floats, flexible: bool
 ) -> tuple[dict[str, float], Floats]:
@@ -46,7 +57,7 @@ def sander(
     nx, ny, nz = (2 * next_fast_len(int(length / _SPACING / 2), real=True) for length in lengths)
     bonds = 1 if flexible else 2
     (folder / "mdin").write_text(
-        f"\n&cntrl nstlim=0, cut={10 * CUTOFF}, ntc={bonds}, ntf={bonds} /\n"
+        f"\n&cntrl nstlim=0, cut={10 * CUTOFF}, ntc={bonds}, ntf={bonds}, jfastw=4 /\n"
         f"&ewald order=6, dsum_tol=1e-7, nfft1={nx}, nfft2={ny}, nfft3={nz}, netfrc=0,\n"
         "  eedtbdns=20000, skinnb=0 /\n"
         "&debugf do_debugf=1, dumpfrc=1 /\n"

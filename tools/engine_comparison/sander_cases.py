@@ -9,11 +9,11 @@ from pathlib import Path
 import numpy as np
 
 from .results import Case, Refused, Result, call
-from .sander import compare_files, minimize
+from .sander import compare_files, distort, minimize
 
 PRMTOP, START, RESTART = Path("system.parm7"), Path("start.rst7"), Path("system.rst7")
 
-_AMINO_ACIDS = "ALA ARG ASN ASP CYS GLN GLU GLY HIE ILE LEU LYS MET PHE PRO SER THR TRP TYR VAL"
+_AMINO_ACIDS = "PRO ALA ARG ASN ASP CYS GLN GLU GLY HIE ILE LEU LYS MET PHE SER THR TRP TYR VAL"
 PEPTIDE = "m = sequence { ACE ALA LYS PRO TRP ASP NME }"
 _SUGAR = "m = sequence { ROH 4GB 0YB }"
 _LIPID = "m = sequence { PA PC OL }"
@@ -147,6 +147,8 @@ _SYSTEMS: dict[str, dict[str, tuple[str, Sequence[str]]]] = {
 def built(script: str, edits: Sequence[str], folder: Path, flexible: bool = False) -> Result:
     build(script, edits, folder)
     minimize(folder, PRMTOP, START, RESTART)
+    if flexible:
+        distort(folder / RESTART)
     return compare_files(folder, PRMTOP, RESTART, flexible)
 
 
