@@ -169,7 +169,7 @@ def chamber(
     folder: Path,
     as_psf: bool = False,
 ) -> Result:
-    """A PSF keeps the energy of constrained bonds, so it is compared without constraints."""
+    """Without constraints, as sander cannot hold water rigid unless it has an H-H bond."""
     for file in (psf, start, *params):  # ParmEd's commands do not take every path
         (folder / file.name).symlink_to(file)
     files = " ".join(f"-{'str' if p.suffix == '.str' else 'param'} {p.name}" for p in params)
@@ -177,7 +177,7 @@ def chamber(
     command = f"chamber {files} -psf {psf.name} -crd {start.name} -box {box}"
     parmed(folder, command, f"outparm {PRMTOP} {RESTART}")
     ours = {"topology": psf, "params": params} if as_psf else {}
-    return compare_files(folder, PRMTOP, RESTART, as_psf, **ours)
+    return compare_files(folder, PRMTOP, RESTART, flexible=True, **ours)
 
 
 def parmed(folder: Path, *commands: str) -> None:
