@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 import input_samples as samples
 import toy_molecules as toy
 from input_samples import save
-from mlx_md.files import read_input
+from mlx_md.files import read_input, write_prepared, write_state
 from mlx_md.files.formats import identify
 from mlx_md.files.reading import FileError, blame
 from mlx_md.files.structures import read_structure
@@ -133,3 +133,14 @@ def test_a_gzip_file_is_not_unpacked_without_end(tmp_path):
     )
     with pytest.raises(ValueError, match=r"a.gz: it unpacks to over 200 times"):
         read_input(path, save(tmp_path, "a.rst7", CHAIN))
+
+
+def test_binary_files_and_states_may_be_gzip(tmp_path):
+    prmtop = save(tmp_path, "a.prmtop", samples.prmtop())
+    loaded = read_input(prmtop, samples.netcdf_restart(tmp_path / "a.nc", samples.VELOCITIES))
+    write_prepared(tmp_path / "a.mlxmd", loaded)
+    write_state(tmp_path / "a.xml", loaded.positions, loaded.velocities, loaded.system.box)
+    for name in "a.nc", "a.xml", "a.mlxmd":
+        packed = save(tmp_path, "packed", gzip.compress((tmp_path / name).read_bytes()))
+        again = read_input(packed) if name == "a.mlxmd" else read_input(prmtop, packed)
+        assert np.array_equal(again.velocities, loaded.velocities)
