@@ -76,7 +76,7 @@ _TERMS = {
         ("Coulomb (SR)", "Coul. recip."),
         ("coulomb_direct", "coulomb_reciprocal", "exclusion_correction"),
     ),
-    "position restraints": (("Position Rest.", "Flat-b. posres"), ("restraints",)),
+    "position restraints": (("Position Rest.", "Flat-b. P-R."), ("restraints",)),
     "dihedral restraints": (("Dih. Rest.",), ("dihedral_restraints",)),
     "distance restraints": (("Dis. Rest.",), ("distance_restraints",)),
 }

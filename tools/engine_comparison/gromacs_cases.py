@@ -9,9 +9,11 @@ from pathlib import Path
 import openmm.app
 
 from .gmx import Settings, compare_files, gmx, grompp
+from .random_topologies import compare_random
 from .results import Case, Result, call
 
 VILLIN = Path(openmm.app.__file__).parent / "data" / "test.pdb"
+RANDOM_TOPOLOGIES = 300
 TOP, GRO = Path("topol.top"), Path("conf.gro")
 _SOLVENT_BOXES = {
     "tip4p": "tip4p",
@@ -22,6 +24,23 @@ _SOLVENT_BOXES = {
 }
 _MINIMIZATION = {"integrator": "steep", "nsteps": 30, "continuation": "no", "nstfout": 0}
 _MINIMIZATION |= {"coulombtype": "reaction-field", "rcoulomb": 0.8, "rvdw": 0.8, "rlist": 0.8}
+_SWITCHED = {"rcoulomb": 1.2, "rvdw": 1.2, "rvdw-switch": 1.0}
+SCHEMES: dict[str, Settings] = {
+    "force switch": {**_SWITCHED, "vdw-modifier": "force-switch"},
+    "potential switch": {**_SWITCHED, "vdw-modifier": "potential-switch"},
+    "potential shift": {
+        "vdw-modifier": "potential-shift",
+        "coulomb-modifier": "potential-shift",
+        "rvdw": 0.9,
+    },
+    "LJ-PME": {
+        "vdwtype": "PME",
+        "vdw-modifier": "potential-shift",
+        "ewald-rtol-lj": 1e-4,
+        "DispCorr": "no",
+    },
+    "reaction field": {"coulombtype": "reaction-field", "epsilon-rf": 61, "epsilon-r": 2},
+}
 
 
 def cases(shared: Path | None) -> Iterator[Case]:
@@ -49,12 +68,18 @@ def cases(shared: Path | None) -> Iterator[Case]:
                 settings={"constraints": "all-bonds"},
             )
             yield Case(name, "virtual-site hydrogens", run)
+    for scheme, settings in SCHEMES.items():
+        for field in ("amber99sb-ildn", "gromos54a7"):
+            yield Case(scheme, field, partial(protein, VILLIN, field, "spc", settings=settings))
     for file in sorted(shared.glob("*/case.json")) if shared else []:
         case = json.loads(file.read_text())
         if case["format"] == "gromacs":
             top, gro = (file.parent / case[key] for key in ("topology", "coordinates"))
-            run = partial(compare_files, top=top, gro=gro, settings={})
-            yield Case(file.parent.name, "a plain cutoff", run)
+            for scheme, settings in {"a plain cutoff": {}, **SCHEMES}.items():
+                run = partial(compare_files, top=top, gro=gro, settings=settings)
+                yield Case(scheme if settings else file.parent.name, file.parent.name, run)
+    for seed in range(RANDOM_TOPOLOGIES):
+        yield Case("random topologies", f"seed {seed}", partial(compare_random, seed))
 
 
 def force_fields() -> list[Path]:

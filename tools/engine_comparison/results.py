@@ -1,5 +1,6 @@
 """What the comparisons with each program share: a case, its result, and the table of results."""
 
+import re
 import subprocess
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -86,10 +87,12 @@ def call(words: Sequence[object], folder: Path, answer: str = "") -> str:
         stderr=subprocess.STDOUT,
         text=True,
         errors="replace",
-        timeout=600,
+        timeout=120,
     )
     if done.returncode:
-        raise Refused(f"{' '.join(map(str, words))} failed:\n{done.stdout[-2000:]}")
+        errors = re.findall(r"^(?:ERROR|Fatal error).*(?:\n.+)*", done.stdout, re.MULTILINE)
+        cause = "\n".join(errors[:3]) or done.stdout[-2000:]
+        raise Refused(f"{' '.join(map(str, words))} failed:\n{cause}")
     return done.stdout
 
 

@@ -7,6 +7,7 @@ not enough.
 import numpy as np
 from numpy.typing import NDArray
 
+from ..model.arrays import Floats
 from ..model.topology import ELEMENTS, Names, Topology
 
 _NUMBERS = {symbol.upper(): number for number, symbol in enumerate(ELEMENTS) if symbol}
@@ -14,7 +15,7 @@ _NUMBERS = {symbol.upper(): number for number, symbol in enumerate(ELEMENTS) if 
 _ALIASES = {"SOD": "NA", "POT": "K", "CES": "CS", "RUB": "RB", "CAD": "CD", "D": "H"}
 
 
-def misplaced_atom(topology: Topology, names: Names) -> int | None:
+def misplaced_atom(topology: Topology, masses: Floats, names: Names) -> int | None:
     """The first atom that cannot have the name which `names` gives it, if there is one."""
     ours = topology.atom_names
     here, there = _named_h(ours), _named_h(names)
@@ -22,15 +23,12 @@ def misplaced_atom(topology: Topology, names: Names) -> int | None:
         return int((here != there).argmax())
     rows = np.flatnonzero(ours != names)
     # Beads have no element, but show it if they have taken each other's names.
-    beads = topology.atomic_numbers == 0
-    swapped = beads[rows] & np.isin(names[rows], ours[beads]) & np.isin(ours[rows], names[beads])
-    cases = zip(
-        ours[rows].tolist(),
-        names[rows].tolist(),
-        topology.atomic_numbers[rows].tolist(),
-        strict=True,
+    beads = (topology.atomic_numbers[rows] == 0) & (masses[rows] > 0)
+    own, given = ours[rows], names[rows]
+    swapped = beads & np.isin(given, own[beads]) & np.isin(own, given[beads])
+    keys = list(
+        zip(own.tolist(), given.tolist(), topology.atomic_numbers[rows].tolist(), strict=True)
     )
-    keys = list(cases)
     wrong = {key for key in set(keys) if _is_another_element(*key)}
     misplaced = swapped | np.array([key in wrong for key in keys], bool)
     return int(rows[misplaced.argmax()]) if misplaced.any() else None

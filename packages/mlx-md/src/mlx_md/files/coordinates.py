@@ -82,7 +82,7 @@ def check_match(system: System, saved: Coordinates, topology: Path) -> None:
     assert system.topology is not None
     if saved.atom_names is None:
         return
-    if (atom := misplaced_atom(system.topology, saved.atom_names)) is not None:
+    if (atom := misplaced_atom(system.topology, system.masses, saved.atom_names)) is not None:
         raise ValueError(
             f"its atoms are not in the order of {topology}: atom {atom + 1} is "
             f"{saved.atom_names[atom]} here, and {system.topology.atom_names[atom]} there"

@@ -49,7 +49,7 @@ _PATTERNS = {
     Format.STATE: _XML + r"State\b",
     Format.CHARMM_RESTART: r"\AREST\b(?s:.*)^ *!NATOM",
     Format.MMCIF: r"^[ \t]*_atom_site\.|\A(?:\s|#.*\n)*data_",
-    Format.TOP: r"^[ \t]*(?:\[ *(?:defaults|moleculetype|molecules|atomtypes) *\]|#include\b)",
+    Format.TOP: r"(?i)^[ \t]*(?:\[[ \t]*(?:defaults|molecule|atomtypes)|#[ \t]*include\b)",
     Format.PDB: r"^(?:ATOM [ \d]|HETATM)",
     Format.CHARMM_CRD: r"\A\s*(?:\*.*\n)+\s*\d+(?: +EXT)? *\n",
 }

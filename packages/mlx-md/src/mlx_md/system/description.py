@@ -186,9 +186,9 @@ class System:
         groups |= {"constraints": self.constraint_pairs, "exclusions": self.nonbonded.exclusions}
         for name, atoms in groups.items():
             molecules = self.molecules[atoms]
-            spanning = atoms[(molecules != molecules[:, :1]).any(axis=1)]
-            if len(spanning):
-                raise ValueError(f"the atoms {spanning[0].tolist()} in {name} span two molecules")
+            if (apart := molecules != molecules[:, :1]).any():
+                spanning = atoms[apart.any(axis=1)][0]
+                raise ValueError(f"the atoms {spanning.tolist()} in {name} span two molecules")
 
     def _check_sites(self) -> None:
         definitions = np.bincount(self.site_atoms, minlength=self.atoms)

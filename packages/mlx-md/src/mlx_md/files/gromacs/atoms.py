@@ -107,11 +107,11 @@ def read_atoms(sections: Sections) -> Atoms:
 
 def _residue_numbers(words: Any, places: Integers) -> tuple[Integers, Names]:
     codes = np.full(len(words), "")
-    lettered = np.flatnonzero(~np.strings.isdigit(as_names(words, places)))
-    words = words.copy()
-    for row in lettered.tolist():
-        if len(word := words[row]) > 1 and word[-1].isalpha():
-            words[row], codes[row] = word[:-1], word[-1]
+    if not "".join(words.tolist()).isdigit():
+        words = words.copy()
+        for row, word in enumerate(words.tolist()):
+            if len(word) > 1 and word[-1].isalpha():
+                words[row], codes[row] = word[:-1], word[-1]
     numbers = as_numbers(words, places)
     wrong = (numbers % 1 != 0) | (abs(numbers) >= 2**31)
     refuse(wrong, places, lambda row: f"{quoted(words[row])} is not a residue number")
@@ -141,11 +141,12 @@ class Copies:
     def of(self, terms: Terms) -> Terms:
         """The terms of molecule types, for each molecule of the system."""
         rows, shifts = self._rows(terms.atoms)
-        return Terms(terms.atoms[rows] + shifts, terms.values[rows], terms.places[rows])
+        atoms, values = terms.atoms.take(rows, axis=0), terms.values.take(rows, axis=0)
+        return Terms(atoms + shifts, values, terms.places[rows])
 
     def of_pairs(self, pairs: Indices) -> Indices:
         rows, shifts = self._rows(pairs)
-        return (pairs[rows] + shifts).astype(np.int32)
+        return (pairs.take(rows, axis=0) + shifts).astype(np.int32)
 
     def _rows(self, atoms: Integers | Indices) -> tuple[Integers, Integers]:
         """For each term of the system, its row of `atoms` and what to add to that."""

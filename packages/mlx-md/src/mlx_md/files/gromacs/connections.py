@@ -59,10 +59,9 @@ def spanning_links(atoms: int, bonds: Indices, groups: list[Indices]) -> Indices
     fragments = find_molecules(atoms, [bonds])
     others = [bonds[:0]]
     for group in groups:
-        spanning = group[(fragments[group] != fragments[group[:, :1]]).any(axis=1)]
-        others += [spanning[:, n : n + 2] for n in range(group.shape[1] - 1)]
+        for n in range(group.shape[1] - 1):
+            others.append(group[fragments[group[:, n]] != fragments[group[:, n + 1]], n : n + 2])
     bridges = unique_pairs(np.concatenate(others))
-    bridges = bridges[fragments[bridges[:, 0]] != fragments[bridges[:, 1]]]
     costs = np.repeat([1.0, 2.0], [len(bonds), len(bridges)])
     graph = coo_array((costs, tuple(np.concatenate([bonds, bridges]).T)), shape=(atoms, atoms))
     return np.column_stack(minimum_spanning_tree(graph).tocoo().coords).astype(np.int32)

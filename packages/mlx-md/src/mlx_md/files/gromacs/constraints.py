@@ -1,8 +1,10 @@
 """Turning bonds and angles into constraints, as the mdp option `constraints` does."""
 
+from functools import reduce
+
 import numpy as np
 
-from ...model.arrays import Floats, Indices
+from ...model.arrays import Floats, Indices, pair_keys
 from ...system.hydrogen_mass import HEAVIEST_HYDROGEN
 from ..chemistry import find_water
 from .atoms import Atoms
@@ -68,8 +70,17 @@ def constraint_table(interactions: Interactions) -> tuple[Indices, Floats]:
         refuse(span >= 2 * side, water.places, "these lengths make no triangle")
         pairs = water.atoms[:, [0, 1, 0, 2, 1, 2]].reshape(-1, 2)
         held.append(Terms(pairs, water.values[:, [0, 0, 1]].reshape(-1, 1), water.places.repeat(3)))
-    for terms in held:
-        refuse(terms.values <= 0, terms.places, "a constraint needs a positive length")
-    pairs = np.concatenate([np.empty((0, 2), np.int32), *(terms.atoms for terms in held)])
-    lengths = np.concatenate([np.empty(0), *(terms.values[:, 0] for terms in held)])
-    return pairs.astype(np.int32), lengths
+    if not held:
+        return np.empty((0, 2), np.int32), np.empty(0)
+    terms = reduce(Terms.followed_by, held)
+    pairs, lengths = terms.atoms.astype(np.int32), terms.values[:, 0]
+    refuse(lengths <= 0, terms.places, "a constraint needs a positive length")
+    _, firsts, kinds = np.unique(pair_keys(pairs), return_index=True, return_inverse=True)
+    earlier = lengths[firsts][kinds]
+    refuse(
+        ~np.isclose(lengths, earlier, rtol=1e-6, atol=0),
+        terms.places,
+        lambda row: f"these atoms are constrained to {lengths[row]:g} and to {earlier[row]:g} nm",
+    )
+    firsts.sort()
+    return pairs[firsts], lengths[firsts]

@@ -33,8 +33,8 @@ class AtomType(NamedTuple):
     mass: float
     charge: float
     particle: str  # A for an atom, V for a virtual site, S for a shell
-    v: float  # c6 under the combination rule 1, and otherwise sigma
-    w: float  # c12, or epsilon
+    lennard_jones: tuple[float, float]  # V and W
+    place: int
 
 
 class BondedType(NamedTuple):
@@ -58,12 +58,12 @@ class ForceField:
     fudge_lj: float = 1.0
     fudge_qq: float = 1.0
     atom_types: dict[str, AtomType] = field(default_factory=dict)
+    bonded_names: dict[str, None] = field(default_factory=dict)  # in their order
     nonbonded: dict[Key, list[float]] = field(default_factory=dict)
     pairs: dict[Key, list[float]] = field(default_factory=dict)
     bonded: dict[Form, dict[Key, BondedType]] = field(default_factory=lambda: defaultdict(dict))
     cmaps: list[CmapType] = field(default_factory=list)
     _cmaps_by_types: dict[Key, list[int]] = field(default_factory=dict)
-    _bonded_names: set[str] = field(default_factory=set)
     _last_proper: Key = ()
 
     def read(self, section: str, words: list[str], place: int) -> None:
@@ -135,10 +135,10 @@ class ForceField:
         if any(len(each) == 1 and each.isdigit() for each in (name, bonded)):
             raise Fault(place, "an atom type cannot be named by one digit")
         mass, charge, v, w = (number(words[column + n], place) for n in (-2, -1, 1, 2))
-        if w < 0 or (self.rule == 1 and v < 0):
-            raise Fault(place, "no combination rule holds for negative Lennard-Jones parameters")
-        self.atom_types[name] = AtomType(bonded, atomic_number, mass, charge, particle, v, w)
-        self._bonded_names.add(bonded)
+        self.atom_types[name] = AtomType(
+            bonded, atomic_number, mass, charge, particle, (v, w), place
+        )
+        self.bonded_names[bonded] = None
 
     def _pair_type(self, section: str, words: list[str], place: int) -> None:
         _require(words, 3, place, "two atom types and a function")
@@ -213,7 +213,7 @@ class ForceField:
 
     def _known(self, names: list[str], place: int) -> Key:
         for name in names:
-            if name not in self._bonded_names:
+            if name not in self.bonded_names:
                 raise Fault(place, f"no atom type has the bonded type {quoted(name)}")
         return tuple(names)
 

@@ -127,14 +127,17 @@ class Terms:
     def __getitem__(self, rows: Any) -> "Terms":
         return Terms(self.atoms[rows], self.values[rows], self.places[rows])
 
+    def followed_by(self, other: "Terms") -> "Terms":
+        pairs = (self.atoms, other.atoms), (self.values, other.values), (self.places, other.places)
+        return Terms(*map(np.concatenate, pairs))
+
 
 Interactions = dict[Form, Terms]
 
 
 def add(interactions: Interactions, form: Form, terms: Terms) -> None:
     if old := interactions.get(form):
-        pairs = (old.atoms, terms.atoms), (old.values, terms.values), (old.places, terms.places)
-        terms = Terms(*map(np.concatenate, pairs))
+        terms = old.followed_by(terms)
     if len(terms):
         interactions[form] = terms
 

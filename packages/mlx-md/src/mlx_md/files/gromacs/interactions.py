@@ -1,15 +1,15 @@
 """From the lines of [ bonds ], [ angles ] and their like to terms with parameters."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 
 from ...model.arrays import Floats
 from .atoms import Atoms
-from .force_field import BondedType, ForceField, Key
+from .force_field import ForceField, Key
 from .forms import ATOMS, Form, Interactions, Terms, Trait, add, form_of, wrong_count
-from .leap import in_leap_order
+from .leap import LeapOrder
 from .lennard_jones import pair_parameters
 from .lines import Fault, Flags, Integers, Rows, distinct_rows, ranges, refuse, split_numbers
 from .sections import UNSUPPORTED, Section
@@ -25,6 +25,7 @@ class Scope:
 
     Attributes:
         field: The tables of types.
+        leap: Reorders impropers.
         atoms: The atoms of the molecule types.
         originals: For each atom that can be referred to, its row of `atoms`.
         starts: (owners + 1,) where each owner of sections starts in `originals`.
@@ -32,6 +33,7 @@ class Scope:
     """
 
     field: ForceField
+    leap: LeapOrder
     atoms: Atoms
     originals: Integers
     starts: Integers
@@ -98,7 +100,11 @@ class _Lines:
             chosen[form] = these | chosen.get(form, False)
         for form, these in chosen.items():
             lines = np.flatnonzero(these)
-            add(interactions, form, self._terms(form, lines, atoms[lines], functions[lines] < 0))
+            add(
+                interactions,
+                form,
+                self._terms(form, lines, atoms.take(lines, axis=0), functions[lines] < 0),
+            )
         return None
 
     def _indices(self, numbers: Floats, lines: Integers) -> Integers:
@@ -129,26 +135,22 @@ class _Lines:
             final[reordered] = self._in_leap_order(form, atoms[reordered], lines[reordered])
         else:
             final = atoms
-        missing = np.flatnonzero(~given)
-        if form.traits & Trait.SITE:
-            if form in _MIRRORED.values():
-                values[missing[mirrored[missing]], -1] = -1
-        elif form.parameters and len(missing):
-            table, starts, sizes = self._from_types(form, atoms[missing], lines[missing])
-            # A dihedral becomes a term for each line of its type.
+        terms, missing = Terms(final, values, places), np.flatnonzero(~given)
+        if form in _MIRRORED.values():
+            values[missing[mirrored[missing]], -1] = -1
+        if form.traits & Trait.SITE or not form.parameters or not len(missing):
+            return terms
+        table, starts, sizes = self._from_types(form, atoms.take(missing, axis=0), lines[missing])
+        if sizes.max() > 1:  # a dihedral becomes a term for each line of its type
             repeats = np.ones(len(lines), np.int64)
             repeats[missing] = sizes
-            terms = Terms(final, values, places)
-            if sizes.max() > 1:
-                terms = terms[np.repeat(np.arange(len(lines)), repeats)]
-            terms.values[np.repeat(~given, repeats)] = table[ranges(starts, sizes)]
-            return self._with_charges(terms, missing) if form is Form.PAIR_WITH_CHARGES else terms
-        return Terms(final, values, places)
-
-    def _with_charges(self, terms: Terms, rows: Integers) -> Terms:
-        values = terms.values.copy()
-        values[rows, 1:3] = self.scope.atoms.charges[self.scope.originals[terms.atoms[rows]]]
-        return replace(terms, values=values)
+            terms = terms[np.repeat(np.arange(len(lines)), repeats)]
+            missing, starts = np.flatnonzero(np.repeat(~given, repeats)), ranges(starts, sizes)
+        terms.values[missing] = table.take(starts, axis=0)
+        if form is Form.PAIR_WITH_CHARGES:
+            rows_of_atoms = self.scope.originals[atoms[missing]]
+            terms.values[missing, 1:3] = self.scope.atoms.charges[rows_of_atoms]
+        return terms
 
     def _from_types(
         self, form: Form, atoms: Integers, lines: Integers
@@ -158,16 +160,16 @@ class _Lines:
         names, types = scope.bonded_types
         if self.name == "pairs":
             names, types = scope.atoms.type_names, scope.atoms.types[scope.originals]
-        keys, residues = types[atoms], np.empty((len(atoms), 0), np.str_)
+        keys, residues = types.astype(np.int32).take(atoms), scope.atoms.residue_names
         if form is Form.CMAP:
-            residues = scope.atoms.residue_names[scope.originals[atoms]]
-            indices = np.unique(residues, return_inverse=True)[1].reshape(atoms.shape)
-            keys = np.column_stack([keys, indices])
+            indices = np.unique(residues[scope.originals[atoms]], return_inverse=True)[1]
+            keys = np.column_stack([keys, indices.reshape(atoms.shape)])
         firsts, kinds = distinct_rows(keys)
         found = []
-        for row in firsts.tolist():
-            key = tuple(names[n] for n in types[atoms[row]].tolist())
-            found.append(_parameters(scope.field, form, key, tuple(residues[row].tolist())))
+        for example in atoms[firsts]:
+            key = tuple(names[n] for n in types[example].tolist())
+            own_residues = tuple(residues[scope.originals[example]].tolist())
+            found.append(_parameters(scope.field, form, key, own_residues))
         sizes = np.array([len(each) for each in found])
 
         def cause(row: int) -> str:
@@ -183,9 +185,9 @@ class _Lines:
         names, types = self.scope.bonded_types
         firsts, kinds = distinct_rows(types[atoms])
         keys = [tuple(names[n] for n in key) for key in types[atoms[firsts]].tolist()]
-        found: list[BondedType | None] = [self.scope.field.bonded_type(form, key) for key in keys]
+        found = [self.scope.field.bonded_type(form, key) for key in keys]
         starts = self.scope.starts[self.owners[lines], None]
-        ordered: Integers = starts + in_leap_order(atoms - starts, found, kinds)
+        ordered: Integers = starts + self.scope.leap.apply(form, atoms - starts, found, kinds)
         return ordered
 
     def _exclusions(self) -> Terms:

@@ -10,7 +10,7 @@ from ...model.arrays import Floats
 from ...model.lennard_jones import MAX_TYPES, MixedLennardJones, TabulatedLennardJones
 from .atoms import Atoms
 from .force_field import ForceField
-from .lines import Integers
+from .lines import Integers, refuse
 
 
 def coefficients(rule: int, v: Floats, w: Floats) -> tuple[Floats, Floats]:
@@ -19,11 +19,12 @@ def coefficients(rule: int, v: Floats, w: Floats) -> tuple[Floats, Floats]:
 
 
 def _combined(rule: int, first: Floats, second: Floats) -> Floats:
-    """(..., 2) V and W of pairs, from those of their atoms."""
-    means = np.sqrt(abs(first * second))
-    if rule == 2:
-        means[..., 0] = (abs(first[..., 0]) + abs(second[..., 0])) / 2
-    means[..., 0] *= np.where((first[..., 0] < 0) | (second[..., 0] < 0), -1, 1)
+    """(..., 2) V and W of pairs, from those of their atoms. NaN where there is no mean."""
+    means = np.sqrt(first * second)
+    if rule > 1:
+        a, b = first[..., 0], second[..., 0]
+        sigma = (abs(a) + abs(b)) / 2 if rule == 2 else np.sqrt(abs(a * b))
+        means[..., 0] = np.where((a < 0) | (b < 0), -sigma, sigma)
     return means
 
 
@@ -32,7 +33,7 @@ def pair_parameters(field: ForceField, first: str, second: str) -> list[float] |
     listed = field.pairs.get((first, second))
     if listed or not field.generates_pairs:
         return listed
-    own = np.array([field.atom_types[name][-2:] for name in (first, second)])
+    own = np.array([field.atom_types[name].lennard_jones for name in (first, second)])
     v, w = field.nonbonded.get((first, second)) or _combined(field.rule, own[0], own[1])
     return [v * field.fudge_lj if field.rule == 1 else v, w * field.fudge_lj]
 
@@ -43,7 +44,7 @@ def lennard_jones(
     """For the system's atoms, which are copies of the `originals`."""
     used, types = np.unique(atoms.types[originals], return_inverse=True)
     names = {atoms.type_names[n]: index for index, n in enumerate(used.tolist())}
-    own = np.array([field.atom_types[name][-2:] for name in names])
+    own = np.array([field.atom_types[name].lennard_jones for name in names])
     exceptions = {
         (names[a], names[b]): values
         for (a, b), values in field.nonbonded.items()
@@ -62,5 +63,8 @@ def lennard_jones(
     table = _combined(field.rule, distinct[:, None, :2], distinct[None, :, :2])
     for (first, second), values in exceptions.items():
         table[merged[first], merged[second]] = values
+    unmixable = np.isnan(table).any(axis=(1, 2))[merged] & (own < 0).any(axis=1)
+    places = np.array([field.atom_types[name].place for name in names])
+    refuse(unmixable, places, "no combination rule holds for this negative parameter")
     c12, c6 = coefficients(field.rule, table[..., 0], table[..., 1])
     return TabulatedLennardJones(merged[types].astype(np.int32), c12, c6).simplified()

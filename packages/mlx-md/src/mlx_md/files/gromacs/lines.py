@@ -170,9 +170,10 @@ def _layout(text: str, blocks: list[Block]) -> tuple[Integers, Integers, Integer
 
 
 def as_names(words: NDArray[np.object_], places: Integers) -> NDArray[np.str_]:
-    lengths = np.fromiter(map(len, words), np.int64, len(words))
-    refuse(lengths > _LONGEST_WORD, places, lambda row: f"{quoted(words[row])} is too long")
-    return words.astype(f"U{lengths.max(initial=1)}")
+    longest = max(words.tolist(), key=len, default=" ")
+    if len(longest) > _LONGEST_WORD:
+        refuse(words == longest, places, f"the name {quoted(longest)} is too long")
+    return words.astype(f"U{len(longest)}")
 
 
 def distinct_rows(table: NDArray[Any]) -> tuple[Integers, Integers]:
@@ -182,9 +183,16 @@ def distinct_rows(table: NDArray[Any]) -> tuple[Integers, Integers]:
         width = int(column.max(initial=0)) + 1
         if size * width >= 2**63:
             keys, size = np.unique(keys, return_inverse=True)[1], len(table)
-        keys, size = keys * width + column, size * width
-    _, firsts, kinds = np.unique(keys, return_index=True, return_inverse=True)
-    return firsts, kinds
+        keys *= width
+        keys += column
+        size *= width
+    if size > len(table):
+        _, firsts, kinds = np.unique(keys, return_index=True, return_inverse=True)
+        return firsts, kinds
+    firsts = np.full(size, len(table))  # there are few keys, so no need to sort
+    np.minimum.at(firsts, keys, np.arange(len(table)))
+    found = firsts < len(table)
+    return firsts[found], (np.cumsum(found) - 1)[keys]
 
 
 def look_up(keys: NDArray[Any], values: Floats, wanted: NDArray[Any]) -> Floats:

@@ -5,6 +5,7 @@ import re
 import shutil
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
+from functools import partial
 from itertools import count
 from pathlib import Path
 from typing import NamedTuple
@@ -14,12 +15,13 @@ from .lines import LINES_OF_A_FILE, Block, Fault
 
 # Far beyond any real topology. They end includes and macros that multiply without bound.
 _DEEPEST_INCLUDE, _MOST_INCLUDES_OF_A_FILE, _LONGEST_EXPANSION = 50, 10_000, 4096
+_PART = 1 << 18  # characters of a block, so that it stays in the processor's cache
 
 _DIRECTIVE = re.compile(r"\n[ \t]*#[ \t]*(\S*)(.*)")
 _CONTINUED = re.compile(r"\\[ \t]*\n(?:.*\\[ \t]*\n)*.*")
 _OPEN_END = re.compile(r"\\[ \t]*\Z")
-_COMMENT = re.compile(r";.*")
 _WORD = re.compile(r"[A-Za-z_](?<!\w.)\w*", re.ASCII)
+_ONLY_WORDS = re.sub(rb"\W", b" ", bytes(range(256)))  # a table for `translate`
 
 
 class _Macro(NamedTuple):
@@ -41,6 +43,7 @@ class Preprocessor:
         self._folders = [*include_dirs, *library_folders()]
         self._macros: dict[str, _Macro] = {}
         self._odd_names: set[str] = set()  # those that are not one word
+        self._stems: set[bytes] = set()  # of the names that have had a value
         self._expansions: dict[str, str] = {}
         self._ranks = count()
         self._open: list[Path] = []
@@ -56,16 +59,16 @@ class Preprocessor:
         return name in self._macros
 
     def blocks(self, path: Path) -> Iterator[Block]:
-        text = f"\n{read_text(path)}"  # so that each line follows a newline
+        text = f"\n{read_text(path)}\n"  # so that each line is between two newlines
         place, start = len(self.paths) * LINES_OF_A_FILE, 0
         self.paths.append(path)
         self._open.append(path.resolve())
         # For each open #ifdef, its place and whether it holds; None inside one that does not.
         conditions: list[tuple[int, bool | None]] = []
-        for match in _DIRECTIVE.finditer(text):
+        for match in _DIRECTIVE.finditer(text, 0, text.find("\n", text.rfind("#") + 1)):
             active = not conditions or bool(conditions[-1][1])
             if active and match.start() > start:
-                yield self._block(place + 1, text[start + 1 : match.start()])
+                yield from self._parts(place + 1, text, start + 1, match.start())
             place += text.count("\n", start, match.end())
             start, name, argument = match.end(), match[1], match[2].strip()
             if (
@@ -88,7 +91,7 @@ class Preprocessor:
         if conditions:
             raise Fault(conditions[-1][0], "this #ifdef has no #endif")
         self._open.pop()
-        yield self._block(place + 1, text[start + 1 :] + "\n")
+        yield from self._parts(place + 1, text, start + 1, len(text))
 
     def _tests(self, name: str) -> bool:
         self.unused.pop(name, None)
@@ -109,8 +112,10 @@ class Preprocessor:
         rank = self._macros[name].rank if name in self._macros else next(self._ranks)
         self._macros[name] = _Macro(rank, value)
         self._expansions.clear()
-        if value and not _WORD.fullmatch(name):
-            self._odd_names.add(name)
+        if value:
+            self._stems.update(_stems(name))
+            if not _WORD.fullmatch(name):
+                self._odd_names.add(name)
 
     def _included(self, argument: str, path: Path, place: int) -> Path:
         match = re.match(r'["<]([^"<>]*)', argument)
@@ -134,6 +139,13 @@ class Preprocessor:
             raise Fault(place, f"{found.name} is included over {_MOST_INCLUDES_OF_A_FILE:,} times")
         return found
 
+    def _parts(self, place: int, text: str, start: int, end: int) -> Iterator[Block]:
+        while start <= end:
+            cut = text.find("\n", start + _PART, end)
+            part = text[start : end if cut < 0 else cut]
+            yield self._block(place, part)
+            place, start = place + part.count("\n") + 1, start + len(part) + 1
+
     def _block(self, place: int, text: str) -> Block:
         """Lines keep their numbers: one that is continued takes the text of those that follow."""
         text, self._continued = self._continued + text, ""
@@ -144,25 +156,23 @@ class Preprocessor:
                     self._continued = f"{lines.pop().rstrip()[:-1]} {self._continued}"
                 text = "\n".join(lines)
             text = _CONTINUED.sub(_joined, text)
-        text = _COMMENT.sub("", self._substituted(text, place))
+        text = _uncommented(text)
+        # The search is slow, so text that cannot hold a macro is spared it.
+        if self._odd_names or (self._stems and not self._stems.isdisjoint(_stems(text))):
+            # A comment in a macro's value hides the rest of the line too.
+            text = _uncommented(self._names().sub(partial(self._replacement, place), text))
         return Block(place, text if text.isascii() else re.sub(r"[^\S\n]", " ", text))
 
-    def _substituted(self, text: str, place: int) -> str:
-        if not self._macros:
-            return text
-
-        def replacement(match: re.Match[str]) -> str:
-            name = match[0]
-            if name not in self._macros:
-                return name
-            if name not in self._expansions:
-                self._expansions[name] = self._expanded(name)
+    def _replacement(self, place: int, match: re.Match[str]) -> str:
+        name = match[0]
+        if name not in self._macros:
+            return name
+        if name not in self._expansions:
+            self._expansions[name] = self._expanded(name)
             if len(self._expansions[name]) > _LONGEST_EXPANSION:
                 line = place + match.string.count("\n", 0, match.start())
                 raise Fault(line, f"{name} stands for over {_LONGEST_EXPANSION} characters")
-            return self._expansions[name]
-
-        return self._names().sub(replacement, _COMMENT.sub("", text))
+        return self._expansions[name]
 
     def _names(self) -> re.Pattern[str]:
         """Finds whatever may be a macro's name."""
@@ -183,6 +193,15 @@ class Preprocessor:
             self.unused.pop(name, None)
             text = value.join(re.split(rf"(?<!\w){re.escape(name)}(?!\w)", text, flags=re.ASCII))
         return text
+
+
+def _stems(text: str) -> list[bytes]:
+    """Its words without their digits, which leaves nothing of a number."""
+    return text.encode().translate(_ONLY_WORDS, b"0123456789").split()
+
+
+def _uncommented(text: str) -> str:
+    return re.sub(r";.*", "", text) if ";" in text else text
 
 
 def _joined(match: re.Match[str]) -> str:

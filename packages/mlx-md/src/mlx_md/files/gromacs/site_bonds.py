@@ -16,7 +16,7 @@ _FIXED_DISTANCE = (Form.SITE_3FD, Form.SITE_3FAD, Form.SITE_4FD, Form.SITE_4FDN)
 def find_sites(interactions: Interactions, atoms: Atoms, used: Flags) -> Flags:
     """(atoms,) which are virtual sites. Refuses the `used` particles that we cannot move."""
     site = np.zeros(len(atoms), bool)
-    for form, terms in having(interactions, Trait.SITE).items():
+    for form, terms in reversed(having(interactions, Trait.SITE).items()):
         sites, places = terms.atoms[:, 0], terms.places
         if form is Form.SITE_N:
             lines = distinct_rows(np.column_stack([sites, places]))[0]
@@ -24,6 +24,8 @@ def find_sites(interactions: Interactions, atoms: Atoms, used: Flags) -> Flags:
         again = site[sites] | (np.bincount(sites)[sites] > 1)
         refuse(again, places, "this virtual site is constructed twice")
         site[sites] = True
+        cause = "a parent can be a virtual site only if its section or function is a lower one"
+        refuse(site[terms.atoms[:, 1:]], terms.places, cause)
     particles = atoms.of_type("particle")
     for wrong, cause in (
         (np.isin(particles, ["S", "B"]), "is a shell, and polarisation is not supported"),

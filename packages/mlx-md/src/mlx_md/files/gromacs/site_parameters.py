@@ -18,8 +18,7 @@ def derive_site_parameters(interactions: Interactions, atoms: Atoms) -> None:
         if not form.parameters or not (unset := np.isnan(terms.values[:, 0])).any():
             continue
         sites = terms[unset]
-        with np.errstate(all="ignore"):
-            values = np.column_stack(_Geometry(interactions, atoms, sites).parameters(form))
+        values = np.column_stack(_Geometry(interactions, atoms, sites).parameters(form))
         cause = f"this line has no parameters, and the bonds and angles give none for {form}"
         refuse(~np.isfinite(values), sites.places, cause)
         terms.values[unset] = values

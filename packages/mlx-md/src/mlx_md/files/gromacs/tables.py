@@ -94,6 +94,8 @@ def _tables(form: Form, terms: Terms, field: ForceField, charges: Floats) -> Ite
     values, columns = terms.values, terms.values.T
     if form is Form.FENE_BOND:
         refuse(columns[0] <= 0, terms.places, "the greatest length must be positive")
+    if form is Form.RESTRAINT_POTENTIAL:
+        refuse(np.diff(values[:, :3]) < 0, terms.places, "this needs low <= up1 <= up2")
     if form in _SAME_COLUMNS:
         yield _SAME_COLUMNS[form](atoms, *columns)
     elif form in _ANGLE_AND_K:

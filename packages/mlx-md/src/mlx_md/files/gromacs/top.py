@@ -1,7 +1,7 @@
 """From a topology to a `System`, in the steps that grompp takes."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -17,6 +17,7 @@ from .atoms import Atoms, Copies, read_atoms
 from .constraints import constrain, constraint_table
 from .forms import Form, Interactions, Trait, add
 from .interactions import Scope, read_interactions
+from .leap import LeapOrder
 from .lennard_jones import lennard_jones
 from .lines import LINES_OF_A_FILE, Fault
 from .preprocessor import Preprocessor
@@ -76,7 +77,8 @@ def read_top(path: Path, box: Floats, options: TopOptions, source: Path, saved: 
         check_size(count := _count(sections, atoms), path)
         if count != len(saved.positions):
             raise FileError(source, f"it has {len(saved.positions)} atoms, but {path} has {count}")
-        system, links = _build(sections, atoms, box, options)
+        with np.errstate(all="ignore"):  # what is not finite is refused further on
+            system, links = _build(sections, atoms, box, options)
     except Fault as fault:
         file, line = divmod(fault.place, LINES_OF_A_FILE)
         raise FileError(preprocessor.paths[file], str(fault), line) from None
@@ -101,7 +103,9 @@ def _build(
     """The system, and the pairs of atoms along which its molecules are made whole."""
     force_field, copies = sections.force_field, Copies(atoms, sections.molecules)
     used = np.bincount(copies.types, minlength=len(sections.molecule_types)) > 0
-    scope = Scope(force_field, atoms, np.arange(len(atoms)), atoms.starts, used)
+    scope = Scope(
+        force_field, LeapOrder(force_field), atoms, np.arange(len(atoms)), atoms.starts, used
+    )
     own = read_interactions(sections.within, scope)
     site = find_sites(own, atoms, used[atoms.molecule_types])
     bonds = connections.chemical_bonds(own)
@@ -113,7 +117,7 @@ def _build(
 
     # From here on, atoms are those of the system.
     interactions = {form: copies.of(own.pop(form)) for form in list(own)}
-    for form, terms in _between_molecules(sections, atoms, copies).items():
+    for form, terms in _between_molecules(sections, scope, copies).items():
         add(interactions, form, terms)
     bonds, charges = copies.of_pairs(bonds), atoms.charges[copies.originals]
     tables = system_tables(interactions, force_field, charges)
@@ -138,14 +142,14 @@ def _build(
     return system, links
 
 
-def _between_molecules(sections: Sections, atoms: Atoms, copies: Copies) -> Interactions:
+def _between_molecules(sections: Sections, scope: Scope, copies: Copies) -> Interactions:
     """[ intermolecular_interactions ], whose atoms are numbered through the whole system."""
     for name, section in sections.between.items():
         if name in ("exclusions", "settles", "position_restraints"):
             cause = f"[ {name} ] cannot be among the intermolecular interactions"
             raise Fault(next(section.blocks[0].lines())[0], cause)
     starts = np.array([0, len(copies.originals)])
-    scope = Scope(sections.force_field, atoms, copies.originals, starts, np.array([True]))
+    scope = replace(scope, originals=copies.originals, starts=starts, used=np.array([True]))
     interactions = read_interactions(sections.between, scope)
     for form, terms in interactions.items():
         if form.traits & (Trait.CHEMICAL | Trait.CONSTRAINT | Trait.SITE):
