@@ -20,6 +20,7 @@ jobs:
       - uses: actions/setup-python@v5
         with:
           python-version: "3.11"
+      - uses: mamba-org/setup-micromamba@v2
       - run: sudo apt-get update && sudo apt-get install -y clang-19
       - run: bash .ci/run
 

@@ -115,10 +115,13 @@ def grompp(
 def mdrun(folder: Path, gro: Path, atoms: int) -> tuple[dict[str, float], Floats]:
     """The terms of the potential energy, and the (atoms, 3) forces."""
     gmx(folder, "mdrun", "-nt", 1, "-nb", "cpu", "-rerun", gro, "-rerunvsite")
-    log = (folder / "md.log").read_text(errors="replace")
-    lines = log.split("Energies (kJ/mol)\n")[1].split("\n\n")[0].split("\n")
-    names = [name.strip() for line in lines[::2] for name in re.findall(".{15}", line)]
-    values = [float(word) for line in lines[1::2] for word in line.split()]
+    # The log has only six digits, too few for terms that nearly cancel.
+    gmx(folder, "energy", "-dp", answer="\n".join(map(str, range(1, 60))) + "\n\n")
+    table = (folder / "energy.xvg").read_text()
+    names, values = (
+        re.findall(r'legend "(.*)"', table),
+        map(float, table.splitlines()[-1].split()[1:]),
+    )
     energies = dict(zip(names[: names.index("Potential")], values, strict=False))
     # The one frame of the trajectory ends with the forces.
     forces = np.frombuffer((folder / "traj.trr").read_bytes()[-12 * atoms :], ">f4")

@@ -104,7 +104,10 @@ def protein(
     own = [line for line in lines if line[17:20].strip().upper() not in ("HOH", "WAT", "CL", "NA")]
     (folder / "protein.pdb").write_text(re.sub(" HI[DE] ", " HIS ", "\n".join(own)) + "\n")
     hydrogens = ["-vsite", "hydrogens"] if sites else []
-    gmx(folder, "pdb2gmx", "-f", "protein.pdb", "-ff", field, "-water", water, "-ignh", *hydrogens)
+    # pdb2gmx offers tip5pe only in its menu.
+    model = water.replace("tip5pe", "tip5p")
+    gmx(folder, "pdb2gmx", "-f", "protein.pdb", "-ff", field, "-water", model, "-ignh", *hydrogens)
+    (folder / TOP).write_text((folder / TOP).read_text().replace(f"{model}.itp", f"{water}.itp"))
     gmx(folder, "editconf", "-f", GRO, "-o", "box.gro", "-bt", "dodecahedron", "-d", 0.6)
     solvent = f"{_SOLVENT_BOXES.get(water, 'spc216')}.gro"
     gmx(folder, "solvate", "-cp", "box.gro", "-cs", solvent, "-shell", shell, "-o", GRO, "-p", TOP)

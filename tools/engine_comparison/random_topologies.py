@@ -109,7 +109,8 @@ def write_random(seed: int, folder: Path) -> tuple[gmx.Settings, bool]:
     names = [name for each, _ in copies for name in each]
     wrapped = (positions @ np.linalg.inv(box) % 1) @ box
     _write_gro(folder / GRO, names, wrapped, box)
-    shifts = [[random.uniform(-0.15, 0.15) for _ in range(3)] for _ in names]
+    # None is zero: just there, GROMACS gives an inverted flat bottom no energy.
+    shifts = [[random.choice((1, -1)) * random.uniform(0.01, 0.15) for _ in "xyz"] for _ in names]
     _write_gro(folder / REFERENCE, names, positions + shifts, box)
 
     text = "\n".join(lines)
@@ -121,7 +122,6 @@ def write_random(seed: int, folder: Path) -> tuple[gmx.Settings, bool]:
         "constraints": random.choice(choices),
         "define": random.choice(("-DFLEXIBLE", "")),
         "disre-fc": random.uniform(500, 2000),
-        "fourierspacing": 0.08,
     }
     return settings, "pairs_nb" in text
 

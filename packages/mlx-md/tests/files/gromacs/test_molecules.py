@@ -106,6 +106,12 @@ def test_every_term_is_taken_in_its_nearest_image():
     assert loaded.system.bonds.atoms.tolist() == [[1, 2], [6, 7], [4, 5]]
 
 
+def test_a_distance_restraint_between_molecules_may_have_pairs_from_several():
+    pairs = "[ distance_restraints ]\n1 6 1 0 1 0 1 2 1\n7 2 1 0 1 0 1 2 1"
+    system = read(topology(CHAIN, end=f"MOL 2\n[ intermolecular_interactions ]\n{pairs}"), 10)
+    assert system.restraints[0].labels.tolist() == [0, 0]
+
+
 def test_what_we_cannot_run_is_refused_only_if_it_is_used():
     other = "[ moleculetype ]\nSW 1\n[ atoms ]\n1 A 1 W O 1\n2 A 1 W S 1\n"
     other += "[ polarization ]\n1 2 1 1 ; here"

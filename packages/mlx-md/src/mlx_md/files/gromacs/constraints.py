@@ -4,12 +4,12 @@ from functools import reduce
 
 import numpy as np
 
-from ...model.arrays import Floats, Indices, pair_keys
+from ...model.arrays import Floats, Indices
 from ...system.hydrogen_mass import HEAVIEST_HYDROGEN
 from ..chemistry import find_water
 from .atoms import Atoms
 from .forms import Form, Interactions, Terms, Trait, add, gathered, having, keep
-from .lines import Flags, Integers, look_up, refuse
+from .lines import Flags, Integers, distinct_rows, look_up, refuse
 
 MDP_WORDS = ("none", "h-bonds", "all-bonds", "h-angles", "all-angles")
 
@@ -73,9 +73,9 @@ def constraint_table(interactions: Interactions) -> tuple[Indices, Floats]:
     if not held:
         return np.empty((0, 2), np.int32), np.empty(0)
     terms = reduce(Terms.followed_by, held)
-    pairs, lengths = terms.atoms.astype(np.int32), terms.values[:, 0]
+    lengths = terms.values[:, 0]
     refuse(lengths <= 0, terms.places, "a constraint needs a positive length")
-    _, firsts, kinds = np.unique(pair_keys(pairs), return_index=True, return_inverse=True)
+    firsts, kinds = distinct_rows(np.sort(terms.atoms))
     earlier = lengths[firsts][kinds]
     refuse(
         ~np.isclose(lengths, earlier, rtol=1e-6, atol=0),
@@ -83,4 +83,4 @@ def constraint_table(interactions: Interactions) -> tuple[Indices, Floats]:
         lambda row: f"these atoms are constrained to {lengths[row]:g} and to {earlier[row]:g} nm",
     )
     firsts.sort()
-    return pairs[firsts], lengths[firsts]
+    return terms.atoms[firsts].astype(np.int32), lengths[firsts]

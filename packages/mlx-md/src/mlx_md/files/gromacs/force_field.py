@@ -112,7 +112,7 @@ class ForceField:
         self.rule = _RULES[words[1].lower()]
         self.generates_pairs = len(words) > 2 and words[2][0] in "yY"
         given = leading_numbers(words[3:6], place)
-        self.fudge_lj, self.fudge_qq, power = *given, *(1.0, 1.0, 12)[len(given) :]
+        self.fudge_lj, self.fudge_qq, power = given + [1.0, 1.0, 12.0][len(given) :]
         if power != 12:
             raise Fault(place, f"a repulsion power of {power:g} is not supported, only 12")
 

@@ -128,8 +128,11 @@ class Terms:
         return Terms(self.atoms[rows], self.values[rows], self.places[rows])
 
     def followed_by(self, other: "Terms") -> "Terms":
-        pairs = (self.atoms, other.atoms), (self.values, other.values), (self.places, other.places)
-        return Terms(*map(np.concatenate, pairs))
+        return Terms(
+            np.concatenate([self.atoms, other.atoms]),
+            np.concatenate([self.values, other.values]),
+            np.concatenate([self.places, other.places]),
+        )
 
 
 Interactions = dict[Form, Terms]

@@ -205,11 +205,11 @@ class _Lines:
         refuse(rows.counts < 3, rows.places, "a virtual site needs a function and parents")
         sites, functions = rows.columns(0, 2).T
         refuse(~np.isin(functions, (1, 2, 3)), rows.places, "the function must be 1, 2 or 3")
-        steps = np.where(functions == 3, 2, 1)
-        counts, unpaired = np.divmod(rows.counts - 2, steps)
-        refuse(unpaired > 0, rows.places, "under function 3, each parent needs a weight")
+        steps: Integers = np.where(functions == 3, 2, 1)
+        counts: Integers = (rows.counts - 2) // steps
+        refuse(rows.counts % steps > 0, rows.places, "under function 3, each parent needs a weight")
         lines = np.repeat(np.arange(len(rows)), counts)
-        items: Integers = rows.starts[lines] + 2 + steps[lines] * ranges(0 * counts, counts)
+        items = rows.starts[lines] + 2 + steps[lines] * ranges(0 * counts, counts)
         atoms = self._indices(np.column_stack([sites[lines], rows.items[items]]), lines)
         masses = self.scope.atoms.masses[self.scope.originals[atoms[:, 1]]]
         given = rows.items.take(items + 1, mode="clip")

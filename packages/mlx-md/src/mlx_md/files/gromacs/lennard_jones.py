@@ -63,7 +63,7 @@ def lennard_jones(
     table = _combined(field.rule, distinct[:, None, :2], distinct[None, :, :2])
     for (first, second), values in exceptions.items():
         table[merged[first], merged[second]] = values
-    unmixable = np.isnan(table).any(axis=(1, 2))[merged] & (own < 0).any(axis=1)
+    unmixable = np.isnan(table.sum(axis=(1, 2)))[merged] & (own < 0).any(axis=1)
     places = np.array([field.atom_types[name].place for name in names])
     refuse(unmixable, places, "no combination rule holds for this negative parameter")
     c12, c6 = coefficients(field.rule, table[..., 0], table[..., 1])

@@ -22,7 +22,7 @@ Flags = NDArray[np.bool_]
 # A place is a line's number plus this many times the number of its file.
 LINES_OF_A_FILE = 1 << 32
 _LONGEST_WORD = 100
-_NUMBER = re.compile(r"[+-]?(?:\d+\.?\d*|\.\d+)(?:[eE][+-]?\d+)?", re.ASCII)
+_NUMBER = re.compile(r"[+-]?(?:\d+(?:\.\d*)?|\.\d+)(?:[eE][+-]?\d+)?", re.ASCII)
 # grompp stops reading a line's numbers at the first word, and takes the rest for a remark.
 _REMARK = re.compile(r"(?<!\S)(?!nan\b|inf)[!-*,/:-~].*", re.IGNORECASE)
 
@@ -56,7 +56,7 @@ class Block(NamedTuple):
 
 
 def number(word: str, place: int) -> float:
-    if not _NUMBER.fullmatch(word[:_LONGEST_WORD]) or not math.isfinite(value := float(word)):
+    if not _NUMBER.fullmatch(word) or not math.isfinite(value := float(word)):
         raise Fault(place, f"{quoted(word)} is not a number")
     return value
 

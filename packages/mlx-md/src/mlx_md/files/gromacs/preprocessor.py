@@ -150,12 +150,10 @@ class Preprocessor:
         """Lines keep their numbers: one that is continued takes the text of those that follow."""
         text, self._continued = self._continued + text, ""
         if "\\" in text:
-            if _OPEN_END.search(text):  # it goes on after a directive
-                lines = text.split("\n")
-                while lines and _OPEN_END.search(lines[-1]):
-                    self._continued = f"{lines.pop().rstrip()[:-1]} {self._continued}"
-                text = "\n".join(lines)
             text = _CONTINUED.sub(_joined, text)
+            if _OPEN_END.search(text.rstrip("\n")):  # it goes on in the next block
+                text, _, last = text.rstrip().rpartition("\n")
+                self._continued = f"{last[:-1]} "
         text = _uncommented(text)
         # The search is slow, so text that cannot hold a macro is spared it.
         if self._odd_names or (self._stems and not self._stems.isdisjoint(_stems(text))):

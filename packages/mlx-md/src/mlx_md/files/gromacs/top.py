@@ -117,7 +117,10 @@ def _build(
 
     # From here on, atoms are those of the system.
     interactions = {form: copies.of(own.pop(form)) for form in list(own)}
-    for form, terms in _between_molecules(sections, scope, copies).items():
+    between, k = _between_molecules(sections, scope, copies), options.distance_restraint_k
+    restraints = restraint_sets(interactions, copies.molecules, k)
+    restraints += restraint_sets(between, np.zeros_like(copies.molecules), k)
+    for form, terms in between.items():
         add(interactions, form, terms)
     bonds, charges = copies.of_pairs(bonds), atoms.charges[copies.originals]
     tables = system_tables(interactions, force_field, charges)
@@ -134,9 +137,7 @@ def _build(
         molecules=find_molecules(len(charges), [links]),
         remove_center_of_mass_motion=True,
         topology=connections.topology_of(atoms, copies, elements, bonds),
-        restraints=tuple(
-            restraint_sets(interactions, copies.molecules, options.distance_restraint_k)
-        ),
+        restraints=tuple(restraints),
         **tables,
     )
     return system, links
