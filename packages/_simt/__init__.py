@@ -11,6 +11,7 @@ except ImportError as error:
 from .device import backend, read_staged, staged, to_device, to_host
 from .dialect import DIALECT_VERSION
 from .kernel import Kernel, is_vmappable, lanes, vmappable
+from .merge import merged
 from .route import KernelsUnavailable, Route, disagreement
 from .source import MAX_BUFFERS, BuildError
 from .transforms import NotDifferentiable, evaluate, in_transform, no_derivative
@@ -29,6 +30,7 @@ __all__ = [
     "in_transform",
     "is_vmappable",
     "lanes",
+    "merged",
     "no_derivative",
     "read_staged",
     "staged",

@@ -3,10 +3,10 @@
 import contextlib
 import dataclasses
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextvars import ContextVar
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import mlx.core as mx
 
@@ -33,6 +33,18 @@ class Launcher(Protocol):
     ) -> list[mx.array]: ...
 
 
+class Launch(NamedTuple):
+    source: source.Source
+    count: int  # type: ignore[assignment]
+    inputs: list[mx.array]
+    shapes: list[Shape]
+    scalars: list[int | float]
+
+
+# If set, it gives the outputs of the next launch in any package, which is not made: see merge.py.
+TAKER: ContextVar[Callable[[Launch], list[mx.array]] | None] = shared(
+    "taker", lambda: ContextVar("taker", default=None)
+)
 _VMAPPABLE = shared("vmappable", lambda: ContextVar("vmappable", default=False))
 _NO_VALUE = placeholder()
 
@@ -101,8 +113,12 @@ class Kernel:
         shapes = [arguments[name] for name in self._outputs]
         padded = [s if math.prod(s) >= MIN_ELEMENTS else (MIN_ELEMENTS,) for s in shapes]
         scalars = [kind(arguments[name]) for name, kind in self._scalars]
-        run = self._vmappable if _VMAPPABLE.get() else self._plain
-        outputs = run(target, int(count), inputs, padded, scalars)
+        if taker := TAKER.get():
+            TAKER.set(None)
+            outputs = taker(Launch(self.source, int(count), inputs, padded, scalars))
+        else:
+            run = self._vmappable if _VMAPPABLE.get() else self._plain
+            outputs = run(target, int(count), inputs, padded, scalars)
         return [
             out if shape is used else out[: math.prod(shape)].reshape(shape)
             for out, shape, used in zip(outputs, shapes, padded, strict=True)
