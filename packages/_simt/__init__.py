@@ -8,7 +8,7 @@ except ImportError as error:
         "for your hardware: [cpu], [cuda12] or [cuda13]."
     ) from error
 
-from .device import backend, read_staged, staged, to_device, to_host
+from .device import STAGING_WORDS, backend, read_staged, staged, to_device, to_host
 from .dialect import DIALECT_VERSION
 from .kernel import Kernel, is_vmappable, lanes, vmappable
 from .merge import merged
@@ -19,6 +19,7 @@ from .transforms import NotDifferentiable, evaluate, in_transform, no_derivative
 __all__ = [
     "DIALECT_VERSION",
     "MAX_BUFFERS",
+    "STAGING_WORDS",
     "BuildError",
     "Kernel",
     "KernelsUnavailable",

@@ -36,7 +36,7 @@ class Route:
         if target not in self._usable:
             self._usable[target] = True
             try:
-                problem = self._problem()
+                problem = problem_in(self._compare)
             finally:
                 del self._usable[target]
                 mx.clear_cache()  # of buffers that the host has touched; see device.py
@@ -48,16 +48,18 @@ class Route:
             self._usable[target] = not problem
         return self._usable[target]
 
-    def _problem(self) -> str:
-        try:
-            comparison = self._compare()
-        except KERNEL_ERRORS as error:
-            return f"a kernel failed: {error}"
-        return "; ".join(
-            f"{name} is off by {error:.1e}, where {limit:.0e} is allowed"
-            for name, (error, limit) in comparison.items()
-            if not error <= limit
-        )
+
+def problem_in(compare: Callable[[], Comparison]) -> str:
+    """In words, how the comparison fails. Empty if it passes."""
+    try:
+        comparison = compare()
+    except KERNEL_ERRORS as error:
+        return f"a kernel failed: {error}"
+    return "; ".join(
+        f"{name} is off by {error:.1e}, where {limit:.0e} is allowed"
+        for name, (error, limit) in comparison.items()
+        if not error <= limit
+    )
 
 
 def disagreement(result: mx.array | np.ndarray, reference: mx.array | np.ndarray) -> float:

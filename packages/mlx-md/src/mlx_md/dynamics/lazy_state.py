@@ -167,9 +167,8 @@ class LazyState:
     def contributions(self, groups: tuple[str, ...], wanted: Wanted) -> dict[str, Contribution]:
         """Computed anew, and not kept."""
         field, at = self.dynamics.forces, self.configuration()
-        results = {}
-        for group in field.with_checkers(groups):
-            results[group] = self._evaluate(group, at, wanted if group in groups else Wanted())
+        asked = {g: wanted if g in groups else Wanted() for g in field.with_checkers(groups)}
+        results = self._evaluate(asked, at)
         return {group: results[group] for group in groups}
 
     def configuration(self) -> Configuration:
@@ -203,21 +202,21 @@ class LazyState:
         field = self.dynamics.forces
         groups, at = field.named(groups), self.configuration()
         forces, energies = dict(self.snapshot.forces), dict(self.snapshot.energies)
-        for group in field.with_checkers(groups):
-            own = wanted if group in groups else Wanted()
-            if group not in (energies if own.energies else forces):
-                result = self._evaluate(group, at, own)
-                forces[group] = result.forces
-                if own.energies and result.energies is not None:
-                    energies[group] = result.energies
+        asked = {g: wanted if g in groups else Wanted() for g in field.with_checkers(groups)}
+        asked = {g: w for g, w in asked.items() if g not in (energies if w.energies else forces)}
+        for group, result in self._evaluate(asked, at).items():
+            forces[group] = result.forces
+            if asked[group].energies and result.energies is not None:
+                energies[group] = result.energies
         self.snapshot = self.snapshot._replace(forces=forces, energies=energies)
         return groups
 
-    def _evaluate(self, group: str, at: Configuration, wanted: Wanted) -> Contribution:
-        result = self.dynamics.forces.evaluate(group, at, wanted)
-        if result.skin_used is not None:
-            self.record.skin_used.setdefault(self._stop, result.skin_used)
-        return result
+    def _evaluate(self, wanted: dict[str, Wanted], at: Configuration) -> dict[str, Contribution]:
+        results = self.dynamics.forces.evaluate_all(wanted, at)
+        for result in results.values():
+            if result.skin_used is not None:
+                self.record.skin_used.setdefault(self._stop, result.skin_used)
+        return results
 
     def _constrain_positions(self) -> None:
         if self._drifted is not None:

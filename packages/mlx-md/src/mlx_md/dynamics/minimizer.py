@@ -1,41 +1,50 @@
 """Energy minimization on the surface where the constraints hold.
 
 Each coordinate is scaled by the root of its atom's stiffness, so that loose water and tight bonds
-relax together. The constraint solver takes those stiffnesses for masses. Its projections are then
-orthogonal in the scaled coordinates, so a projected force points downhill for any true masses.
+relax together. An iteration is made of an integrator's parts, with those stiffnesses for masses and
+a time step of 1. The constraints' projections are then orthogonal in the scaled coordinates, so a
+projected force points downhill for any true masses.
 """
 
 import dataclasses
 import math
 from collections.abc import Callable, Iterator, Mapping
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import mlx.core as mx
 import numpy as np
 
 from .. import _simt
+from ..forces.interface import Lists
 from ..forces.libraries import ConstraintSolver
 from ..forces.transfer import rows_of
 from ..model.arrays import Floats
 from ..system import System
-from .lbfgs import History, Step
+from .lazy_state import Dynamics, LazyState, StepRecord
+from .lbfgs import History, Scaling, Step
+from .parts import constrain_velocities, drift, kick
+from .settings import Settings
 from .snapshot import Snapshot
+from .state import State
+from .update import Updater
 
 
 class Surface(Protocol):
-    """The potential energy. Each method first places the virtual sites of the snapshot."""
+    """The potential energy, with pair lists that reach some way around where they were made."""
 
-    def measure(self, snapshot: Snapshot) -> tuple[Snapshot, Mapping[str, float], mx.array]:
-        """The snapshot, its energy by term, and (atoms, 4) forces."""
+    lists: Lists
+
+    def measure(self, snapshot: Snapshot) -> tuple[Snapshot, Mapping[str, float]]:
+        """With new lists: the snapshot, which then knows its forces, and its energy by term."""
         ...
 
-    def queue(self, snapshot: Snapshot) -> tuple[Snapshot, mx.array, mx.array]:
-        """The same without a wait, and with a float32 total. That is NaN if a list overflows."""
+    def relist(self, snapshot: Snapshot) -> object:
+        """Make new lists without a wait. They may overflow, which gives NaN."""
         ...
 
+    def compiled(self, function: Callable[..., Any]) -> Callable[..., Any]: ...
 
-# No atom moves further in an iteration, in nm, so that none passes through another.
-LONGEST_MOVE = 0.03
+
 # Above this force, in kJ/mol/nm, atoms overlap, and the energy says little of where to go.
 CLASH, CLASH_MOVE, CLASH_ITERATIONS = 1e5, 0.01, 300
 # How firmly its surroundings hold an atom of a liquid, in kJ/mol/nm^2. Its bonds add to that.
@@ -68,8 +77,13 @@ class Point(NamedTuple):
     snapshot: Snapshot
     energy: float
     noise: float  # by how much the energy may be off
-    forces: mx.array  # (atoms, 4): along the surface, in the scaled coordinates
+    vectors: mx.array  # (1 or more, atoms, 4), of which the first are the forces
     rms_force: float
+
+    @property
+    def forces(self) -> mx.array:
+        """(atoms, 4): along the surface, in the scaled coordinates."""
+        return self.vectors[0, ...]
 
 
 class Minimizer:
@@ -77,20 +91,19 @@ class Minimizer:
 
     def __init__(
         self,
-        system: System,
+        dynamics: Dynamics,
         solver: Callable[[System], ConstraintSolver],
         surface: Surface,
         snapshot: Snapshot,
     ) -> None:
-        self._surface, stiffness = surface, _stiffness(system)
-        self._constraints = solver(dataclasses.replace(system, masses=stiffness))
+        self._surface, stiffness = surface, _stiffness(dynamics.forces.system)
+        stiff = dataclasses.replace(dynamics.forces.system, masses=stiffness)
+        self._dynamics = dynamics._replace(updater=Updater(stiff, solver(stiff), dynamics.kernels))
+        self._scaling = Scaling(stiffness, dynamics.kernels)
         self._count = max(int(np.count_nonzero(stiffness)), 1)
-        inverse = np.divide(1, stiffness, out=np.zeros_like(stiffness), where=stiffness > 0)
-        self._stiffness, self._root, self._inverse_root, self._inverse = (
-            rows_of(np.repeat(values[:, None], 3, axis=1))
-            for values in (stiffness, np.sqrt(stiffness), np.sqrt(inverse), inverse)
-        )
-        self._movable = self._root > 0
+        self._settings = Settings(timestep=1).on_device()
+        self._at_rest = mx.zeros_like(snapshot.velocities)
+        self._compiled_trial = surface.compiled(self._trial)
         self.point = self._at(snapshot)
 
     def minimize(
@@ -131,18 +144,18 @@ class Minimizer:
         """Push overlapping atoms apart, each along its own force, whatever the energy does."""
         random = np.random.default_rng(0)
         for _ in range(CLASH_ITERATIONS):
-            forces = self.point.forces * self._root
+            forces = self.point.forces * self._scaling.root
             largest = mx.abs(forces).max(axis=1, keepdims=True)
             if math.isfinite(self.point.energy) and _simt.to_host(largest.max()) < CLASH:
                 return
             push = forces / mx.maximum(largest, CLASH / 10)
             # Atoms at the same place have no direction to part in.
-            jitter = rows_of(random.uniform(-1, 1, (len(push), 3))) * self._movable
+            jitter = rows_of(random.uniform(-1, 1, (len(push), 3))) * (self._scaling.root > 0)
             push = mx.where(mx.isfinite(largest) & ~mx.isnan(push), push, jitter)
             for length in CLASH_MOVE, CLASH_MOVE / 4:
-                move, status = self._solve(push * length)
-                if not _simt.to_host(status).any():
-                    self.point = self._at(self.point.snapshot.moved(move))
+                moved = self._moved(self.point.snapshot, self._surface.lists, push * length)
+                if not _simt.to_host(moved.velocities[:, 3].max()):
+                    self.point = self._at(moved)
                     break
             yield self.point
 
@@ -164,12 +177,10 @@ class Minimizer:
 
     def _search_line(self, history: History) -> bool:
         """Step downhill along the direction that `history` gives. False if no length will do."""
-        start, direction = self.point, history.direction() * self._inverse_root
-        lengths = mx.sqrt((direction * direction).sum(axis=1, keepdims=True))
-        direction = direction * (LONGEST_MOVE / mx.maximum(lengths, LONGEST_MOVE))
+        start, weights, length = self.point, history.weights(), 1.0
         for _ in range(10):
             shorter = 0.3
-            if (trial := self._try(direction, history)) is not None:
+            if (trial := self._try(history, np.append(weights, length))) is not None:
                 end, step = trial
                 if step.work_at_start <= 0:
                     return False
@@ -185,54 +196,62 @@ class Minimizer:
                     return True
                 if step.work_at_end < 0:
                     shorter = step.work_at_start / (step.work_at_start - step.work_at_end)
-            direction = direction * min(max(shorter, 0.1), 0.5)
+            length *= min(max(shorter, 0.1), 0.5)
         return False
 
-    def _try(self, displacement: mx.array, history: History) -> tuple[Point, Step] | None:
-        """None if the constraints cannot be met. A GPU is waited for only once."""
-        move, status = self._solve(displacement)
-        snapshot, energy, forces = self._surface.queue(self.point.snapshot.moved(move))
-        along, squares = self._along_surface(snapshot, forces)
-        vectors, dots = history.trial(move * self._root, along)
-        read = status.max(), energy, squares, dots
-        failed, energies, sums, products = _simt.read_staged(*map(_simt.staged, read))
-        if failed[0]:
-            return None
-        if math.isfinite(energies[0]):
-            total = float(energies[0])
-            noise = max(self.point.noise, ENERGY_NOISE * abs(total))
-            end = self._point(snapshot, total, noise, along, float(sums[0]))
-        else:  # perhaps a list has to grow
-            end = self._at(snapshot)
-            vectors, dots = history.trial(move * self._root, end.forces)
-            products = _simt.to_host(dots).ravel()
-        return end, Step(vectors, *products[: dots.size].reshape(dots.shape).astype(np.float64))
+    def _try(self, history: History, weights: Floats) -> tuple[Point, Step] | None:
+        """None if the constraints cannot be met. With sound lists, a GPU is waited for once."""
+        start, surface = self.point, self._surface
+        on_device = _simt.to_device(weights, wait=False)
+        # The energy is NaN if the lists do not reach, and then again if new ones overflow.
+        for mend in surface.relist, surface.measure, None:
+            snapshot, vectors, *read = self._compiled_trial(
+                start.snapshot, surface.lists, history.vectors, on_device
+            )
+            energies, sums = _simt.read_staged(*read)
+            step, energy = Step.of(vectors, sums), float(energies[0])
+            if step.failed:
+                return None
+            if math.isfinite(energy) or mend is None:
+                break
+            mend(snapshot)
+        noise = max(start.noise, ENERGY_NOISE * abs(energy))
+        return Point(snapshot, energy, noise, vectors, self._rms(step.squared_forces)), step
 
-    def _solve(self, displacement: mx.array) -> tuple[mx.array, mx.array]:
-        snapshot = self.point.snapshot
-        return self._constraints.solve(snapshot.near_box, snapshot.corrections, displacement, None)
+    def _trial(
+        self, snapshot: Snapshot, lists: Lists, vectors: mx.array, weights: mx.array
+    ) -> tuple[Snapshot, mx.array, mx.array, mx.array]:
+        """Where the step ends, the vectors there, and for the host the energy and their sums."""
+        moved = self._moved(snapshot, lists, self._scaling.direction(vectors, weights))
+        state = self._state(moved, lists, self._at_rest)
+        energy = _simt.staged(state.potential_energy())
+        vectors, sums = self._scaling.remember(vectors, moved.velocities, _accelerations(state))
+        return moved, vectors, energy, sums
+
+    def _moved(self, snapshot: Snapshot, lists: Lists, displacement: mx.array) -> Snapshot:
+        """Its velocities are the displacement as the constraints have left it."""
+        return drift(self._state(snapshot, lists, displacement)).lazy.settled()
+
+    def _state(self, snapshot: Snapshot, lists: Lists, velocities: mx.array) -> State:
+        snapshot = snapshot._replace(velocities=velocities)
+        return State(LazyState(self._dynamics, snapshot, lists, StepRecord(self._settings)))
 
     def _at(self, snapshot: Snapshot) -> Point:
-        snapshot, terms, forces = self._surface.measure(snapshot)
-        along, squares = self._along_surface(snapshot, forces)
+        snapshot, terms = self._surface.measure(snapshot)
+        state = self._state(snapshot, self._surface.lists, self._at_rest)
+        forces = self._scaling.scaled(_accelerations(state))
+        squares = float(_simt.to_host(mx.square(forces * self._scaling.root).sum()))
         energy, noise = sum(terms.values()), ENERGY_NOISE * sum(map(abs, terms.values()))
-        return self._point(snapshot, energy, noise, along, float(_simt.to_host(squares)))
+        return Point(snapshot.forgetting(), energy, noise, forces[None], self._rms(squares))
 
-    def _point(
-        self, snapshot: Snapshot, energy: float, noise: float, forces: mx.array, squares: float
-    ) -> Point:
-        return Point(snapshot, energy, noise, forces, math.sqrt(squares / self._count))
+    def _rms(self, squares: float) -> float:
+        return math.sqrt(squares / self._count)
 
-    def _along_surface(self, snapshot: Snapshot, forces: mx.array) -> tuple[mx.array, mx.array]:
-        """What the constraints leave of the forces: scaled, and as the sum of their squares."""
-        # This can only fail where the positions' constraints would, or for the NaN of a clash.
-        along, _ = self._constraints.solve_velocities(
-            snapshot.near_box,
-            snapshot.corrections,
-            mx.where(self._movable, forces, 0) * self._inverse,
-            None,
-        )
-        return along * self._root, mx.square(along * self._stiffness).sum()
+
+def _accelerations(at_rest: State) -> mx.array:
+    """(atoms, 4): what the constraints leave of the forces, over the stiffness."""
+    # This can only fail where the positions' constraints would, or for the NaN of a clash.
+    return constrain_velocities(kick(at_rest)).lazy.settled().velocities
 
 
 def _stiffness(system: System) -> Floats:

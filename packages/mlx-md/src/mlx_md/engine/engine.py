@@ -23,11 +23,12 @@ from ..dynamics.update import Updater
 from ..errors import SimulationError
 from ..files.checkpoint import fingerprint
 from ..forces.force_field import ForceField, built
-from ..forces.interface import Description, Force, Setup
+from ..forces.interface import Description, Force, Setup, Wanted
 from ..forces.libraries import Libraries
 from ..forces.transfer import as_array, rows_of, vectors_of
 from ..model.arrays import Floats
 from ..system import System
+from .checks.merging import decide_on_merging, is_undecided
 from .equivalence import equivalent
 from .evaluator import EnergySurface, Evaluator, Measurement
 from .lists import ListMaker
@@ -224,6 +225,8 @@ class Engine:
 
     def run(self, steps: int) -> None:
         self.get_ready()
+        if is_undecided(self.field, Wanted()):
+            self._decide_on_merging()
         self._measurement = None
         self.loop.advance(steps, self.settings.timestep)
 
@@ -240,8 +243,8 @@ class Engine:
 
     def minimizer(self) -> Minimizer:
         self.get_ready()
-        surface = EnergySurface(self._evaluator, self.loop.stepper, self.loop.box)
-        return Minimizer(self.system, self.libraries.constraints, surface, self.snapshot)
+        surface = EnergySurface(self.loop.stepper, self.loop.box)
+        return Minimizer(self.dynamics, self.libraries.constraints, surface, self.snapshot)
 
     def move_to(self, snapshot: Snapshot) -> None:
         """Take the positions of `snapshot`, in the same box and images."""
@@ -344,6 +347,11 @@ class Engine:
     def _measure(self, snapshot: Snapshot) -> Measurement:
         settings = self.loop.stepper.settings
         return self._evaluator.measure(self.dynamics, snapshot, self.loop.box, settings)
+
+    def _decide_on_merging(self) -> None:
+        arguments = self.dynamics, self.snapshot, self.loop.box, self.loop.stepper.settings
+        state = self._evaluator.measure(*arguments, self.field.mergeable).state
+        decide_on_merging(self.field, state.lazy.configuration(), Wanted())
 
     def _require_met(self, status: mx.array) -> None:
         if atom := int(_simt.to_host(status).max(initial=0)):

@@ -4,7 +4,8 @@ So looking at a run changes nothing about it.
 """
 
 import math
-from typing import NamedTuple
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import mlx.core as mx
 
@@ -12,10 +13,14 @@ from .. import _simt
 from ..dynamics.lazy_state import Dynamics, LazyState, StepRecord, with_sites
 from ..dynamics.snapshot import Snapshot
 from ..dynamics.state import State
-from ..forces.interface import Lists
+from ..forces.interface import Lists, Wanted
 from ..model.arrays import Floats
+from .checks.merging import decide_on_merging, is_undecided
 from .lists import ListMaker
 from .stepper import Stepper
+
+# Of the minimizer's lists, in cutoffs. They then last for dozens of iterations.
+MINIMIZER_SKIN = 0.27
 
 
 class Measurement(NamedTuple):
@@ -24,21 +29,27 @@ class Measurement(NamedTuple):
 
 
 class Evaluator:
-    def __init__(self, maker: ListMaker) -> None:
-        self._maker, self._needed = maker, 0
+    def __init__(self, maker: ListMaker, skin: float = 0.0) -> None:
+        self._maker, self._skin, self._needed = maker, skin, 0
 
     def state_at(
         self, dynamics: Dynamics, snapshot: Snapshot, box: Floats, settings: mx.array
     ) -> LazyState:
-        self._maker.prepare(box, 0.0, self._needed)
+        self._maker.prepare(box, self._skin, self._needed)
         return LazyState(dynamics, *self._maker.build(snapshot), StepRecord(settings))
 
     def measure(
-        self, dynamics: Dynamics, snapshot: Snapshot, box: Floats, settings: mx.array
+        self,
+        dynamics: Dynamics,
+        snapshot: Snapshot,
+        box: Floats,
+        settings: mx.array,
+        groups: tuple[str, ...] = (),
     ) -> Measurement:
+        """Of these groups, or of all."""
         while True:
             state = self.state_at(dynamics, snapshot, box, settings)
-            energies = dynamics.forces.energy_terms(state.energies(()).shares, box)
+            energies = dynamics.forces.energy_terms(state.energies(groups).shares, box)
             schedule = state.lists.schedule
             if schedule is None or math.isfinite(sum(energies.values())):
                 break
@@ -51,27 +62,27 @@ class Evaluator:
 class EnergySurface:
     """What the minimizer asks of the forces, in one box."""
 
-    def __init__(self, evaluator: Evaluator, stepper: Stepper, box: Floats) -> None:
-        self._evaluator, self._box = evaluator, box
-        self._dynamics, self._settings = stepper.dynamics, stepper.settings
-        self._compiled = stepper.transform.compiled(self._energy_and_forces)
+    lists: Lists
 
-    def measure(self, snapshot: Snapshot) -> tuple[Snapshot, dict[str, float], mx.array]:
+    def __init__(self, stepper: Stepper, box: Floats) -> None:
+        self._stepper, self._box = stepper, box
+        maker = stepper.maker.another(stepper.transform)
+        cutoff = stepper.dynamics.forces.system.nonbonded.cutoff
+        self._evaluator = Evaluator(maker, min(MINIMIZER_SKIN * cutoff, maker.widest_skin(box)))
+
+    def measure(self, snapshot: Snapshot) -> tuple[Snapshot, dict[str, float]]:
         state, energies = self._evaluator.measure(*self._arguments(snapshot))
-        return state.lazy.snapshot, energies, self._forces(state.lazy)
+        self.lists, field = state.lazy.lists, self._stepper.dynamics.forces
+        if is_undecided(field, Wanted(energies=True)):
+            decide_on_merging(field, state.lazy.configuration(), Wanted(energies=True))
+        return state.lazy.snapshot, energies
 
-    def queue(self, snapshot: Snapshot) -> tuple[Snapshot, mx.array, mx.array]:
-        state = self._evaluator.state_at(*self._arguments(snapshot))
-        energy, forces = self._compiled(state.snapshot, state.lists)
-        return state.snapshot, energy, forces
+    def relist(self, snapshot: Snapshot) -> None:
+        self.lists = self._evaluator.state_at(*self._arguments(snapshot)).lists
+
+    def compiled(self, function: Callable[..., Any]) -> Callable[..., Any]:
+        return self._stepper.transform.compiled(function)
 
     def _arguments(self, snapshot: Snapshot) -> tuple[Dynamics, Snapshot, Floats, mx.array]:
-        placed = with_sites(self._dynamics.forces, snapshot)
-        return self._dynamics, placed, self._box, self._settings
-
-    def _energy_and_forces(self, snapshot: Snapshot, lists: Lists) -> tuple[mx.array, mx.array]:
-        state = LazyState(self._dynamics, snapshot, lists, StepRecord(self._settings))
-        return State(state).potential_energy(), self._forces(state)
-
-    def _forces(self, state: LazyState) -> mx.array:
-        return self._dynamics.forces.total_force(state.forces(()), state.configuration())
+        dynamics = self._stepper.dynamics
+        return dynamics, with_sites(dynamics.forces, snapshot), self._box, self._stepper.settings

@@ -1,6 +1,8 @@
 """All the forces of a simulation, by group."""
 
+import functools
 import math
+import os
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
@@ -52,6 +54,14 @@ class ForceField:
         self.sites = Sites(system, kernels) if len(system.site_atoms) else None
         self.charges = _simt.to_device(scaled_charges(system))
         self._checkers = tuple(force.name for force in forces if force.checks_lists)
+        # The pair force has the most groups and the shortest, so they come last and fill the gaps.
+        self.mergeable = tuple(
+            g
+            for g in os.environ.get("MERGE", "mesh,bonded,direct").split(",")
+            if g in self.forces and self.forces[g].merges
+        )
+        # For what is wanted, whether the merged launch has passed its check.
+        self.merges: dict[Wanted, bool] = {}
 
     @property
     def groups(self) -> tuple[str, ...]:
@@ -92,6 +102,23 @@ class ForceField:
             return Contribution(lost, lost, mx.full((3, 3), math.nan), map_numbers(_lost, given))
         at = self._for(force, at)
         return _checked(force, force.evaluate(at, wanted), wanted, rows, at.parameters)
+
+    def evaluate_all(
+        self, wanted: Mapping[str, Wanted], at: Configuration
+    ) -> dict[str, Contribution]:
+        """Each of these groups, in as few launches as can be."""
+        results = {}
+        if self.merges and not _simt.is_vmappable():
+            (first, *others) = (wanted.get(group) for group in self.mergeable)
+            if first is not None and self.merges.get(first) and all(w == first for w in others):
+                results = self.evaluate_merged(self.mergeable, at, first)
+        return {g: results.get(g) or self.evaluate(g, at, own) for g, own in wanted.items()}
+
+    def evaluate_merged(
+        self, groups: Sequence[str], at: Configuration, wanted: Wanted
+    ) -> dict[str, Contribution]:
+        each = [functools.partial(self.evaluate, group, at, wanted) for group in groups]
+        return dict(zip(groups, _simt.merged(each), strict=True))
 
     def sum_forces(self, forces: Mapping[str, mx.array], lists: Lists) -> mx.array:
         """(atoms, 4): the sum of these groups, with virtual sites still bearing their own."""

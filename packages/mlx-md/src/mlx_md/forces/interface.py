@@ -168,6 +168,8 @@ class Force(ABC):
     # of them tells whether the list still holds every pair.
     by_slot: bool = False
     checks_lists: bool = False
+    # Whether its first kernel may be a role of a merged launch: see `_simt.merged`.
+    merges: bool = False
 
     @property
     def terms(self) -> Mapping[str, Term]:

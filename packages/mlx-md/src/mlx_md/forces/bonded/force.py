@@ -28,7 +28,7 @@ class Bonded(Force):
     """
 
     name = "bonded"
-    conserves_momentum = within_molecules = True
+    conserves_momentum = within_molecules = merges = True
 
     def __init__(self, system: System, alpha: float, kernels: bool, lj_alpha: float = 0.0) -> None:
         self._shape, self._alpha = (system.atoms, 4), alpha

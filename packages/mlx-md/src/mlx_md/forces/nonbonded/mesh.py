@@ -34,7 +34,7 @@ class Mesh(Force):
     """
 
     name = "mesh"
-    conserves_momentum = by_slot = True  # to the mesh's accuracy
+    conserves_momentum = by_slot = merges = True  # to the mesh's accuracy
 
     def __init__(
         self, system: System, box: Floats, libraries: Libraries, admit: Callable[[Grid], None]
