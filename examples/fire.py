@@ -16,8 +16,10 @@ def fire(timestep=0.004):
 def step(state):
     """Its time step is `pace` times the integrator's, and the velocities hold that factor."""
     v, masses, old_pace = state.velocities, state.masses, state.variables["pace"]
-    pull = constrain_velocities(kick(state)).velocities - v
-    power, speed, force = ((a * b * masses).sum() for a, b in ((v, pull), (v, v), (pull, pull)))
+    kicked = constrain_velocities(kick(state))
+    pull = kicked.velocities - v
+    speed, force = state.kinetic_energy(), (masses * pull**2).sum() / 2  # as their squares
+    power = kicked.kinetic_energy() - speed - force  # the sum of m v . pull
 
     downhill = mx.where(power >= 0, state.variables["downhill"] + 1, 0)  # steps in a row
     pace = mx.minimum(old_pace * mx.where(downhill > PATIENCE, 1.1, mx.clip(downhill, 0.5, 1)), 1)

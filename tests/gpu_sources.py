@@ -39,12 +39,13 @@ def launchers():
 
 
 def kernel_files():
-    """The name of the kernel in each file of the four packages that holds one."""
+    """The name of the kernel in each file of the four packages that holds one, outside `_simt`."""
     folders = [Path(simt.__file__).parents[1] for simt in launchers()]
     return {
         path: name
         for folder in folders
         for path in folder.rglob("*.h")
+        if "_simt" not in path.parts
         for name in re.findall(r"^KERNEL (\w+)", path.read_text(), re.M)
     }
 

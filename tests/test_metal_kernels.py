@@ -51,9 +51,7 @@ def test_every_kernel_file_passes_a_self_check(reverse):
             if not error <= limit
         }
     assert failed == {}
-    assert sorted({source.function for source in ran}) == sorted(
-        gpu_sources.kernel_files().values()
-    )
+    assert {source.function for source in ran} == {"merged", *gpu_sources.kernel_files().values()}
 
 
 @pytest.mark.parametrize(

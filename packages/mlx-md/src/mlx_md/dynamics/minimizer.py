@@ -47,8 +47,9 @@ class Surface(Protocol):
 
 # Above this force, in kJ/mol/nm, atoms overlap, and the energy says little of where to go.
 CLASH, CLASH_MOVE, CLASH_ITERATIONS = 1e5, 0.01, 300
-# How firmly its surroundings hold an atom of a liquid, in kJ/mol/nm^2. Its bonds add to that.
-LIQUID_STIFFNESS = 5e4
+# How firmly its surroundings hold an atom of a liquid, in kJ/mol/nm^2. Its bonds add to that,
+# and so do its angles, whose arms are taken to be this long, in nm.
+LIQUID_STIFFNESS, ARM = 5e4, 0.13
 # Rounding, and pairs that cross the cutoff, blur the energy by this share of its terms' magnitudes.
 ENERGY_NOISE = 2e-6
 # It gives up after so many iterations that lower neither the energy nor the force.
@@ -95,11 +96,12 @@ class Minimizer:
         solver: Callable[[System], ConstraintSolver],
         surface: Surface,
         snapshot: Snapshot,
+        own_kernels: bool,
     ) -> None:
         self._surface, stiffness = surface, _stiffness(dynamics.forces.system)
         stiff = dataclasses.replace(dynamics.forces.system, masses=stiffness)
         self._dynamics = dynamics._replace(updater=Updater(stiff, solver(stiff), dynamics.kernels))
-        self._scaling = Scaling(stiffness, dynamics.kernels)
+        self._scaling = Scaling(stiffness, own_kernels)
         self._count = max(int(np.count_nonzero(stiffness)), 1)
         self._settings = Settings(timestep=1).on_device()
         self._at_rest = mx.zeros_like(snapshot.velocities)
@@ -256,6 +258,8 @@ def _accelerations(at_rest: State) -> mx.array:
 
 def _stiffness(system: System) -> Floats:
     """Of each atom, in units of LIQUID_STIFFNESS. Zero for one that cannot move by itself."""
-    bonds = system.harmonic_bonds
-    of_bonds = np.bincount(bonds.atoms.ravel(), np.abs(bonds.k).repeat(2), system.atoms)
-    return np.where(system.masses > 0, 1 + of_bonds / LIQUID_STIFFNESS, 0)
+    bonds, angles = system.harmonic_bonds, system.angles
+    bending = np.abs(angles.k)[:, None] * [1, 2, 1] / ARM**2
+    bonded = np.bincount(bonds.atoms.ravel(), np.abs(bonds.k).repeat(2), system.atoms)
+    bonded = bonded + np.bincount(angles.atoms.ravel(), bending.ravel(), system.atoms)
+    return np.where(system.masses > 0, 1 + bonded / LIQUID_STIFFNESS, 0)

@@ -15,6 +15,7 @@ from ..forces.geometry import volume
 from ..forces.interface import Wanted, unwrapped
 from ..forces.parameters import ParameterView, like
 from . import noise, pressure, settings
+from .kinetic import kinetic_energy
 from .lazy_state import LazyState
 from .program import Part
 
@@ -114,7 +115,8 @@ class State:
 
     def kinetic_energy(self) -> mx.array:
         """The sum of m v^2 / 2, with that of the centre of mass."""
-        return (self.masses * mx.square(self.velocities)).sum() / 2
+        dynamics = self.lazy.dynamics
+        return kinetic_energy(self.lazy.settled().velocities, dynamics.masses, dynamics.kernels)
 
     def potential_energy(self, *groups: str) -> mx.array:
         """Of these groups, or of all. It brings their forces, so ask for it before you kick."""

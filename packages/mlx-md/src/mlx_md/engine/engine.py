@@ -28,6 +28,7 @@ from ..forces.libraries import Libraries
 from ..forces.transfer import as_array, rows_of, vectors_of
 from ..model.arrays import Floats
 from ..system import System
+from .checks import minimizer
 from .checks.merging import decide_on_merging, is_undecided
 from .equivalence import equivalent
 from .evaluator import EnergySurface, Evaluator, Measurement
@@ -244,7 +245,8 @@ class Engine:
     def minimizer(self) -> Minimizer:
         self.get_ready()
         surface = EnergySurface(self.loop.stepper, self.loop.box)
-        return Minimizer(self.dynamics, self.libraries.constraints, surface, self.snapshot)
+        kernels = self.kernels and minimizer.ROUTE.use_kernels()
+        return Minimizer(self.dynamics, self.libraries.constraints, surface, self.snapshot, kernels)
 
     def move_to(self, snapshot: Snapshot) -> None:
         """Take the positions of `snapshot`, in the same box and images."""

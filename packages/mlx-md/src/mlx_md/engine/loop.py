@@ -28,12 +28,13 @@ from .tuner import COSTS, WIDEST_PRUNED, Plan, Tuner
 
 # The plan is reviewed, and molecules are wrapped, after 8 steps, then ever more rarely up to this.
 REVIEW_EVERY = 2000
-# A GPU is given up to two chunks of steps at a time. Longer ones cost the host less for each step,
+# A GPU is given several chunks of steps at a time. Longer ones cost the host less for each step,
 # so they are as long as fits in this memory. Sizes are in bytes an atom, for water at 0.9 nm.
-MEMORY, LEAST_MEMORY_IN_ALL = 3000, 256e6
+MEMORY, LEAST_MEMORY_IN_ALL = 3000, 325e6
 # With so few atoms, the host's cost is nearly all of a step, so they get more memory.
 FEW_ATOMS, MEMORY_FOR_FEW = 50_000, 400e6
 HELD, HELD_BY_A_STEP = 1900, 250
+SHORT = 8  # steps
 
 
 class Pace(NamedTuple):
@@ -307,7 +308,9 @@ class Loop:
 
 def _gpu_pace(atoms: int) -> Pace:
     in_all = MEMORY_FOR_FEW if atoms < FEW_ATOMS else LEAST_MEMORY_IN_ALL
-    steps = (max(MEMORY, in_all / atoms) - HELD) / HELD_BY_A_STEP
+    steps = int((max(MEMORY, in_all / atoms) - HELD) / HELD_BY_A_STEP)
     longest = EVALUATIONS - 2  # a volume move adds two
-    chunk = min(int(steps / 2), longest)
-    return Pace(chunk, min(5 * chunk, longest), chunk)
+    # One short chunk does not keep the GPU busy while the host queues a new list, but two do.
+    chunks = 3 if 6 <= steps < 2 * SHORT else 2
+    chunk = min(steps // chunks, longest)
+    return Pace(chunk, min(5 * chunk, longest), (chunks - 1) * chunk)

@@ -197,7 +197,7 @@ class Stepper:
         settings: mx.array,
     ) -> Outcome:
         outcome, first_lists = Outcome(snapshot, [], [], []), lists
-        for _ in range(count):
+        for left in reversed(range(count)):
             before = snapshot.variables
             record = StepRecord(settings, "", rebuild_at, self._rebuilder(outcome))
             end = _applied(
@@ -206,7 +206,7 @@ class Stepper:
             snapshot, lists = end.settled(ends_step=True), end.lists
             # MLX fuses nothing across this, so every step has the same kernels to compile.
             variables = {
-                name: value if value is before.get(name) else mx.contiguous(value)
+                name: mx.contiguous(value) if left and value is not before.get(name) else value
                 for name, value in snapshot.variables.items()
             }
             snapshot = snapshot._replace(variables=variables)

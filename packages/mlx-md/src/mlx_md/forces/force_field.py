@@ -2,7 +2,6 @@
 
 import functools
 import math
-import os
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
@@ -55,11 +54,8 @@ class ForceField:
         self.charges = _simt.to_device(scaled_charges(system))
         self._checkers = tuple(force.name for force in forces if force.checks_lists)
         # The pair force has the most groups and the shortest, so they come last and fill the gaps.
-        self.mergeable = tuple(
-            g
-            for g in os.environ.get("MERGE", "mesh,bonded,direct").split(",")
-            if g in self.forces and self.forces[g].merges
-        )
+        in_order = sorted(forces, key=lambda force: force.checks_lists)
+        self.mergeable = tuple(force.name for force in in_order if force.merges)
         # For what is wanted, whether the merged launch has passed its check.
         self.merges: dict[Wanted, bool] = {}
 

@@ -4,19 +4,23 @@ Its source depends on all of them, so a simulation checks it on its own system.
 """
 
 import math
-import os
 import warnings
 
 import mlx.core as mx
 
 from ... import _simt
 from ..._simt.route import Comparison, problem_in
+from ...forces.bonded.force import Bonded
 from ...forces.force_field import ForceField
 from ...forces.interface import Configuration, Wanted
+from ...forces.libraries import Libraries
+from ...forces.nonbonded.mesh import Mesh
+from .sample_liquid import Variant
+from .steps import sample_state
 
 LIMIT = 1e-4
 # With more atoms the host keeps up anyway, and separate kernels use the GPU better.
-MOST_ATOMS = int(os.environ.get("MOST_ATOMS", 150_000))
+MOST_ATOMS = 120_000
 
 
 def is_undecided(field: ForceField, wanted: Wanted) -> bool:
@@ -38,6 +42,14 @@ def decide_on_merging(field: ForceField, at: Configuration, wanted: Wanted) -> N
         warnings.warn(message, _simt.KernelsUnavailable, stacklevel=2)
     if problem or found:
         field.merges[wanted] = not problem
+
+
+def compare_on_sample() -> Comparison:
+    state = sample_state(Variant(), kernels=True).lazy
+    system, direct = state.dynamics.forces.system, state.dynamics.forces.forces["direct"]
+    mesh = Mesh(system, system.box, Libraries(), lambda grid: None)
+    field = ForceField(system, [direct, mesh, Bonded(system, mesh.splitting.alpha, True)], True)
+    return compare_merged(field, state.configuration(), Wanted())
 
 
 def compare_merged(field: ForceField, at: Configuration, wanted: Wanted) -> Comparison:

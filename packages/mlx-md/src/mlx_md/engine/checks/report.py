@@ -14,7 +14,7 @@ import mlx_pme
 from ... import _simt
 from ..._simt.route import KERNEL_ERRORS, Comparison
 from ...forces.bonded.forms import FORMS
-from . import molecule, restraints, steps
+from . import merging, minimizer, molecule, restraints, steps
 
 
 def _common_kernels() -> Comparison:
@@ -23,6 +23,7 @@ def _common_kernels() -> Comparison:
 
 def _own_kernels() -> Comparison:
     comparison = {**_common_kernels(), **molecule.compare_forms(tuple(FORMS))}
+    comparison |= {**minimizer.compare(), **merging.compare_on_sample()}
     for force in restraints.FORCES:
         comparison |= restraints.compare(force)
     for label, variant in steps.VARIANTS.items():

@@ -97,7 +97,7 @@ def compare_virial(variant: Variant) -> Comparison:
     """The pairs' virial, with the impulse of those at the cutoff."""
     results = []
     for kernels in True, False:
-        state = _sample(variant, kernels).lazy
+        state = sample_state(variant, kernels).lazy
         virial = state.contributions(("direct",), Wanted(virial=True))["direct"].virial
         assert virial is not None
         results.append({"pair virial": _simt.to_host(virial)})
@@ -146,7 +146,7 @@ class _Spring(Force):
         return Contribution(0 * mx.minimum(rows, 1), mx.ones(40) * (at.box[0, 0] - 2))
 
 
-def _sample(variant: Variant, kernels: bool, with_pairs: bool = True) -> State:
+def sample_state(variant: Variant, kernels: bool, with_pairs: bool = True) -> State:
     system, positions = sample_liquid(variant)
     libraries, random = Libraries(), np.random.default_rng(1)
     forces: list[Force] = [_Spring("mesh", by_slot=True), _Spring("bonded", by_slot=False)]
@@ -174,7 +174,7 @@ def _sample(variant: Variant, kernels: bool, with_pairs: bool = True) -> State:
 
 
 def _step(variant: Variant, kernels: bool) -> dict[str, np.ndarray]:
-    state = _sample(variant, kernels)
+    state = sample_state(variant, kernels)
     start, forces = state.lazy.snapshot, state.forces("direct")
     end = langevin_middle(state).lazy.settled(ends_step=True)
     arrays = {
@@ -188,13 +188,14 @@ def _step(variant: Variant, kernels: bool) -> dict[str, np.ndarray]:
 
 
 def _others(kernels: bool) -> dict[str, np.ndarray]:
-    state = _sample(Variant(), kernels, with_pairs=False)
+    state = sample_state(Variant(), kernels, with_pairs=False)
     lazy, summarize = state.lazy, summarizer(Transform(lazy=False), speed_limit=100)
     needed = lazy.lists.schedule.needed_words if lazy.lists.schedule else None
     report = Status(lazy.snapshot, needed, [], summarize).read()
     arrays = {
         "noise": state.noise(),
         "uniform numbers": state.uniform((10,)),
+        "kinetic energy": state.kinetic_energy(),
         "volume move": _volume_moves(state),
     }
     results = {name: _simt.to_host(array) for name, array in arrays.items()}
