@@ -134,7 +134,7 @@ class Minimizer:
         return so_far("the force is within the tolerance")
 
     def _largest_force(self) -> float:
-        squares = mx.square(self.point.forces * self._root).sum(axis=1)
+        squares = mx.square(self.point.forces * self._scaling.root).sum(axis=1)
         return math.sqrt(float(_simt.to_host(squares.max())))
 
     def _iterations(self) -> Iterator[Point]:

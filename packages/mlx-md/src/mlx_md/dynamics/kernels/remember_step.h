@@ -12,8 +12,10 @@ KERNEL remember_step(Span first, vint lane, IN(float) vectors, IN(float) moves, 
     const vvec3 force = where(real, xyz(gather_rows(accelerations, atom)) * scale.x, zero);
     const vvec3 loss = where(real, xyz(gather_rows(vectors, atom)) - force, zero);
     UNROLL for (int k = 0; k < VECTORS; k++) {
-      const vvec3 v = k == 0 ? force : k == 1 ? xyz(move) * scale.x : k == 2 ? loss
-                                     : xyz(gather_rows(vectors, max(k - 2, 0) * atoms + atom));
+      vvec3 v = force;
+      if (k == 1) v = xyz(move) * scale.x;
+      if (k == 2) v = loss;
+      if (k > 2) v = xyz(gather_rows(vectors, (k - 2) * atoms + atom));
       scatter_rows(new_vectors, k * atoms + atom, with_w(v, 0.f), real);
       totals[k] += dot(v, force), totals[VECTORS + k] += dot(v, loss);
     }
