@@ -45,14 +45,15 @@ def replicate(
     before, after = (
         dispersion_coefficient(x, old.cutoff, old.switch) for x in (old.lennard_jones, lj)
     )
+    # `benchmark.py compare` also runs this on other checkouts, so it goes by the fields at hand.
+    grids = {name: value for name, value in vars(old).items() if name.endswith("grid") and value}
     nonbonded = replace(
         old,
         charges=tiled(old.charges),
         lennard_jones=lj,
         exclusions=tiled(old.exclusions, atoms),
-        grid=old.grid and tuple(np.multiply(old.grid, counts).tolist()),
-        lj_grid=old.lj_grid and tuple(np.multiply(old.lj_grid, counts).tolist()),
         dispersion=old.dispersion * (after / before if before else copies**2),
+        **{name: tuple(np.multiply(grid, counts).tolist()) for name, grid in grids.items()},
     )
     topology = system.topology
     if topology is not None:
