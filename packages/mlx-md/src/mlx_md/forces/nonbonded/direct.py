@@ -19,7 +19,7 @@ class Direct(Force):
     cutoff. `virial_agrees` runs the self-check of that."""
 
     name = "direct"
-    conserves_momentum = by_slot = checks_lists = merges = True
+    conserves_momentum = by_slot = checks_lists = True
 
     def __init__(
         self,
