@@ -12,7 +12,7 @@ from mlx_md.engine import status
 from mlx_md.engine.checks import steps
 from mlx_md.engine.checks.sample_liquid import Variant, sample_liquid
 from mlx_md.engine.loop import Pace
-from mlx_md.forces.nonbonded import direct
+from mlx_md.forces.nonbonded import pair_function
 from mlx_md.forces.transfer import column_sums
 from mlx_md.system import TabulatedLennardJones
 from simulations import gas, on_cpu, peptide, start, water
@@ -57,7 +57,7 @@ def test_a_step_whose_computation_failed_is_not_kept(monkeypatch):
 
 @pytest.fixture
 def fresh_checks():
-    caches = direct._kernel, update._kernel, steps.route, steps.virial_route
+    caches = pair_function.pair_kernel, update._kernel, steps.route, steps.virial_route
     start(gas())  # so that the checks which all systems share have passed
     for cache in caches:
         cache.cache_clear()
@@ -89,8 +89,8 @@ def switched(made):
     ids=["table", "switch"],
 )
 def test_a_fault_in_the_pair_kernel_of_one_kind_of_system_is_found(make, old, new, monkeypatch):
-    assert old in direct._PAIR
-    monkeypatch.setattr(direct, "_PAIR", direct._PAIR.replace(old, new))
+    assert old in pair_function._PAIR
+    monkeypatch.setattr(pair_function, "_PAIR", pair_function._PAIR.replace(old, new))
     with pytest.warns(_simt.KernelsUnavailable, match="pair forces"):
         assert start(make()).route == "plain"
     assert start(water()).route == "kernels"
@@ -113,7 +113,7 @@ def test_a_fault_in_the_update_of_shake_clusters_is_found(monkeypatch):
 
 @pytest.mark.usefixtures("fresh_checks")
 def test_a_fault_in_the_impulse_gives_no_pressure(monkeypatch):
-    monkeypatch.setattr(direct, "_IMPULSE", direct._IMPULSE.replace("4.f -", "5.f -"))
+    monkeypatch.setattr(pair_function, "_IMPULSE", pair_function._IMPULSE.replace("4.f -", "5.f -"))
     warned = pytest.warns(_simt.KernelsUnavailable, match="pair virial")
     with warned, pytest.raises(RuntimeError, match="virial's kernel is wrong"):
         start(water()).pressure()
@@ -126,5 +126,5 @@ def test_no_pair_of_a_self_check_is_decided_by_rounding(kinds):
     system, positions = sample_liquid(Variant(kinds=kinds))
     d = positions[:, None] - positions
     distances = np.linalg.norm(d - np.rint(d @ np.linalg.inv(system.box)) @ system.box, axis=2)
-    for edge in 0.9, 0.9 * (1 - direct.IMPULSE_SHELL):
+    for edge in 0.9, 0.9 * (1 - pair_function.IMPULSE_SHELL):
         assert np.abs(distances - edge).min() > 2e-5

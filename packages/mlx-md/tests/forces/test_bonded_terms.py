@@ -255,11 +255,11 @@ def test_no_terms(atoms, kernels):
         evaluator.compute(*split(chain(atoms + 1)))
 
 
-@both_routes
-def test_under_mx_compile(kernels):
+def test_under_mx_compile():
+    """The engine compiles only the kernels' route."""
     if _simt.backend() == "host":
         pytest.skip("the step is compiled only on a GPU")
-    evaluator, arrays = Bonded(from_openmm(build(KINDS)), ALPHA, kernels), split(chain(ATOMS))
+    evaluator, arrays = Bonded(from_openmm(build(KINDS)), ALPHA, True), split(chain(ATOMS))
     compiled = to_float64(mx.compile(evaluator.compute)(*arrays))
     assert relative_rms(compiled, to_float64(evaluator.compute(*arrays))) < 3e-6
 

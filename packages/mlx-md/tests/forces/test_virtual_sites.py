@@ -129,12 +129,12 @@ def test_no_sites(kernels):
         evaluator.place(coarse[:4], fine[:4])
 
 
-@both_routes
-def test_under_mx_compile(kernels):
+def test_under_mx_compile():
+    """The engine compiles only the kernels' route."""
     if _simt.backend() == "host":
         pytest.skip("the step is compiled only on a GPU")
     system, positions = build(list(KINDS))
-    evaluator, arrays = Sites(from_openmm(system), kernels), split(positions)
+    evaluator, arrays = Sites(from_openmm(system), True), split(positions)
 
     def both(coarse, fine):
         return evaluator.spread(*evaluator.place(coarse, fine), coarse)

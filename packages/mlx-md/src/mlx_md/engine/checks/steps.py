@@ -34,7 +34,7 @@ from ..transform import Transform
 from .sample_liquid import COUPLED, SCHEME, Variant, sample_liquid
 
 LIMIT = 1e-4
-LOG_UNIFORMS = 0.2, 0.25  # on either side of what the sample's volume move gains
+LOG_UNIFORMS = 0.29, 0.34  # on either side of what the sample's volume move gains
 
 # What `mlx-md check` compares: between them, every branch of the two kernels.
 VARIANTS = {
