@@ -5,6 +5,7 @@ rename or reinterpret one, raise VERSION and convert older files in `read_prepar
 """
 
 import importlib.util
+from collections.abc import Mapping
 from dataclasses import dataclass, field, fields, is_dataclass
 from typing import Any
 
@@ -12,6 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .. import terms
+from ..expressions import TabulatedFunction
 from ..model.arrays import Floats, atom_vectors
 from ..model.topology import Topology
 from ..system import MixedLennardJones, Nonbonded, System, TabulatedLennardJones
@@ -60,6 +62,7 @@ CLASSES: dict[str, type] = {
     "Restraints": Restraints,
     "DihedralRestraints": DihedralRestraints,
     "DistanceRestraints": DistanceRestraints,
+    "TabulatedFunction": TabulatedFunction,
 }
 _NAMES = {kind: name for name, kind in CLASSES.items()}
 
@@ -143,12 +146,12 @@ def _encode(value: Any, name: str, arrays: Arrays) -> Any:
         return {"array": name}
     if isinstance(value, tuple | list | range):
         return [_encode(item, f"{name}.{n}", arrays) for n, item in enumerate(value)]
+    if isinstance(value, Mapping) and all(isinstance(key, str) for key in value):
+        # The keys are users' text, so they name no member of the archive.
+        return {"keys": list(value), "values": _encode(list(value.values()), name, arrays)}
     if not is_dataclass(value) or type(value) not in _NAMES:
         raise ValueError(f"a prepared system cannot hold {name}, a {type(value).__name__}")
     parts = {f.name: getattr(value, f.name) for f in fields(value)}
-    if isinstance(value, System) and (forces := parts.pop("forces")):
-        kinds = ", ".join(type(force).__name__ for force in forces)
-        raise ValueError(f"a prepared system cannot hold {name}.forces: {kinds}")
     encoded = {key: _encode(part, f"{name}.{key}", arrays) for key, part in parts.items()}
     return {"class": _NAMES[type(value)], "fields": encoded}
 
@@ -160,6 +163,8 @@ def _decode(value: Any, arrays: Arrays) -> Any:
         return value
     if "array" in value:
         return arrays[value["array"]]
+    if "keys" in value:
+        return dict(zip(value["keys"], _decode(value["values"], arrays), strict=True))
     if value["class"] not in CLASSES:
         raise ValueError(f"it holds the unknown class {value['class']!r}")
     return CLASSES[value["class"]](**{k: _decode(v, arrays) for k, v in value["fields"].items()})

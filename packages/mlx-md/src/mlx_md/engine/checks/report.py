@@ -16,6 +16,11 @@ from ..._simt.route import KERNEL_ERRORS, Comparison
 from ...forces.bonded.forms import FORMS
 from . import merging, minimizer, molecule, restraints, steps
 
+# Of the forces that only some systems have.
+FORCE_CHECKS: list[Callable[[], Comparison]] = [
+    *(functools.partial(restraints.compare, force) for force in restraints.FORCES),
+]
+
 
 def _common_kernels() -> Comparison:
     return {**molecule.compare_bonded(), **molecule.compare_sites(), **steps.compare_others()}
@@ -24,8 +29,8 @@ def _common_kernels() -> Comparison:
 def _own_kernels() -> Comparison:
     comparison = {**_common_kernels(), **molecule.compare_forms(tuple(FORMS))}
     comparison |= {**minimizer.compare(), **merging.compare_on_sample()}
-    for force in restraints.FORCES:
-        comparison |= restraints.compare(force)
+    for compare in FORCE_CHECKS:
+        comparison |= compare()
     for label, variant in steps.VARIANTS.items():
         found = {**steps.compare_step(variant), **steps.compare_virial(variant)}
         comparison |= {f"{name} ({label})": result for name, result in found.items()}

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from ...expressions import TabulatedFunction
 from ...model.arrays import Floats, Indices
 
 NUMBER = r"(\d+\.?\d*(?:[eE][-+]?\d+)?)"
@@ -49,6 +50,36 @@ def read_terms(get: Getter, count: int, atoms: int, parameters: int) -> tuple[In
     """The atoms of each term, (count, atoms), and what follows them, (parameters, count)."""
     table = read_table(get, count, atoms + parameters)
     return table[:, :atoms].astype(np.int32), table[:, atoms:].T
+
+
+def global_parameters(force: Any) -> dict[str, float]:
+    """Their default values, by name."""
+    return {
+        force.getGlobalParameterName(k): plain(force.getGlobalParameterDefaultValue(k))
+        for k in range(force.getNumGlobalParameters())
+    }
+
+
+def tabulated_functions(force: Any) -> dict[str, TabulatedFunction]:
+    """By name. It is empty for a class of force that has none."""
+    count = getattr(force, "getNumTabulatedFunctions", int)()
+    return {
+        force.getTabulatedFunctionName(k): tabulated_function(force.getTabulatedFunction(k))
+        for k in range(count)
+    }
+
+
+def tabulated_function(function: Any) -> TabulatedFunction:
+    """Any of OpenMM's six kinds, in whose values the first argument changes fastest."""
+    kind, parts = type(function).__name__, function.getFunctionParameters()
+    if kind == "Discrete1DFunction":
+        return TabulatedFunction(np.array(parts))
+    sizes = 0 if "1D" in kind else 2 if "2D" in kind else 3
+    values = np.reshape(np.array(parts[sizes]), parts[:sizes] or -1, order="F")
+    if kind.startswith("Discrete"):
+        return TabulatedFunction(values)
+    limits = np.reshape([plain(limit) for limit in parts[sizes + 1 :]], (-1, 2))
+    return TabulatedFunction(values, limits, function.getPeriodic())
 
 
 def match(force: Any, form: str) -> list[float] | None:

@@ -1,5 +1,6 @@
 """A whole OpenMM System: every force is read, or else refused."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,9 @@ from .bonded import NOUNS, read_bonded
 from .nonbonded import read_nonbonded
 from .reading import UnsupportedError, plain, read_terms, refusal
 from .sites import read_sites
+
+# By class, what makes an entry of `System.forces` with the given name, or None of an empty force.
+READERS: dict[str, Callable[[Any, str], Any]] = {}
 
 
 def from_openmm(openmm_system: Any, topology: Any = None) -> System:
@@ -36,7 +40,12 @@ def from_openmm(openmm_system: Any, topology: Any = None) -> System:
         raise ValueError("the system has no atoms")
     forces = _by_class(openmm_system)
     (force,) = forces["NonbondedForce"]
-    nonbonded, pairs = read_nonbonded(force, forces["CustomNonbondedForce"], atoms)
+    nonbonded, pairs = read_nonbonded(force, _customs_in_nonbonded(forces), atoms)
+    further = [
+        READERS[kind](each, f"{kind} {k}")
+        for kind in READERS
+        for k, each in enumerate(forces[kind])
+    ]
     read = [read_bonded(force) for kind in NOUNS for force in forces[kind]]
     tables = [table for table in (pairs, *read) if table is not None]
     offset_sites, frame_sites = read_sites(openmm_system)
@@ -58,6 +67,7 @@ def from_openmm(openmm_system: Any, topology: Any = None) -> System:
         molecules=find_molecules(atoms, groups),
         remove_center_of_mass_motion=bool(forces["CMMotionRemover"]),
         topology=topology,
+        forces=tuple(each for each in further if each is not None),
         bonds=terms.Bonds.joined(tables),
         angles=terms.Angles.joined(tables),
         torsions=terms.PeriodicTorsions.joined(tables),
@@ -70,8 +80,14 @@ def from_openmm(openmm_system: Any, topology: Any = None) -> System:
     )
 
 
+def _customs_in_nonbonded(forces: dict[str, list[Any]]) -> list[Any]:
+    """Takes out the CustomNonbondedForces that become the Lennard-Jones terms of `Nonbonded`."""
+    taken, forces["CustomNonbondedForce"] = forces["CustomNonbondedForce"], []
+    return taken
+
+
 def _by_class(openmm_system: Any) -> dict[str, list[Any]]:
-    known = [*NOUNS, "NonbondedForce", "CustomNonbondedForce", "CMMotionRemover"]
+    known = [*NOUNS, *READERS, "NonbondedForce", "CustomNonbondedForce", "CMMotionRemover"]
     forces: dict[str, list[Any]] = {kind: [] for kind in known}
     for force in openmm_system.getForces():
         kind = type(force).__name__

@@ -1,5 +1,8 @@
 """A System stated to OpenMM, as a reference for its energies and forces. This imports OpenMM."""
 
+from collections.abc import Callable
+from typing import Any
+
 import openmm
 
 from ...model.arrays import Floats
@@ -9,9 +12,12 @@ from .bonded import bonded_forces
 from .nonbonded import nonbonded_forces
 from .sites import add_sites
 
+# By the class of an entry of `System.forces`, what makes OpenMM's forces of it and its system.
+WRITERS: dict[type, Callable[[Any, System], list[Any]]] = {}
+
 
 def to_openmm(system: System, positions: Floats) -> openmm.System:
-    """All of `system` but its `restraints` and its further `forces`. Its box must be upright.
+    """All of `system` but its `restraints` and `forces` of the user's own classes. Its box must be upright.
 
     `positions` serve only the sites that OpenMM lacks: see `add_sites`.
     """
@@ -29,6 +35,10 @@ def to_openmm(system: System, positions: Floats) -> openmm.System:
             stated.addForce(force)
     for force in nonbonded_forces(system.nonbonded, system.pairs_14):
         stated.addForce(force)
+    for description in system.forces:
+        if write := WRITERS.get(type(description)):
+            for force in write(description, system):
+                stated.addForce(force)
     if system.remove_center_of_mass_motion:
         stated.addForce(openmm.CMMotionRemover())
     return stated
