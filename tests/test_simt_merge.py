@@ -44,7 +44,7 @@ def calls(tmp_path):
         return plain(x.size, x=x, out=x.shape)[0]
 
     return {
-        "spans": lambda shift=0.5: spans(101, x=x, out=(4, 4), n=101, shift=shift)[0],
+        "spans": lambda shift=0.5, x=x: spans(101, x=x, out=(4, 4), n=101, shift=shift)[0],
         "groups": lambda: negated(groups(7, x=x, out=(28,))[0]),
         "plain": lambda: negated(x),
     }
@@ -79,8 +79,14 @@ def test_a_single_role_is_launched_as_it_is(calls, launched):
 
 
 def test_roles_beyond_the_buffers_of_metal_are_launched_apart(calls, launched):
-    results = _simt.merged([functools.partial(calls["spans"], k) for k in range(31)])
+    results = _simt.merged([functools.partial(calls["spans"], k, mx.array(X)) for k in range(31)])
     assert launched == ["merged", "spans", "spans"]
+    assert [float(each[:, 0].sum()) for each in results] == [10100 + 101 * k for k in range(31)]
+
+
+def test_an_array_that_roles_share_takes_one_buffer(calls, launched):
+    results = _simt.merged([functools.partial(calls["spans"], k) for k in range(31)])
+    assert launched == ["merged"]
     assert [float(each[:, 0].sum()) for each in results] == [10100 + 101 * k for k in range(31)]
 
 

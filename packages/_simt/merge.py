@@ -1,6 +1,7 @@
 """Independent kernels as the roles of one launch, which on a GPU costs the host far less.
 
 The roles add into parts of one array, so they also share the launch that fills it with zeros.
+An array that several of them read is passed once.
 """
 
 import functools
@@ -31,11 +32,15 @@ def merged(functions: Sequence[Callable[[], T]]) -> list[T]:
     has spans or groups, and one output, which is a `SUM(float)` of whole rows.
     """
     roles: dict[int, Launch] = {}
-    arrays = 2  # the sums and the scalars
     for k, function in enumerate(functions):
         launch = _first_launch(function)
-        if launch and _can_be_role(launch) and arrays + len(launch.inputs) <= MAX_BUFFERS:
-            roles[k], arrays = launch, arrays + len(launch.inputs)
+        # The sums and the scalars take a buffer each.
+        if (
+            launch
+            and _can_be_role(launch)
+            and len(_inputs([*roles.values(), launch])) + 2 <= MAX_BUFFERS
+        ):
+            roles[k] = launch
     sums = dict(zip(roles, _launch(list(roles.values())), strict=True)) if len(roles) > 1 else {}
     return [
         _given(function, roles[k], sums[k]) if k in sums else function()
@@ -78,38 +83,49 @@ def _can_be_role(launch: Launch) -> bool:
     return launch.source.style in ("Span", "Group") and outputs == [("SUM", "float")] and in_rows
 
 
+def _inputs(roles: list[Launch]) -> dict[int, mx.array]:
+    """Each distinct array, by its id."""
+    return {id(array): array for role in roles for array in role.inputs}
+
+
 def _launch(roles: list[Launch]) -> list[mx.array]:
     """The output of each role."""
     groups = [-(-r.count // lanes()) if r.source.style == "Span" else r.count for r in roles]
     starts = [0, *accumulate(math.prod(role.shapes[0]) // 4 for role in roles)]
     arguments: dict[str, Any] = {"sums": (starts[-1], 4)}
+    inputs = _inputs(roles)
+    arguments |= {f"input{n}": array for n, array in enumerate(inputs.values())}
+    numbers = {key: n for n, key in enumerate(inputs)}
+    reads = tuple(tuple(numbers[id(array)] for array in role.inputs) for role in roles)
     for k, role in enumerate(roles):
-        parameters = role.source.inputs + role.source.scalars
-        values = zip(parameters, [*role.inputs, *role.scalars], strict=True)
+        values = zip(role.source.scalars, role.scalars, strict=True)
         arguments |= {f"role{k}_{p.name}": value for p, value in values}
         arguments |= {f"groups{k}": groups[k], f"start{k}": starts[k]}
-    (sums,) = _kernel(tuple(role.source for role in roles))(sum(groups), **arguments)
+    (sums,) = _kernel(tuple(role.source for role in roles), reads)(sum(groups), **arguments)
     parts = mx.split(sums, starts[1:-1])
     return [part.reshape(role.shapes[0]) for part, role in zip(parts, roles, strict=True)]
 
 
 @functools.cache
-def _kernel(sources: tuple[Source, ...]) -> Kernel:
+def _kernel(sources: tuple[Source, ...], reads: tuple[tuple[int, ...], ...]) -> Kernel:
+    """`reads` has, for each role, the numbers of its inputs."""
     roles = parameters = calls = ""
+    types: dict[int, str] = {}
     for k, source in enumerate(sources):
         # Each keeps its names and its macros to itself.
         text = re.sub(r"^KERNEL ", "FN void ", source.text, flags=re.M)
         macros = dict.fromkeys(re.findall(r"^[ \t]*#define (\w+)", text, re.M))
         roles += f"namespace role{k} {{\n{text}\n}}\n" + "".join(f"#undef {m}\n" for m in macros)
-        parameters += "".join(f"IN({p.type}) role{k}_{p.name}, " for p in source.inputs)
+        numbers = dict(zip(source.inputs, reads[k], strict=True))
+        types |= {n: p.type for p, n in numbers.items()}
         parameters += "".join(f"{p.type} role{k}_{p.name}, " for p in source.scalars)
         parameters += f"int groups{k}, int start{k}, "
         leading = "LANES * group, lane" if source.style == "Span" else "group, lane, scratch"
-        own = ", ".join(
-            f"sums + 4 * start{k}" if p.role == "SUM" else f"role{k}_{p.name}"
-            for p in source.parameters
-        )
+        arrays = {p: f"input{n}" for p, n in numbers.items()}
+        arrays[source.outputs[0]] = f"sums + 4 * start{k}"
+        own = ", ".join(arrays.get(p, f"role{k}_{p.name}") for p in source.parameters)
         calls += f"  ROLE(groups{k}, role{k}::{source.function}({leading}, {own}))\n"
+    parameters += "".join(f"IN({kind}) input{n}, " for n, kind in types.items())
     return Kernel(
         Path(__file__).parent / "merged.h",
         fragments={"roles": roles, "parameters": parameters, "calls": calls},
