@@ -1,4 +1,4 @@
-"""Seeded random expressions that are finite and moderate everywhere, and OpenMM's values of them."""
+"""Seeded random expressions that are finite everywhere, and OpenMM's values of them."""
 
 import numpy as np
 import openmm

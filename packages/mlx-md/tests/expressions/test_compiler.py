@@ -18,7 +18,8 @@ GRAMMAR = [
     "a; a=a*2+x; a=y*z",
     "x; x=x*y; unused=nothing+1",
     "λ.1*x; λ.1 = y",
-    "pointdistance(x,y,z,1,0,2) + pointangle(x,y,z,1,0,2,0,z,0)*pointdihedral(x,y,z,1,0,2,0,z,0,y,1,1)",
+    "pointdistance(x,y,z,1,0,2) + pointangle(x,y,z,1,0,2,0,z,0)",
+    "pointdihedral(x,y,z,1,0,2,0,z,0,y,1,1)",
 ]
 
 
@@ -54,7 +55,8 @@ def in_a_kernel(folder, roots, points):
         f"{ex.FUNCTIONS_HEADER}\n"
         "KERNEL probe(Span first, vint lane, IN(float) points, OUT(float) results) {\n"
         f"vfloat out[{len(roots)}];\n{ex.statements(outputs, inputs)}"
-        f"for (int k = 0; k < {len(roots)}; k++) store(results + k * {count} + first, lane, out[k]);\n}}"
+        f"for (int k = 0; k < {len(roots)}; k++)"
+        f"  store(results + k * {count} + first, lane, out[k]);\n}}"
     )
     kernel = _simt.Kernel(folder / "probe.h")
     (results,) = kernel(count, points=_simt.to_device(points.T), results=(len(roots), count))

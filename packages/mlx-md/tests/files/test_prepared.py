@@ -94,13 +94,11 @@ def test_round_trip_of_every_kind_of_term(tmp_path):
     assert_same(original, prepared.read_prepared(tmp_path / "all"))
 
 
-def test_further_forces_are_refused_and_their_absence_is_not_stored(path, water, tmp_path):
-    stored = read_archive(path, "prepared system", 2).content["system"]["fields"]
-    assert "forces" not in stored
+def test_a_force_of_the_users_own_class_is_refused(water, tmp_path):
     trap = dataclasses.make_dataclass("Trap", [], frozen=True)()
     system = dataclasses.replace(water.system, forces=[trap])
     assert system.forces == (trap,)
-    with pytest.raises(ValueError, match=r"system\.forces: Trap"):
+    with pytest.raises(ValueError, match=r"system\.forces\.0, a Trap"):
         write_prepared(tmp_path / "trapped", Input(system, water.positions))
     assert not (tmp_path / "trapped").exists()
 

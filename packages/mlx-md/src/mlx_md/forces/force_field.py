@@ -171,7 +171,7 @@ class ForceField:
         if neighbors is not None and not self.kernels:  # where nothing vouches for an old list
             neighbors.update(at.positions, at.box)
             neighbors = neighbors.padded
-        values = self.parameters.of_force(force, dict(at.parameters)) if force.parameters else {}
+        values = self.parameters.for_evaluation(force, dict(at.parameters))
         return at._replace(parameters=values, neighbors=neighbors)
 
 

@@ -180,6 +180,13 @@ class Force(ABC):
     def evaluate(self, at: Configuration, wanted: Wanted) -> Contribution:
         """The forces, and what else is wanted. Unless it is `on_host`, it must read no array."""
 
+    def derive(self, parameters: Mapping[str, Any]) -> Mapping[str, Any]:
+        """MLX arrays that follow from the `parameters` alone, such as all of them packed into one.
+
+        They are made only when a parameter changes. `evaluate` finds them in `at.parameters`.
+        """
+        return {}
+
     def check(self, at: Configuration) -> None:  # noqa: B027  (most forces have nothing to check)
         """Called before the first `evaluate`. It may read arrays, and raise ValueError."""
 

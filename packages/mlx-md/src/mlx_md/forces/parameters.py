@@ -2,6 +2,7 @@
 
 A parameter is a number, an array, or a tree of them. The state holds only its arrays, as a list
 under the key "force.name". The shape of each tree, with any text or function in it, is kept here.
+What a force derives from its parameters is held beside them, and is made again when one changes.
 """
 
 import copy
@@ -21,6 +22,7 @@ from .transfer import as_array
 
 Values = dict[str, list[mx.array]]
 
+_DERIVED = "derived by "  # and the force's name, is the key of those arrays
 _NUMBERS = mx.array | np.ndarray | np.number | np.bool_ | int | float
 
 
@@ -77,6 +79,7 @@ class Parameters:
         # For those with a value of their own: the force's numbers when they were given that, and
         # copies, which show a change in place.
         self._own: dict[str, tuple[list[Any], list[Any]]] = {}
+        self._derived: dict[str, Any] = {}  # by force: the shape of the tree that it derives
         self.differing: set[str] = set()  # the names that stand for several values
         self.read: set[str] = set()  # the names that a step or a move has read
         self.written: set[str] = set()  # the keys that a step or a move has replaced
@@ -136,6 +139,13 @@ class Parameters:
             if owner is force
         }
 
+    def for_evaluation(self, force: Force, values: Values) -> dict[str, Any]:
+        """`of_force`, with what the force has derived from those."""
+        own = self.of_force(force, values)
+        if shape := self._derived.get(force.name):
+            own |= with_numbers(shape, values[_DERIVED + force.name])
+        return own
+
     def shapes(self, values: Values) -> object:
         """Equal for two simulations whose values can be stacked."""
         return [
@@ -159,6 +169,9 @@ class Parameters:
                 fresh[key] = self._arrays(key, self.given(key), values.get(key, []))
         for key in self.written:  # compiled steps go on writing to it without a word
             self.mark_own(key)
+        for force in self._forces:
+            if _DERIVED + force.name not in values or _is_changeable(force):
+                fresh = self._with_derived(fresh, force)
         return fresh
 
     def is_own(self, key: str) -> bool:
@@ -202,7 +215,7 @@ class Parameters:
         """`values`, with this one of the simulation's own."""
         arrays = self._arrays(key, value, values.get(key, []))
         self.mark_own(key)
-        return values | {key: arrays}
+        return self._with_derived(values | {key: arrays}, self.force_of(key))
 
     def replaced(self, values: Values, key: str, value: Any) -> Values:
         """As `assigned`, within a step, where no shape can change."""
@@ -213,20 +226,30 @@ class Parameters:
         if len(new) != len(old):
             raise ValueError(f"the parameter '{key}' has {len(old)} arrays, not {len(new)}")
         pairs = zip(new, old, strict=True)
-        return values | {key: [like(f"the parameter '{key}'", *pair) for pair in pairs]}
+        arrays = [like(f"the parameter '{key}'", *pair) for pair in pairs]
+        return self._with_derived(values | {key: arrays}, self.force_of(key))
 
     def adopt(self, earlier: "Parameters", values: Values) -> Values:
         """Of the `values` that went with `earlier`, the own ones of forces that are still here."""
         kept: Values = {}
         for key, (force, _) in self._sources.items():
             if earlier.is_own(key) and earlier.force_of(key) is force:
-                kept |= self.assigned({}, key, earlier.tree(key, values))
+                kept[key] = self._arrays(key, earlier.tree(key, values), [])
+                self.mark_own(key)
         return self.refreshed(kept)
 
     def given(self, key: str) -> Any:
         """The force's own value."""
         force, name = self._sources[key]
         return force.parameters[name]
+
+    def _with_derived(self, values: Values, force: Force) -> Values:
+        if type(force).derive is Force.derive or not (
+            derived := dict(force.derive(self.of_force(force, values)))
+        ):
+            return values
+        self._derived[force.name] = map_numbers(lambda _: 0, derived)
+        return values | {_DERIVED + force.name: numbers_of(derived)}
 
     def _arrays(self, key: str, value: Any, old: list[mx.array]) -> list[mx.array]:
         arrays = [as_array(_copied(number)) for number in numbers_of(value)]

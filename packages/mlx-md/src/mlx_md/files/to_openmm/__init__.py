@@ -17,7 +17,7 @@ WRITERS: dict[type, Callable[[Any, System], list[Any]]] = {}
 
 
 def to_openmm(system: System, positions: Floats) -> openmm.System:
-    """All of `system` but its `restraints` and `forces` of the user's own classes. Its box must be upright.
+    """All of `system` but its `restraints` and users' own `forces`. Its box must be upright.
 
     `positions` serve only the sites that OpenMM lacks: see `add_sites`.
     """
