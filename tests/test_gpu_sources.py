@@ -18,6 +18,7 @@ from mlx_md.forces.restraints.links import DihedralForce
 from mlx_md.forces.virtual_sites.sites import Sites
 from mlx_md.system import MixedLennardJones, Nonbonded
 from mlx_md.terms import Bonds, OffsetSites
+from mlx_neighbor._check_general import SOFT as GENERAL
 from mlx_pme import PME
 
 SIMTS = gpu_sources.launchers()
@@ -75,6 +76,9 @@ def simulate(system, positions):
     builder = mlx_neighbor.ScheduleBuilder(system.atoms, system.box, cutoff=0.9, skin=0.1)
     schedule, rows = builder.build(mx.array(positions), mx.ones(system.atoms), mx.array(system.box))
     schedule.pruned(rows, 0.05)
+    GENERAL(schedule, rows, {"second": mx.ones(system.atoms)})
+    by_atom = mx.zeros((system.atoms, 4))
+    GENERAL(mlx_neighbor.AllPairs(system.atoms), by_atom, {"second": mx.ones(system.atoms)})
 
     masses = np.r_[system.masses[:-1], 0]
     site = OffsetSites([[system.atoms - 1, *[system.atoms - 2] * 3]], [[0, 0, 0]])

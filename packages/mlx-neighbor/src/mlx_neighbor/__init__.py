@@ -1,12 +1,14 @@
 """Neighbor lists for MLX: any cell, on Metal, CUDA or the CPU."""
 
 from . import _simt  # noqa: F401  (first, as it explains a missing back end)
+from ._all_pairs import AllPairs
 from ._builder import ScheduleBuilder
 from ._check import route, self_check
 from ._exclusions import Exclusions
 from ._find import find_nearest, find_pairs
+from ._general_sums import GeneralSums
 from ._list import NeighborList
-from ._pair_kernel import PairKernel
+from ._pair_kernel import GeneralPairKernel, PairKernel
 from ._pair_sums import LIST_INVALID, POSITION_LOST, PairSums
 from ._pairs import PaddedPairs, Pairs
 from ._schedule import SCHEDULE_FRAGMENT, SCHEDULE_VERSION, BlockList, Schedule
@@ -20,8 +22,11 @@ __all__ = [
     "POSITION_LOST",
     "SCHEDULE_FRAGMENT",
     "SCHEDULE_VERSION",
+    "AllPairs",
     "BlockList",
     "Exclusions",
+    "GeneralPairKernel",
+    "GeneralSums",
     "NeighborList",
     "PaddedPairs",
     "PairKernel",

@@ -9,6 +9,7 @@ import numpy as np
 
 from . import _simt
 from ._builder import FEW_EXCLUSIONS, ScheduleBuilder, with_mode_cache
+from ._check_general import ALL_PAIRS, LISTED, compare_all_pairs, compare_listed
 from ._exclusions import Exclusions
 from ._grid import bin_atoms, list_runs
 from ._lattice import Floats
@@ -40,16 +41,22 @@ def self_check() -> Comparison:
     Returns:
         For each result by name, its relative error and the largest that is allowed.
     """
-    return {**_compare_search(), **_compare_schedule(every_variant=True), **_compare_virial()}
+    narrow = {**_compare_schedule(every_variant=True), **_compare_virial()}
+    return {**_compare_search(), **narrow, **compare_listed(), **compare_all_pairs()}
 
 
-def route() -> Literal["kernels", "plain"]:
+def route(*, general: bool = False, all_pairs: bool = False) -> Literal["kernels", "plain"]:
     """Whether the kernels work on the default device. The first call checks, and warns if not.
+
+    Args:
+        general: Also check `GeneralPairKernel` over a schedule, as its first use would.
+        all_pairs: Also check the kernel for `AllPairs`, as its first use would.
 
     Returns:
         "kernels", or "plain" if a search falls back on plain MLX or a schedule is refused.
     """
-    return "kernels" if SEARCH.use_kernels() and SCHEDULE.use_kernels() else "plain"
+    routes = [SEARCH, SCHEDULE] + [LISTED] * general + [ALL_PAIRS] * all_pairs
+    return "kernels" if all(each.use_kernels() for each in routes) else "plain"
 
 
 def _case() -> tuple[np.random.Generator, Floats, Exclusions]:

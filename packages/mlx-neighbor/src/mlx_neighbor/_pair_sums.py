@@ -46,6 +46,21 @@ class PairSums(NamedTuple):
     virial: mx.array | None = None
 
 
+def list_arguments(schedule: Schedule) -> dict[str, object]:
+    return {
+        "header": schedule.header,
+        "blocks": schedule.inner.blocks,
+        "entries": schedule.inner.entries,
+        "outer_reference": schedule.outer.reference,
+        "inner_reference": schedule.inner.reference,
+        "slots": len(schedule.atoms),
+    }
+
+
+def summed_virial(parts: mx.array) -> mx.array:
+    return parts.reshape(VIRIAL_PARTS, 3, 4).sum(axis=0)[:, :3]
+
+
 class PairVariants:
     """The kernels of one pair function, with and without energies and the virial."""
 
@@ -73,13 +88,8 @@ class PairVariants:
             rows=rows,
             parameters=parameters,
             table=parameters if table is None else table,
-            header=schedule.header,
-            blocks=schedule.inner.blocks,
-            entries=schedule.inner.entries,
-            outer_reference=schedule.outer.reference,
-            inner_reference=schedule.inner.reference,
+            **list_arguments(schedule),
             out=(first_virial + (3 * VIRIAL_PARTS if virial else 0), 4),
-            slots=slots,
         )
         cuts = [slots]
         if energy:
@@ -87,7 +97,7 @@ class PairVariants:
         if virial:
             cuts.append(first_virial)
         forces, skin_used, *others = mx.split(out, cuts)
-        tensor = others.pop().reshape(VIRIAL_PARTS, 3, 4).sum(axis=0)[:, :3] if virial else None
+        tensor = summed_virial(others.pop()) if virial else None
         return PairSums(forces, skin_used, others.pop() if energy else None, tensor)
 
     def _kernel(self, energy: bool, virial: bool) -> _simt.Kernel:
