@@ -94,7 +94,7 @@ class GeneralVariants:
         if key not in self._kernels:
             self._kernels[key] = self._kernel(file, tuple(inputs), virial, *kind)
         (out,) = self._kernels[key](groups, **arguments)
-        parts = mx.split(out, list(accumulate(sizes[:-1]))) if len(sizes) > 1 else [out]
+        parts = list(mx.split(out, list(accumulate(sizes[:-1])))) if len(sizes) > 1 else [out]
         tensor = summed_virial(parts.pop()) if virial else None
         skin_used = parts.pop(0) if skins else None
         return GeneralSums(tuple(parts[:planes]), tuple(parts[planes:]), tensor, skin_used)

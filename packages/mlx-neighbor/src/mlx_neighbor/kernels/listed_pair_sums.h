@@ -33,10 +33,11 @@ KERNEL listed_pair_sums(Group block, vint lane, Scratch scratch, IN(float) rows,
   const DEVICE int* right = masks + masked;
   DEVICE float* out = skins + 4 * (slots / BLOCK);
 
-  const Two<float> used = skins_used(rows, outer_reference, inner_reference, header, block, count, lane);
-  add_rows(skins, vint(block), vrow{used.x, used.y, 0.f, 0.f}, lane == 0);
+  const float outer_used = count < 0 ? FAR_AWAY : skin_used(rows, outer_reference, block, lane, box, header[OUTER + LIMIT]);
+  const float inner_used = skin_used(rows, inner_reference, block, lane, box, header[INNER + LIMIT]);
+  add_rows(skins, vint(block), vrow{outer_used, inner_used, 0.f, 0.f}, lane == 0);
   Sums sums;
-  start_sums(sums, max(used.x, used.y) <= 1.f ? 0.f : not_a_number());
+  start_sums(sums, max(outer_used, inner_used) <= 1.f ? 0.f : not_a_number());
 
   Scratch near = scratch, left = scratch + LEFT_WORDS, stack = left + LEFT_STRIDE * BLOCK;
   SHARED int* stacked_slots = (SHARED int*)(stack + 4 * STACK);

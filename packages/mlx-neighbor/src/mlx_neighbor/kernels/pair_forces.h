@@ -53,13 +53,15 @@ FN void meet_left(const SHARED float* left, vrow b, vint j, vint mask, vbool rea
 KERNEL pair_forces(Group block, vint lane, Scratch scratch, IN(float) rows, IN(float) parameters, IN(float) table,
                    IN(float) header, IN(int) blocks, IN(int) entries, IN(float) outer_reference,
                    IN(float) inner_reference, SUM(float) out, int slots) {
+  const Matrix box = load_matrix(header);
   const float cutoff = header[CUTOFF];
   const int first = BLOCK * block, masked = blocks[4 * block + 1], count = blocks[4 * block + 2];
   const DEVICE int* masks = entries + blocks[4 * block];
   const DEVICE int* right = masks + masked;
 
-  const Two<float> used = skins_used(rows, outer_reference, inner_reference, header, block, count, lane);
-  const bool valid = max(used.x, used.y) <= 1.f;
+  const float outer_used = count < 0 ? FAR_AWAY : skin_used(rows, outer_reference, block, lane, box, header[OUTER + LIMIT]);
+  const float inner_used = skin_used(rows, inner_reference, block, lane, box, header[INNER + LIMIT]);
+  const bool valid = max(outer_used, inner_used) <= 1.f;
   const float start = valid ? 0.f : not_a_number();
 
   Scratch near = scratch, left = scratch + LEFT_WORDS, stack = left + 8 * BLOCK;
@@ -86,7 +88,7 @@ KERNEL pair_forces(Group block, vint lane, Scratch scratch, IN(float) rows, IN(f
 #include "walk_entries.h"
 
   if (count != 0 || !valid) add_eight_lane_sums(out, first, lane, sums.x, sums.y, sums.z);
-  add_rows(out, vint(slots + block), vrow{used.x, used.y, 0.f, 0.f}, lane == 0);
+  add_rows(out, vint(slots + block), vrow{outer_used, inner_used, 0.f, 0.f}, lane == 0);
   if (ENERGY) {
     const vrow totals = {lane_sum(sums.totals[0]), lane_sum(sums.totals[1]), lane_sum(sums.totals[2]),
                          lane_sum(sums.totals[3])};

@@ -14,11 +14,3 @@ FN float skin_used(const DEVICE float* rows, const DEVICE float* reference, int 
   const float squared = from_lane(most, 0);
   return limit > 0.f ? squared * rsqrt(max(squared, 1e-36f)) : FAR_AWAY;
 }
-
-// Of the outer and the inner list. `count` is that of the block's entries.
-FN Two<float> skins_used(const DEVICE float* rows, const DEVICE float* outer, const DEVICE float* inner,
-                         const DEVICE float* header, int block, int count, vint lane) {
-  const Matrix box = load_matrix(header);
-  const float outer_used = count < 0 ? FAR_AWAY : skin_used(rows, outer, block, lane, box, header[OUTER + LIMIT]);
-  return {outer_used, skin_used(rows, inner, block, lane, box, header[INNER + LIMIT])};
-}
