@@ -13,7 +13,8 @@ FN Atom atom_of(vint listed, const DEVICE float* rows) {
 
 FN vvec3 position_of(Atom a, const DEVICE float* corrections, vec3 origin) {
   const vvec3 position = xyz(a.row) - in_all_lanes(origin);
-  return CORRECTED ? position + xyz(gather_rows(corrections, a.index)) : position;
+  if (!CORRECTED) return position;
+  return position + xyz(gather_rows(corrections, a.index));
 }
 
 KERNEL all_pair_sums(Group tile, vint lane, Scratch left, IN(float) rows, IN(float) corrections, IN(float) box,
