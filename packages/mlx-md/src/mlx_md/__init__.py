@@ -1,34 +1,38 @@
 """Molecular dynamics on MLX from AMBER, CHARMM, GROMACS and OpenMM files."""
 
-# These come first: they guard the slow imports, check the libraries and explain a missing back end.
-from . import _interrupt, _siblings, _simt  # noqa: F401
-from .dynamics.integrators import Integrator, Langevin, VelocityRescale, Verlet
-from .dynamics.minimizer import Minimization
-from .dynamics.moves.barostat import MonteCarloBarostat
-from .dynamics.moves.interface import Move
-from .dynamics.parts import (
-    choose,
-    constrain_positions,
-    constrain_velocities,
-    drift,
-    kick,
-    rescale_velocities,
-    scale_box,
-    thermalize,
-)
-from .dynamics.state import State
-from .ensemble import Ensemble
-from .errors import SimulationError
-from .files import read_input
-from .files.from_openmm import UnsupportedError, from_openmm
-from .forces.custom import CustomForce
-from .forces.interface import Configuration, Contribution, Force, Setup, Term, Wanted
-from .forces.libraries import ConstraintSolver, Libraries, LongRange, NeighborSearch
-from .jobs.mdp_stage import Stage
-from .simulation import Reporter, Simulation
-from .system import System
-from .system.hydrogen_mass import repartition_hydrogen_mass
-from .system.restraints import DihedralRestraints, DistanceRestraints, Restraints
+from . import _interrupt
+
+# The command imports only what its subcommand needs, so that `mlx-md --help` need not wait for MLX.
+if not _interrupt.IS_COMMAND:
+    # These come first: they check the libraries, and explain a missing back end.
+    from . import _siblings, _simt  # noqa: F401
+    from .dynamics.integrators import Integrator, Langevin, VelocityRescale, Verlet
+    from .dynamics.minimizer import Minimization
+    from .dynamics.moves.barostat import MonteCarloBarostat
+    from .dynamics.moves.interface import Move
+    from .dynamics.parts import (
+        choose,
+        constrain_positions,
+        constrain_velocities,
+        drift,
+        kick,
+        rescale_velocities,
+        scale_box,
+        thermalize,
+    )
+    from .dynamics.state import State
+    from .ensemble import Ensemble
+    from .errors import SimulationError
+    from .files import read_input
+    from .files.from_openmm import UnsupportedError, from_openmm
+    from .forces.custom import CustomForce
+    from .forces.interface import Configuration, Contribution, Force, Setup, Term, Wanted
+    from .forces.libraries import ConstraintSolver, Libraries, LongRange, NeighborSearch
+    from .jobs.mdp_stage import Stage
+    from .simulation import Reporter, Simulation
+    from .system import System
+    from .system.hydrogen_mass import repartition_hydrogen_mass
+    from .system.restraints import DihedralRestraints, DistanceRestraints, Restraints
 
 __all__ = [
     "Configuration",

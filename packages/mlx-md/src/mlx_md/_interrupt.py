@@ -10,6 +10,6 @@ import sys
 _arguments = sys.argv or [""]
 # While `python -m NAME` imports the package, argv[0] is "-m", in the place of NAME.
 _program = sys.orig_argv[-len(_arguments)] if _arguments[0] == "-m" else _arguments[0]
-_is_command = os.path.basename(_program) in ("mlx-md", "mlx_md")
-if _is_command and signal.getsignal(signal.SIGINT) is signal.default_int_handler:
+IS_COMMAND = os.path.basename(_program) in ("mlx-md", "mlx_md")
+if IS_COMMAND and signal.getsignal(signal.SIGINT) is signal.default_int_handler:
     signal.signal(signal.SIGINT, signal.SIG_DFL)

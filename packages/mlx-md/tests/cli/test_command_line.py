@@ -32,7 +32,7 @@ from command_line import (
     write_water,
 )
 from mlx_md import files
-from mlx_md.cli import app
+from mlx_md.cli import application
 from mlx_md.cli.arguments import spread_lists
 from mlx_md.cli.run_options import Length, RunOptions
 from mlx_md.cli.run_settings import make_settings
@@ -255,7 +255,8 @@ def test_a_mistake_gets_one_message_and_leaves_no_folder(line, cause):
 
 @pytest.mark.parametrize("command", ["run", "resume", "energy", "prepare", "plot", "demo", "check"])
 def test_any_option_given_twice_is_refused(command):
-    options = [p for p in get_command(app).commands[command].params if p.opts[0].startswith("--")]
+    parameters = get_command(application([command])).commands[command].params
+    options = [p for p in parameters if p.opts[0].startswith("--")]
     lists = {"--params", "--forcefield", "--include", "--define", "--temperatures"}
     names = {option.opts[0]: option.is_flag for option in options if option.opts[0] not in lists}
     assert names

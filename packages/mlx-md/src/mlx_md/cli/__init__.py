@@ -1,5 +1,6 @@
 """The mlx-md command. docs/cli.md is its reference."""
 
+import importlib
 import signal
 import sys
 import traceback
@@ -10,26 +11,52 @@ from typing import Annotated
 
 import typer
 
-from ..jobs.failures import FAILURES, complain, report
-from ..jobs.header import version
 from .arguments import Command, grouped
 from .console import abandon_failed_streams, answer, prepare_streams
-from .energy import energy
-from .running import demo, resume, run
-from .utilities import check, plot, prepare
 
-app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
-for command in (run, resume, energy, prepare, plot, demo, check):
-    app.command(cls=Command)(grouped(command))
+# Each subcommand's module, and the first line of its help. Only the one that is run is imported.
+COMMANDS = {
+    "run": ("running", "Minimize or run dynamics, in a new folder."),
+    "resume": (
+        "running",
+        "Go on from a run's last checkpoint, to its original length or to a new one.",
+    ),
+    "energy": ("energy", "Print the potential energy, term by term."),
+    "prepare": (
+        "utilities",
+        "Save a system with its coordinates as one file, which runs without OpenMM.",
+    ),
+    "plot": ("utilities", "Draw a run's energy, temperature and density."),
+    "demo": ("running", "Simulate a small protein in water, with no input and no download."),
+    "check": (
+        "utilities",
+        "Compare every kernel with plain MLX on this device, and print a report.",
+    ),
+}
+
+
+def application(arguments: Sequence[str]) -> typer.Typer:
+    """The program for this command line. A subcommand that it does not name is only listed."""
+    app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
+    app.callback(context_settings={"help_option_names": ["-h", "--help"]})(_program)
+    for name, (module, summary) in COMMANDS.items():
+        if name in arguments:
+            importlib.import_module(".._siblings", __name__)  # which checks the libraries
+            command = getattr(importlib.import_module(f".{module}", __name__), name)
+            app.command(cls=Command)(grouped(command))
+        else:
+            app.command(name, help=summary)(lambda: None)
+    return app
 
 
 def _show_version(asked: bool) -> None:
     if asked:
+        from ..jobs.header import version
+
         answer(f"mlx-md {version()}")
         raise typer.Exit
 
 
-@app.callback(context_settings={"help_option_names": ["-h", "--help"]})
 def _program(
     _: Annotated[
         bool, typer.Option("--version", callback=_show_version, help="Show the version and exit.")
@@ -41,12 +68,13 @@ def _program(
 def main(arguments: Sequence[str] | None = None) -> int:
     """Run a command line, by default that of the process, and return its exit status."""
     if arguments is not None:
-        return _execute(arguments)
+        return _execute(application(arguments), arguments)
     prepare_streams()
+    app = application(sys.argv[1:])  # while Ctrl-C still ends the process at once
     try:
         if signal.getsignal(signal.SIGINT) == signal.SIG_DFL:
             signal.signal(signal.SIGINT, signal.default_int_handler)
-        status = _execute(sys.argv[1:])
+        status = _execute(app, sys.argv[1:])
         signal.signal(signal.SIGINT, signal.SIG_IGN)  # all is done, and Python is about to exit
     except KeyboardInterrupt:
         signal.signal(signal.SIGINT, signal.SIG_IGN)
@@ -55,21 +83,33 @@ def main(arguments: Sequence[str] | None = None) -> int:
     return status
 
 
-def _execute(arguments: Sequence[str]) -> int:
+def _execute(app: typer.Typer, arguments: Sequence[str]) -> int:
     with warnings.catch_warnings():
-        warnings.showwarning = lambda message, *_: complain(f"warning: {message}")
+        warnings.showwarning = lambda message, *_: _warn(message)
         try:
             app(list(arguments), prog_name="mlx-md")
         except SystemExit as end:
             return int(end.code or 0)
-        except FAILURES as error:
-            report(error)
-            return 1
         except Exception as error:
-            place = traceback.extract_tb(error.__traceback__)[-1]
-            complain(
-                f"error: {type(error).__name__}: {error}\nmlx-md did not expect this, at line "
-                f"{place.lineno} of {Path(place.filename).name}. Please report it."
-            )
+            _report(error)
             return 1
     return 0
+
+
+def _warn(message: Warning | str) -> None:
+    from ..jobs.failures import complain
+
+    complain(f"warning: {message}")
+
+
+def _report(error: Exception) -> None:
+    from ..jobs.failures import FAILURES, complain, report
+
+    if isinstance(error, FAILURES):
+        report(error)
+        return
+    place = traceback.extract_tb(error.__traceback__)[-1]
+    complain(
+        f"error: {type(error).__name__}: {error}\nmlx-md did not expect this, at line "
+        f"{place.lineno} of {Path(place.filename).name}. Please report it."
+    )
