@@ -19,7 +19,7 @@ def pytest_addoption(parser):
         "--gpu-sources",
         action="store_true",
         help="type-check the Metal source of each kernel variant (needs clang-19), "
-        "and compile its CUDA source where there is nvcc",
+        "and compile its CUDA source where there is NVRTC",
     )
     parser.addoption(
         "--emulate-metal",
@@ -82,6 +82,6 @@ def launches(request, recorded_launches):
     recorded_launches.clear()
     if request.config.getoption("--gpu-sources"):
         problems = gpu_sources.metal_problems(pending)
-        if gpu_sources.NVCC:
+        if gpu_sources.NVRTC:
             problems += gpu_sources.cuda_problems(pending)
         assert not problems, "\n".join(problems)

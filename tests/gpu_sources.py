@@ -1,5 +1,6 @@
 """Repeat a recorded launch as far as its Metal and CUDA source, and hand that to a compiler."""
 
+import ctypes
 import functools
 import importlib
 import importlib.util
@@ -7,9 +8,8 @@ import inspect
 import json
 import os
 import re
-import shutil
 import subprocess
-import tempfile
+import sysconfig
 from dataclasses import replace
 from pathlib import Path
 from types import ModuleType
@@ -20,7 +20,10 @@ import mlx.core as mx
 import metal_check
 
 PACKAGES = ["mlx_constraints", "mlx_md", "mlx_neighbor", "mlx_pme"]
-NVCC = shutil.which("nvcc")
+# The compiler that builds the kernels on a user's GPU. It needs none to run.
+_INSTALLED = Path(sysconfig.get_path("platlib"), "nvidia/cu13/lib/libnvrtc.so.13")
+NVRTC = os.environ.get("CUDA_CHECK_NVRTC") or (str(_INSTALLED) if _INSTALLED.exists() else None)
+NEEDS_NVRTC = "needs NVRTC, from the package nvidia-cuda-nvrtc or named in CUDA_CHECK_NVRTC"
 
 
 class Launch(NamedTuple):
@@ -110,12 +113,19 @@ def _metal_source(launch):
 
 
 def _compile_cuda(source, *options):
-    with tempfile.TemporaryDirectory() as folder:
-        path = Path(folder, "kernel.cu")
-        path.write_text(source)
-        command = [NVCC, *options, "-arch=sm_90", "-cubin", "-o", os.devnull, path]
-        run = subprocess.run(command, text=True, capture_output=True)
-    return [run.stderr] if run.returncode else []
+    simt, options = launchers()[0], [*options, "--gpu-architecture=sm_90"]
+    try:
+        simt.cuda._compile(_nvrtc(), source, options, Path(os.devnull))
+    except simt.BuildError as error:
+        return [str(error)]
+    return []
+
+
+@functools.cache
+def _nvrtc():
+    for part in Path(NVRTC).parent.glob("libnvrtc-builtins.so.*"):  # which it loads by name
+        ctypes.CDLL(part)
+    return ctypes.CDLL(NVRTC)
 
 
 def _once(simt, check, *arguments):
@@ -131,8 +141,11 @@ def _once(simt, check, *arguments):
 def _checkers():
     """All that a verdict depends on, apart from the source."""
     files = [Path(__file__), Path(metal_check.__file__), *sorted(metal_check.INCLUDE.rglob("*"))]
-    versions = [
-        subprocess.check_output([compiler, "--version"], text=True)
-        for compiler in filter(None, [metal_check.CLANG, NVCC])
-    ]
+    versions = []
+    if metal_check.CLANG:
+        versions.append(subprocess.check_output([metal_check.CLANG, "--version"], text=True))
+    if NVRTC:
+        major, minor = ctypes.c_int(), ctypes.c_int()
+        _nvrtc().nvrtcVersion(ctypes.byref(major), ctypes.byref(minor))
+        versions.append(f"NVRTC {major.value}.{minor.value}")
     return "\n".join([mx.__version__, *versions, *(f.read_text() for f in files if f.is_file())])

@@ -32,8 +32,8 @@ MESHES = {4: (600, 16, 600), 5: (56, 56, 56), 6: (16, 600, 32)}
 def gpu(request):
     if request.param == "metal" and not metal_check.CLANG:
         pytest.skip(f"the Metal check {metal_check.NEEDS_CLANG}")
-    if request.param == "cuda" and not gpu_sources.NVCC:
-        pytest.skip("the CUDA check needs nvcc on PATH")
+    if request.param == "cuda" and not gpu_sources.NVRTC:
+        pytest.skip(f"the CUDA check {gpu_sources.NEEDS_NVRTC}")
     return request.param
 
 
