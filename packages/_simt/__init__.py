@@ -10,7 +10,7 @@ except ImportError as error:
 
 from .device import STAGING_WORDS, backend, read_staged, staged, to_device, to_host
 from .dialect import DIALECT_VERSION
-from .kernel import Kernel, is_vmappable, lanes, vmappable
+from .kernel import Kernel, build_together, is_vmappable, lanes, vmappable
 from .merge import merged
 from .route import KernelsUnavailable, Route, disagreement
 from .source import MAX_BUFFERS, BuildError
@@ -26,6 +26,7 @@ __all__ = [
     "NotDifferentiable",
     "Route",
     "backend",
+    "build_together",
     "disagreement",
     "evaluate",
     "in_transform",

@@ -5,6 +5,7 @@ keeps the machine code on disk, parses none of MLX's headers, and passes scalars
 """
 
 import ctypes
+import functools
 from pathlib import Path
 
 import mlx.core as mx
@@ -32,16 +33,20 @@ def translation_unit(source: Source) -> str:
     )
 
 
+@functools.cache
+def options() -> list[str]:
+    return [*OPTIONS, f"--gpu-architecture={mx.device_info(mx.gpu)['architecture']}"]
+
+
 class Launcher:
     def __init__(self, source: Source) -> None:
         self._source, self._name = source, source.name
         text = translation_unit(source)
-        options = [*OPTIONS, f"--gpu-architecture={mx.device_info(mx.gpu)['architecture']}"]
         nvrtc = ctypes.CDLL(mx.__file__)  # symbols are also sought in the libraries it links
         major, minor = ctypes.c_int(), ctypes.c_int()
         nvrtc.nvrtcVersion(ctypes.byref(major), ctypes.byref(minor))
-        key = f"{major.value}.{minor.value} {options} {text}"
-        path = cached(source.function, key, lambda out: _compile(nvrtc, text, options, out))
+        key = f"{major.value}.{minor.value} {options()} {text}"
+        path = cached(source.function, key, lambda out: _compile(nvrtc, text, options(), out))
         self._binary = path.read_bytes()
 
     def __call__(

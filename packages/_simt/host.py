@@ -8,6 +8,8 @@ import platform
 import shlex
 import struct
 import subprocess
+import threading
+from pathlib import Path
 from typing import Any
 
 import mlx.core as mx
@@ -15,7 +17,7 @@ import numpy as np
 
 from .cache import cached
 from .dialect import shared
-from .source import PRELUDE, BuildError, Source
+from .source import PRELUDE, BuildError, Source, prelude
 
 # Each thread keeps a private copy of every SUM output, so more threads stop paying.
 MAX_THREADS = 16
@@ -23,6 +25,7 @@ MAX_THREADS = 16
 LARGE_WORDS = 1 << 20
 # The byte that outputs hold until a kernel writes them. Tests set it to 0xFF, which is NaN.
 fresh_byte = 0
+_PRECOMPILING = threading.Lock()
 
 
 @functools.cache
@@ -39,7 +42,7 @@ def lanes() -> int:
     return 16 if "__AVX512DQ__" in macros else 8 if "__AVX2__" in macros else 4
 
 
-def translation_unit(source: Source) -> str:
+def _after_prelude(source: Source) -> str:
     arrays = source.inputs + source.outputs
     arguments = {p.name: f"({p.type}*)simt_arrays[{k}]" for k, p in enumerate(arrays)}
     arguments |= {
@@ -47,7 +50,7 @@ def translation_unit(source: Source) -> str:
     }
     stride = "LANES" if source.style == "Span" else "1"
     return (
-        f"{source.with_prelude('host.h')}\n"
+        f"{source.body}\n"
         'extern "C" void run(int begin, int end, void* const* simt_arrays, '
         "const void* simt_scalars) {\n"
         f"  alignas(64) float simt_scratch[{source.scratch} + 1];\n"
@@ -59,7 +62,7 @@ def translation_unit(source: Source) -> str:
 
 class Launcher:
     def __init__(self, source: Source, grain: int) -> None:
-        self._library = _load(source.function, translation_unit(source))
+        self._library = _load(source.function, _after_prelude(source), prelude("host.h"))
         self._run = ctypes.cast(self._library.run, ctypes.c_void_p)
         self._function = source.function
         self._grain = -(-grain // 32) * 32 if source.style == "Span" else grain
@@ -152,14 +155,34 @@ def _load_pool() -> Any:
     return launch
 
 
-def _load(name: str, text: str) -> ctypes.CDLL:
+def _load(name: str, text: str, head: str = "") -> ctypes.CDLL:
+    """The library that is built from `head`, which many have in common, and then `text`."""
     command, macros = _compiler()
-    path = cached(
-        name,
-        f"{command} {macros} {text}",
-        lambda out: _run([*command, "-shared", "-fPIC", "-pthread", "-o", str(out), "-"], text),
-    )
-    return ctypes.CDLL(str(path))
+
+    def build(out: Path) -> None:
+        header = out.with_name("prelude.h")
+        header.write_text(head)
+        # On x86, reading <immintrin.h> takes as long as building most kernels. Both g++ and clang
+        # take a precompiled header that lies beside the one named.
+        if head and "__SSE2__" in macros:
+            header.with_suffix(".h.gch").symlink_to(_precompiled(head))
+        _run([*command, "-include", str(header), "-shared", "-o", str(out), "-"], text)
+
+    return ctypes.CDLL(str(cached(name, f"{command} {macros} {head} {text}", build)))
+
+
+def _precompiled(head: str) -> Path:
+    command, macros = _compiler()
+
+    def build(out: Path) -> None:
+        header = out.with_name("prelude.h")
+        header.write_text(head)
+        # g++ wants a file. clang would look for that again at each use, but not for its input.
+        given = "-" if "__clang__" in macros else str(header)
+        _run([*command, "-x", "c++-header", "-c", "-o", str(out), given], head)
+
+    with _PRECOMPILING:
+        return cached("prelude", f"{command} {macros} {head}", build).absolute()
 
 
 @functools.cache
@@ -169,7 +192,7 @@ def _compiler() -> tuple[list[str], str]:
     command = shlex.split(os.environ.get("CXX", "c++"))
     command += ["-std=c++17", "-O2", native, "-ffp-contract=fast", "-fno-math-errno"]
     command += ["-fno-strict-aliasing", "-fwrapv", *shlex.split(os.environ.get("CXXFLAGS", ""))]
-    command += ["-x", "c++"]
+    command += ["-fPIC", "-pthread", "-x", "c++"]
     return command, "\n".join(sorted(_run([*command, "-dM", "-E", "-"], "").splitlines()))
 
 

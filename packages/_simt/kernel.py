@@ -4,6 +4,7 @@ import contextlib
 import dataclasses
 import math
 from collections.abc import Callable, Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from contextvars import ContextVar
 from pathlib import Path
 from typing import Any, NamedTuple, Protocol
@@ -71,6 +72,22 @@ def is_vmappable() -> bool:
 def lanes() -> int:
     """The kernels' LANES on the default device: 32 on a GPU, the vector width on a CPU."""
     return host.lanes() if backend() == "host" else 32
+
+
+def build_together(*kernels: "Kernel") -> None:
+    """Compile side by side, for the default device, kernels that are about to be launched.
+
+    It only saves time: a kernel that does not build raises when it is launched.
+    """
+    target = backend()
+    if target == "cuda":
+        cuda.options()  # in this thread, which alone talks to MLX
+    elif target == "metal":
+        return  # MLX compiles a kernel as it runs it
+    with ThreadPoolExecutor(host.threads()) as pool:
+        # The longest first, so that the cores finish together.
+        for kernel in sorted(kernels, key=lambda kernel: -len(kernel.source.text)):
+            pool.submit(kernel._launcher, target, False)  # noqa: SLF001
 
 
 class Kernel:

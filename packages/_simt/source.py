@@ -1,5 +1,6 @@
 """A kernel's text, and the signature that the launchers read from it."""
 
+import functools
 import hashlib
 import re
 from collections.abc import Mapping
@@ -65,10 +66,14 @@ class Source:
         key = f"{self.scratch} {self.members} {self.stacked} {self.text}"
         return f"{self.function}_{hashlib.sha256(key.encode()).hexdigest()[:16]}"
 
-    def with_prelude(self, prelude: str) -> str:
-        head = expand(PRELUDE / prelude, {}) + expand(PRELUDE / "common.h", {})
+    @property
+    def body(self) -> str:
+        """What follows a prelude."""
         members = f"#define MEMBERS (ON_HOST ? 1 : {self.members})"
-        return f"{head}\n{members}\nnamespace simt {{\n{self.text}\n}}\n"
+        return f"{members}\nnamespace simt {{\n{self.text}\n}}\n"
+
+    def with_prelude(self, name: str) -> str:
+        return f"{prelude(name)}\n{self.body}"
 
     def call(self, index: str, lane: str, member: str, arguments: Mapping[str, str]) -> str:
         """The statement that runs the kernel function for one item, span, group or team."""
@@ -85,6 +90,12 @@ class Source:
             for p in self.parameters
         ]
         return f"simt::{self.function}({', '.join(values)});"
+
+
+@functools.cache
+def prelude(name: str) -> str:
+    """The dialect for one back end."""
+    return expand(PRELUDE / name, {}) + expand(PRELUDE / "common.h", {})
 
 
 def expand(path: Path, fragments: Mapping[str, str]) -> str:

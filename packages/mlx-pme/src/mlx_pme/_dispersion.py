@@ -2,7 +2,7 @@
 
 import math
 
-from scipy.special import gammainccinv
+import scipy
 
 from ._inputs import Floats
 from ._laws import DISPERSION
@@ -33,7 +33,7 @@ class DispersionPME(PME):
 
     @staticmethod
     def _alpha_for(cutoff: float, tolerance: float) -> float:
-        return math.sqrt(gammainccinv(3, tolerance)) / cutoff
+        return math.sqrt(scipy.special.gammainccinv(3, tolerance)) / cutoff
 
     @classmethod
     def _sizes_like_openmm(cls, cell: Floats, cutoff: float, tolerance: float) -> Floats:

@@ -6,7 +6,7 @@ Throughout, a pair's separation is positions[j] - positions[i] + shifts @ box.
 import itertools
 
 import numpy as np
-from scipy.spatial import KDTree
+import scipy
 
 from ._inputs import Floats, Integers, wrapped
 
@@ -82,8 +82,8 @@ class _Copies:
         for axis in range(3):
             near &= np.abs(fractions[:, axis] + shifts[:, axis, None] - 0.5) <= 0.5 + margin[axis]
         shift_of, self.atom_of = np.nonzero(near)
-        self.inside = KDTree(self.home)
-        self.outside = KDTree(self.home[self.atom_of] + shifts[shift_of] @ short)
+        self.inside = scipy.spatial.KDTree(self.home)
+        self.outside = scipy.spatial.KDTree(self.home[self.atom_of] + shifts[shift_of] @ short)
         # In the caller's box vectors: what was taken off each atom, and added to each copy.
         self.taken_off = images.astype(np.int64) @ change
         self.added = (shifts @ change)[shift_of]

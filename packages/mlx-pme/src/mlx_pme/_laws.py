@@ -10,8 +10,8 @@ from abc import ABC, abstractmethod
 
 import mlx.core as mx
 import numpy as np
+import scipy
 from numpy.polynomial import chebyshev
-from scipy.special import erfcx
 
 from ._inputs import Floats
 
@@ -123,7 +123,7 @@ def dispersion_fits() -> tuple[Floats, Floats]:
     """
     v = 1 / 6 + 5 / 6 * np.cos(np.pi * (np.arange(200) + 0.5) / 200)
     b = 2 * (1 - v) / (1 + v)
-    g = 1 - math.sqrt(math.pi) * b * erfcx(b)
+    g = 1 - math.sqrt(math.pi) * b * scipy.special.erfcx(b)
     for_f, for_g = (
         np.asarray(chebyshev.cheb2poly(chebyshev.chebfit(v, y, DEGREE, w=1 / y)), np.float64)
         for y in ((1 - 2 * b * b * g) / 3, g)
