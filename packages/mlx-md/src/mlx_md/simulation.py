@@ -30,7 +30,7 @@ from .forces.restraints.positions import FORCE_CONSTANT
 from .forces.restraints.sets import as_given
 from .forces.transfer import as_numpy, column_sums, rows_of, vectors_of
 from .model.arrays import Floats, bounded_vectors
-from .model.box import checked_box, volume_of
+from .model.box import NO_BOX, checked_box, volume_of
 from .model.units import in_units, temperature_of, thermal_energy
 from .system import System
 from .system.molecules import Complexes
@@ -66,7 +66,8 @@ class Simulation:
             sites are placed.
         velocities: (atoms, 3) in nm/ps. By default they are drawn at the integrator's temperature,
             or are zero if it has none.
-        box: Three lengths or three row vectors in nm. By default the system's.
+        box: Three lengths or three row vectors in nm. By default the system's. A system that has
+            none cannot be given one.
         seed: Of all random numbers. By default one is drawn.
         barostat: For constant pressure.
         restraints: A set of restraints or a list of sets, which act beside `system.restraints`.
@@ -108,12 +109,12 @@ class Simulation:
         self._custom = tuple(custom_forces)
         self._complexes = Complexes(system)
         self._kinetic: tuple[object, object, float] = None, None, 0.0  # and what it is of
-        cell = checked_box(system.box if box is None else box, system.nonbonded.cutoff)
+        cell = _box_for(system, system.box if box is None else box, system.cutoff)
         self._engine = Engine(
             system,
             integrator,
             checked_positions(positions, system, cell),
-            cell,
+            NO_BOX if cell is None else cell,
             [*self._restraints.descriptions, *self._custom],
             libraries,
             checked_count("step", step),
@@ -245,9 +246,10 @@ class Simulation:
         return self._engine.time
 
     @property
-    def box(self) -> Floats:
-        """(3, 3) row vectors in nm."""
-        return self._engine.loop.box.copy()
+    def box(self) -> Floats | None:
+        """(3, 3) row vectors in nm, or None if the system has no box."""
+        box = self._engine.box
+        return None if box is None else box.copy()
 
     @property
     def positions(self) -> Floats:
@@ -263,8 +265,11 @@ class Simulation:
         """(atoms, 3) in nm, with each molecule whole and its middle in the box.
 
         But a complex stays together: only its largest molecule has its middle in the box.
+        Without a box, these are the `positions`.
         """
         positions, box = self._engine.near_box(), self.box
+        if box is None:
+            return positions
         wrapped = positions - self._engine.molecules.images(positions, box) @ box
         return self._complexes.gather(wrapped, box)[0]
 
@@ -293,11 +298,11 @@ class Simulation:
 
     def set_positions(self, positions: ArrayLike, box: ArrayLike | None = None) -> None:
         """Go on from these (atoms, 3) positions in nm, perhaps in another box."""
-        cell = self.box if box is None else checked_box(box, self.system.nonbonded.cutoff)
+        cell = self.box if box is None else _box_for(self.system, box, self._engine.field.cutoff)
         whole = checked_positions(positions, self.system, cell)
         for move in self._engine.moves:
             move.check(self.system, cell, self._engine.dynamics.has_temperature)
-        self._engine.set_positions(whole, cell)
+        self._engine.set_positions(whole, NO_BOX if cell is None else cell)
 
     def set_velocities_to_temperature(self, temperature: float, seed: int | None = None) -> None:
         """Draw from the Maxwell distribution of the constrained system, at `temperature` in K.
@@ -377,7 +382,9 @@ class Simulation:
 
     def volume(self) -> float:
         """In nm^3."""
-        return volume_of(self.box)
+        if (box := self.box) is None:
+            raise ValueError("the system has no periodic box, and so no volume or density")
+        return volume_of(box)
 
     def density(self) -> float:
         """In g/ml."""
@@ -556,6 +563,12 @@ def checked_count(name: str, value: int, least: int = 0) -> int:
     if not least <= operator.index(value) < 2**63:
         raise ValueError(f"the {name} must be a whole number from {least} to 2^63, not {value}")
     return int(value)
+
+
+def _box_for(system: System, box: ArrayLike | None, cutoff: float) -> Floats | None:
+    if box is not None and system.box is None:
+        raise ValueError("the system is not periodic, so it cannot be given a box")
+    return None if box is None else checked_box(box, cutoff)
 
 
 def _require(what: str, value: object, kind: Any) -> None:

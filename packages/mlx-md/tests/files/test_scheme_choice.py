@@ -51,7 +51,7 @@ def test_charmm36_is_known_by_its_parameters(types, scale, expected):
 
 
 def scheme(system, kind, **options):
-    nonbonded = with_scheme(system, ForceFieldOptions(**options), kind)[0].nonbonded
+    nonbonded = with_scheme(system, system.box, ForceFieldOptions(**options), kind)[0].nonbonded
     modifier = "pme" if nonbonded.lj_pme else nonbonded.modifier.kind
     return nonbonded.cutoff, modifier, nonbonded.switch, bool(nonbonded.dispersion)
 
@@ -159,7 +159,7 @@ def test_real_files(name, modifier):
 def test_a_mesh_that_is_given_as_in_gromacs():
     system = replace(with_types(WATER_O, NO_WELL, NO_WELL), box=[4.6, 2.4, 3.0])
     options = ForceFieldOptions(1.0, lj_pme=True, grid_spacing=0.1, grid=(0, 0, 31))
-    nonbonded = with_scheme(system, options, Format.TOP)[0].nonbonded
+    nonbonded = with_scheme(system, system.box, options, Format.TOP)[0].nonbonded
     assert nonbonded.grid == nonbonded.lj_grid == (48, 24, 31)
     # The Gaussian widths that mdrun reports for its default tolerances.
     assert (1 / nonbonded.alpha, 1 / nonbonded.lj_alpha) == pytest.approx(

@@ -68,7 +68,7 @@ def assert_right(kind, sets, energy, kernels, positions=POSITIONS, box=BOX):
     """`energy` takes positions and a box."""
     force = kind(sets, Setup(chains(), positions, box, kernels))
     coarse, fine = split(positions)
-    lists, on_device = Lists(None, {}, {}), _simt.to_device(box)
+    lists, on_device = Lists((), {}, {}), _simt.to_device(box)
     at = Configuration(on_device, force.parameters, None, coarse, fine, None, coarse, lists)
     result = force.evaluate(at, Wanted(energies=True, virial=True))
     assert to_float64(result.energies)[:, 3].sum() == pytest.approx(energy(positions, box), 2e-5)

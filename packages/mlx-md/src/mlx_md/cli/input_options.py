@@ -92,7 +92,7 @@ class InputOptions:
     ] = None
     cutoff_nm: Annotated[
         float | None,
-        option("Nonbonded", "R", "Cutoff of the pair terms.", "0.9, or 1.2 for CHARMM36"),
+        option("Nonbonded", "R", "Cutoff of the pair terms.", "0.9, 1.2 for CHARMM36, or none without a box"),
     ] = None
     switch_nm: Annotated[
         float | None,
@@ -120,8 +120,13 @@ class InputOptions:
         ),
     ] = None
     electrostatics: Annotated[
-        Literal["pme", "reaction-field"] | None,
-        option("Nonbonded", "KIND", "pme or reaction-field.", "pme"),
+        Literal["pme", "reaction-field", "coulomb"] | None,
+        option(
+            "Nonbonded",
+            "KIND",
+            "pme, reaction-field, or coulomb for no box and no cutoff.",
+            "pme if there is a box",
+        ),
     ] = None
     epsilon_r: Annotated[
         float | None, option("Nonbonded", "E", "Relative permittivity of all Coulomb terms.", "1")

@@ -100,7 +100,7 @@ def openmm_reference(
         elif name:
             terms[name] += _evaluate([force], box, positions)
 
-    cutoff = max(plain(force.getCutoffDistance()) for _, force in within_cutoff)
+    cutoff = max(plain(force.getCutoffDistance()) for _, force in within_cutoff) if within_cutoff else 1
     supercell = _Supercell(box, positions, cutoff)
     for name, force in within_cutoff:
         terms[name] += supercell.evaluate([filled := supercell.filled(force)])
@@ -155,13 +155,15 @@ def _charges_and_wells(whole: Any) -> tuple[Any, Any]:
         wells.setParticleParameters(atom, 0, sigma, epsilon)
     if whole.getNonbondedMethod() == whole.LJPME:
         charges.setNonbondedMethod(whole.PME)
-    else:
+    elif whole.usesPeriodicBoundaryConditions():
         wells.setNonbondedMethod(whole.CutoffPeriodic)
     return charges, wells
 
 
 def _without_pairs(nonbonded: Any) -> Any:
     force = copy.deepcopy(nonbonded)
+    if force.getNonbondedMethod() == force.NoCutoff:
+        force.setNonbondedMethod(force.CutoffNonPeriodic)
     force.setCutoffDistance(_NO_PAIRS)
     force.setUseSwitchingFunction(False)
     force.setUseDispersionCorrection(False)

@@ -54,6 +54,7 @@ class StepRecord:
     purposes: int = 0  # each draw of random numbers has a purpose of its own
     stops: int = 0
     skin_used: dict[str, mx.array] = field(default_factory=dict)  # by stop
+    checked: set[tuple[str, int]] = field(default_factory=set)  # those stops, with each schedule
     # What it began with, which no trial can have spoilt.
     first_lists: Lists = field(init=False)
     first_box: mx.array = field(init=False)
@@ -102,8 +103,8 @@ class LazyState:
         if field.sites or not field.kernels or len(forces) > MOST_ARRAYS:
             total = field.total_force(forces, self.snapshot.configuration(self.lists))
             return self.then(Part("kick", fraction, by_atom=(total,)))
-        by_atom = tuple(f for group, f in forces.items() if not field.forces[group].by_slot)
-        by_slot = tuple(f for group, f in forces.items() if field.forces[group].by_slot)
+        by_atom = tuple(f for group, f in forces.items() if not field.in_slots(group))
+        by_slot = tuple(f for group, f in forces.items() if field.in_slots(group))
         return self.then(Part("kick", fraction, by_atom=by_atom, by_slot=by_slot))
 
     def with_snapshot(self, snapshot: Snapshot) -> "LazyState":
@@ -121,10 +122,11 @@ class LazyState:
 
     def deformed(self, strain: mx.array, by_barostat: bool) -> "LazyState":
         """The barostat's strain is small and finite, and molecules follow their anchors in it."""
+        self.require_box("scaling the box")
         molecules, kernels = self.dynamics.molecules, self.dynamics.kernels
         snapshot = molecules.deformed(self.settled(), strain, by_barostat, kernels)
         box = snapshot.box if by_barostat else self._finite(snapshot.box)
-        return self._elsewhere(snapshot, self.lists.in_box(box), pack=True)
+        return self._elsewhere(snapshot, self.dynamics.forces.in_box(self.lists, box), pack=True)
 
     def chosen(self, condition: mx.array, other: "LazyState") -> "LazyState":
         """This state if `condition` holds, and otherwise `other`."""
@@ -143,17 +145,21 @@ class LazyState:
             own = own._replace(images=images)
             if not same_order:
                 own = own.forgetting()._replace(by_slot=first.by_slot)
-            sides.append((own, state.lists.schedule if same_order else None))
-        snapshot, schedule = chosen(condition, sides[0], sides[1], kernels)
+            sides.append((own, state.lists.schedules if same_order else ()))
+        snapshot, schedules = chosen(condition, sides[0], sides[1], kernels)
         snapshot = snapshot._replace(parameters=parameters, variables=variables)
         if same_order:
-            state = self._elsewhere(snapshot, self.lists._replace(schedule=schedule), pack=False)
+            state = self._elsewhere(snapshot, self.lists._replace(schedules=schedules), pack=False)
             state.jumped = self.jumped or other.jumped
             return state
-        lists = self.record.first_lists.in_box(self._finite(snapshot.box))
+        lists = self.dynamics.forces.in_box(self.record.first_lists, self._finite(snapshot.box))
         return self._elsewhere(snapshot, lists, pack=True)
 
     # What is read
+
+    def require_box(self, what: str) -> None:
+        if not self.dynamics.forces.periodic:
+            raise ValueError(f"{what} needs a periodic box, and the system has none")
 
     def forces(self, groups: tuple[str, ...]) -> dict[str, mx.array]:
         """(atoms or slots, 4) for each of these groups, or of all. Each is computed once."""
@@ -188,7 +194,7 @@ class LazyState:
         self._constrain_positions()
         if self._pending or ends_step:
             field, moves = self.dynamics.forces, any(part.moves for part in self._pending)
-            packs = moves and field.kernels and not field.sites
+            packs = moves and bool(self.lists.schedules) and not field.sites
             self.snapshot = self.dynamics.updater.apply(
                 self._pending, self.snapshot, self.record.settings, self.lists, packs, ends_step
             )
@@ -212,10 +218,15 @@ class LazyState:
         return groups
 
     def _evaluate(self, wanted: dict[str, Wanted], at: Configuration) -> dict[str, Contribution]:
-        results = self.dynamics.forces.evaluate_all(wanted, at)
-        for result in results.values():
-            if result.skin_used is not None:
-                self.record.skin_used.setdefault(self._stop, result.skin_used)
+        field, record = self.dynamics.forces, self.record
+        results = field.evaluate_all(wanted, at)
+        for group, result in results.items():
+            check = self._stop, field.list_of.get(group, 0)
+            if (used := result.skin_used) is not None and check not in record.checked:
+                record.checked.add(check)
+                if self._stop in record.skin_used:
+                    used = mx.concatenate([record.skin_used[self._stop], used])
+                record.skin_used[self._stop] = used
         return results
 
     def _constrain_positions(self) -> None:

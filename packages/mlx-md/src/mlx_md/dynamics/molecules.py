@@ -40,11 +40,15 @@ class Molecules:
 
     def images(self, positions: Floats, box: Floats) -> Floats:
         """For each atom, the periodic image that its molecule is in."""
+        if self._system.box is None:
+            return np.zeros_like(positions)
         images: Floats = np.floor(positions[self.anchors] @ np.linalg.inv(box))
         return images
 
     def wrapped(self, snapshot: Snapshot) -> Snapshot:
         """Bring back molecules that have left the box, and count that in the images."""
+        if self._system.box is None:
+            return snapshot
         fractions = times(snapshot.near_box[self._anchors], inverse(snapshot.box))
         crossings = mx.clip(mx.floor(fractions), -2, 2)  # so that each product is exact
         vectors = mx.pad(snapshot.box, [(0, 0), (0, 1)])
@@ -59,6 +63,8 @@ class Molecules:
 
         So a molecule stays within a box's length of the box, however far it jumps.
         """
+        if self._system.box is None:
+            return snapshot, displacement
         leaders, movable = self._leaders
         back, way = inverse(snapshot.box), displacement[leaders]
         crossings = mx.round(times(way, back))

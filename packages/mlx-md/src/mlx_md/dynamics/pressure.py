@@ -13,6 +13,7 @@ from .lazy_state import LazyState
 
 def virial(state: LazyState) -> mx.array:
     """(3, 3) in kJ/mol: minus the energy's derivative by the strain of `scale_box`."""
+    state.require_box("the virial or the pressure")
     field = state.dynamics.forces
     groups = tuple(name for name, force in field.forces.items() if not force.within_molecules)
     results = state.contributions(groups, Wanted(virial=True))

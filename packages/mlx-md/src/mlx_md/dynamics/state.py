@@ -44,7 +44,8 @@ class State:
 
     @property
     def box(self) -> mx.array:
-        """(3, 3) row vectors."""
+        """(3, 3) row vectors. It raises ValueError if the system has no box."""
+        self.lazy.require_box("reading the box or its volume")
         return _unshared(self.lazy.snapshot.box)
 
     @property

@@ -8,8 +8,6 @@ from typing import Any, NamedTuple
 import mlx.core as mx
 import numpy as np
 
-from mlx_neighbor import Exclusions
-
 from .. import _simt
 from ..dynamics.integrators import Integrator
 from ..dynamics.lazy_state import Dynamics, with_sites
@@ -27,6 +25,7 @@ from ..forces.interface import Description, Force, Setup, Wanted
 from ..forces.libraries import Libraries
 from ..forces.transfer import as_array, rows_of, vectors_of
 from ..model.arrays import Floats
+from ..model.box import box_or_none, checked_box
 from ..system import System
 from .checks import minimizer
 from .checks.merging import decide_on_merging, is_undecided
@@ -54,7 +53,8 @@ class _Built(NamedTuple):
 
 
 class Engine:
-    """It trusts its arguments: `positions` are whole and unwrapped, and the box fits the cutoff."""
+    """It trusts its arguments: `positions` are whole and unwrapped, and a box is `NO_BOX` if the
+    system has none."""
 
     constrained: bool  # whether the positions are known to meet the constraints
     rounding: np.ndarray  # (atoms, 3): what float32 has lost of each atom's box vectors
@@ -75,11 +75,10 @@ class Engine:
         self.molecules = Molecules(system, positions)
         self.constraints = libraries.constraints(system)
         self._own, self.kernels = forces_of_system(
-            system, positions, box, libraries, self.constraints
+            system, positions, box_or_none(box), libraries, self.constraints
         )
         self._updater = Updater(system, self.constraints, self.kernels)
         self._masses = _simt.to_device(system.masses[:, None])
-        self._exclusions = Exclusions(system.atoms, system.nonbonded.exclusions)
 
         self.integrator = integrator
         self.moves: tuple[Move, ...] = ()  # the user's
@@ -104,6 +103,10 @@ class Engine:
     @property
     def snapshot(self) -> Snapshot:
         return self.loop.progress.snapshot
+
+    @property
+    def box(self) -> Floats | None:
+        return box_or_none(self.loop.box)
 
     @property
     def dynamics(self) -> Dynamics:
@@ -174,7 +177,7 @@ class Engine:
 
     def set_integrator(self, integrator: Integrator) -> None:
         for move in self.moves:
-            move.check(self.system, self.loop.box, integrator.temperature is not None)
+            move.check(self.system, self.box, integrator.temperature is not None)
         _variables_of(self.system, integrator, self.moves)  # which refuses a name taken twice
         self._reassemble(integrator, [each.description for each in self._further])
         stale = self.integrator.variables
@@ -189,7 +192,7 @@ class Engine:
     def set_moves(self, moves: Sequence[Move]) -> None:
         """A move that comes back finds its variables as it left them."""
         for move in moves:
-            move.check(self.system, self.loop.box, self.dynamics.has_temperature)
+            move.check(self.system, self.box, self.dynamics.has_temperature)
         first = _variables_of(self.system, self.integrator, moves)
         variables = dict(self.snapshot.variables)
         for name, value in first.items():
@@ -278,12 +281,14 @@ class Engine:
         earlier: ForceField | None,
     ) -> None:
         """Make the loop for these. If one is refused, nothing has changed."""
-        system, setup = self.system, Setup(self.system, positions, box, self.kernels)
+        system, setup = self.system, Setup(self.system, positions, box_or_none(box), self.kernels)
         kept = {id(f.description): f for f in self._further if f.is_current}
         further = [
             kept.get(id(d)) or _Built(d, built(d, setup), copy.copy(d)) for d in descriptions
         ]
         field = ForceField(system, [*self._own, *(each.force for each in further)], self.kernels)
+        if field.periodic:
+            checked_box(box, field.cutoff)
         values = progress.snapshot.parameters
         table = field.parameters
         values = table.adopt(earlier.parameters, values) if earlier else table.refreshed({})
@@ -301,7 +306,7 @@ class Engine:
             stops,
             integrator.temperature is not None,
         )
-        maker = ListMaker(field, self.libraries, self._exclusions, Transform())
+        maker = ListMaker(field, self.libraries, Transform())
         evaluator = Evaluator(maker)
         if any(type(force).check is not Force.check for force in field.forces.values()):
             field.check(evaluator.state_at(dynamics, snapshot, box, mx.array([])).configuration())

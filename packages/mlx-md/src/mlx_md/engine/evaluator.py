@@ -50,10 +50,10 @@ class Evaluator:
         while True:
             state = self.state_at(dynamics, snapshot, box, settings)
             energies = dynamics.forces.energy_terms(state.energies(groups).shares, box)
-            schedule = state.lists.schedule
-            if schedule is None or math.isfinite(sum(energies.values())):
+            needed = state.lists.needed_words
+            if needed is None or math.isfinite(sum(energies.values())):
                 break
-            self._needed = int(_simt.to_host(schedule.needed))  # an overflow gives NaN
+            self._needed = int(_simt.to_host(needed[-1:])[0])  # an overflow gives NaN
             if self._maker.suffices(box, self._needed):
                 break
         return Measurement(State(state), energies)
@@ -67,8 +67,8 @@ class EnergySurface:
     def __init__(self, stepper: Stepper, box: Floats) -> None:
         self._stepper, self._box = stepper, box
         maker = stepper.maker.another(stepper.transform)
-        cutoff = stepper.dynamics.forces.system.nonbonded.cutoff
-        self._evaluator = Evaluator(maker, min(MINIMIZER_SKIN * cutoff, maker.widest_skin(box)))
+        skin = min(MINIMIZER_SKIN * maker.cutoff, maker.widest_skin(box))
+        self._evaluator = Evaluator(maker, skin)
 
     def measure(self, snapshot: Snapshot) -> tuple[Snapshot, dict[str, float]]:
         state, energies = self._evaluator.measure(*self._arguments(snapshot))

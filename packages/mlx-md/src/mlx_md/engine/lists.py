@@ -6,7 +6,7 @@ from typing import NamedTuple
 import mlx.core as mx
 from mlx.utils import tree_map
 
-from mlx_neighbor import Exclusions, NeighborList, PaddedPairs, Schedule
+from mlx_neighbor import NeighborList, PaddedPairs, Schedule
 
 from .. import _simt
 from ..dynamics.snapshot import Snapshot
@@ -16,6 +16,9 @@ from ..forces.libraries import Libraries, NeighborSearch
 from ..model.arrays import Floats
 from ..model.box import least_width
 from .transform import Transform
+
+# Stands in where no force has a list. An atom that goes this far in a step, in nm, has blown up.
+CUTOFF_WITHOUT_LISTS = 10.0
 
 
 class Origin(NamedTuple):
@@ -37,81 +40,94 @@ class SearchPlan(NamedTuple):
 
 
 class ListMaker:
-    def __init__(
-        self, field: ForceField, libraries: Libraries, exclusions: Exclusions, transform: Transform
-    ) -> None:
-        self._field, self._libraries, self._exclusions = field, libraries, exclusions
+    """Boxes are on the host, and are `NO_BOX` if the system has none."""
+
+    def __init__(self, field: ForceField, libraries: Libraries, transform: Transform) -> None:
+        self._field, self._libraries = field, libraries
         self.transform = transform
         self.planned: SearchPlan | None = None
-        self._cutoff = field.system.nonbonded.cutoff
-        self._search: NeighborSearch | None = None
+        # In nm: the length by which skins are chosen.
+        self.cutoff = field.cutoff or field.padded_cutoff or CUTOFF_WITHOUT_LISTS
+        self._searches: tuple[NeighborSearch, ...] = ()  # for each pair list
         self._padded: dict[str, list[NeighborList]] = {}  # for each replica
         self._prune = functools.cache(functools.partial(transform.compiled, _pruned))
 
     def another(self, transform: Transform) -> "ListMaker":
-        """For the same forces, with a search of its own."""
-        return ListMaker(self._field, self._libraries, self._exclusions, transform)
+        """For the same forces, with searches of its own."""
+        return ListMaker(self._field, self._libraries, transform)
 
     @property
     def waits(self) -> bool:
         """Whether making lists waits for the device, and so cannot be compiled."""
-        return any(force.cutoff is not None for force in self._field.forces.values())
+        return bool(self._field.padded_cutoff)
+
+    @property
+    def is_idle(self) -> bool:
+        """Whether no force has any list."""
+        return not (self._field.cutoff or self._field.padded_cutoff)
 
     def widest_skin(self, box: Floats) -> float:
         """What a schedule allows in this box, in steps coarse enough to stay put as it changes."""
-        return min(int(10 * (0.93 * least_width(box) / self._cutoff - 1)) / 10, 1) * self._cutoff
+        if not (self._field.cutoff and self._field.periodic):
+            return self.cutoff
+        return min(int(10 * (0.93 * least_width(box) / self.cutoff - 1)) / 10, 1) * self.cutoff
 
     def suffices(self, box: Floats, needed: int) -> bool:
-        search = self._search
-        return search is None or (search.covers(box) and 0 <= needed <= search.capacity)
+        return self._covers(box) and all(0 <= needed <= each.capacity for each in self._searches)
 
     def prepare(self, box: Floats, skin: float, needed: int = 0) -> None:
         """Get ready for lists in `box` with this skin, of about `needed` words."""
-        search, planned = self._search, self.planned
-        if planned is None or skin != planned.skin or not (search is None or search.covers(box)):
+        planned = self.planned
+        if planned is None or skin != planned.skin or not self._covers(box):
             self.plan_search(SearchPlan(box, skin, needed))
-        elif search is not None and needed and not 1.03 <= search.capacity / needed <= 1.3:
+        elif needed and not all(1.03 <= each.capacity / needed <= 1.3 for each in self._searches):
             self.plan_search(planned._replace(room=needed))
 
     def plan_search(self, plan: SearchPlan) -> None:
-        self.planned = plan
-        # With this skin, the check of the outer list vouches for these too, in any box. A box that
-        # shrinks uses up the more of a skin, the longer the cutoff is.
+        self.planned, field = plan, self._field
+        # With this skin, the check of the first schedule vouches for these too, in any box. A box
+        # that shrinks uses up the more of a skin, the longer the cutoff is.
+        checked = field.pair_lists[0].cutoff if field.pair_lists else self.cutoff
         self._padded = {
             name: [
                 NeighborList(
                     force.cutoff,
-                    skin=max(1.2, force.cutoff / self._cutoff) * plan.skin + 0.1 * force.cutoff,
+                    skin=max(1.2, force.cutoff / checked) * plan.skin + 0.1 * force.cutoff,
                 )
                 for _ in range(self.transform.replicas or 1)
             ]
-            for name, force in self._field.forces.items()
+            for name, force in field.forces.items()
             if force.cutoff is not None
         }
-        if self._field.kernels:
-            atoms, exclusions = self._exclusions.atoms, self._exclusions
-            search = self._libraries.neighbors(atoms, plan.box, self._cutoff, plan.skin, exclusions)
-            self._search = search.with_room_for(plan.room)
-            self._build = self.transform.compiled(self._schedule, self._search)
+        if field.kernels and field.pair_lists:
+            self._searches = tuple(
+                self._libraries.neighbors(
+                    field.system.atoms, plan.box, wanted.cutoff, plan.skin, exclusions
+                ).with_room_for(plan.room)
+                for wanted, exclusions in zip(field.pair_lists, field.exclusions, strict=True)
+            )
+            self._build = self.transform.compiled(self._schedules, self._searches)
 
     def build(self, snapshot: Snapshot) -> tuple[Snapshot, Lists]:
         """Lazy, unless it `waits`. What was known of the forces is dropped."""
         near_box, corrections = snapshot.near_box, snapshot.corrections
-        if self._field.kernels:
-            schedule, prepared, by_slot = self._build(near_box, corrections, snapshot.box)
-            padded = {
-                name: self._search_padded(each, snapshot) for name, each in self._padded.items()
-            }
-            lists = Lists(schedule, prepared, padded)
-        else:  # the force field brings these up to date at each evaluation
-            lists = Lists(None, {}, {name: each[0] for name, each in self._padded.items()})
+        if not self._field.kernels:  # the force field brings these up to date at each evaluation
+            lists = Lists((), {}, {name: each[0] for name, each in self._padded.items()})
             by_slot = self._field.by_slot(near_box, corrections, lists)
-        return snapshot.forgetting()._replace(by_slot=by_slot), lists
+            return snapshot.forgetting()._replace(by_slot=by_slot), lists
+        if self._searches:
+            lists, by_slot = self._build(near_box, corrections, snapshot.box)
+        else:
+            made_at = self.transform.each(self._made_at)(snapshot) if self._padded else ()
+            lists, by_slot = Lists((), {}, {}, made_at), near_box
+        padded = {name: self._search_padded(each, snapshot) for name, each in self._padded.items()}
+        return snapshot.forgetting()._replace(by_slot=by_slot), lists._replace(padded=padded)
 
     def prune(self, snapshot: Snapshot, lists: Lists, skin: float) -> Lists:
-        if lists.schedule is None:
+        if not lists.schedules:
             return lists
-        return lists._replace(schedule=self._prune(skin)(lists.schedule, snapshot.by_slot))
+        arrays = snapshot.by_slot, snapshot.near_box, snapshot.corrections
+        return lists._replace(schedules=self._prune(skin)(lists.schedules, *arrays))
 
     def remake(
         self, snapshot: Snapshot, built: Origin, pruned: Origin | None, skin: float
@@ -120,7 +136,7 @@ class ListMaker:
 
         @self.transform.each
         def brought_to(at: Snapshot, lists: Lists) -> tuple[Snapshot, Lists]:
-            lists = lists.in_box(at.box)
+            lists = self._field.in_box(lists, at.box)
             by_slot = self._field.by_slot(at.near_box, at.corrections, lists)
             return at._replace(by_slot=by_slot), lists
 
@@ -129,12 +145,31 @@ class ListMaker:
             lists = self.prune(*brought_to(snapshot._replace(**pruned._asdict()), lists), skin)
         return brought_to(snapshot, lists)
 
-    def _schedule(
-        self, search: NeighborSearch, near_box: mx.array, corrections: mx.array, box: mx.array
-    ) -> tuple[Schedule, dict[str, mx.array], mx.array]:
-        schedule, by_slot = search.build(near_box, self._field.charges, box, corrections)
-        prepared = {name: force.prepare(schedule) for name, force in self._field.forces.items()}
-        return schedule, {name: a for name, a in prepared.items() if a is not None}, by_slot
+    def _covers(self, box: Floats) -> bool:
+        return all(search.covers(box) for search in self._searches)
+
+    def _schedules(
+        self,
+        searches: tuple[NeighborSearch, ...],
+        near_box: mx.array,
+        corrections: mx.array,
+        box: mx.array,
+    ) -> tuple[Lists, mx.array]:
+        field = self._field
+        built = [search.build(near_box, field.charges, box, corrections) for search in searches]
+        schedules = tuple(schedule for schedule, _ in built)
+        prepared = {
+            name: force.prepare(schedules[field.list_of.get(name, 0)])
+            for name, force in field.forces.items()
+        }
+        kept = {name: arrays for name, arrays in prepared.items() if arrays is not None}
+        return Lists(schedules, kept, {}), built[0][1]
+
+    def _made_at(self, snapshot: Snapshot) -> tuple[mx.array, ...]:
+        assert self.planned is not None
+        skin = self.planned.skin + 0.05 * min(each[0].cutoff for each in self._padded.values())
+        positions = unwrapped(snapshot.near_box, snapshot.images, snapshot.box)
+        return positions, snapshot.box, mx.array(skin)
 
     def _search_padded(self, searches: list[NeighborList], snapshot: Snapshot) -> PaddedPairs:
         stacked = self.transform.replicas is not None
@@ -146,7 +181,7 @@ class ListMaker:
             # They are never kept, so any list will do.
             sane = (mx.abs(positions) < 1e6 * neighbors.cutoff).all() & mx.isfinite(box).all()
             if _simt.to_host(sane):
-                neighbors.build(positions, box)
+                neighbors.build(positions, box if self._field.periodic else None)
         if not stacked:
             return searches[0].padded
         capacity = max(len(neighbors.padded.i) for neighbors in searches)
@@ -155,5 +190,13 @@ class ListMaker:
         return stack
 
 
-def _pruned(skin: float, schedule: Schedule, by_slot: mx.array) -> Schedule:
-    return schedule.pruned(by_slot, skin)
+def _pruned(
+    skin: float,
+    schedules: tuple[Schedule, ...],
+    by_slot: mx.array,
+    near_box: mx.array,
+    corrections: mx.array,
+) -> tuple[Schedule, ...]:
+    others = (each.pack(near_box, near_box[:, 3], corrections) for each in schedules[1:])
+    each_rows = zip(schedules, (by_slot, *others), strict=True)
+    return tuple(schedule.pruned(rows, skin) for schedule, rows in each_rows)

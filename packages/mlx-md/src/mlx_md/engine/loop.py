@@ -35,6 +35,7 @@ MEMORY, LEAST_MEMORY_IN_ALL = 3000, 325e6
 FEW_ATOMS, MEMORY_FOR_FEW = 50_000, 400e6
 HELD, HELD_BY_A_STEP = 1900, 250
 SHORT = 8  # steps
+NEVER = 2**63  # a step, or a number of them
 
 
 class Pace(NamedTuple):
@@ -57,20 +58,26 @@ class Loop:
         self.counts: Counter[str] = Counter()  # of kept lists, replays, and host waits by reason
         self._field, self._replicas = stepper.dynamics.forces, stepper.transform.replicas
         atoms = self._field.system.atoms * (self._replicas or 1)
-        self._cutoff = self._field.system.nonbonded.cutoff
+        self._cutoff = self.maker.cutoff
         queued = _simt.backend() != "host" and stepper.transform.lazy
         self.pace = _gpu_pace(atoms) if queued else Pace(1, 1, 0)
         self.tuner = Tuner(atoms, self._cutoff, COSTS[_simt.backend()])
-        self._summarizer = functools.cache(functools.partial(summarizer, stepper.transform))
+        self._summarizer = functools.cache(
+            functools.partial(summarizer, stepper.transform, self._field.kernels)
+        )
         self.restart(progress, box)
 
     def restart(self, progress: Progress, box: Floats) -> None:
         """Go on from other positions, or in another box: for stacked replicas, the smallest."""
         self.progress, self.box = progress.unlisted(), box.astype(np.float32).astype(np.float64)
         self.plan, self._jumps = self.tuner.first_plan(self.maker.widest_skin(self.box)), Jumps()
+        self._started, self._review_at, self._needed = progress.step, progress.step + 8, 0
+        if self.maker.is_idle:  # so nothing cuts a chunk of steps short
+            self.plan = Plan(0.0, NEVER)
+            if not self._field.periodic:
+                self._review_at = NEVER
         self.maker.prepare(self.box, self.plan.outer_skin)
         self._follow_box()
-        self._started, self._review_at, self._needed = progress.step, progress.step + 8, 0
         mx.clear_cache()  # of buffers that the host has touched; see _simt.device
 
     def take_over(self, progress: Progress, box: Floats) -> None:
@@ -175,8 +182,8 @@ class Loop:
         expired, single = self._expired(record, report), end.step == self.progress.step + 1
         if report.sound and not len(expired):
             changed = not np.array_equal(self.box, report.box)
-            narrow = changed and not fits_cutoff(report.box, self._cutoff)
-            useless = narrow and useless_box(report.box, self._cutoff, self.progress.step)
+            narrow = changed and not fits_cutoff(report.box, self._field.cutoff)
+            useless = narrow and useless_box(report.box, self._field.cutoff, self.progress.step)
             if useless and single:
                 raise useless
             # The forces follow the box from the very step at which it has outgrown them.
@@ -296,6 +303,8 @@ class Loop:
         return SimulationError(f"step {end.step} failed in a replica", self.progress.step)
 
     def _replan(self) -> None:
+        if self.maker.is_idle:
+            return
         before, widest = self.plan, self.maker.widest_skin(self.box)
         self.plan = self.tuner.plan(before, self._needed * (self._replicas or 1), widest)
         if self.pace.chunk < self.plan.outer_life <= 1.2 * self.pace.chunk:

@@ -88,8 +88,8 @@ class Status:
         )
 
 
-def summarizer(transform: Transform, speed_limit: float) -> Summarize:
-    summarize = transform.compiled(_words, speed_limit)
+def summarizer(transform: Transform, kernels: bool, speed_limit: float) -> Summarize:
+    summarize = transform.compiled(_words, kernels, speed_limit)
     if transform.replicas is None:
         return summarize
 
@@ -103,15 +103,16 @@ def summarizer(transform: Transform, speed_limit: float) -> Summarize:
 
 
 def _words(
+    kernels: bool,
     speed_limit: float,
     velocities: mx.array,
     box: mx.array,
     needed: list[mx.array],
     skin_used: list[mx.array],
 ) -> mx.array:
-    if not needed:
+    if not kernels:
         return _plain_words(speed_limit, velocities, box)
-    atoms = len(velocities)
+    atoms, needed = len(velocities), needed or [_simt.to_device(np.zeros(8), np.int32)]
     stride = 32 * min(-(-atoms // 128), 1024) if _simt.backend() != "host" else _simt.lanes()
     arrays = [*skin_used, *[velocities] * (EVALUATIONS - len(skin_used))]
     (words,) = _KERNEL(

@@ -159,7 +159,7 @@ class Stepper:
                 pruned, inner_age = Origin.of(snapshot), 0
                 record.prunes += 1
             count = min(count, plan.inner_life - inner_age)
-        record.needed_words = lists.schedule.needed_words if lists.schedule else None
+        record.needed_words = lists.needed_words
 
         def take(outcome: Outcome) -> tuple[Snapshot, Lists]:
             for k, by_stop in enumerate(outcome.skin_used):
@@ -232,8 +232,8 @@ class Stepper:
     def _rebuilder(self, outcome: Outcome) -> Callable[[Snapshot], tuple[Snapshot, Lists]]:
         def rebuild(snapshot: Snapshot) -> tuple[Snapshot, Lists]:
             snapshot, lists = self.maker_within.build(snapshot)
-            assert lists.schedule is not None
-            outcome.rebuilt.append([lists.schedule.needed_words, snapshot.box])
+            if (needed := lists.needed_words) is not None:
+                outcome.rebuilt.append([needed, snapshot.box])
             return snapshot, lists
 
         return rebuild

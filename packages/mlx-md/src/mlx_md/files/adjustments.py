@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
+from ..model.arrays import Floats
 from ..model.topology import Topology
 from ..model.units import in_units
 from ..system import System
@@ -32,18 +33,19 @@ def with_groups(topology: Topology, saved: Coordinates, index: PathLike | None) 
 
 def with_chosen_scheme(
     system: System,
+    box: Floats | None,
     origin: Origin,
     options: ForceFieldOptions,
     kind: Format,
     mdp: Mdp | None,
     given: ForceFieldOptions,
 ) -> tuple[System, str]:
-    """The system with its nonbonded scheme, and the reason for that."""
+    """The system in `box` and with its nonbonded scheme, and the reason for that."""
     if mdp is None:
-        system, reason = with_scheme(system, options, kind)
+        system, reason = with_scheme(system, box, options, kind)
         return system, origin.scheme or reason
     # An mdp file states a whole scheme, so it replaces even that of a prepared system.
-    system, _ = with_scheme(system, options, Format.SYSTEM if kind in FINISHED else kind)
+    system, _ = with_scheme(system, box, options, Format.SYSTEM if kind in FINISHED else kind)
     alone = replace(given, constraints=None, flexible_water=False) == ForceFieldOptions()
     return system, ("" if alone else "as given, and otherwise ") + f"as {mdp.path.name} states"
 

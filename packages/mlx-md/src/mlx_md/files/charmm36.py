@@ -3,7 +3,9 @@
 import numpy as np
 
 from ..model.lennard_jones import mixed_like, own_coefficients
+from ..model.arrays import Floats
 from ..system import System
+from ..terms import Pairs
 
 # Each type is its well depth in kcal/mol and its Rmin/2 in angstroms, as CHARMM's files list them.
 # Nearly any system of any CHARMM force field has one of these hydrogens: polar (also that of its
@@ -28,6 +30,8 @@ def is_charmm36(system: System) -> bool:
 
     So CHARMM's water alone counts, and so does an older protein among CHARMM36's lipids.
     """
+    if system.nonbonded is None:
+        return False
     own = mixed_like(*own_coefficients(system.nonbonded.lennard_jones))
     depths, radii = own.epsilon / 4.184, own.sigma * 2 ** (1 / 6) * 5
 
@@ -37,13 +41,14 @@ def is_charmm36(system: System) -> bool:
             for depth, radius in types
         )
 
-    is_charmm = has(_HYDROGENS) and not _scales_charges_of_pairs(system)
+    is_charmm = has(_HYDROGENS) and not _scales_charges_of_pairs(
+        system.pairs_14, system.nonbonded.charges
+    )
     return is_charmm and (has(_ONLY_IN_36) or not has(_FROM_22))
 
 
-def _scales_charges_of_pairs(system: System) -> bool:
+def _scales_charges_of_pairs(pairs: Pairs, charges: Floats) -> bool:
     """CHARMM does not. Force fields that borrow its types or its water, such as Slipids, do."""
-    pairs = system.pairs_14
-    in_full = system.nonbonded.charges[pairs.atoms].prod(axis=1)
+    in_full = charges[pairs.atoms].prod(axis=1)
     scaled = ~np.isclose(pairs.charge_product, in_full, rtol=_ROUNDING, atol=0)
     return bool(2 * scaled.sum() > np.count_nonzero(in_full))

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from ..model.arrays import Floats, digest
+from ..model.box import box_or_none
 from ..system import System
 from ..terms import Table
 from . import trees
@@ -24,7 +25,7 @@ class Particles:
 
     positions: Floats  # (atoms, 3), unwrapped
     velocities: Floats
-    box: Floats
+    box: Floats | None
     step: int
     time: float
     temperature: float | None  # the thermostat's, in K
@@ -55,7 +56,7 @@ def read_particles(path: PathLike) -> Particles:
     return Particles(
         positions=(near_box + corrections)[:, :3] + images @ box + arrays["rounding"],
         velocities=velocities[:, :3],
-        box=box,
+        box=box_or_none(box),
         step=step,
         time=first_time + (step - first_step) * settings["timestep"],
         temperature=settings["temperature"] + ramp if content["thermostat"] else None,

@@ -55,11 +55,11 @@ def read_coordinates(path: Path) -> Coordinates:
     return saved
 
 
-def read_positions(path: PathLike, system: System) -> tuple[Floats, Floats]:
+def read_positions(path: PathLike, system: System) -> tuple[Floats, Floats | None]:
     """Other positions for `system`, with whole molecules, and their box or else the system's."""
     saved, name = read_coordinates(Path(path)), Path("the system")
     saved_box = system.box if saved.box is None else saved.box
-    cell, rotation = standard_form(saved_box)
+    cell, rotation = (None, np.eye(3)) if saved_box is None else standard_form(saved_box)
     with blame(path):
         check_match(system, saved, name)
         return made_whole(system, saved.positions, saved_box, name) @ rotation, cell
@@ -89,11 +89,14 @@ def check_match(system: System, saved: Coordinates, topology: Path) -> None:
         )
 
 
-def made_whole(system: System, positions: Floats, box: Floats, topology: Path) -> Floats:
-    reduced, rotation = standard_form(box)  # rounding finds the nearest image only in such a box
-    bonds, box = chemical_bonds(system), reduced @ rotation.T
-    spans = (positions[bonds[:, 1]] - positions[bonds[:, 0]]) @ np.linalg.inv(box)
-    stretched = np.linalg.norm((spans - np.rint(spans)) @ box, axis=1) > 2 * LONGEST_BOND
+def made_whole(system: System, positions: Floats, box: Floats | None, topology: Path) -> Floats:
+    bonds = chemical_bonds(system)
+    spans = positions[bonds[:, 1]] - positions[bonds[:, 0]]
+    if box is not None:
+        reduced, rotation = standard_form(box)  # rounding finds the nearest image only in such a box
+        box = reduced @ rotation.T
+        spans = spans - np.rint(spans @ np.linalg.inv(box)) @ box
+    stretched = np.linalg.norm(spans, axis=1) > 2 * LONGEST_BOND
     # A model may have a few gaps in its chains, which minimisation closes.
     if stretched.sum() > 0.01 * len(bonds):
         a, b = bonds[stretched.argmax()] + 1
@@ -102,4 +105,4 @@ def made_whole(system: System, positions: Floats, box: Floats, topology: Path) -
             f"{2 * LONGEST_BOND} nm, such as that of atoms {a} and {b}; check the box and the "
             "order of the atoms"
         )
-    return whole_molecules(system, positions, box)
+    return positions if box is None else whole_molecules(system, positions, box)

@@ -34,6 +34,9 @@ from .velocities import saved_velocities
 
 Paths = PathLike | Iterable[PathLike]
 
+# A block of solvent has more molecules than this, and within its bounds more amu/nm^3 (0.62 g/ml).
+BLOCK_MOLECULES, BLOCK_DENSITY = 100, 375.0
+
 
 def read_input(
     topology: PathLike,
@@ -73,8 +76,9 @@ def read_input(
         params: CHARMM topology, parameter and stream files, or a list of them, for a PSF.
         forcefield: OpenMM XML files, for a PDB or mmCIF file.
         box: Three lengths in nm, those and three angles in degrees, or (3, 3) row vectors. It wins
-            over the coordinates' box, which wins over the topology's.
-        cutoff: Of the pair terms, in nm. By default 0.9.
+            over the coordinates' box, which wins over the topology's. If there is none, the system
+            is in open space.
+        cutoff: Of the pair terms, in nm. By default 0.9, and in open space none.
         switch: Where Lennard-Jones starts to be switched off, in nm. By default it is not.
         ewald_tolerance: The relative force error that sets PME's parameters. By default 5e-4.
         hydrogen_mass: To repartition to, in amu. Velocities keep their temperature.
@@ -92,7 +96,8 @@ def read_input(
             "force-switch", or "pme" for LJ-PME.
         tail_correction: Whether Lennard-Jones has one. By default it has, but not for a PSF or with
             LJ-PME.
-        electrostatics: "pme" (the default) or "reaction-field".
+        electrostatics: "pme" (the default), "reaction-field" (the default in open space, given a
+            cutoff), or "coulomb" for open space with no cutoff, even if the files have a box.
         epsilon_r: The relative permittivity, which divides all Coulomb terms. By default 1.
         epsilon_rf: That beyond the cutoff of a reaction field. By default, or if zero, infinite.
 
@@ -135,21 +140,29 @@ def read_input(
         of_run = path != Path(topology)
         system, origin = for_next_stage(path, system, origin, request, settings, of_run)
 
-    cell, rotation = standard_form(built.box)
+    cell, rotation = (None, np.eye(3)) if built.box is None else standard_form(built.box)
+    # Molecules were cut by the box that they were saved in, which an option may have replaced.
+    saved_box = cell @ rotation.T if saved.box is None and cell is not None else saved.box
+    if options.electrostatics == "coulomb":
+        cell = None
     with blame(path):
+        if given_box is not None and cell is None:
+            raise ValueError("its nonbonded scheme is not periodic, so it cannot be given a box")
         names = with_groups(system.topology or Topology.generic(system.molecules), saved, index)
-        system = replace(system, box=cell, topology=names)
+        system = replace(system, topology=names)
         system, reason = with_chosen_scheme(
-            system, origin, request.options, kind, settings, options
+            system, cell, origin, request.options, kind, settings, options
         )
         own_masses = origin.thawed(system).masses
         system, origin = with_masses(system, origin, hydrogen_mass, settings)
-        system = replace(system, box=box_to_simulate(cell, system.nonbonded.cutoff))
+        if cell is not None:
+            system = replace(system, box=box_to_simulate(cell, system.cutoff))
     with blame(source):
         check_match(system, saved, path)
-        _check_box(system, saved.positions, given_box is not None)
-        # Molecules were cut by the box that they were saved in, which an option may have replaced.
-        saved_box = cell @ rotation.T if saved.box is None else saved.box
+        if system.box is not None:
+            _check_box(system.box, system.cutoff, saved.positions, given_box is not None)
+        elif kind not in FINISHED and request.options.electrostatics is None:
+            _check_no_box_is_lost(system, saved.positions)
         whole = made_whole(system, saved.positions, saved_box, path)
         positions = place_sites(system, whole @ rotation)
     velocities = saved_velocities(saved, rotation, positions, origin.thawed(system), own_masses)
@@ -162,7 +175,7 @@ def read_input(
 
 def _for_openmm(system: System, built: Built) -> Any:
     """OpenMM's own System, if there is one and it still has the scheme of `system`."""
-    if built.openmm_system is None or not same_scheme(system.nonbonded, built.system.nonbonded):
+    if built.openmm_system is None or not same_scheme(system, built.system):
         return ON_DEMAND
     for atom in np.flatnonzero(system.masses != built.system.masses).tolist():
         built.openmm_system.setParticleMass(atom, system.masses[atom])
@@ -173,11 +186,21 @@ def _paths(given: Paths) -> list[Path]:
     return [Path(given)] if isinstance(given, str | os.PathLike) else [Path(p) for p in given]
 
 
-def _check_box(system: System, positions: Floats, given: bool) -> None:
-    cutoff, widths = system.nonbonded.cutoff, np.diag(system.box)
-    checked_box(system.box, cutoff)
-    extent = np.ptp(positions, axis=0)
-    if given and (extent > 2 * cutoff).all() and (widths > 6 * extent).all():
+def _check_no_box_is_lost(system: System, positions: Floats) -> None:
+    """A block of solvent is meant to be periodic. A droplet fills about half of its bounds."""
+    filled = system.masses.sum() > BLOCK_DENSITY * np.ptp(positions, axis=0).prod()
+    if filled and system.molecules.max() >= BLOCK_MOLECULES:
+        raise ValueError(
+            "it has no periodic box, or only the 1 angstrom placeholder, but its atoms fill one; "
+            "give the box in nm (CHARMM-GUI has it, in angstroms, in sysinfo.dat), or for open "
+            "space the electrostatics coulomb or reaction-field"
+        )
+
+
+def _check_box(box: Floats, cutoff: float, positions: Floats, given: bool) -> None:
+    checked_box(box, cutoff)
+    extent, widths = np.ptp(positions, axis=0), np.diag(box)
+    if given and cutoff and (extent > 2 * cutoff).all() and (widths > 6 * extent).all():
         raise ValueError(
             f"its atoms span {extent.max():.3g} nm, and the box given is {widths.max():.4g} nm; "
             "give the box in nm, not in angstroms"

@@ -9,7 +9,7 @@ from ..model.modifiers import MODIFIERS
 
 CONSTRAINTS = ("none", "hbonds", "allbonds")
 LJ_MODIFIERS = (*MODIFIERS, "force-switch", "pme")
-# OpenMM builds no periodic System without a box, but no term depends on it. The real one follows.
+# Readers build periodic systems, but no term depends on the box. The real one, or none, follows.
 STAND_IN_BOX = (100.0, 100.0, 100.0)
 
 

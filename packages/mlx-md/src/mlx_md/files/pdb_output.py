@@ -21,7 +21,7 @@ _SERIALS, _RESIDUE_NUMBERS = 100_000, 10_000  # where these wrap, as in GROMACS
 _ATOM = "%sATOM  %5d %-4s %-4s%1s%4d%1s   %8.*f%8.*f%8.*f  1.00  0.00          %2s  \n"
 
 
-def write_pdb(path: PathLike, topology: Topology, positions: ArrayLike, box: ArrayLike) -> None:
+def write_pdb(path: PathLike, topology: Topology, positions: ArrayLike, box: ArrayLike | None) -> None:
     """Write a new PDB file.
 
     Numbers wrap, names are cut to their columns, and far coordinates give up decimals. Bonds are
@@ -33,11 +33,11 @@ def write_pdb(path: PathLike, topology: Topology, positions: ArrayLike, box: Arr
         positions: (atoms, 3), in nm.
         box: Three lengths in nm, those and three angles in degrees, or (3, 3) row vectors with a
             along +x and b in the xy plane. A tilt beyond half a box is taken out of it, which
-            leaves the same lattice.
+            leaves the same lattice. None is no box.
     """
     xyz = 10 * atom_vectors(positions, "positions", topology.atoms)
     decimals = _decimals(xyz)
-    lengths, angles = lengths_and_angles(10 * box_to_write(box))
+    lengths, angles = np.zeros((2, 3)) if box is None else lengths_and_angles(10 * box_to_write(box))
     if decimals.min(initial=3) < 1 or lengths.max() >= 99_999:
         raise FileError(path, "a coordinate or the box is too large for the columns of a PDB file")
 
@@ -61,7 +61,8 @@ def write_pdb(path: PathLike, topology: Topology, positions: ArrayLike, box: Arr
     ]
     with whole_file(path) as stream:
         cell = "CRYST1{:9.3f}{:9.3f}{:9.3f}{:7.2f}{:7.2f}{:7.2f} P 1           1\n"
-        stream.write(cell.format(*lengths, *angles).encode())
+        if box is not None:
+            stream.write(cell.format(*lengths, *angles).encode())
         _write_lines(stream, _ATOM, columns)
         stream.write(b"TER\n")
         if topology.atoms < _SERIALS:

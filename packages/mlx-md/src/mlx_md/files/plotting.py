@@ -3,6 +3,8 @@
 import itertools
 from pathlib import Path
 
+import numpy as np
+
 from ..model.text import printable
 from .log import LOG_NAME, read_log
 from .reading import FileError, PathLike
@@ -42,8 +44,10 @@ def plot(folder: PathLike, out: PathLike | None = None) -> Path:
     scale, unit = (1e-3, "ns") if time[-1] >= 1000 else (1.0, "ps")
     figure = Figure(figsize=(8, 8), layout="constrained")
     figure.suptitle(printable(Path(folder).resolve().name), parse_math=False)
-    panels = figure.subplots(len(_PANELS), sharex=True, squeeze=False)[:, 0]
-    for axes, (column, label) in zip(panels, _PANELS.items(), strict=True):
+    # A run without a box has no density.
+    drawn = {column: label for column, label in _PANELS.items() if np.isfinite(log[column]).any()}
+    panels = figure.subplots(len(drawn), sharex=True, squeeze=False)[:, 0]
+    for axes, (column, label) in zip(panels, drawn.items(), strict=True):
         axes.plot(time * scale, log[column], linewidth=0.8, marker="." if len(time) < 50 else "")
         axes.set_ylabel(label)
         axes.ticklabel_format(style="plain", useOffset=False)

@@ -139,6 +139,8 @@ def read_prepared(path: PathLike) -> Input:
 def _encode(value: Any, name: str, arrays: Arrays) -> Any:
     if isinstance(value, np.generic):
         value = value.item()
+    if isinstance(value, float) and not np.isfinite(value):  # which JSON has no number for
+        return {"float": str(value)}
     if value is None or isinstance(value, int | float | str):
         return value
     if isinstance(value, np.ndarray):
@@ -161,6 +163,8 @@ def _decode(value: Any, arrays: Arrays) -> Any:
         return tuple(_decode(item, arrays) for item in value)
     if not isinstance(value, dict):
         return value
+    if "float" in value:
+        return float(value["float"])
     if "array" in value:
         return arrays[value["array"]]
     if "keys" in value:

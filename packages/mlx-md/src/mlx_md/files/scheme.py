@@ -27,22 +27,37 @@ LEAST_GRID = 6  # points along a box vector, which the splines must fit into
 _STATED = {Format.SYSTEM: "as the OpenMM System states", Format.PREPARED: "as it was prepared"}
 _OF_COULOMB = ("electrostatics", "epsilon_r", "epsilon_rf", "coulomb_shift")
 _OF_LENNARD_JONES = ("cutoff", "switch", "lj_modifier", "lj_cutoff", "lj_pme", "tail_correction")
+_OF_MESHES = ("ewald_tolerance", "ewald_rtol", "lj_ewald_rtol", "grid_spacing", "grid")
 
 Fields = dict[str, Any]
 
 
-def with_scheme(system: System, options: ForceFieldOptions, kind: Format) -> tuple[System, str]:
-    """The system with its nonbonded scheme, and the reason for that in a few words.
+def with_scheme(
+    system: System, box: Floats | None, options: ForceFieldOptions, kind: Format
+) -> tuple[System, str]:
+    """The system in `box` and with its nonbonded scheme, and the reason for that in a few words.
 
     An option wins over a file that states its scheme, as an OpenMM System does. A prepared system
     keeps its own, and refuses options that would change more than its meshes. In other formats,
     all that counts of the reader's scheme is whether it has a tail correction.
-
-    Call this once the system has the box in which it will start.
     """
     own = system.nonbonded
     given = any(getattr(options, name) is not None for name in _OF_LENNARD_JONES + _OF_COULOMB)
-    if kind in _STATED:
+    tunes_mesh = any(getattr(options, name) is not None for name in _OF_MESHES)
+    if own is None:
+        if given or tunes_mesh:
+            raise ValueError("it has no NonbondedForce, for the nonbonded options to apply to")
+        return replace(system, box=box), _STATED[kind]
+    if box is None:
+        if tunes_mesh:
+            raise ValueError("without a periodic box, there is no PME to give a tolerance for")
+        if kind in _STATED and system.box is not None:
+            raise ValueError("its nonbonded scheme is periodic, and cannot do without its box")
+        options = _for_open_space(options, own if kind in _STATED else None)
+    if options.electrostatics == "coulomb":
+        default: tuple[float, str, float | None, bool] = math.inf, "none", None, False
+        reason = _STATED.get(kind, "the default without a box")
+    elif kind in _STATED:
         default = own.cutoff, own.modifier.kind, own.switch, is_on(own.dispersion)
         reason = _STATED[kind]
     elif is_charmm36(system):
@@ -67,10 +82,11 @@ def with_scheme(system: System, options: ForceFieldOptions, kind: Format) -> tup
     if kind is Format.PREPARED:
         _check_unchanged(own, chosen)
         chosen, given = own, False
-    chosen = replace(chosen, **_meshes(own, chosen, options, system.box))
+    if box is not None:
+        chosen = replace(chosen, **_meshes(own, chosen, options, box))
     if given:
         reason = f"as given, and otherwise {reason}"
-    return replace(system, nonbonded=chosen), reason
+    return replace(system, box=box, nonbonded=chosen), reason
 
 
 def describe(nonbonded: Nonbonded) -> dict[str, str]:
@@ -87,19 +103,36 @@ def describe(nonbonded: Nonbonded) -> dict[str, str]:
     if nonbonded.electrostatics == "reaction-field":
         coulomb = f"reaction field, epsilon-rf {nonbonded.epsilon_rf or math.inf:g}"
         coulomb += "" if nonbonded.rf_exclusions else ", not on excluded pairs"
+    if not nonbonded.has_cutoff:
+        lennard_jones, coulomb = "all pairs", "all pairs"
     shorter = f", and {cutoff:g} nm for Lennard-Jones" if cutoff < nonbonded.cutoff else ""
     return {
-        "cutoff": f"{nonbonded.cutoff:g} nm{shorter}",
+        "cutoff": f"{nonbonded.cutoff:g} nm{shorter}" if nonbonded.has_cutoff else "none",
         "Lennard-Jones": f"LJ-PME, {lennard_jones}" if nonbonded.lj_pme else lennard_jones,
         "tail correction": "on" if nonbonded.dispersion else "off",
         "Coulomb": coulomb + f", epsilon-r {nonbonded.epsilon_r:g}" * (nonbonded.epsilon_r != 1),
     }
 
 
-def same_scheme(a: Nonbonded, b: Nonbonded) -> bool:
-    """Whether the two differ at most in their charges, parameters and exclusions."""
+def same_scheme(first: System, second: System) -> bool:
+    """Whether their nonbonded terms differ at most in their charges, parameters and exclusions."""
+    a, b = first.nonbonded, second.nonbonded
+    if a is None or b is None or (first.box is None) != (second.box is None):
+        return a is b
     of_atoms = "charges", "lennard_jones", "exclusions"
     return all(value == vars(b)[name] for name, value in vars(a).items() if name not in of_atoms)
+
+
+def _for_open_space(options: ForceFieldOptions, stated: Nonbonded | None) -> ForceFieldOptions:
+    """With the defaults of a system that has no box, unless its file has `stated` others."""
+    has_cutoff = options.cutoff or (stated and stated.has_cutoff)
+    electrostatics = options.electrostatics or ("reaction-field" if has_cutoff else "coulomb")
+    if electrostatics == "coulomb" and options.cutoff:
+        raise ValueError("the electrostatics coulomb has no cutoff; with one, use reaction-field")
+    if electrostatics == "coulomb" and (options.switch or options.lj_modifier not in (None, "none")):
+        raise ValueError("a Lennard-Jones modifier or switch needs a cutoff; give one")
+    tail = options.tail_correction or False
+    return replace(options, electrostatics=electrostatics, tail_correction=tail)
 
 
 def _lennard_jones(

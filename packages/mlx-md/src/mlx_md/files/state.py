@@ -26,14 +26,14 @@ class State:
     Attributes:
         positions: (atoms, 3), in nm.
         velocities: (atoms, 3), in nm/ps, or None if the file has none.
-        box: (3, 3) row vectors, in nm.
+        box: (3, 3) row vectors, in nm, or None if it was written without one.
         time: In ps.
         step: The count of steps, or zero if the file has none.
     """
 
     positions: Floats
     velocities: Floats | None
-    box: Floats
+    box: Floats | None
     time: float
     step: int
 
@@ -42,7 +42,7 @@ def write_state(
     path: PathLike,
     positions: ArrayLike,
     velocities: ArrayLike | None,
-    box: ArrayLike,
+    box: ArrayLike | None,
     *,
     time: float = 0.0,
     step: int = 0,
@@ -56,6 +56,7 @@ def write_state(
         velocities: (atoms, 3), in nm/ps, or None to leave them out.
         box: Three lengths in nm, those and three angles in degrees, or (3, 3) row vectors with a
             along +x and b in the xy plane. The same lattice is written in OpenMM's reduced form.
+            For None, OpenMM finds the cube of 2 nm that it has when no box was set.
         time: In ps.
         step: The count of steps.
         replace: Whether a file that is there may be replaced. Otherwise that is a ValueError.
@@ -65,12 +66,14 @@ def write_state(
     if velocities is not None:
         checked = atom_vectors(velocities, "velocities", len(positions))
         sections.append(("Velocities", "Velocity", checked))
-    vectors, _ = standard_form(upright_box(box))
+    vectors = 2 * np.eye(3) if box is None else standard_form(upright_box(box))[0]
+    mark = ' periodic="0"' * (box is None)  # which OpenMM overlooks
     a, b, c = np.split(vectors, 3)
     with whole_file(_file(path), replace=replace) as stream:
         head = (
             '<?xml version="1.0" ?>\n'
-            f'<State stepCount="{int(step)}" time="{float(time)!r}" type="State" version="1">\n'
+            f'<State{mark} stepCount="{int(step)}" time="{float(time)!r}" type="State" '
+            'version="1">\n'
             "\t<PeriodicBoxVectors>\n"
             f"{_elements('A', a)}{_elements('B', b)}{_elements('C', c)}"
             "\t</PeriodicBoxVectors>\n"
@@ -121,7 +124,7 @@ def read_state(path: PathLike) -> State:
         return State(
             atom_vectors(positions, "positions"),
             atom_vectors(velocities, "velocities", len(positions)) if len(velocities) else None,
-            np.array([a[0], b[0], c[0]]),
+            None if root.get("periodic") == "0" else np.array([a[0], b[0], c[0]]),
             float(root["time"]),
             int(root.get("stepCount", 0)),
         )

@@ -17,14 +17,18 @@ from .formats import Format, identify
 from .from_openmm import from_openmm
 from .from_openmm.reading import plain
 from .origin import Origin, spelled
+from .parameterised import STAND_IN_BOX
 from .prepared import read_prepared
 from .reading import Coordinates, FileError, blame
 from .request import STRUCTURES, Request
 
+_STAND_IN = np.diag(STAND_IN_BOX)
+
 
 class Built(NamedTuple):
     system: System
-    box: Floats  # (3, 3) as it was given, perhaps tilted or not reduced
+    # (3, 3) as it was given, perhaps tilted or not reduced. If None, `system` may have a stand-in.
+    box: Floats | None
     saved: Coordinates
     origin: Origin
     openmm_system: Any = None
@@ -42,39 +46,47 @@ def read_topology(
     """`saved` is from the file `source`, or None for the topology's own. `box` wins over its."""
     options = request.options
     cell = box if box is not None or saved is None else saved.box
+    some_box = _STAND_IN if cell is None else cell
     with blame(path, kind):
         if kind is Format.PREPARED:
             prepared = read_prepared(path)
             system, origin = prepared.system, prepared.origin
             masses = origin.thawed(system).masses
             saved = saved or Coordinates(prepared.positions, prepared.velocities, masses=masses)
-            return Built(system, system.box if cell is None else cell, saved, origin)
+            cell = system.box if cell is None or system.box is None else cell
+            return Built(system, cell, saved, origin)
         if kind in (Format.PRMTOP, Format.PSF):
             assert saved is not None
             if kind is Format.PRMTOP:
                 system = amber.read_prmtop(path, cell, options)
+                if cell is None and not np.array_equal(np.asarray(system.box), _STAND_IN):
+                    cell = system.box
             else:
-                system = charmm.read_psf(path, request.params, _required(cell, source), options)
-            return Built(system, system.box, saved, Origin(constraints=request.constraints))
+                system = charmm.read_psf(path, request.params, some_box, options)
+            return Built(system, cell, saved, Origin(constraints=request.constraints))
         if kind in STRUCTURES:
             structure = structures.read_structure(path, kind)
             own = checked(structure.coordinates)
             saved = saved or own
-            cell = _required(own.box if cell is None else cell, source)
+            cell, cut_by = own.box if cell is None else cell, some_box if own.box is None else own.box
             openmm_system, names = structures.apply_forcefield(
-                path, structure, cell if own.box is None else own.box, request.forcefield, options
+                path, structure, cut_by, request.forcefield, options
             )
         elif kind is Format.SYSTEM:
             assert saved is not None
             openmm_system = structures.read_system(path, options)
-            cell = _system_box(openmm_system, source) if cell is None else cell
-            names = _names_beside(source, saved, cell, openmm_system.getNumParticles())
+            if not openmm_system.usesPeriodicBoundaryConditions():
+                cell = None
+            elif cell is None:
+                cell = some_box = _system_box(openmm_system, source)
+            names = _names_beside(source, saved, some_box, openmm_system.getNumParticles())
         else:
             assert saved is not None
-            return _read_top(path, request, source, saved, _required(cell, source))
+            return _read_top(path, request, source, saved, some_box)._replace(box=cell)
     assert saved is not None
     with blame(path):
-        openmm_system.setDefaultPeriodicBoxVectors(*standard_form(cell)[0].tolist())
+        if cell is not None:
+            openmm_system.setDefaultPeriodicBoxVectors(*standard_form(cell)[0].tolist())
         system = from_openmm(openmm_system, names)
     origin = Origin(constraints=None if kind is Format.SYSTEM else request.constraints)
     return Built(system, cell, saved, origin, openmm_system)
@@ -105,20 +117,12 @@ def _read_top(path: Path, request: Request, source: Path, saved: Coordinates, bo
     return Built(top.system, box, saved, origin, unused_defines=top.unused_defines)
 
 
-def _required(box: Floats | None, source: Path) -> Floats:
-    if box is None:
-        raise FileError(
-            source,
-            "it has no periodic box, or only the 1 angstrom placeholder, and PME needs one; give "
-            "the box in nm (CHARMM-GUI has it, in angstroms, in sysinfo.dat)",
-        )
-    return box
-
-
 def _system_box(openmm_system: Any, source: Path) -> Floats:
     box = np.array([plain(vector) for vector in openmm_system.getDefaultPeriodicBoxVectors()])
-    # A System whose box was never set has a cube of 2 nm.
-    return _required(None if (box == 2 * np.eye(3)).all() else box, source)
+    if (box == 2 * np.eye(3)).all():  # as in a System whose box was never set
+        cause = "it has no periodic box, or only the 1 angstrom placeholder, and the System needs one"
+        raise FileError(source, f"{cause}; give the box in nm")
+    return box
 
 
 def _names_beside(source: Path, saved: Coordinates, box: Floats, atoms: int) -> Any:

@@ -13,6 +13,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from ..model.arrays import Floats, atom_vectors
+from ..model.box import NO_BOX
 from ..model.topology import atom_indices
 from ..model.units import in_units
 from .boxes import box_to_write
@@ -27,6 +28,7 @@ _AKMA = 0.04888821  # ps in DCD's unit of time
 _DCD_HEADER = 116  # bytes, with no title
 _DCD_COUNTS = 8  # offset of the frame count, first step, steps between frames and last step
 _DCD_TIMESTEP = 44
+_DCD_HAS_CELL = slice(48, 52)
 
 
 def header_size(path: PathLike) -> int:
@@ -67,15 +69,16 @@ class TrajectoryWriter(GrowingFile):
         self._kept = np.arange(atoms) if selection is None else atom_indices(selection, atoms)
         self._frame = chemfiles.Frame()
         self._frame.resize(len(self._kept))
-        # Four Fortran records, each between two lengths: the cell, then x, y and z.
-        self._dcd_frame_size = 48 + 12 * len(self._kept) + 4 * 8
+        self._has_cell = True  # in a DCD file, all frames have one or none has
         super().__init__(path, resume, header_size(path))
         if self._format == "DCD" and self._size:
             self._stream.seek(_DCD_COUNTS)
             _frames, first, between = struct.unpack("<3i", self._stream.read(12))
+            self._stream.seek(0)
+            self._has_cell = any(self._stream.read(_DCD_HEADER)[_DCD_HAS_CELL])
             self._write_dcd_counts(first, between)
 
-    def write(self, step: int, time: float, positions: ArrayLike, box: ArrayLike) -> None:
+    def write(self, step: int, time: float, positions: ArrayLike, box: ArrayLike | None) -> None:
         """Add a frame.
 
         Args:
@@ -84,13 +87,17 @@ class TrajectoryWriter(GrowingFile):
             positions: (atoms, 3), in nm, of all atoms whatever the selection.
             box: Three lengths in nm, those and three angles in degrees, or (3, 3) row vectors with
                 a along +x and b in the xy plane. A tilt beyond half a box is taken out of it,
-                which leaves the same lattice.
+                which leaves the same lattice. None is no box.
         """
         step, time = int(step), float(in_units(time, "ps"))
         kept = atom_vectors(positions, "positions", self._atoms)[self._kept]
         if self._format == "XTC" and abs(kept).max() >= _XTC_REACH:
             raise FileError(self.path, f"XTC cannot hold positions beyond {_XTC_REACH:g} nm")
-        data = self._encode(step % _STEP_LIMIT, time, kept, box_to_write(box))
+        if self._format == "DCD" and self._size and self._has_cell == (box is None):
+            raise FileError(self.path, "either all frames of a DCD file have a box, or none has")
+        self._has_cell = box is not None
+        cell = NO_BOX if box is None else box_to_write(box)
+        data = self._encode(step % _STEP_LIMIT, time, kept, cell)
         if self._format == "XTC":
             self._append(data)
             return
@@ -133,6 +140,11 @@ class TrajectoryWriter(GrowingFile):
             return _XTC_HEADER + 12 * len(self._kept)
         packed = int.from_bytes(data[_XTC_PACKED - 4 : _XTC_PACKED], "big")
         return _XTC_PACKED + (packed + 3) // 4 * 4
+
+    @property
+    def _dcd_frame_size(self) -> int:
+        """Fortran records, each between two lengths: the cell, then x, y and z."""
+        return (48 + 8) * self._has_cell + 3 * (4 * len(self._kept) + 8)
 
     def _dcd_frames(self) -> int:
         return (self._size - _DCD_HEADER) // self._dcd_frame_size

@@ -29,7 +29,8 @@ class CustomForce:
 
     Args:
         energy: Gets the unwrapped (atoms, 3) positions, as `Simulation.positions` has them, and the
-            (3, 3) box, in nm. On a GPU it is compiled, and whatever it captures is then fixed.
+            (3, 3) box, in nm, or None if there is no box. On a GPU it is compiled, and whatever it
+            captures is then fixed.
         name: Of its force group and energy term.
         cutoff: In nm. If given, `energy` also gets `neighbors`, a padded full list of mlx-neighbor
             that holds at least every pair within it, bonded or not.
@@ -59,12 +60,12 @@ class CustomForce:
 
     def build(self, setup: Setup) -> Force:
         """The force on the device."""
-        return _CustomForce(self)
+        return _CustomForce(self, setup.box is not None)
 
 
 class _CustomForce(Force):
-    def __init__(self, description: CustomForce) -> None:
-        self._description = description
+    def __init__(self, description: CustomForce, periodic: bool) -> None:
+        self._description, self._periodic = description, periodic
         self.name, self.cutoff = description.name, description.cutoff
         self.identity = description.energy, description.cutoff
 
@@ -125,7 +126,9 @@ class _CustomForce(Force):
         self, positions: mx.array, box: mx.array, parameters: Mapping[str, Any], neighbors: Any
     ) -> mx.array:
         listed = [] if self.cutoff is None else [neighbors]
-        value = self._description.energy(positions, box, *listed, **parameters)
+        value = self._description.energy(
+            positions, box if self._periodic else None, *listed, **parameters
+        )
         if not isinstance(value, mx.array) or value.size != 1:
             raise ValueError(f"the energy of '{self.name}' must be one MLX number: {value!r}")
         return value.reshape(())

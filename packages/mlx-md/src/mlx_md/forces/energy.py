@@ -62,7 +62,9 @@ def _plain(
     box: mx.array,
     old_box: mx.array | None,
 ) -> mx.array:
-    total = times_volume * (1 / volume(box) - (0 if old_box is None else 1 / volume(old_box)))
+    total = mx.array(0.0)
+    if times_volume:
+        total = times_volume * (1 / volume(box) - (0 if old_box is None else 1 / volume(old_box)))
     for after, before, columns, (plus, minus) in lines:
         total = total + sum((plus * after[:, k] - minus * before[:, k]).sum() for k in columns)
     return total + constant

@@ -6,22 +6,29 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import mlx.core as mx
+import numpy as np
+
+from mlx_neighbor import Exclusions
 
 from .. import _simt
-from ..model.arrays import Floats
+from ..model.arrays import Floats, pair_keys
 from ..model.box import volume_of
 from ..model.units import COULOMB
 from ..system import System
-from .interface import Configuration, Contribution, Description, Force, Lists, Setup, Wanted
+from .interface import Configuration, Contribution, Description, Force, Lists, PairList, Setup, Wanted
 from .parameters import Parameters, map_numbers, numbers_of
+from .skin import with_own_check
 from .transfer import as_array, column_sums
 from .virtual_sites.sites import Sites
 
-FURTHEST = 1e5  # in nm. An atom this far from the box is lost.
+# In nm. An atom this far from the box is lost. Without a box, it is when its square overflows.
+FURTHEST, FURTHEST_WITHOUT_BOX = 1e5, 1e18
 
 
 def scaled_charges(system: System) -> Floats:
     """Charges with which Coulomb's constant is one, in the system's permittivity."""
+    if system.nonbonded is None:
+        return np.zeros(system.atoms)
     return system.nonbonded.charges * math.sqrt(COULOMB / system.nonbonded.epsilon_r)
 
 
@@ -52,10 +59,17 @@ class ForceField:
         self.parameters = Parameters(forces)
         self.sites = Sites(system, kernels) if len(system.site_atoms) else None
         self.charges = _simt.to_device(scaled_charges(system))
-        self._checkers = tuple(force.name for force in forces if force.checks_lists)
+        self.periodic = system.box is not None
+        self.pair_lists: list[PairList] = []
+        # By force with a pair list: which of those it has. The first gives the state its slots.
+        self.list_of = {f.name: self._number(f.pair_list) for f in forces if f.pair_list}
+        # In nm, or zero: the longest of the pair lists', which the box must be twice as wide as.
+        self.cutoff = max((each.cutoff for each in self.pair_lists), default=0.0)
+        self.padded_cutoff = max((force.cutoff or 0.0 for force in forces), default=0.0)
+        self._checkers = tuple(self.list_of)[:1]
         # The pair force has the most groups and the shortest, so they come last and fill the gaps.
-        in_order = sorted(forces, key=lambda force: force.checks_lists)
-        self.mergeable = tuple(force.name for force in in_order if force.merges)
+        in_order = sorted(forces, key=lambda force: force.pair_list is not None)
+        self.mergeable = tuple(f.name for f in in_order if f.merges and not self._own_slots(f))
         # For what is wanted, whether the merged launch has passed its check.
         self.merges: dict[Wanted, bool] = {}
 
@@ -66,6 +80,22 @@ class ForceField:
     @property
     def on_host(self) -> bool:
         return any(force.on_host for force in self.forces.values())
+
+    @functools.cached_property
+    def exclusions(self) -> list[Exclusions]:
+        """Of each of the `pair_lists`."""
+        return [Exclusions(self.system.atoms, each.exclusions) for each in self.pair_lists]
+
+    def in_slots(self, group: str) -> bool:
+        """Whether `evaluate` gives this group's forces in the order of the first schedule."""
+        force = self.forces[group]
+        return force.by_slot and bool(self.pair_lists) and not self._own_slots(force)
+
+    def in_box(self, lists: Lists, box: mx.array) -> Lists:
+        """The same lists in another box, where less of their skin is left."""
+        if not (self.periodic and lists.schedules):
+            return lists
+        return lists._replace(schedules=tuple(each.in_box(box) for each in lists.schedules))
 
     def check(self, at: Configuration) -> None:
         for force in self.forces.values():
@@ -82,22 +112,29 @@ class ForceField:
         return tuple(groups) or self.groups
 
     def with_checkers(self, groups: tuple[str, ...]) -> tuple[str, ...]:
-        """With the force that checks the lists, if any of these relies on a list of its own."""
+        """With a force that checks the first schedule, if that vouches for a list of these."""
         relies = any(self.forces[group].cutoff is not None for group in groups)
         return tuple(dict.fromkeys(groups + self._checkers)) if relies else groups
 
     def evaluate(self, group: str, at: Configuration, wanted: Wanted) -> Contribution:
         """With forces and energies in four columns. `at.parameters` are those of the state."""
-        force = self.forces[group]
-        rows = len(at.by_slot if force.by_slot else at.near_box)
+        force, atoms = self.forces[group], len(at.near_box)
         # What follows an expired list is NaN, and is thrown away. Code on the host is spared it.
         on_host = force.on_host or not self.kernels
-        if on_host and not _simt.to_host((mx.abs(at.near_box) < FURTHEST).all()):
-            lost = mx.full((rows, 4), math.nan)
+        furthest = FURTHEST if self.periodic else FURTHEST_WITHOUT_BOX
+        if on_host and not _simt.to_host((mx.abs(at.near_box) < furthest).all()):
+            lost = mx.full((len(at.by_slot) if self.in_slots(group) else atoms, 4), math.nan)
             given = self.parameters.of_force(force, dict(at.parameters))
-            return Contribution(lost, lost, mx.full((3, 3), math.nan), map_numbers(_lost, given))
-        at = self._for(force, at)
-        return _checked(force, force.evaluate(at, wanted), wanted, rows, at.parameters)
+            result = Contribution(lost, lost, mx.full((3, 3), math.nan), map_numbers(_lost, given))
+        else:
+            at = self._for(force, at)
+            rows = len(at.by_slot) if force.by_slot else atoms
+            result = _checked(force, force.evaluate(at, wanted), wanted, rows, at.parameters)
+            if force.by_slot and not self.in_slots(group):
+                result = result._replace(forces=_by_atom(result.forces, at.lists, atoms))
+        if force.cutoff is not None and at.lists.made_at:
+            return with_own_check(result, at, self.padded_cutoff, self.periodic)
+        return result
 
     def evaluate_all(
         self, wanted: Mapping[str, Wanted], at: Configuration
@@ -118,10 +155,9 @@ class ForceField:
 
     def sum_forces(self, forces: Mapping[str, mx.array], lists: Lists) -> mx.array:
         """(atoms, 4): the sum of these groups, with virtual sites still bearing their own."""
-        terms = [f for group, f in forces.items() if not self.forces[group].by_slot]
-        if by_slot := [f for group, f in forces.items() if self.forces[group].by_slot]:
-            total, atoms = sum(by_slot[1:], by_slot[0]), self.system.atoms
-            terms.append(lists.schedule.to_atoms(total, atoms) if lists.schedule else total[:atoms])
+        terms = [f for group, f in forces.items() if not self.in_slots(group)]
+        if by_slot := [f for group, f in forces.items() if self.in_slots(group)]:
+            terms.append(_by_atom(sum(by_slot[1:], by_slot[0]), lists, self.system.atoms))
         return sum(terms[1:], terms[0])
 
     def total_force(self, forces: Mapping[str, mx.array], at: Configuration) -> mx.array:
@@ -130,10 +166,8 @@ class ForceField:
         return self.sites.spread(at.near_box, at.corrections, total) if self.sites else total
 
     def by_slot(self, near_box: mx.array, corrections: mx.array, lists: Lists) -> mx.array:
-        """The positions as the pair list orders them. Without one, slots are atoms."""
-        if lists.schedule:
-            return lists.schedule.pack(near_box, self.charges, corrections)
-        return mx.pad(near_box + corrections, [(0, -len(near_box) % 8), (0, 0)])
+        """The state's positions in the order of the first schedule, if a force wants one."""
+        return self._packed(near_box, corrections, lists) if self.pair_lists else near_box
 
     def energy_terms(self, shares: Mapping[str, mx.array], box: Floats) -> dict[str, float]:
         """Each term of these groups in kJ/mol, summed in float64."""
@@ -141,7 +175,8 @@ class ForceField:
         for group, sums in zip(shares, column_sums(*shares.values()), strict=True):
             for name, term in self.forces[group].terms.items():
                 summed = 0.0 if term.column is None else float(sums[term.column])
-                terms[name] = summed + term.constant + term.times_volume / volume_of(box)
+                uniform = term.times_volume and term.times_volume / volume_of(box)
+                terms[name] = summed + term.constant + uniform
         return terms
 
     def itemized(self, terms: Mapping[str, float], at: Configuration) -> dict[str, float]:
@@ -166,13 +201,39 @@ class ForceField:
         """Returns whether any force has changed, which makes compiled code out of date."""
         return any([force.follow_box(box) for force in self.forces.values()])  # noqa: C419
 
+    def _number(self, wanted: PairList) -> int:
+        """Its place among `pair_lists`, to which it is added if it is new."""
+        for number, known in enumerate(self.pair_lists):
+            keys = (np.unique(pair_keys(each.exclusions)) for each in (known, wanted))
+            if known.cutoff == wanted.cutoff and np.array_equal(*keys):
+                return number
+        self.pair_lists.append(wanted)
+        return len(self.pair_lists) - 1
+
+    def _own_slots(self, force: Force) -> bool:
+        """Whether it works in another order than the state keeps, and so is packed for."""
+        return force.by_slot and (not self.pair_lists or self.list_of.get(force.name, 0) > 0)
+
+    def _packed(self, near_box: mx.array, corrections: mx.array, lists: Lists) -> mx.array:
+        """Without a schedule, slots are atoms."""
+        if lists.schedule:
+            return lists.schedule.pack(near_box, self.charges, corrections)
+        return mx.pad(near_box + corrections, [(0, -len(near_box) % 8), (0, 0)])
+
     def _for(self, force: Force, at: Configuration) -> Configuration:
+        if self._own_slots(force):
+            lists = at.lists._replace(schedules=at.lists.schedules[self.list_of.get(force.name, 0) :])
+            at = at._replace(lists=lists, by_slot=self._packed(at.near_box, at.corrections, lists))
         neighbors = at.lists.padded.get(force.name)
         if neighbors is not None and not self.kernels:  # where nothing vouches for an old list
-            neighbors.update(at.positions, at.box)
+            neighbors.update(at.positions, at.box if self.periodic else None)
             neighbors = neighbors.padded
         values = self.parameters.for_evaluation(force, dict(at.parameters))
         return at._replace(parameters=values, neighbors=neighbors)
+
+
+def _by_atom(by_slot: mx.array, lists: Lists, atoms: int) -> mx.array:
+    return lists.schedule.to_atoms(by_slot, atoms) if lists.schedule else by_slot[:atoms]
 
 
 def _lost(array: mx.array) -> mx.array:

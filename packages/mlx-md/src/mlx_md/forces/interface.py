@@ -1,5 +1,6 @@
 """What a force is to the engine. docs/architecture.md shows how to write one."""
 
+import functools
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping
 from types import MappingProxyType
@@ -9,21 +10,44 @@ import mlx.core as mx
 
 from mlx_neighbor import Schedule
 
-from ..model.arrays import Floats
+from ..model.arrays import Floats, Indices
 from ..system import System
 from .geometry import times
 
 
+class PairList(NamedTuple):
+    """The pairs that a force wants a schedule of. Forces that want the same share one.
+
+    Attributes:
+        cutoff: In nm.
+        exclusions: (pairs, 2) the pairs of atoms that are left out.
+    """
+
+    cutoff: float
+    exclusions: Indices
+
+
 class Lists(NamedTuple):
-    """What the last search for neighbors made."""
+    """What the last search for neighbors made. To be compiled or stacked, it holds only arrays."""
 
-    schedule: Schedule | None  # the plain-MLX route has none, as its pair force keeps its own list
-    prepared: dict[str, mx.array]  # by force: what its `prepare` made of the schedule
+    # One for each `PairList`. The plain-MLX route has none, as its pair forces keep their own.
+    schedules: tuple[Schedule, ...]
+    prepared: dict[str, Any]  # by force: what its `prepare` made of its schedule
     padded: dict[str, Any]  # by force with a cutoff: its padded pairs
+    # Where no schedule vouches for the padded lists: the positions, box and skin that they had.
+    made_at: tuple[mx.array, ...] = ()
 
-    def in_box(self, box: mx.array) -> "Lists":
-        """The same lists in another box, where less of their skin is left."""
-        return self._replace(schedule=self.schedule.in_box(box)) if self.schedule else self
+    @property
+    def schedule(self) -> Schedule | None:
+        """The one whose slots `Configuration.by_slot` has."""
+        return self.schedules[0] if self.schedules else None
+
+    @property
+    def needed_words(self) -> mx.array | None:
+        """As a schedule's, for the one that needs the most."""
+        if len(self.schedules) < 2:
+            return self.schedules[0].needed_words if self.schedules else None
+        return functools.reduce(mx.maximum, (each.needed_words[..., -8:] for each in self.schedules))
 
 
 class Configuration(NamedTuple):
@@ -33,7 +57,7 @@ class Configuration(NamedTuple):
     kernels.
 
     Attributes:
-        box: (3, 3) row vectors.
+        box: (3, 3) row vectors. All are zero if the system has no box.
         parameters: The present values of the force's own parameters, by name.
         neighbors: If the force has a cutoff, a padded full list of mlx-neighbor that holds at least
             every pair within it, bonded or not. It goes with `positions`.
@@ -41,8 +65,9 @@ class Configuration(NamedTuple):
             last column is the charge, times the root of Coulomb's constant.
         corrections: (atoms, 4). What float32 has lost of `near_box`.
         images: (atoms, 3) int32. How many box vectors `positions` are beyond `near_box`.
-        by_slot: (slots, 4). `near_box` as the pair list orders and wraps it.
-        lists: The pair list.
+        by_slot: (slots, 4). `near_box` as the force's schedule orders and wraps it. With no
+            schedule, slots are atoms.
+        lists: The pair lists, with the force's own as `schedule`.
     """
 
     box: mx.array
@@ -88,7 +113,7 @@ class Contribution(NamedTuple):
         virial: (3, 3) in kJ/mol: minus the energy's derivative by a strain e that takes each
             position and box vector x to x + x @ e. For pairs, it is the sum of outer(d, force).
         derivatives: By name, each shaped like its parameter.
-        skin_used: From the force that checks the pair list, as mlx-neighbor's `PairSums` has it.
+        skin_used: From a force with a `pair_list`, as mlx-neighbor's `PairSums` has it.
     """
 
     forces: mx.array
@@ -118,13 +143,13 @@ class Setup(NamedTuple):
     Attributes:
         system: The simulation's system.
         positions: (atoms, 3) in nm, where the atoms are now, with molecules whole.
-        box: (3, 3) row vectors in nm.
+        box: (3, 3) row vectors in nm, or None if the system has no box.
         kernels: False if the device runs only plain MLX.
     """
 
     system: System
     positions: Floats
-    box: Floats
+    box: Floats | None
     kernels: bool
 
 
@@ -164,10 +189,10 @@ class Force(ABC):
     on_host: bool = False
     identity: object = None
     fingerprint: str = ""
-    # For forces that work in the pair list's order: their arrays have a row for each slot, and one
-    # of them tells whether the list still holds every pair.
+    # For forces that work in a schedule's order: their arrays have a row for each slot. One with a
+    # `pair_list` gets a schedule of those pairs, and tells by `skin_used` whether it still holds.
     by_slot: bool = False
-    checks_lists: bool = False
+    pair_list: PairList | None = None
     # Whether its first kernel may be a role of a merged launch: see `_simt.merged`.
     merges: bool = False
 
@@ -199,8 +224,8 @@ class Force(ABC):
         """Shares by name, if a report should split the energy further than a step can afford to."""
         return None
 
-    def prepare(self, schedule: Schedule) -> mx.array | None:
-        """What it wants kept with each new pair list, such as its values in the order of slots."""
+    def prepare(self, schedule: Schedule) -> Any:
+        """Arrays to keep with each new schedule, such as its values in the order of slots."""
         return None
 
     def suits(self, edges: Floats) -> bool:

@@ -11,7 +11,7 @@ from mlx_neighbor import Exclusions, Schedule, ScheduleBuilder
 from mlx_pme import PME, DispersionPME, Result
 
 from ..model.arrays import Floats
-from ..system import System
+from ..system import Nonbonded, System
 
 
 class LongRange(Protocol):
@@ -71,14 +71,15 @@ CONSTRAINT_TOLERANCE = 1e-5
 
 def particle_mesh(system: System, box: Floats) -> LongRange:
     nonbonded = system.nonbonded
+    assert nonbonded is not None
     if nonbonded.alpha is not None and nonbonded.grid is not None:
         return PME(nonbonded.alpha, nonbonded.grid, nonbonded.cutoff)
     return PME.like_openmm(box, nonbonded.cutoff, nonbonded.ewald_tolerance)
 
 
-def dispersion_mesh(system: System, box: Floats) -> LongRange:
+def dispersion_mesh(nonbonded: Nonbonded, box: Floats) -> LongRange:
     """For LJ-PME. In place of charges, it takes the roots of the atoms' own c6."""
-    nonbonded, cutoff = system.nonbonded, system.nonbonded.modifier.cutoff
+    cutoff = nonbonded.modifier.cutoff
     if nonbonded.lj_alpha is not None and nonbonded.lj_grid is not None:
         return DispersionPME(nonbonded.lj_alpha, nonbonded.lj_grid, cutoff)
     return DispersionPME.like_openmm(box, cutoff, nonbonded.ewald_tolerance)

@@ -26,7 +26,7 @@ KERNEL sum_energies(Span first, vint lane,
   vfloat sum = constant_energy / to_float(stride);
 #include "program"
   float total = lane_sum(sum);
-  if (first == 0) {
+  if (first == 0 && times_volume != 0.f) {
     const float volume = abs(determinant(load_matrix(box))), old_volume = abs(determinant(load_matrix(old_box)));
     total += times_volume * (old_volume - before * volume) / (volume * old_volume);
   }

@@ -8,6 +8,7 @@ import numpy as np
 from ..files import Input
 from ..files.origin import Origin
 from ..files.scheme import describe
+from ..model.arrays import Floats
 from ..model.box import lengths_and_angles
 from ..model.text import printable
 from ..selection import select
@@ -38,11 +39,7 @@ def as_text(lines: Mapping[str, str | list[str]]) -> str:
 
 
 def describe_forces(simulation: Simulation, origin: Origin) -> Lines:
-    system, scheme = simulation.system, describe(simulation.system.nonbonded)
-    lengths, angles = lengths_and_angles(simulation.box)
-    box = " x ".join(f"{length:.4f}" for length in lengths) + " nm"
-    if not np.allclose(angles, 90):
-        box += ", angles " + ", ".join(f"{angle:.2f}" for angle in angles)
+    system = simulation.system
     plain = "plain MLX, which is much slower; 'mlx-md check' says why"
     counts = f"{system.atoms:,} atoms, {len(system.constraint_pairs):,} constraints"
     if origin.thawed_masses is not None:
@@ -51,26 +48,38 @@ def describe_forces(simulation: Simulation, origin: Origin) -> Lines:
         counts += (
             f", masses repartitioned to at least {system.masses[system.masses > 0].min():g} amu"
         )
-    switch = system.nonbonded.switch
     return {
         "device": simulation.device,
         "route": "kernels" if simulation.route == "kernels" else plain,
         "system": counts,
         "macros": [" ".join(origin.defines)] if origin.defines else [],
-        "box": box,
-        "scheme": ", ".join(filter(None, (scheme.pop("Lennard-Jones"), origin.scheme))),
-        "cutoff": scheme.pop("cutoff"),
-        "switch": "none" if switch is None else f"from {switch:g} nm",
-        **scheme,
-        **_describe_meshes(simulation),
+        "box": _describe_box(simulation.box),
+        **_describe_nonbonded(simulation, origin),
         "restraints": [_describe_restraints(each) for each in system.restraints],
         "note": list(origin.notes),
     }
 
 
-def _describe_meshes(simulation: Simulation) -> Lines:
-    nonbonded = simulation.system.nonbonded
-    lines: Lines = {}
+def _describe_box(box: Floats | None) -> str:
+    if box is None:
+        return "none: open space, with no periodic images"
+    lengths, angles = lengths_and_angles(box)
+    text = " x ".join(f"{length:.4f}" for length in lengths) + " nm"
+    if not np.allclose(angles, 90):
+        text += ", angles " + ", ".join(f"{angle:.2f}" for angle in angles)
+    return text
+
+
+def _describe_nonbonded(simulation: Simulation, origin: Origin) -> Lines:
+    if (nonbonded := simulation.system.nonbonded) is None:
+        return {"scheme": "no Coulomb or Lennard-Jones terms"}
+    scheme, switch = describe(nonbonded), nonbonded.switch
+    lines: Lines = {
+        "scheme": ", ".join(filter(None, (scheme.pop("Lennard-Jones"), origin.scheme))),
+        "cutoff": scheme.pop("cutoff"),
+        "switch": "none" if switch is None else f"from {switch:g} nm",
+        **scheme,
+    }
     for name, mesh, given in (
         ("PME", simulation.long_range, nonbonded.alpha),
         ("LJ-PME", simulation.lj_long_range, nonbonded.lj_alpha),

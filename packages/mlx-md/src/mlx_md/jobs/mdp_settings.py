@@ -57,13 +57,15 @@ def as_stated(
             settings = replace(settings, save=" or ".join(selections))
 
     nonbonded = system.nonbonded
-    if settings.pressure is not None and mdp.choice("DispCorr") == "ener" and nonbonded.dispersion:
-        mdp.refuse("DispCorr", "the tail correction of mlx-md acts on the pressure; use EnerPres")
-    jumps = nonbonded.modifier.kind == "none" and not (nonbonded.dispersion or nonbonded.lj_pme)
-    if settings.pressure is not None and jumps and mdp.choice("vdw-modifier") == "none":
-        # A volume move would feel the jump of the energy at the cutoff, and a virial does not.
-        system = replace(system, nonbonded=replace(nonbonded, lj_modifier="shift"))
-        notes.append(f"{mdp.stated('vdw-modifier')}: shifted, for the same forces and pressure")
+    if settings.pressure is not None and nonbonded:
+        if mdp.choice("DispCorr") == "ener" and nonbonded.dispersion:
+            cause = "the tail correction of mlx-md acts on the pressure; use EnerPres"
+            mdp.refuse("DispCorr", cause)
+        jumps = nonbonded.modifier.kind == "none" and not (nonbonded.dispersion or nonbonded.lj_pme)
+        if jumps and mdp.choice("vdw-modifier") == "none":
+            # A volume move would feel the jump of the energy at the cutoff, and a virial does not.
+            system = replace(system, nonbonded=replace(nonbonded, lj_modifier="shift"))
+            notes.append(f"{mdp.stated('vdw-modifier')}: shifted, for the same forces and pressure")
 
     velocities = start.velocities
     if draws or mdp.choice("gen-vel") == "yes":

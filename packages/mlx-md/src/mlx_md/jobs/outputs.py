@@ -4,6 +4,7 @@ import math
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import ExitStack, suppress
 from time import perf_counter
+from typing import Any
 
 from ..errors import SimulationError
 from ..files import LogWriter, Mark, TrajectoryWriter
@@ -60,7 +61,7 @@ class Outputs:
     ) -> None:
         self._mass = float((simulation.system.masses if masses is None else masses).sum())
         self._folder, self._settings, self._simulation = folder, settings, simulation
-        self.last_row: dict[str, float] = {}
+        self.last_row: dict[str, Any] = {}
         self._last_time, self._last_clock = simulation.time, perf_counter()
         self._trajectory: TrajectoryWriter | None = None
         self._frame_in_writing: Future[None] | None = None
@@ -123,7 +124,7 @@ class Outputs:
                 self._frame_in_writing.result()
             self._frame_in_writing = None
 
-    def _row(self) -> dict[str, float]:
+    def _row(self) -> dict[str, float | None]:
         simulation = self._simulation
         step, potential = simulation.step, simulation.potential_energy()
         kinetic = simulation.kinetic_energy()
@@ -136,15 +137,16 @@ class Outputs:
         time, clock = simulation.time, perf_counter()
         speed = ns_per_day(time - self._last_time, clock - self._last_clock)
         self._last_time, self._last_clock = time, clock
-        row = {
+        volume = None if simulation.box is None else simulation.volume()
+        row: dict[str, float | None] = {
             "step": step,
             "time_ps": simulation.time,
             "potential_kj_mol": potential,
             "kinetic_kj_mol": kinetic,
             "total_kj_mol": potential + kinetic,
             "temperature_k": temperature_of(kinetic, simulation.degrees_of_freedom),
-            "volume_nm3": simulation.volume(),
-            "density_g_ml": self._mass * GRAMS_PER_ML / simulation.volume(),
+            "volume_nm3": volume,
+            "density_g_ml": volume and self._mass * GRAMS_PER_ML / volume,
             "ns_per_day": float(f"{speed:.4g}"),
         }
         return row | extra_values(simulation, self._settings)

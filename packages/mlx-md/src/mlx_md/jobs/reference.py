@@ -35,7 +35,9 @@ def with_reference(
     if not (own or selection):
         return start, None
     chosen = [Restraints(selection)] if selection else []
-    references = carried(system, own + chosen, positions, box_like(box, system.box), system.box)
+    references = [positions] * len(own + chosen)
+    if box is not None and system.box is not None:
+        references = carried(system, own + chosen, positions, box_like(box, system.box), system.box)
     each = iter(references)
     sets = [
         replace(r, reference=next(each)) if isinstance(r, Restraints) else r
@@ -44,7 +46,7 @@ def with_reference(
     return replace(start, system=replace(system, restraints=tuple(sets))), references[-1]
 
 
-def _read_reference(source: PathLike, system: System) -> tuple[Floats, Floats]:
+def _read_reference(source: PathLike, system: System) -> tuple[Floats, Floats | None]:
     """Positions and their box."""
     folder, found = RunFolder(source), None
     if folder.reference.exists():

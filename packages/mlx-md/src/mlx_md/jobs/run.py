@@ -199,7 +199,8 @@ class Run:
 
     @property
     def _box_too_small(self) -> bool:
-        return not fits_cutoff(self.simulation.box, self.simulation.system.nonbonded.cutoff)
+        engine = self.simulation.engine
+        return engine.box is not None and not fits_cutoff(engine.box, engine.field.cutoff)
 
     # Reading an old folder
 

@@ -10,6 +10,8 @@ from .settings import MOST_STEPS, RunSettings
 
 def make_simulation(settings: RunSettings, start: Input, reference: Floats | None) -> Simulation:
     """`reference` holds other positions for `settings.restrain` than those of `start`."""
+    if start.system.box is None and (settings.log_pressure or settings.log_pressure_tensor):
+        raise ValueError("the system has no periodic box, and so no pressure to log")
     restraints = None
     if settings.restrain:
         restraints = Restraints(settings.restrain, settings.restraint_k, reference)

@@ -6,6 +6,11 @@ from numpy.typing import ArrayLike
 from .arrays import Floats
 from .units import in_units
 
+# On the device and in checkpoints, a system without a box has this in its place: a shift by any of
+# its vectors changes nothing.
+NO_BOX: Floats = np.zeros((3, 3))
+NO_BOX.flags.writeable = False
+
 
 def box_vectors(box: ArrayLike) -> Floats:
     """The (3, 3) box vectors in nm, from any of the ways of giving a box.
@@ -61,6 +66,11 @@ def standard_form(box: Floats) -> tuple[Floats, Floats]:
         # A tilt of one half can land a rounding error beyond it, which OpenMM rejects.
         box[vector, axis] = np.clip(box[vector, axis], -length / 2, length / 2)
     return box, rotation
+
+
+def box_or_none(box: Floats) -> Floats | None:
+    """None for `NO_BOX`."""
+    return box if box.any() else None
 
 
 def upright_box(box: ArrayLike) -> Floats:

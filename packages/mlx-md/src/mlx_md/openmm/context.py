@@ -16,7 +16,7 @@ from ..files.checkpoint import fingerprint, read_checkpoint
 from ..files.from_openmm import UnsupportedError
 from ..files.from_openmm.reading import plain
 from ..model.arrays import Floats, bounded_vectors
-from ..model.box import checked_box
+from ..model.box import box_or_none, checked_box
 from ..simulation import Simulation
 from ..system.molecules import molecule_means
 from . import settings
@@ -61,6 +61,7 @@ class Context:
         # A real context, of one idle particle, marks the integrator as taken and judges boxes.
         idle = openmm.System()
         idle.addParticle(1)
+        idle.setDefaultPeriodicBoxVectors(*system.getDefaultPeriodicBoxVectors())
         self._idle = openmm.Context(idle, integrator, openmm.Platform.getPlatform("Reference"))
         integrator.step = _BoundStep(self)
 
@@ -115,9 +116,8 @@ class Context:
 
     def setPeriodicBoxVectors(self, a: Any, b: Any, c: Any) -> None:
         self._idle.setPeriodicBoxVectors(a, b, c)
-        self._box = checked_box(
-            in_unit([a, b, c], unit.nanometer), self._model.system.nonbonded.cutoff
-        )
+        if self._model.system.box is not None:
+            self._box = checked_box(in_unit([a, b, c], unit.nanometer), self._model.system.cutoff)
 
     def setState(self, state: Any) -> None:
         has_parameters = state.getDataTypes() & openmm.State.Parameters
@@ -208,7 +208,7 @@ class Context:
         return State(
             self.getStepCount(),
             plain(self.getTime()),
-            self._ready().box if self._box is None else self._box,
+            self._present_box(),
             vectors,
             energies,
             self._parameters if parameters or getParameters else None,
@@ -239,7 +239,7 @@ class Context:
                 raise ValueError("this checkpoint was written with another system")
             if saved["parameters"].keys() != self._parameters.keys():
                 raise ValueError("this checkpoint was written with another choice of barostat")
-            simulation = self._new_simulation(arrays["positions"][:, :3], arrays["box"])
+            simulation = self._new_simulation(arrays["positions"][:, :3], box_or_none(arrays["box"]))
             simulation.timestep = content["settings"]["timestep"]
             barostat = content["moves"].get("barostat")
             simulation.barostat = barostat and MonteCarloBarostat(**barostat)
@@ -278,6 +278,12 @@ class Context:
         return Simulation(
             system, integrator, positions, at_rest, box, seed=self._seed, step=self._first_step
         )
+
+    def _present_box(self) -> Floats:
+        """OpenMM keeps one even for a system that is not periodic."""
+        if self._model.system.box is None:
+            return np.asarray(plain(self._idle.getState().getPeriodicBoxVectors(asNumpy=True)))
+        return np.asarray(self._ready().box if self._box is None else self._box)
 
     def _ready(self) -> Simulation:
         """The simulation, with all that the script has set."""
@@ -344,7 +350,7 @@ class Context:
     def _wrapped(self) -> Floats:
         """OpenMM puts each molecule's centre in the brick of the box's diagonal."""
         simulation = self._ready()
-        positions, box = simulation.positions, simulation.box
+        positions, box = simulation.positions, self._present_box()
         centers = molecule_means(simulation.system.molecules, positions)
         for axis in 2, 1, 0:
             shifts = np.floor(centers[:, axis, None] / box[axis, axis]) * box[axis]

@@ -20,7 +20,10 @@ class Sample(NamedTuple):
 
     @classmethod
     def of(cls, simulation: Simulation) -> Self:
-        area = abs(float(np.linalg.det(simulation.box[:2, :2])))
+        """Without a box, the volume and the area are zero."""
+        if (box := simulation.box) is None:
+            return cls(simulation.potential_energy(), 0.0)
+        area = abs(float(np.linalg.det(box[:2, :2])))
         return cls(simulation.potential_energy(), simulation.volume(), area)
 
 

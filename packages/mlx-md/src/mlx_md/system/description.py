@@ -26,7 +26,7 @@ MOST_SITE_LEVELS = 16
 
 @dataclass(frozen=True)
 class System:
-    """The atoms, their force field and the periodic box: all but positions and velocities.
+    """The atoms, their force field and the box, if any: all but positions and velocities.
 
     Arrays may be given as lists, and are kept as read-only copies: `dataclasses.replace` makes a
     system that differs. Atoms are numbered from zero, and the tables of terms are empty by default.
@@ -36,8 +36,9 @@ class System:
 
     Attributes:
         masses: (atoms,) in amu. Zero for frozen atoms and virtual sites.
-        box: (3, 3) the box vectors as rows, in nm. Three lengths give a rectangular box.
-        nonbonded: Charges, Lennard-Jones terms, exclusions and the cutoff.
+        box: (3, 3) the box vectors as rows, in nm. Three lengths give a rectangular box. None is
+            open space, with no periodic images.
+        nonbonded: Charges, Lennard-Jones terms, exclusions and the cutoff. None if it has none.
         constraint_pairs: (constraints, 2) the atoms that are held at a fixed distance.
         constraint_lengths: (constraints,) those distances, in nm.
         molecules: (atoms,) each atom's molecule. Molecules are numbered from zero in order of
@@ -78,8 +79,8 @@ class System:
     """
 
     masses: Floats
-    box: Floats
-    nonbonded: Nonbonded
+    box: Floats | None
+    nonbonded: Nonbonded | None
     constraint_pairs: Indices
     constraint_lengths: Floats
     molecules: Indices
@@ -117,14 +118,11 @@ class System:
     def __post_init__(self) -> None:
         object.__setattr__(self, "forces", tuple(self.forces))
         object.__setattr__(self, "restraints", sets_of(self.restraints))
-        floats(self, "masses", self.nonbonded.charges.shape, minimum=0)
+        shape = self.nonbonded.charges.shape if self.nonbonded else (None,)
+        floats(self, "masses", shape, minimum=0)
         if not self.atoms:
             raise ValueError("the system has no atoms")
-        box = in_units(self.box, "nm")
-        object.__setattr__(self, "box", np.diag(box) if np.shape(box) == (3,) else box)
-        floats(self, "box", (3, 3))
-        if not abs(np.linalg.det(self.box)) > 1e-9 * np.linalg.norm(self.box, axis=1).prod():
-            raise ValueError(f"the box {self.box.tolist()} has no volume")
+        self._check_box()
         indices(self, "constraint_pairs", (None, 2), self.atoms)
         floats(self, "constraint_lengths", (len(self.constraint_pairs),), minimum=0)
         self._check_kinds()
@@ -140,6 +138,11 @@ class System:
     def atoms(self) -> int:
         """The number of atoms, virtual sites included."""
         return len(self.masses)
+
+    @property
+    def cutoff(self) -> float:
+        """Of the nonbonded terms, in nm. Zero if there are none, or if they have no cutoff."""
+        return self.nonbonded.cutoff if self.nonbonded and self.nonbonded.has_cutoff else 0.0
 
     @property
     def tables(self) -> dict[str, terms.Table]:
@@ -171,6 +174,17 @@ class System:
         """Whether any particle but a virtual site has no mass."""
         return int((self.masses == 0).sum()) > len(self.site_atoms)
 
+    def _check_box(self) -> None:
+        if self.nonbonded:
+            self.nonbonded.check_boundaries(periodic=self.box is not None)
+        if self.box is None:
+            return
+        box = in_units(self.box, "nm")
+        object.__setattr__(self, "box", np.diag(box) if np.shape(box) == (3,) else box)
+        floats(self, "box", (3, 3))
+        if not abs(np.linalg.det(self.box)) > 1e-9 * np.linalg.norm(self.box, axis=1).prod():
+            raise ValueError(f"the box {self.box.tolist()} has no volume")
+
     def _check_kinds(self) -> None:
         """Many tables have the same columns, and one in another's field would go unread."""
         for each in fields(self):
@@ -183,7 +197,9 @@ class System:
         if (np.diff(np.maximum.accumulate(self.molecules), prepend=-1) > 1).any():
             raise ValueError("molecules must be numbered from zero, in order of their first atoms")
         groups = {name: table.atoms for name, table in self.tables.items()}
-        groups |= {"constraints": self.constraint_pairs, "exclusions": self.nonbonded.exclusions}
+        groups["constraints"] = self.constraint_pairs
+        if self.nonbonded:
+            groups["exclusions"] = self.nonbonded.exclusions
         for name, atoms in groups.items():
             molecules = self.molecules[atoms]
             if (apart := molecules != molecules[:, :1]).any():

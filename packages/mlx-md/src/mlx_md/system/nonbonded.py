@@ -10,7 +10,7 @@ from ..model.lennard_jones import MixedLennardJones, TabulatedLennardJones
 from ..model.modifiers import Modifier
 from ..model.units import in_units
 
-ELECTROSTATICS = ("pme", "reaction-field")
+ELECTROSTATICS = ("pme", "reaction-field", "coulomb")
 
 
 @dataclass(frozen=True)
@@ -26,7 +26,7 @@ class Nonbonded:
         exclusions: (pairs, 2) the pairs of atoms that have neither interaction, each listed once.
             They include the 1-4 pairs, whose scaled interactions are in `System.pairs_14`.
         cutoff: In nm, for the Coulomb terms between pairs and, unless `lj_cutoff` is given, for
-            the Lennard-Jones terms.
+            the Lennard-Jones terms. It is `math.inf` with the electrostatics "coulomb".
         switch: The distance in nm from which a switch acts on the Lennard-Jones terms.
         ewald_tolerance: The relative error of the forces, from which `alpha` and `grid`, and
             `lj_alpha` and `lj_grid`, are chosen if they are None.
@@ -45,7 +45,8 @@ class Nonbonded:
         lj_grid: The number of points of LJ-PME's grid along each of the three box vectors.
         tail_formula: "openmm" averages both Lennard-Jones terms over all pairs. "gromacs" averages
             the r⁻⁶ term alone, over the pairs that are not excluded.
-        electrostatics: "pme" or "reaction-field".
+        electrostatics: "pme", which needs a box; "reaction-field"; or "coulomb", the plain law
+            between all pairs of a system that has no box and no cutoff.
         epsilon_r: The relative permittivity, which divides all Coulomb terms, 1-4 pairs included.
         epsilon_rf: The relative permittivity beyond the cutoff, for the reaction field. None is
             infinity.
@@ -84,14 +85,18 @@ class Nonbonded:
             object.__setattr__(self, "epsilon_rf", None)
         floats(self, "charges", (len(self.lennard_jones),))
         self._check_exclusions()
-        if not 0 < self.cutoff < np.inf:
-            raise ValueError(f"the cutoff must be positive, not {self.cutoff}")
+        self._check_cutoff()
         self._check_electrostatics()
         self._check_lennard_jones()
         kept = 0.0
         if is_on(self.dispersion):
             kept = kept_coefficient(self.dispersion, self._by_formula().coefficient)
         object.__setattr__(self, "dispersion", kept)
+
+    @property
+    def has_cutoff(self) -> bool:
+        """False if all pairs interact, however far apart."""
+        return self.electrostatics != "coulomb"
 
     @property
     def modifier(self) -> Modifier:
@@ -109,6 +114,31 @@ class Nonbonded:
         ratio = 0.0 if self.epsilon_rf is None else self.epsilon_r / self.epsilon_rf
         k = float((1 - ratio) / (2 + ratio) / self.cutoff**3)
         return k, float(1 / self.cutoff + k * self.cutoff**2)
+
+    def check_boundaries(self, periodic: bool) -> None:
+        """Raise ValueError if the scheme does not go with a box, or with the lack of one."""
+        if periodic and not self.has_cutoff:
+            raise ValueError("a periodic system needs a cutoff, with PME or a reaction field")
+        needs = {
+            f"the electrostatics {self.electrostatics}": self.electrostatics == "pme",
+            "LJ-PME": self.lj_pme,
+            "the tail correction": is_on(self.dispersion),
+        }
+        for name, used in needs.items():
+            if used and not periodic:
+                raise ValueError(f"{name} needs a periodic box, and the system has none")
+
+    def _check_cutoff(self) -> None:
+        if self.has_cutoff:
+            if not 0 < self.cutoff < np.inf:
+                raise ValueError(
+                    f"the cutoff must be positive and finite, not {self.cutoff}; only the "
+                    "electrostatics coulomb has none"
+                )
+        elif self.cutoff != np.inf:
+            raise ValueError(f"the electrostatics coulomb has the cutoff inf, not {self.cutoff}")
+        elif self.modifier.kind != "none" or self.lj_cutoff or self.coulomb_shift:
+            raise ValueError("without a cutoff, the pair terms have no shift, switch or lj_cutoff")
 
     def _by_formula(self) -> Tail:
         exclusions = self.exclusions if self.tail_formula == "gromacs" else None

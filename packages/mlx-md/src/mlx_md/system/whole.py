@@ -70,9 +70,10 @@ def _real_atoms(system: System) -> Indices:
     return real
 
 
-def checked_positions(positions: ArrayLike, system: System, box: Floats) -> Floats:
+def checked_positions(positions: ArrayLike, system: System, box: Floats | None) -> Floats:
     """A user's (atoms, 3) positions in nm, with molecules whole and virtual sites placed."""
-    whole = whole_molecules(system, bounded_vectors(positions, "positions", system.atoms), box)
+    given = bounded_vectors(positions, "positions", system.atoms)
+    whole = given if box is None else whole_molecules(system, given, box)
     return place_sites(system, whole) if len(system.site_atoms) else whole
 
 

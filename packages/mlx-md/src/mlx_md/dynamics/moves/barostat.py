@@ -130,7 +130,9 @@ class MonteCarloBarostat(Move):
         amplitude = math.log(min(0.6 / math.sqrt(system.atoms), LARGEST_MOVE))
         return {HISTORY: np.tile([amplitude, 0, 0, 0], (KINDS, 1))}
 
-    def check(self, system: System, box: Floats, has_temperature: bool) -> None:
+    def check(self, system: System, box: Floats | None, has_temperature: bool) -> None:
+        if box is None:
+            raise ValueError("a barostat needs a periodic box, and the system has none")
         if not has_temperature:
             raise ValueError("a barostat needs an integrator with a temperature")
         aligned = np.abs(box) <= 1e-6 * np.abs(box).max()

@@ -29,8 +29,10 @@ class Move(ABC):
         """The variables that it keeps in the state, with their first values."""
         return {}
 
-    def check(self, system: System, box: Floats, has_temperature: bool) -> None:  # noqa: B027
-        """Raise ValueError if it does not suit this system, (3, 3) box or integrator."""
+    def check(  # noqa: B027  (most moves suit anything)
+        self, system: System, box: Floats | None, has_temperature: bool
+    ) -> None:
+        """Raise ValueError if it does not suit this system, its (3, 3) box or None, or integrator."""
 
     def draw(self, seed: int, step: int) -> list[float]:
         """Up to 16 random numbers that it works out on the host, in float64, for `state.drawn`."""

@@ -47,6 +47,7 @@ def decide_on_merging(field: ForceField, at: Configuration, wanted: Wanted) -> N
 def compare_on_sample() -> Comparison:
     state = sample_state(Variant(), kernels=True).lazy
     system, direct = state.dynamics.forces.system, state.dynamics.forces.forces["direct"]
+    assert system.box is not None
     mesh = Mesh(system, system.box, Libraries(), lambda grid: None)
     field = ForceField(system, [direct, mesh, Bonded(system, mesh.splitting.alpha, True)], True)
     return compare_merged(field, state.configuration(), Wanted())

@@ -43,7 +43,7 @@ def _results(kind: Any, kernels: bool) -> dict[str, np.ndarray]:
     coarse = np.round(exact, 2)  # so that a correction that goes unread shows
     force = kind(_sets(kind, random), Setup(system, exact[:, :3], BOX, kernels))
     box, near_box, corrections = (_simt.to_device(x) for x in (BOX, coarse, exact - coarse))
-    lists = Lists(None, {}, {})
+    lists = Lists((), {}, {})
     at = Configuration(box, force.parameters, None, near_box, corrections, box, near_box, lists)
     with_virial = force.evaluate(at, Wanted(virial=True))
     result = force.evaluate(at, Wanted(energies=True))

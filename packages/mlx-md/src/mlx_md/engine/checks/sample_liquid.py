@@ -1,6 +1,7 @@
 """A made-up liquid of small rigid molecules, for the self-check of one variant of the kernels."""
 
 import itertools
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -43,6 +44,7 @@ class Variant(NamedTuple):
     kinds: tuple[int, ...] = (0, 1)
     has_c4: bool = False
     lj_alpha: float = 0.0  # with LJ-PME
+    periodic: bool = True
     # The rest are as in `Nonbonded`.
     lj_modifier: str | None = None
     lj_cutoff: float | None = None
@@ -54,7 +56,7 @@ class Variant(NamedTuple):
     @property
     def scale(self) -> float:
         """Of the sample's lengths. It is the same liquid at any cutoff, in other units."""
-        return self.cutoff / 0.9
+        return self.cutoff / 0.9 if self.cutoff < math.inf else 1.0
 
 
 def sample_liquid(variant: Variant) -> tuple[System, Floats]:
@@ -89,7 +91,7 @@ def sample_liquid(variant: Variant) -> tuple[System, Floats]:
         lennard_jones = MixedLennardJones(sigma[types], epsilon[types])
     system = System(
         masses=np.where(heavy, 16.0, 1.0),
-        box=scale * box,
+        box=scale * box if variant.periodic else None,
         nonbonded=Nonbonded(
             charges=np.where(heavy, -0.2, 0.1) * (scale**3 * variant.epsilon_r) ** 0.5,
             lennard_jones=lennard_jones,

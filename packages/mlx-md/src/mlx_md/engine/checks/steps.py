@@ -10,7 +10,6 @@ import mlx.core as mx
 import numpy as np
 
 from mlx_constraints import Constraints
-from mlx_neighbor import Exclusions
 
 from ... import _simt
 from ..._simt.route import Comparison
@@ -27,6 +26,7 @@ from ...forces.interface import Configuration, Contribution, Force, Wanted
 from ...forces.libraries import ConstraintSolver, Libraries
 from ...forces.nonbonded.direct import Direct
 from ...forces.nonbonded.pair_function import Splitting, source_of
+from ...model.box import NO_BOX
 from ...system import System, TabulatedLennardJones
 from ..lists import ListMaker
 from ..status import Status, summarizer
@@ -55,11 +55,13 @@ VARIANTS = {
 
 def variant_of(system: System, constraints: ConstraintSolver, splitting: Splitting) -> Variant:
     nonbonded = system.nonbonded
-    source_of(nonbonded, splitting)  # an alpha that it refuses is no fault of a kernel
     kinds: tuple[int, ...] = (0, COUPLED)
     if isinstance(constraints, Constraints) and constraints.clusters.complete:
         present = constraints.clusters.kinds
         kinds = tuple(range(min(int(present.min()), 1), max(int(present.max()), 1) + 1))
+    if nonbonded is None:
+        return Variant(kinds=kinds)
+    source_of(nonbonded, splitting)  # an alpha that it refuses is no fault of a kernel
     # In a narrower range, rounding alone would show.
     switch = nonbonded.switch and min(nonbonded.switch, 0.97 * nonbonded.modifier.cutoff)
     return Variant(
@@ -69,6 +71,7 @@ def variant_of(system: System, constraints: ConstraintSolver, splitting: Splitti
         kinds=kinds,
         has_c4=getattr(nonbonded.lennard_jones, "c4", None) is not None,
         lj_alpha=splitting.lj_alpha,
+        periodic=system.box is not None,
         **{name: getattr(nonbonded, name) for name in SCHEME},
     )
 
@@ -119,18 +122,22 @@ class _ByBruteForce(Direct):
     """The plain pair forces, over the pairs that NumPy finds, and on the CPU."""
 
     def __init__(self, system: System, splitting: Splitting, positions: np.ndarray) -> None:
-        super().__init__(system.nonbonded, splitting)
+        nonbonded, box = system.nonbonded, system.box
+        assert nonbonded is not None
+        super().__init__(nonbonded, splitting, box is not None, kernels=False)
         i, j = np.triu_indices(system.atoms, 1)
-        shifts = -np.rint((positions[j] - positions[i]) @ np.linalg.inv(system.box))
-        distances = np.linalg.norm(positions[j] - positions[i] + shifts @ system.box, axis=1)
-        near = (distances < system.nonbonded.cutoff) & (system.molecules[i] != system.molecules[j])
-        self._pairs = [mx.array(column[near].astype(np.int32)) for column in (i, j, shifts)]
+        d = positions[j] - positions[i]
+        offsets = 0 * d if box is None else -np.rint(d @ np.linalg.inv(box)) @ box
+        near = np.linalg.norm(d + offsets, axis=1) < nonbonded.cutoff
+        near &= system.molecules[i] != system.molecules[j]
+        self._pairs = [mx.array(column[near].astype(np.int32)) for column in (i, j)]
+        self._offsets = mx.array(offsets[near].astype(np.float32))
 
     def evaluate(self, at: Configuration, wanted: Wanted) -> Contribution:
         mx.eval(at.by_slot)
         with mx.stream(mx.cpu):
-            i, j, shifts = self._pairs
-            result = self.plain.over_pairs(at.by_slot, at.box, i, j, shifts, wanted.virial)
+            i, j = self._pairs
+            result = self.plain.over_pairs(at.by_slot, i, j, self._offsets, wanted.virial)
             mx.eval(result.forces, result.energies, result.virial)
         return result
 
@@ -150,21 +157,21 @@ def sample_state(variant: Variant, kernels: bool, with_pairs: bool = True) -> St
     system, positions = sample_liquid(variant)
     libraries, random = Libraries(), np.random.default_rng(1)
     forces: list[Force] = [_Spring("mesh", by_slot=True), _Spring("bonded", by_slot=False)]
-    if with_pairs:
+    box = NO_BOX if system.box is None else system.box
+    if with_pairs and system.nonbonded:
         on_mesh = variant.electrostatics == "pme"
-        alpha = libraries.long_range(system, system.box).alpha if on_mesh else 0.0
+        alpha = libraries.long_range(system, box).alpha if on_mesh else 0.0
         splitting = Splitting(alpha, variant.lj_alpha)
         if kernels:
-            forces.insert(0, Direct(system.nonbonded, splitting))
+            forces.insert(0, Direct(system.nonbonded, splitting, variant.periodic, kernels))
         else:
             forces.insert(0, _ByBruteForce(system, splitting, positions))
     field = ForceField(system, forces, kernels)
-    exclusions = Exclusions(system.atoms, system.nonbonded.exclusions)
-    maker = ListMaker(field, libraries, exclusions, Transform(lazy=False))
-    maker.prepare(system.box, 0.1 * variant.scale, 100 * system.atoms)
+    maker = ListMaker(field, libraries, Transform(lazy=False))
+    maker.prepare(box, 0.1 * variant.scale, 100 * system.atoms)
     velocities = random.normal(0, 0.5 * variant.scale, positions.shape)
     clock = new_clock(2**32 - 1, 2**40 + 7, 0)
-    snapshot = new_snapshot(system, positions, 0 * positions, velocities, system.box, clock)
+    snapshot = new_snapshot(system, positions, 0 * positions, velocities, box, clock)
     snapshot = snapshot._replace(parameters=field.parameters.refreshed({}))
     updater = Updater(system, libraries.constraints(system), kernels)
     masses, molecules = _simt.to_device(system.masses[:, None]), Molecules(system, positions)
@@ -189,9 +196,8 @@ def _step(variant: Variant, kernels: bool) -> dict[str, np.ndarray]:
 
 def _others(kernels: bool) -> dict[str, np.ndarray]:
     state = sample_state(Variant(), kernels, with_pairs=False)
-    lazy, summarize = state.lazy, summarizer(Transform(lazy=False), speed_limit=100)
-    needed = lazy.lists.schedule.needed_words if lazy.lists.schedule else None
-    report = Status(lazy.snapshot, needed, [], summarize).read()
+    lazy, summarize = state.lazy, summarizer(Transform(lazy=False), kernels, speed_limit=100)
+    report = Status(lazy.snapshot, lazy.lists.needed_words, [], summarize).read()
     arrays = {
         "noise": state.noise(),
         "uniform numbers": state.uniform((10,)),

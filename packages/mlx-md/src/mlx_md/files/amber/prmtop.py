@@ -20,7 +20,7 @@ from ..assembly import (
 )
 from ..chemistry import find_water, guess_elements
 from ..names import named_topology
-from ..parameterised import ForceFieldOptions
+from ..parameterised import STAND_IN_BOX, ForceFieldOptions
 from ..reading import read_text
 from . import bonded
 from .extra_points import extra_points
@@ -66,7 +66,7 @@ _OCTAHEDRON = 109.4712206  # degrees
 
 
 def read_prmtop(path: Path, box: Floats | None, options: ForceFieldOptions) -> System:
-    """The system, in `box` or else in the file's own, before its cutoff scheme is chosen."""
+    """The system before its cutoff scheme is chosen, in `box`, the file's own or the stand-in."""
     file = Sections(read_text(path))
     counts = _counts(file)
     atoms, chamber = counts["atoms"], "CTITLE" in file or "CHARMM_UREY_BRADLEY_COUNT" in file
@@ -234,7 +234,7 @@ def _pairs(
 
 def _own_box(file: Sections) -> Floats:
     if "BOX_DIMENSIONS" not in file:
-        raise ValueError("neither it nor the coordinates have a periodic box; give one")
+        return np.diag(STAND_IN_BOX)
     angle, *lengths = file.floats("BOX_DIMENSIONS", 4)
     if angle != 90 and abs(angle - _OCTAHEDRON) > 0.01:
         cause = "holds one angle of a skewed box, and the coordinates none; give a box"

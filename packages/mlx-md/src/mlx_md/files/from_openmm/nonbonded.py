@@ -1,5 +1,6 @@
 """OpenMM's NonbondedForce, and the custom forces that hold Lennard-Jones terms in its place."""
 
+import math
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -27,14 +28,24 @@ class _Source(NamedTuple):
     has_tail_correction: bool
 
 
-def read_nonbonded(force: Any, customs: list[Any], atoms: int) -> tuple[Nonbonded, Pairs]:
-    """The nonbonded terms, and the exceptions that are more than exclusions."""
-    method = _checked_method(force)
+def read_nonbonded(
+    forces: list[Any], customs: list[Any], atoms: int, periodic: bool
+) -> tuple[Nonbonded | None, Pairs]:
+    """The nonbonded terms of these NonbondedForces, and the exceptions that are more than
+    exclusions. `periodic` is whether any force of the system is."""
+    if len(forces) > 1:
+        raise UnsupportedError(f"the system may have one NonbondedForce, and has {len(forces)}")
+    if not forces:
+        if customs:
+            raise refusal(customs[0], "without a NonbondedForce")
+        return None, Pairs()
+    (force,) = forces
+    method = _checked_method(force, periodic)
     for each in (force, *customs):
         if each.getNumParticles() != atoms:
             kind, count = type(each).__name__, each.getNumParticles()
             raise ValueError(f"{kind} has {count} particles, but the system has {atoms}")
-    cutoff = plain(force.getCutoffDistance())
+    cutoff = math.inf if method == "NoCutoff" else plain(force.getCutoffDistance())
     charges, sigma, epsilon = read_table(force.getParticleParameters, atoms, 3).T
     exceptions = force.getNumExceptions()
     exclusions, (product, size, depth) = read_terms(force.getExceptionParameters, exceptions, 2, 3)
@@ -50,14 +61,16 @@ def read_nonbonded(force: Any, customs: list[Any], atoms: int) -> tuple[Nonbonde
         sources.append(_Source(mixed, _switch(force), force.getUseDispersionCorrection()))
     for custom in customs:
         table = _read_custom(custom)
-        _check_agreement(custom, cutoff, exclusions)
+        _check_agreement(custom, method, cutoff, exclusions)
         sources.append(_Source(table, _switch(custom), custom.getUseLongRangeCorrection()))
     switch = sources[0].switch
     if any(source.switch != switch for source in sources):
         raise refusal(customs[-1], "with other switching than the other Lennard-Jones terms")
 
     scheme = _mesh("", force.getPMEParameters())
-    if method == "CutoffPeriodic":
+    if method == "NoCutoff":
+        scheme = {"electrostatics": "coulomb"}
+    elif method.startswith("Cutoff"):
         dielectric = force.getReactionFieldDielectric()
         scheme = {
             "electrostatics": "reaction-field",
@@ -68,7 +81,7 @@ def read_nonbonded(force: Any, customs: list[Any], atoms: int) -> tuple[Nonbonde
         scheme |= {"lj_pme": True, "lj_modifier": "shift"} | _mesh(
             "lj_", force.getLJPMEParameters()
         )
-    tails = [source.lennard_jones for source in sources if source.has_tail_correction]
+    tails = [source.lennard_jones for source in sources if source.has_tail_correction and periodic]
     nonbonded = Nonbonded(
         charges=charges,
         lennard_jones=_combined([source.lennard_jones for source in sources]),
@@ -90,27 +103,30 @@ def _mesh(prefix: str, parameters: Any) -> dict[str, Any]:
     return {f"{prefix}alpha": alpha, f"{prefix}grid": tuple(grid)} if alpha else {}
 
 
-def _checked_method(force: Any) -> str:
+def _checked_method(force: Any, periodic: bool) -> str:
     method = next(name for name in METHODS if getattr(force, name) == force.getNonbondedMethod())
-    if method not in ("PME", "LJPME", "CutoffPeriodic"):
+    if method == "Ewald":
         raise refusal(force, f"with the method {method}: use PME, LJPME or CutoffPeriodic")
+    if periodic and not force.usesPeriodicBoundaryConditions():
+        raise refusal(force, f"with the method {method} beside a periodic force")
     if force.getNumParticleParameterOffsets() or force.getNumExceptionParameterOffsets():
         raise refusal(force, "with parameter offsets")
     if not force.getIncludeDirectSpace():
         raise refusal(force, "without its direct-space part")
-    if force.getExceptionsUsePeriodicBoundaryConditions() and force.getNumExceptions():
+    if periodic and force.getExceptionsUsePeriodicBoundaryConditions() and force.getNumExceptions():
         raise refusal(force, "with periodic exceptions: molecules are kept whole")
     return method
 
 
-def _check_agreement(custom: Any, cutoff: float, exclusions: Indices) -> None:
+def _check_agreement(custom: Any, method: str, cutoff: float, exclusions: Indices) -> None:
     """One pair kernel serves all nonbonded forces, so they must act on the same pairs."""
-    if custom.getNonbondedMethod() != custom.CutoffPeriodic:
-        raise refusal(custom, "with a method other than CutoffPeriodic")
+    method = method if method in ("NoCutoff", "CutoffNonPeriodic") else "CutoffPeriodic"
+    if custom.getNonbondedMethod() != getattr(custom, method):
+        raise refusal(custom, f"with a method other than {method}")
     if custom.getNumInteractionGroups():
         raise refusal(custom, "with interaction groups")
     own_cutoff = plain(custom.getCutoffDistance())
-    if abs(own_cutoff - cutoff) > 1e-9:
+    if cutoff < math.inf and abs(own_cutoff - cutoff) > 1e-9:
         raise refusal(custom, f"with a cutoff of {own_cutoff} nm beside NonbondedForce's {cutoff}")
     own, _ = read_terms(custom.getExclusionParticles, custom.getNumExclusions(), 2, 0)
     if len(unshared := pairs_of(np.setxor1d(pair_keys(own), pair_keys(exclusions)))):
@@ -119,7 +135,9 @@ def _check_agreement(custom: Any, cutoff: float, exclusions: Indices) -> None:
 
 
 def _switch(force: Any) -> float | None:
-    return plain(force.getSwitchingDistance()) if force.getUseSwitchingFunction() else None
+    """Without a cutoff, OpenMM ignores it."""
+    switched = force.getUseSwitchingFunction() and force.getNonbondedMethod() != force.NoCutoff
+    return plain(force.getSwitchingDistance()) if switched else None
 
 
 def _read_custom(custom: Any) -> TabulatedLennardJones:

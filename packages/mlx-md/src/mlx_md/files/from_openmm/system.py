@@ -10,7 +10,7 @@ from ...model.topology import Topology
 from ...system import System, find_molecules
 from .bonded import NOUNS, read_bonded
 from .nonbonded import read_nonbonded
-from .reading import UnsupportedError, plain, read_terms, refusal
+from .reading import plain, read_terms, refusal
 from .sites import read_sites
 
 # By class, what makes an entry of `System.forces` with the given name, or None of an empty force.
@@ -21,12 +21,11 @@ def from_openmm(openmm_system: Any, topology: Any = None) -> System:
     """Copy an OpenMM system, exactly or not at all.
 
     Args:
-        openmm_system: An `openmm.System` with the method PME, LJPME or CutoffPeriodic, and without
-            a thermostat or barostat.
+        openmm_system: An `openmm.System` without a thermostat or barostat.
         topology: The names of its atoms, as an `openmm.app.Topology` or one of ours.
 
     Returns:
-        The system, in its default box.
+        The system, in its default box if any force is periodic, and otherwise with none.
 
     Raises:
         UnsupportedError: Names a force or setting that would not be reproduced.
@@ -39,8 +38,10 @@ def from_openmm(openmm_system: Any, topology: Any = None) -> System:
     if not atoms:
         raise ValueError("the system has no atoms")
     forces = _by_class(openmm_system)
-    (force,) = forces["NonbondedForce"]
-    nonbonded, pairs = read_nonbonded(force, _customs_in_nonbonded(forces), atoms)
+    periodic = openmm_system.usesPeriodicBoundaryConditions()
+    nonbonded, pairs = read_nonbonded(
+        forces["NonbondedForce"], _customs_in_nonbonded(forces), atoms, periodic
+    )
     further = [
         READERS[kind](each, f"{kind} {k}")
         for kind in READERS
@@ -52,15 +53,16 @@ def from_openmm(openmm_system: Any, topology: Any = None) -> System:
     count = openmm_system.getNumConstraints()
     constraint_pairs, (lengths,) = read_terms(openmm_system.getConstraintParameters, count, 2, 1)
     groups = [table.atoms for table in (*tables, offset_sites, frame_sites)]
-    groups += [constraint_pairs, nonbonded.exclusions]
+    groups += [constraint_pairs, nonbonded.exclusions] if nonbonded else [constraint_pairs]
     for group in groups:
         if len(unknown := group[(group < 0) | (group >= atoms)]):
             raise ValueError(f"a term names the particle {unknown[0]}, but the system has {atoms}")
     if topology is not None and not isinstance(topology, Topology):
         topology = Topology.from_openmm(topology)
+    box = [plain(vector) for vector in openmm_system.getDefaultPeriodicBoxVectors()]
     return System(
         masses=np.array([plain(openmm_system.getParticleMass(atom)) for atom in range(atoms)]),
-        box=np.array([plain(vector) for vector in openmm_system.getDefaultPeriodicBoxVectors()]),
+        box=np.array(box) if periodic else None,
         nonbonded=nonbonded,
         constraint_pairs=constraint_pairs,
         constraint_lengths=lengths,
@@ -96,7 +98,4 @@ def _by_class(openmm_system: Any) -> dict[str, list[Any]]:
         if kind not in forces:
             raise refusal(force)
         forces[kind].append(force)
-    if len(forces["NonbondedForce"]) != 1:
-        count = len(forces["NonbondedForce"])
-        raise UnsupportedError(f"the system needs exactly one NonbondedForce, and has {count}")
     return forces

@@ -22,7 +22,8 @@ def to_openmm(system: System, positions: Floats) -> openmm.System:
     `positions` serve only the sites that OpenMM lacks: see `add_sites`.
     """
     stated = openmm.System()
-    stated.setDefaultPeriodicBoxVectors(*standard_form(system.box)[0].tolist())
+    if system.box is not None:
+        stated.setDefaultPeriodicBoxVectors(*standard_form(system.box)[0].tolist())
     for mass in system.masses.tolist():
         stated.addParticle(mass)
     for pair, length in zip(
@@ -33,7 +34,7 @@ def to_openmm(system: System, positions: Floats) -> openmm.System:
     for forces in bonded_forces(system).values():
         for force in forces:
             stated.addForce(force)
-    for force in nonbonded_forces(system.nonbonded, system.pairs_14):
+    for force in nonbonded_forces(system):
         stated.addForce(force)
     for description in system.forces:
         if write := WRITERS.get(type(description)):

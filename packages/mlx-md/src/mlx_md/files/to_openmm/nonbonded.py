@@ -16,7 +16,7 @@ from scipy.special import gammainc
 from ...model.arrays import Floats, Indices, pair_keys
 from ...model.lennard_jones import mesh_coefficients, mixed_like
 from ...model.modifiers import Modifier
-from ...system import COULOMB, MixedLennardJones, Nonbonded
+from ...system import COULOMB, MixedLennardJones, Nonbonded, System
 from ...terms import Pairs
 
 # In nm. Where all atoms have this sigma, OpenMM's mixing rule is geometric, and r^-12 is nothing.
@@ -24,7 +24,20 @@ NO_SIZE = 1e-3
 CONDUCTOR = 1e16  # a dielectric constant that float64 cannot tell from infinity
 
 
-def nonbonded_forces(nonbonded: Nonbonded, pairs: Pairs) -> list[Any]:
+def nonbonded_forces(system: System) -> list[Any]:
+    if system.nonbonded is None:
+        return _with_pairs(None, np.empty((0, 2), np.int32), system.pairs_14)
+    forces = _as_periodic(system.nonbonded, system.pairs_14)
+    for force in forces if system.box is None else ():
+        if isinstance(force, openmm.NonbondedForce | openmm.CustomNonbondedForce):
+            cut_off = system.nonbonded.has_cutoff
+            force.setNonbondedMethod(force.CutoffNonPeriodic if cut_off else force.NoCutoff)
+            if not cut_off:
+                force.setCutoffDistance(1)  # which is not used, but must be finite to be stored
+    return forces
+
+
+def _as_periodic(nonbonded: Nonbonded, pairs: Pairs) -> list[Any]:
     lj, modifier = nonbonded.lennard_jones, nonbonded.modifier
     if nonbonded.lj_pme:
         own_scheme = modifier.kind == "shift" and nonbonded.electrostatics == "pme"
@@ -95,7 +108,7 @@ def _reaction_field_within_molecules(nonbonded: Nonbonded, charges: Floats) -> l
     (k, c), pairs = nonbonded.reaction_field, nonbonded.exclusions
     energy = f"q*({k!r}*r^2-{c!r})*step({nonbonded.cutoff}-r)"
     columns = {"q": COULOMB * charges[pairs].prod(axis=1)}
-    own = openmm.CustomVolumeForce(str(-COULOMB * c / 2 * float(charges @ charges)))
+    own = openmm.CustomCVForce(str(-COULOMB * c / 2 * float(charges @ charges)))
     return [_bonds("exclusion_correction", energy, pairs, columns), _named("coulomb_direct", own)]
 
 

@@ -32,7 +32,7 @@ class Bonded(Force):
 
     def __init__(self, system: System, alpha: float, kernels: bool, lj_alpha: float = 0.0) -> None:
         self._shape, self._alpha = (system.atoms, 4), alpha
-        pairs, permittivity = system.pairs_14, system.nonbonded.epsilon_r
+        pairs, permittivity = system.pairs_14, system.nonbonded.epsilon_r if system.nonbonded else 1
         corrections = corrections_of(system.nonbonded, lj_alpha)
         self._tables: dict[str, list[Table]] = {
             "bonds": [system.bonds],

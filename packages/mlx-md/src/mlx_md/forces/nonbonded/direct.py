@@ -9,7 +9,7 @@ from mlx_neighbor import Schedule
 
 from ... import _simt
 from ...system import COULOMB, Nonbonded
-from ..interface import Configuration, Contribution, Force, Term, Wanted
+from ..interface import Configuration, Contribution, Force, PairList, Term, Wanted
 from .direct_plain import PlainPairs
 from .pair_function import Splitting, pair_kernel, parameters_and_table, source_of
 
@@ -19,15 +19,16 @@ class Direct(Force):
     cutoff. `virial_agrees` runs the self-check of that."""
 
     name = "direct"
-    conserves_momentum = by_slot = checks_lists = True
+    conserves_momentum = True
 
     def __init__(
-        self,
-        nonbonded: Nonbonded,
-        splitting: Splitting,
-        virial_agrees: Callable[[], bool] = lambda: True,
+        self, nonbonded: Nonbonded, splitting: Splitting, periodic: bool, kernels: bool
     ) -> None:
-        self._nonbonded, self._splitting, self._virial_agrees = nonbonded, splitting, virial_agrees
+        self._nonbonded, self._splitting = nonbonded, splitting
+        self._periodic, self._kernels = periodic, kernels
+        self.virial_agrees: Callable[[], bool] = lambda: True
+        if nonbonded.has_cutoff:
+            self.by_slot, self.pair_list = True, PairList(nonbonded.cutoff, nonbonded.exclusions)
         self._definitions = source_of(nonbonded, splitting)
         of_atoms, table = parameters_and_table(nonbonded)
         self._of_atoms = _simt.to_device(of_atoms)
@@ -52,9 +53,11 @@ class Direct(Force):
 
     def evaluate(self, at: Configuration, wanted: Wanted) -> Contribution:
         schedule = at.lists.schedule
+        if not self.by_slot:
+            return self.plain.evaluate(at.near_box + at.corrections, None, False)
         if schedule is None:
-            return self.plain.evaluate(at.by_slot, at.box, wanted.virial)
-        if wanted.virial and not self._virial_agrees():
+            return self.plain.evaluate(at.by_slot, at.box if self._periodic else None, wanted.virial)
+        if wanted.virial and not self.virial_agrees():
             raise RuntimeError("the virial's kernel is wrong on this device: see `mlx-md check`")
         kernel = pair_kernel(self._definitions, wanted.virial)
         of_slots = at.lists.prepared[self.name]

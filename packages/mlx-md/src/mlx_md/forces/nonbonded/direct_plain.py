@@ -3,10 +3,12 @@
 import math
 
 import mlx.core as mx
+import numpy as np
 
 from mlx_neighbor import NeighborList
 
 from ... import _simt
+from ...model.arrays import pair_keys
 from ...model.lennard_jones import mesh_coefficients
 from ...system import MixedLennardJones, Nonbonded
 from ..geometry import sum_of_outer, times
@@ -20,27 +22,29 @@ class PlainPairs:
 
     def __init__(self, nonbonded: Nonbonded, splitting: Splitting) -> None:
         self._nonbonded, self._splitting = nonbonded, splitting
-        cutoff = nonbonded.cutoff
-        self._list = NeighborList(
-            cutoff, skin=cutoff / 5, exclusions=nonbonded.exclusions, half=True
-        )
+        cutoff, exclusions = nonbonded.cutoff, nonbonded.exclusions
+        if nonbonded.has_cutoff:
+            self._list = NeighborList(cutoff, skin=cutoff / 5, exclusions=exclusions, half=True)
+        else:
+            pairs = np.transpose(np.triu_indices(len(nonbonded.charges), 1)).astype(np.int32)
+            kept = pairs[~np.isin(pair_keys(pairs), pair_keys(exclusions))]
+            self._all_pairs = [_simt.to_device(column, np.int32) for column in kept.T]
 
-    def evaluate(self, rows: mx.array, box: mx.array, virial: bool) -> Contribution:
+    def evaluate(self, rows: mx.array, box: mx.array | None, virial: bool) -> Contribution:
+        if not self._nonbonded.has_cutoff:
+            i, j = self._all_pairs
+            return self.over_pairs(rows, i, j, mx.array(0.0), virial)
         self._list.update(rows[: len(self._nonbonded.charges), :3], box)
         pairs = self._list.pairs
-        return self.over_pairs(rows, box, pairs.i, pairs.j, pairs.shifts, virial)
+        offsets = mx.array(0.0) if box is None else times(pairs.shifts.astype(mx.float32), box)
+        return self.over_pairs(rows, pairs.i, pairs.j, offsets, virial)
 
     def over_pairs(
-        self,
-        rows: mx.array,
-        box: mx.array,
-        i: mx.array,
-        j: mx.array,
-        shifts: mx.array,
-        virial: bool,
+        self, rows: mx.array, i: mx.array, j: mx.array, offsets: mx.array, virial: bool
     ) -> Contribution:
-        """With `virial`, the forces have the impulse of cutoff_impulse.h."""
-        d = rows[j, :3] - rows[i, :3] + times(shifts.astype(mx.float32), box)
+        """`offsets` take each j to its image. With `virial`, the forces have the impulse of
+        cutoff_impulse.h."""
+        d = rows[j, :3] - rows[i, :3] + offsets
         r, nonbonded = mx.sqrt((d * d).sum(axis=1)), self._nonbonded
 
         def energies(r: mx.array) -> mx.array:
@@ -62,6 +66,8 @@ class PlainPairs:
     def _coulomb(self, r: mx.array) -> mx.array:
         """The energy of two unit charges."""
         nonbonded, alpha = self._nonbonded, self._splitting.alpha
+        if not nonbonded.has_cutoff:
+            return 1 / r
         if nonbonded.electrostatics == "reaction-field":
             k, c = nonbonded.reaction_field
             return 1 / r + k * r * r - c

@@ -34,15 +34,17 @@ class DispersionExclusions(Table):
         self._check(2, "c6", "alpha")
 
 
-def corrections_of(nonbonded: Nonbonded, lj_alpha: float) -> dict[str, Table]:
+def corrections_of(nonbonded: Nonbonded | None, lj_alpha: float) -> dict[str, Table]:
     """By the names under which their energies are reported."""
+    if nonbonded is None:
+        return {}
     pairs = nonbonded.exclusions
     product = nonbonded.charges[pairs].prod(axis=1) / nonbonded.epsilon_r
     charged, product = pairs[product != 0], product[product != 0]
     coulomb: Table = Exclusions()
     if nonbonded.electrostatics == "pme":
         coulomb = Exclusions(charged, product)
-    elif nonbonded.rf_exclusions:
+    elif nonbonded.has_cutoff and nonbonded.rf_exclusions:
         k, c = nonbonded.reaction_field
         cutoffs, strength = np.full(len(charged), nonbonded.cutoff), COULOMB * product
         coulomb = ReactionFieldExclusions(charged, k * strength, c * strength, cutoffs)

@@ -39,7 +39,9 @@ class Mesh(Force):
     def __init__(
         self, system: System, box: Floats, libraries: Libraries, admit: Callable[[Grid], None]
     ) -> None:
-        self._system, self._libraries, self._admit = system, libraries, admit
+        assert system.nonbonded is not None
+        self._system, self._nonbonded = system, system.nonbonded
+        self._libraries, self._admit = libraries, admit
         self.restore(box.tolist())
         self._terms = {}
         if self.long_range is not None:
@@ -103,11 +105,10 @@ class Mesh(Force):
         return self._box.tolist()
 
     def restore(self, saved: Any) -> None:
-        system, box = self._system, np.array(saved)
-        by_pme, lj_pme = system.nonbonded.electrostatics == "pme", system.nonbonded.lj_pme
+        nonbonded, box = self._nonbonded, np.array(saved)
         solvers = (
-            self._libraries.long_range(system, box) if by_pme else None,
-            dispersion_mesh(system, box) if lj_pme else None,
+            self._libraries.long_range(self._system, box) if nonbonded.electrostatics == "pme" else None,
+            dispersion_mesh(nonbonded, box) if nonbonded.lj_pme else None,
         )
         grids = [getattr(solver, "grid", (0, 0, 0)) for solver in solvers]
         for grid in grids:

@@ -5,6 +5,7 @@
 // of 48 epsilon. With it, a + b of two atoms is a row of `table`, which has TABLE numbers: 12 c12 and
 // 6 c6, and perhaps 4 c4 and the c6 of LJ-PME's mesh.
 // LONG_FORCE and LONG_ENERGY are polynomials in t, for what the mesh or the reaction field takes from 1/r.
+// Without PAIR_CUTOFF, there is nothing to take.
 
 #ifdef BY_POWER
 // What takes the place of r^-n: its virial, -r du/dr, and its energy u, both over n.
@@ -77,7 +78,13 @@ FN vfloat pair(vfloat r2, Left i, Right j, const DEVICE float* table, LOCAL vflo
   energy[0] = where(beyond, vfloat(0.f), energy[0]);
 #endif
 
-  const vfloat t = r2 - PAIR_CUTOFF * PAIR_CUTOFF / 2, charges = i.w * j.w;
+  const vfloat charges = i.w * j.w;
+#ifdef PAIR_CUTOFF
+  const vfloat t = r2 - PAIR_CUTOFF * PAIR_CUTOFF / 2;
   energy[1] = charges * (inverse - LONG_ENERGY);
   return (virial + charges * inverse) * inverse2 - charges * LONG_FORCE;
+#else
+  energy[1] = charges * inverse;
+  return (virial + energy[1]) * inverse2;
+#endif
 }

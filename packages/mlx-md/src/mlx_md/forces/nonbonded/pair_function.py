@@ -49,7 +49,7 @@ def parameters_and_table(nonbonded: Nonbonded) -> tuple[Floats, Floats | None]:
 
 def source_of(nonbonded: Nonbonded, splitting: Splitting) -> str:
     """The definitions that nonbonded.h needs. A scheme pays only for what it uses."""
-    defines = {"TABLE": str(_table_width(nonbonded)), "PAIR_CUTOFF": _number(nonbonded.cutoff)}
+    defines = {"TABLE": str(_table_width(nonbonded))}
     defines |= _of_coulomb(nonbonded, splitting.alpha)
     defines |= _of_lennard_jones(nonbonded, splitting.lj_alpha)
     return "".join(f"#define {name} {text}\n" for name, text in defines.items())
@@ -73,6 +73,8 @@ def _table_width(nonbonded: Nonbonded) -> int:
 
 def _of_coulomb(nonbonded: Nonbonded, alpha: float) -> dict[str, str]:
     cutoff = nonbonded.cutoff
+    if not nonbonded.has_cutoff:
+        return {}
     if nonbonded.electrostatics == "reaction-field":
         k, c = nonbonded.reaction_field
         force, energy = np.array([2 * k]), np.array([c - k * cutoff**2 / 2, -k])
@@ -80,13 +82,13 @@ def _of_coulomb(nonbonded: Nonbonded, alpha: float) -> dict[str, str]:
         force, energy = mesh_polynomials(alpha, cutoff)
         if nonbonded.coulomb_shift:
             energy = np.r_[energy[0] + math.erfc(alpha * cutoff) / cutoff, energy[1:]]
-    return {"LONG_FORCE": horner(force), "LONG_ENERGY": horner(energy)}
+    return {"PAIR_CUTOFF": _number(cutoff), "LONG_FORCE": horner(force), "LONG_ENERGY": horner(energy)}
 
 
 def _of_lennard_jones(nonbonded: Nonbonded, lj_alpha: float) -> dict[str, str]:
     modifier = nonbonded.modifier
     kind, start, cutoff = modifier
-    defines = {"LJ_CUTOFF": _number(cutoff)}
+    defines = {"LJ_CUTOFF": _number(cutoff)} if nonbonded.has_cutoff else {}
     if cutoff < nonbonded.cutoff:
         defines["TWO_CUTOFFS"] = ""
     if kind in _SWITCH_NAMES:

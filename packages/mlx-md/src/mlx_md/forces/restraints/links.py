@@ -37,7 +37,7 @@ class _LinkForce(RestraintForce):
     _kernel: _simt.Kernel
 
     def __init__(self, sets: Sequence[Any], setup: Setup) -> None:
-        super().__init__(sets, setup.kernels)
+        super().__init__(sets, setup)
         each_links = [_links(each, self._width, setup.system) for each in sets]
         counts = [len(links) for links in each_links]
         self._links, self._ends = np.concatenate(each_links), np.cumsum(counts)[:-1]
@@ -149,7 +149,7 @@ class DihedralForce(_LinkForce):
     def _numbers(self, counts: list[int], setup: Setup) -> Floats:
         with mx.stream(mx.cpu):
             coarse = setup.positions.astype(np.float32)
-            arrays = (mx.array(x) for x in (coarse, setup.positions - coarse, setup.box))
+            arrays = (mx.array(x) for x in (coarse, setup.positions - coarse, self._box))
             present = np.split(as_numpy(dihedral(self._steps(*arrays))), self._ends)
         numbers = []
         for each, now in zip(self._sets, present, strict=True):

@@ -34,7 +34,7 @@ class PositionForce(RestraintForce):
     constant = FORCE_CONSTANT
 
     def __init__(self, sets: Sequence[Restraints], setup: Setup) -> None:
-        super().__init__(sets, setup.kernels)
+        super().__init__(sets, setup)
         system = setup.system
         atoms, shapes = zip(*(_listed(each, system) for each in sets), strict=True)
         rows = _rows_in_layers(np.concatenate(atoms), system.atoms)
@@ -43,7 +43,7 @@ class PositionForce(RestraintForce):
         tables = np.zeros((3, (rows.max() // system.atoms + 1) * system.atoms, 4))
         centers, offsets, all_shapes = tables
         for number, (reference, center) in enumerate(anchored(sets, atoms, setup)):
-            both = np.stack([center @ np.linalg.inv(setup.box), reference - center])
+            both = np.stack([center @ np.linalg.inv(self._box), reference - center])
             if number == 0:  # the reference of the other atoms is kept, to be given back
                 tables[:2, : system.atoms, :3] = both
             own = self._rows[number]

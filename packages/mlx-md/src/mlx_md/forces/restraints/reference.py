@@ -44,8 +44,11 @@ def _anchored(
     sets: Sequence[Restraints],
     atoms: Sequence[np.ndarray],
     references: Sequence[Floats],
-    box: Floats,
+    box: Floats | None,
 ) -> Iterator[tuple[Floats, Floats]]:
+    if box is None:
+        yield from ((reference, np.zeros_like(reference)) for reference in references)
+        return
     if rigid := [k for k, each in enumerate(sets) if each.scaling == "com"]:
         # In the body, a molecule is where the first set that restrains it has it.
         common = references[rigid[0]].copy()

@@ -9,15 +9,18 @@ import mlx.core as mx
 import numpy as np
 from numpy.typing import ArrayLike
 
+from ... import _simt
 from ...model.arrays import Floats
 from ...selection import select
 from ...system import System
 from ..geometry import inverse, times
-from ..interface import Configuration, Contribution, Force, Term, Wanted
+from ..interface import Configuration, Contribution, Force, Setup, Term, Wanted
 from ..transfer import as_array, as_kernel_input
 
 # The images around one, in box vectors. That one comes first, and so wins a tie.
 _NEIGHBORS = np.roll(np.indices((3, 3, 3)).reshape(3, -1).T - 1, -13, axis=0)
+# Without a box, the kernels are given one in which no other image is ever the nearest.
+_VAST_BOX = 2.0**20 * np.eye(3)
 
 
 class RestraintForce(Force):
@@ -29,8 +32,10 @@ class RestraintForce(Force):
 
     constant: str
 
-    def __init__(self, sets: Sequence[Any], kernels: bool) -> None:
-        self._sets, self._kernels = sets, kernels
+    def __init__(self, sets: Sequence[Any], setup: Setup) -> None:
+        self._sets, self._kernels = sets, setup.kernels
+        self._box = _VAST_BOX if setup.box is None else setup.box  # at the start
+        self._stand_in = _simt.to_device(_VAST_BOX) if setup.box is None else None
 
     @property
     def terms(self) -> Mapping[str, Term]:
@@ -44,6 +49,8 @@ class RestraintForce(Force):
         if set(wanted.derivatives) - {self.constant}:
             raise ValueError(f"restraints have a derivative by {self.constant} alone")
         constants = at.parameters[self.constant]
+        if self._stand_in is not None:
+            at = at._replace(box=self._stand_in)
         if not self._kernels or wanted.derivatives:
             return self._plain(at, constants)
         atoms = len(at.near_box)

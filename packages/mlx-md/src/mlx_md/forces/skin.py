@@ -1,0 +1,34 @@
+"""The check of padded lists, where no schedule's check vouches for them."""
+
+import math
+
+import mlx.core as mx
+
+from mlx_neighbor import LIST_INVALID, POSITION_LOST
+
+from .geometry import inverse, times
+from .interface import Configuration, Contribution
+
+
+def with_own_check(
+    result: Contribution, at: Configuration, cutoff: float, periodic: bool
+) -> Contribution:
+    """With `skin_used` as a pair kernel gives it, and with NaN if the lists have expired.
+
+    `cutoff` is the longest of the lists', in nm.
+    """
+    reference, box, skin = at.lists.made_at
+    limit = skin / 2
+    if periodic:
+        strain = times(inverse(box), at.box - box)
+        reference = reference + times(reference, strain)
+        limit = limit - mx.sqrt(mx.square(strain).sum()) * (cutoff + skin) / 2
+    moved = mx.sqrt(mx.square(at.positions - reference).sum(axis=1).max())
+    used = mx.where(limit > 0, mx.minimum(moved / limit, POSITION_LOST), LIST_INVALID)
+    used = mx.where(mx.isnan(moved), POSITION_LOST, used)
+    spoilt = mx.where(used <= 1, 0, math.nan)
+    return result._replace(
+        forces=result.forces + spoilt,
+        energies=None if result.energies is None else result.energies + spoilt,
+        skin_used=used * mx.ones((2, 4)),
+    )
