@@ -13,6 +13,7 @@ import mlx_neighbor
 from awkward_cells import BAND, assert_same, reference, rows, unmasked
 from brute_force import CELLS, codes, least_width
 from mlx_neighbor import NeighborList, ScheduleBuilder, _simt, find_nearest, find_pairs
+from mlx_neighbor._builder import _Space
 from schedule_cases import SOFT, SOFT_SOURCE, assert_complete, build, f32, soft_reference, soft_sums
 
 SKEWED = {
@@ -143,7 +144,7 @@ def test_the_passes_of_a_search_agree_however_each_is_compiled(monkeypatch):
     cases = [at_one_distance(reach * (1 + 1e-6 * k), box, k, 1500) for k in range(12)]
     fused = [build(positions, box, 0.1)[0].listed_pairs() for positions in cases]
 
-    write_entries = mlx_neighbor._builder._search_kernels(0)[1]
+    write_entries = mlx_neighbor._builder._search_kernels(0, _Space(False, False))[2]
     with monkeypatch.context() as patch:
         patch.setenv("CXXFLAGS", os.environ.get("CXXFLAGS", "") + " -ffp-contract=off")
         patch.setattr(_simt.host, "_compiler", _simt.host._compiler.__wrapped__)

@@ -4,6 +4,7 @@ from . import _simt  # noqa: F401  (first, as it explains a missing back end)
 from ._all_pairs import AllPairs
 from ._builder import ScheduleBuilder
 from ._check import route, self_check
+from ._columns import Region
 from ._exclusions import Exclusions
 from ._find import find_nearest, find_pairs
 from ._general_sums import GeneralSums
@@ -11,6 +12,7 @@ from ._list import NeighborList
 from ._pair_kernel import GeneralPairKernel, PairKernel
 from ._pair_sums import LIST_INVALID, POSITION_LOST, PairSums
 from ._pairs import PaddedPairs, Pairs
+from ._region import occupied_region
 from ._schedule import SCHEDULE_FRAGMENT, SCHEDULE_VERSION, BlockList, Schedule
 from ._scheduled import PairResult, Scheduled
 from ._simt import DIALECT_VERSION, vmappable
@@ -33,12 +35,14 @@ __all__ = [
     "PairResult",
     "PairSums",
     "Pairs",
+    "Region",
     "Schedule",
     "ScheduleBuilder",
     "Scheduled",
     "Tiles",
     "find_nearest",
     "find_pairs",
+    "occupied_region",
     "route",
     "self_check",
     "vmappable",

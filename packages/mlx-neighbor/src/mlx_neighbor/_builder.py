@@ -5,13 +5,14 @@ import functools
 import math
 import operator
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import mlx.core as mx
 import numpy as np
 from numpy.typing import ArrayLike
 
 from . import _simt
-from ._columns import BLOCK, Columns, plan_columns, widths
+from ._columns import BLOCK, Columns, Region, plan_columns, plan_in_part, widths
 from ._exclusions import Exclusions
 from ._schedule import (
     HEADER_WORDS,
@@ -40,9 +41,15 @@ HEADROOM = 1.08
 NARROWEST, WIDEST = 1e-12, 1e12
 BINNING_WORDS = 5  # for each atom, as in kernels/binning.h
 
-_BIN = _simt.Kernel(KERNELS / "bin_atoms.h")
 _SCAN = _simt.Kernel(KERNELS / "scan_columns.h")
 _PLACE = _simt.Kernel(KERNELS / "place_atoms.h")
+
+
+class _Space(NamedTuple):
+    """The definitions that kernels/region.h explains."""
+
+    REGION: bool
+    OPEN: bool
 
 
 @dataclass(frozen=True, eq=False, init=False, repr=False)
@@ -51,12 +58,14 @@ class ScheduleBuilder:
 
     Args:
         atoms: The number of atoms.
-        box: (3, 3), the periodic box vectors as rows, in any unit of length.
+        box: (3, 3), the periodic box vectors as rows, in any unit of length. None is open space.
         cutoff: In that unit.
         skin: How much further to search. Cutoff + skin must be under 0.95 of the box's least width.
         exclusions: Pairs whose nearest image is left out.
         density: Atoms per volume, where there are atoms. It matters only for speed, and only if
             much of the box is empty.
+        region: From `occupied_region`. Open space needs one. In a nearly empty box, it makes the
+            time of a search that of its atoms alone.
     """
 
     atoms: int
@@ -72,6 +81,9 @@ class ScheduleBuilder:
     capacity: int
     """The number of int32 that a schedule's masks and entries may take."""
     _columns: Columns
+    _space: _Space
+    _region: dict[str, mx.array]  # as bin_atoms.h takes it, if there is one
+    _unit_box: mx.array | None  # which stands in for the box in open space
     _stencil: mx.array
     _offsets: mx.array
     _partners: mx.array
@@ -80,28 +92,33 @@ class ScheduleBuilder:
     def __init__(
         self,
         atoms: int,
-        box: ArrayLike,
+        box: ArrayLike | None,
         cutoff: float,
         skin: float,
         exclusions: Exclusions | None = None,
         density: float | None = None,
+        region: Region | None = None,
     ) -> None:
-        atoms, cell = operator.index(atoms), _cell(box)
+        atoms = operator.index(atoms)
         cutoff, skin = checked_lengths(cutoff, skin)
         exclusions = exclusions_of(exclusions, atoms) or Exclusions(atoms)
         reach = cutoff + skin
+        cell, center, size = _cell_and_region(box, region, reach)
         _check_limits(cell, reach, exclusions)
         density = as_number("density", 0 if density is None else density)
         if not 0 <= density < math.inf:
             raise ValueError(f"density must be positive and finite, not {density}")
+        density = density or (region.density if region else 0)
         density = density or max(atoms, 1) / abs(np.linalg.det(cell))
-        plan = plan_columns(atoms, cell, reach, density)
+        in_part = plan_in_part(atoms, cell, reach, density, size) if region else None
+        plan = in_part or plan_columns(atoms, cell, reach, density)
         na, nb, _ = plan.counts
         # The last 32 let a group read past the end of any run of slots.
         slots = -(-(atoms + (BLOCK - 1) * na * nb) // 32) * 32 + 32
         if slots > 1 << SLOT_BITS:
             raise ValueError(f"{atoms} atoms need more than a schedule's {1 << SLOT_BITS} slots")
-        made_for = np.concatenate([plan.stencil.ravel(), cell.ravel(), [plan.reach]])
+        placed = np.concatenate([center, 1 / size, [0, 0]])
+        made_for = np.concatenate([plan.stencil.ravel(), cell.ravel(), [plan.reach], placed])
 
         candidates = np.ptp(plan.stencil[:, 2:], axis=1) * atoms / (na * nb) + BLOCK
         visits = int(1.25 * (candidates / _simt.lanes() + 1).sum())
@@ -115,6 +132,9 @@ class ScheduleBuilder:
             slots=slots,
             capacity=_coarse(1.15 * each * (atoms / BLOCK + na * nb / 2)),
             _columns=plan,
+            _space=_Space(in_part is not None, box is None),
+            _region={"region": _simt.to_device(placed)} if in_part else {},
+            _unit_box=_simt.to_device(cell) if box is None else None,
             _stencil=_simt.to_device(np.pad(made_for, (0, 4 * 32))),
             _offsets=exclusions.on_device[0],
             _partners=exclusions.on_device[1],
@@ -126,12 +146,14 @@ class ScheduleBuilder:
         """The number of cells that atoms are sorted into, along each box vector."""
         return self._columns.counts
 
-    def covers(self, box: ArrayLike) -> bool:
+    def covers(self, box: ArrayLike | None) -> bool:
         """Whether this builder still suits a box. If not, make a new one.
 
         Args:
-            box: (3, 3), the box vectors as rows.
+            box: (3, 3), the box vectors as rows, or None for open space.
         """
+        if box is None or self._space.OPEN:
+            return box is None and self._space.OPEN
         return self._columns.covers(_cell(box), self.cutoff + self.skin)
 
     def with_room_for(self, needed: int) -> "ScheduleBuilder":
@@ -154,7 +176,7 @@ class ScheduleBuilder:
         self,
         positions: mx.array,
         weights: mx.array,
-        box: mx.array,
+        box: mx.array | None,
         corrections: mx.array | None = None,
     ) -> tuple[Schedule, mx.array]:
         """Sort the atoms and search for their pairs. Lazy.
@@ -165,20 +187,25 @@ class ScheduleBuilder:
             positions: (atoms, 3) or (atoms, 4) float32, in the unit of the cutoff, inside the box
                 or not. A fourth column is ignored.
             weights: (atoms,) float32, which a pair function reads as `w`: charges, say.
-            box: (3, 3) float32, the box vectors as rows.
+            box: (3, 3) float32, the box vectors as rows, or None in open space.
             corrections: Shaped like `positions`: what float32 lost of them. They are added once an
                 atom is in the box.
 
         Returns:
             The schedule, and the (slots, 4) rows that its `pack` would give.
         """
+        if (box is None) != self._space.OPEN:
+            raise ValueError("give a box if, and only if, the builder was made for one")
+        box = self._unit_box if box is None else box
+        assert box is not None
         check_array("box", box, (3, 3))
+        bin_atoms, count_entries, write_entries = _search_kernels(self.exclusions.most, self._space)
         na, nb, nc = self._columns.counts
         grid = {"na": na, "nb": nb, "nc": nc, "columns": na * nb, "box": box}
         given = position_arguments(self.atoms, positions, weights, corrections) | grid
         binning_words = na * nb * nc + BINNING_WORDS * self.atoms
-        (binning,) = _BIN(
-            self.atoms, **given, overhang=self._columns.overhang, binning=(binning_words,)
+        (binning,) = bin_atoms(
+            self.atoms, **given, **self._region, overhang=self._columns.overhang, binning=(binning_words,)
         )
         starts, sizes = _SCAN(
             na * nb, **grid, binning=binning, starts=(na * nb, nc + 1), sizes=(2, na * nb)
@@ -213,7 +240,6 @@ class ScheduleBuilder:
             "cached": self._cached,
             "reach": self.cutoff + self.skin,
         }
-        count_entries, write_entries = _search_kernels(self.exclusions.most)
         words, masked, modes = count_entries(
             count, **search, sizes=(count,), masked=(count,), modes=(count, self._cached)
         )
@@ -248,6 +274,23 @@ def _cell(box: ArrayLike) -> np.ndarray:
     return cell
 
 
+def _cell_and_region(
+    box: ArrayLike | None, region: Region | None, reach: float
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The box, and the region's centre and size in its fractions."""
+    center, size = np.array(region[:2] if region else [[0.5] * 3, [1] * 3], np.float64)
+    if not (np.isfinite([center, size]).all() and (size > 0).all()):
+        raise ValueError(f"a region needs a finite centre and a positive size, not {region}")
+    if box is not None:
+        return _cell(box), center, np.minimum(size, 1)
+    if region is None:
+        raise ValueError("a schedule in open space needs a region, as from occupied_region")
+    size = np.maximum(size, 2 * reach)
+    # With a power of two, a fraction has all the digits of its position.
+    edge = 2 ** np.ceil(np.log2((np.abs(center) + size).max()))
+    return edge * np.eye(3), center / edge, size / edge
+
+
 def _check_limits(box: np.ndarray, reach: float, exclusions: Exclusions) -> None:
     if not np.isfinite(box).all() or np.linalg.matrix_rank(box) < 3:
         raise ValueError(f"box must be three finite, independent row vectors, not {box.tolist()}")
@@ -273,20 +316,25 @@ def _coarse(words: float) -> int:
     return min(math.ceil(words / step) * step, MAX_CAPACITY)
 
 
-def _search_kernels(most_exclusions: int) -> list[_simt.Kernel]:
-    return _search_variant(FEW_EXCLUSIONS if most_exclusions <= FEW_EXCLUSIONS else MAX_EXCLUSIONS)
+def _search_kernels(most_exclusions: int, space: _Space) -> list[_simt.Kernel]:
+    few = most_exclusions <= FEW_EXCLUSIONS
+    return _search_variant(FEW_EXCLUSIONS if few else MAX_EXCLUSIONS, space)
 
 
 @functools.cache
-def _search_variant(exclusions: int) -> list[_simt.Kernel]:
+def _search_variant(exclusions: int, space: _Space) -> list[_simt.Kernel]:
     words = BLOCK * exclusions + 32
     scratch = LEFT_WORDS + 2 * words
+    fragments = {"region input": "IN(float) region, " * space.REGION}
     return [
-        _simt.Kernel(
-            KERNELS / name,
-            defines={"EXCLUDED_WORDS": words},
-            scratch=scratch,
-            members=1,
-        )
-        for name in ("count_entries.h", "write_entries.h")
+        _simt.Kernel(KERNELS / "bin_atoms.h", defines=space._asdict(), fragments=fragments),
+        *(
+            _simt.Kernel(
+                KERNELS / name,
+                defines={"EXCLUDED_WORDS": words, **space._asdict()},
+                scratch=scratch,
+                members=1,
+            )
+            for name in ("count_entries.h", "write_entries.h")
+        ),
     ]

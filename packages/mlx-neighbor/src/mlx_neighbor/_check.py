@@ -10,6 +10,7 @@ import numpy as np
 from . import _simt
 from ._builder import FEW_EXCLUSIONS, ScheduleBuilder, with_mode_cache
 from ._check_general import ALL_PAIRS, LISTED, compare_all_pairs, compare_listed
+from ._check_regions import compare_region
 from ._exclusions import Exclusions
 from ._grid import bin_atoms, list_runs
 from ._lattice import Floats
@@ -143,6 +144,9 @@ def _compare_schedule(every_variant: bool = False) -> Comparison:
                 errors[1] = np.maximum(errors[1], off.max())
         results[f"forces of a {name} schedule"] = (float(errors[0]), 1e-4)
         results[f"energy of a {name} schedule"] = (float(errors[1]), 1e-5)
+
+    if every_variant:
+        results |= {**compare_region(False), **compare_region(True)}
 
     # Without their corrections, atoms have moved by more than the inner list's skin allows.
     expired = _SOFT(pruned, pruned.pack(x1, w), pruned.to_slots(p))

@@ -1,7 +1,8 @@
 """The plan of a search: columns along the third box vector, and which can hold neighbors."""
 
 import itertools
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,6 +15,22 @@ MARGIN = 1.03
 # Rounding may leave an atom outside the box by this part of the reach, which is enough for one that
 # is a thousand reaches away. ROUNDING, a part of the box's size, is that of kernels/header.h.
 OVERHANG, ROUNDING = 1e-3, 1e-6
+
+Triple = tuple[float, float, float]
+
+
+class Region(NamedTuple):
+    """Where most atoms are. No pair is lost outside it, but the search is slower there.
+
+    Attributes:
+        center: In fractions of the box vectors, or in open space in units of length.
+        size: Along each axis, in the same way. In a box it is at most 1.
+        density: Atoms per volume around a typical atom.
+    """
+
+    center: Triple
+    size: Triple
+    density: float
 
 
 @dataclass(frozen=True)
@@ -45,8 +62,30 @@ def widths(box: NDArray[np.float64]) -> NDArray[np.float64]:
     return result
 
 
-def plan_columns(atoms: int, box: NDArray[np.float64], reach: float, density: float) -> Columns:
-    """Columns in which eight consecutive atoms fill about a cube, at `density` atoms a volume."""
+def plan_in_part(
+    atoms: int, box: NDArray[np.float64], reach: float, density: float, size: NDArray[np.float64]
+) -> Columns | None:
+    """Columns over this part of each box vector, or None if that is too narrow for the reach.
+
+    They are planned for a rectangular box in which no distance is longer, as an atom that is outside
+    the part moves into it along each vector on its own.
+    """
+    lengths = np.linalg.norm(box, axis=1)
+    shrink = np.linalg.svd(box / lengths[:, None], compute_uv=False).min()
+    part = np.diag(shrink * lengths * size)
+    if part.diagonal().min() < 1.2 * reach:
+        return None
+    density *= abs(np.linalg.det(box)) / (shrink * lengths).prod()
+    return replace(plan_columns(atoms, part, reach, density, float(np.linalg.norm(box))), box=box)
+
+
+def plan_columns(
+    atoms: int, box: NDArray[np.float64], reach: float, density: float, extent: float = 0.0
+) -> Columns:
+    """Columns in which eight consecutive atoms fill about a cube, at `density` atoms a volume.
+
+    Positions are rounded as in a box of the size `extent`, or else in this one.
+    """
     along = box[2] / np.linalg.norm(box[2])
     slant = box[:2] @ along
     section = box[:2] - np.outer(slant, along)
@@ -61,7 +100,7 @@ def plan_columns(atoms: int, box: NDArray[np.float64], reach: float, density: fl
     na, nb = (int(n) for n in across)
     nc = int(np.clip(length / side * BLOCK / ATOMS_PER_BIN, 1, max(4 * atoms / (na * nb), 1)))
 
-    rounding = ROUNDING * float(np.linalg.norm(box))
+    rounding = ROUNDING * (extent or float(np.linalg.norm(box)))
     overhang = OVERHANG * reach + rounding
     allowance = 2 * overhang + 3 * rounding
     wide = min(MARGIN * reach + 5 * rounding, float(widths(box).min()))

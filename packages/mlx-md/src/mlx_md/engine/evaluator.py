@@ -35,6 +35,8 @@ class Evaluator:
     def state_at(
         self, dynamics: Dynamics, snapshot: Snapshot, box: Floats, settings: mx.array
     ) -> LazyState:
+        if self._maker.planned is None:
+            self._maker.locate_atoms(snapshot, box)
         self._maker.prepare(box, self._skin, self._needed)
         return LazyState(dynamics, *self._maker.build(snapshot), StepRecord(settings))
 
@@ -47,6 +49,7 @@ class Evaluator:
         groups: tuple[str, ...] = (),
     ) -> Measurement:
         """Of these groups, or of all."""
+        self._maker.locate_atoms(snapshot, box)
         while True:
             state = self.state_at(dynamics, snapshot, box, settings)
             energies = dynamics.forces.energy_terms(state.energies(groups).shares, box)

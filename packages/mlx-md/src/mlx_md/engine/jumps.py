@@ -44,12 +44,13 @@ class Jumps(NamedTuple):
         return Jumps(stops, self.first, math.gcd(self.every, step - self.first))
 
 
-def prepare_search(maker: ListMaker, box: Floats, skin: float, needed: int) -> bool:
-    """Get `maker` ready for the jumps from `box`. Returns whether its search has changed."""
+def prepare_search(maker: ListMaker, wanted: SearchPlan) -> bool:
+    """Get `maker` ready for the jumps from that box. Returns whether its search has changed."""
     planned = maker.planned
-    if planned is not None and volume_of(box) < OUTGROWN * volume_of(planned.box):
-        return False
-    maker.plan_search(SearchPlan(box, skin, needed))
+    if planned is not None and planned.region == wanted.region:
+        if volume_of(wanted.box) <= OUTGROWN * volume_of(planned.box):
+            return False
+    maker.plan_search(wanted)
     return True
 
 
@@ -67,7 +68,7 @@ def mend_search(maker: ListMaker, lists: Sequence[Sequence[mx.array]], step: int
     needed = max(int(_simt.to_host(words[..., -1]).max()) for words, _ in lists)
     boxes = np.concatenate([_simt.to_host(box).reshape(-1, 3, 3) for _, box in lists])
     boxes = boxes[np.isfinite(boxes).all(axis=(1, 2))].astype(np.float64)
-    if not len(boxes) or _least_stretch(planned.box, boxes) > 0.9999:
+    if not boxes.any() or _least_stretch(planned.box, boxes) > 0.9999:
         if maker.suffices(planned.box, needed):
             return False
         maker.plan_search(planned._replace(room=needed))
@@ -77,7 +78,7 @@ def mend_search(maker: ListMaker, lists: Sequence[Sequence[mx.array]], step: int
     for shape in planned.box, *(box for box in boxes if volume_of(box) > 0):
         scale = SPARE * _least_stretch(shape, boxes)
         if scale > 0 and (widest := maker.widest_skin(scale * shape)) > 0:
-            maker.plan_search(SearchPlan(scale * shape, min(planned.skin, widest), 0))
+            maker.plan_search(SearchPlan(scale * shape, min(planned.skin, widest), 0, planned.region))
             return True
     width = min(map(least_width, boxes))
     raise SimulationError(

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import mlx.core as mx
 from mlx.utils import tree_map
 
-from mlx_neighbor import NeighborList, PaddedPairs, Schedule
+from mlx_neighbor import NeighborList, PaddedPairs, Region, Schedule, occupied_region
 
 from .. import _simt
 from ..dynamics.snapshot import Snapshot
@@ -14,11 +14,13 @@ from ..forces.force_field import ForceField
 from ..forces.interface import Lists, unwrapped
 from ..forces.libraries import Libraries, NeighborSearch
 from ..model.arrays import Floats
-from ..model.box import least_width
+from ..model.box import box_or_none, least_width, volume_of
 from .transform import Transform
 
 # Stands in where no force has a list. An atom that goes this far in a step, in nm, has blown up.
 CUTOFF_WITHOUT_LISTS = 10.0
+# With fewer atoms than this to a cube of the cutoff, a box may be nearly empty. Water has 73.
+SPARSE = 8.0
 
 
 class Origin(NamedTuple):
@@ -37,6 +39,7 @@ class SearchPlan(NamedTuple):
     box: Floats
     skin: float  # nm
     room: int  # the words that a list is expected to take, or zero if that is not known
+    region: Region | None = None  # where the atoms are, in open space or a nearly empty box
 
 
 class ListMaker:
@@ -46,6 +49,7 @@ class ListMaker:
         self._field, self._libraries = field, libraries
         self.transform = transform
         self.planned: SearchPlan | None = None
+        self.region: Region | None = None  # for the next plan
         # In nm: the length by which skins are chosen.
         self.cutoff = field.cutoff or field.padded_cutoff or CUTOFF_WITHOUT_LISTS
         self._searches: tuple[NeighborSearch, ...] = ()  # for each pair list
@@ -75,16 +79,27 @@ class ListMaker:
     def suffices(self, box: Floats, needed: int) -> bool:
         return self._covers(box) and all(0 <= needed <= each.capacity for each in self._searches)
 
+    def locate_atoms(self, snapshot: Snapshot, box: Floats) -> None:
+        """Set the `region`. Unless the box is well filled, that waits for the device."""
+        field = self._field
+        is_full = field.periodic and field.system.atoms * field.cutoff**3 > SPARSE * volume_of(box)
+        if is_full or not (field.kernels and field.pair_lists):
+            self.region = None
+        else:
+            positions, reach = _simt.to_host(snapshot.near_box)[..., :3], 1.3 * field.cutoff
+            self.region = occupied_region(positions, box_or_none(box), reach, self.region)
+
     def prepare(self, box: Floats, skin: float, needed: int = 0) -> None:
         """Get ready for lists in `box` with this skin, of about `needed` words."""
         planned = self.planned
-        if planned is None or skin != planned.skin or not self._covers(box):
-            self.plan_search(SearchPlan(box, skin, needed))
+        same = planned is not None and (skin, self.region) == (planned.skin, planned.region)
+        if planned is None or not (same and self._covers(box)):
+            self.plan_search(SearchPlan(box, skin, needed, self.region))
         elif needed and not all(1.03 <= each.capacity / needed <= 1.3 for each in self._searches):
             self.plan_search(planned._replace(room=needed))
 
     def plan_search(self, plan: SearchPlan) -> None:
-        self.planned, field = plan, self._field
+        self.planned, self.region, field = plan, plan.region, self._field
         # With this skin, the check of the first schedule vouches for these too, in any box. A box
         # that shrinks uses up the more of a skin, the longer the cutoff is.
         checked = field.pair_lists[0].cutoff if field.pair_lists else self.cutoff
@@ -100,9 +115,10 @@ class ListMaker:
             if force.cutoff is not None
         }
         if field.kernels and field.pair_lists:
+            box, within = box_or_none(plan.box), {"region": plan.region} if plan.region else {}
             self._searches = tuple(
                 self._libraries.neighbors(
-                    field.system.atoms, plan.box, wanted.cutoff, plan.skin, exclusions
+                    field.system.atoms, box, wanted.cutoff, plan.skin, exclusions, **within
                 ).with_room_for(plan.room)
                 for wanted, exclusions in zip(field.pair_lists, field.exclusions, strict=True)
             )
@@ -146,7 +162,7 @@ class ListMaker:
         return brought_to(snapshot, lists)
 
     def _covers(self, box: Floats) -> bool:
-        return all(search.covers(box) for search in self._searches)
+        return all(search.covers(box_or_none(box)) for search in self._searches)
 
     def _schedules(
         self,
@@ -156,7 +172,8 @@ class ListMaker:
         box: mx.array,
     ) -> tuple[Lists, mx.array]:
         field = self._field
-        built = [search.build(near_box, field.charges, box, corrections) for search in searches]
+        cell = box if field.periodic else None
+        built = [search.build(near_box, field.charges, cell, corrections) for search in searches]
         schedules = tuple(schedule for schedule, _ in built)
         prepared = {
             name: force.prepare(schedules[field.list_of.get(name, 0)])

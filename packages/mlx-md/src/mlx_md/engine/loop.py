@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import mlx.core as mx
 import numpy as np
 
-from mlx_neighbor import LIST_INVALID, POSITION_LOST
+from mlx_neighbor import LIST_INVALID, POSITION_LOST, Region
 
 from .. import _simt
 from ..errors import SimulationError
@@ -76,6 +76,7 @@ class Loop:
             self.plan = Plan(0.0, NEVER)
             if not self._field.periodic:
                 self._review_at = NEVER
+        self.maker.locate_atoms(progress.snapshot, self.box)
         self.maker.prepare(self.box, self.plan.outer_skin)
         self._follow_box()
         mx.clear_cache()  # of buffers that the host has touched; see _simt.device
@@ -130,9 +131,11 @@ class Loop:
         self._started, self._review_at = saved["started"], saved["review_at"]
         for maker, name in (self.maker, "search"), (self.stepper.maker_within, "search_within"):
             if search := saved[name]:
-                maker.plan_search(
-                    SearchPlan(np.array(search["box"]), search["skin"], search["room"])
-                )
+                region = None
+                if stored := search.get("region"):
+                    region = Region(tuple(stored[0]), tuple(stored[1]), stored[2])
+                search_box = np.array(search["box"])
+                maker.plan_search(SearchPlan(search_box, search["skin"], search["room"], region))
         outer_age, inner_age = saved["ages"]
         self.progress = progress._replace(outer_age=outer_age, inner_age=inner_age)
         self.stepper.recompile()
@@ -263,7 +266,8 @@ class Loop:
         if self._replicas and self.maker.waits:
             raise self._instability(batch.end)
         self._jumps = self._jumps.with_one(use.step, use.stop)
-        if prepare_search(self.stepper.maker_within, self.box, self.plan.outer_skin, self._needed):
+        wanted = SearchPlan(self.box, self.plan.outer_skin, self._needed, self.maker.region)
+        if prepare_search(self.stepper.maker_within, wanted):
             self.stepper.recompile()
 
     def _mend_jump(self, batch: Batch, use: Use) -> None:
@@ -280,6 +284,7 @@ class Loop:
         self.progress = self.stepper.wrapped(self.progress)
         self.tuner.least_skin *= 0.8
         self._jumps = Jumps()
+        self.maker.locate_atoms(self.progress.snapshot, self.box)
         self._replan()
         self.tuner.forget()
         self._follow_box()

@@ -7,7 +7,7 @@ from typing import Protocol, Self
 import mlx.core as mx
 
 from mlx_constraints import Constraints
-from mlx_neighbor import Exclusions, Schedule, ScheduleBuilder
+from mlx_neighbor import Schedule, ScheduleBuilder
 from mlx_pme import PME, DispersionPME, Result
 
 from ..model.arrays import Floats
@@ -58,10 +58,10 @@ class NeighborSearch(Protocol):
     def capacity(self) -> int: ...
 
     def build(
-        self, positions: mx.array, weights: mx.array, box: mx.array, corrections: mx.array
+        self, positions: mx.array, weights: mx.array, box: mx.array | None, corrections: mx.array
     ) -> tuple[Schedule, mx.array]: ...
 
-    def covers(self, box: Floats) -> bool: ...
+    def covers(self, box: Floats | None) -> bool: ...
 
     def with_room_for(self, needed: int) -> Self: ...
 
@@ -98,9 +98,10 @@ class Libraries:
         long_range: From the system and a (3, 3) box. It is called again when the box has changed
             much, and must then give the same `alpha`. It is not called for a reaction field.
         constraints: From the system. The minimizer calls it with other masses.
-        neighbors: From the number of atoms, a box, the cutoff and the skin in nm, and exclusions.
+        neighbors: From the number of atoms, a box or None, the cutoff and the skin in nm, and
+            exclusions. In open space or a nearly empty box, it also gets mlx-neighbor's `region`.
     """
 
     long_range: Callable[[System, Floats], LongRange] = particle_mesh
     constraints: Callable[[System], ConstraintSolver] = constraint_solver
-    neighbors: Callable[[int, Floats, float, float, Exclusions], NeighborSearch] = ScheduleBuilder
+    neighbors: Callable[..., NeighborSearch] = ScheduleBuilder

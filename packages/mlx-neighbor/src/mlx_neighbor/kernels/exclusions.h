@@ -5,6 +5,7 @@
 // opposite d gets the opposite n if it is `reversed`, so both atoms of a pair exclude the same image.
 FN vvec3 nearest_image(vvec3 d, vbool reversed, vbool real, Matrix box) {
   const vvec3 zero = {0.f, 0.f, 0.f};
+  if (OPEN) return zero;
   vvec3 n = {rint(clamp(d.x, -1.f, 1.f)), rint(clamp(d.y, -1.f, 1.f)), rint(clamp(d.z, -1.f, 1.f))};
   vfloat least = squared_length(shifted(zero, d - n, box));
   // Within half of the box's least width no other image is as near, and the loop would change nothing.

@@ -12,6 +12,7 @@
 #include "header.h"
 #include "left_block.h"
 #include "exclusions.h"
+#include "region.h"
 
 struct Columns { int na, nb, nc, stencil_rows; };
 struct Found { int masked, plain; };
@@ -23,7 +24,7 @@ FN Ranges candidate_ranges(vrow offset, int column, float low, float high, int i
   const vint a = column / grid.nb + to_int(offset.x), b = column % grid.nb + to_int(offset.y);
   const vint image_a = where(a < 0, vint(-1), where(a < grid.na, vint(0), vint(1)));
   const vint image_b = where(b < 0, vint(-1), where(b < grid.nb, vint(0), vint(1)));
-  const vint own_a = a - image_a * grid.na, own_b = b - image_b * grid.nb;
+  const vint own_a = OPEN ? a : a - image_a * grid.na, own_b = OPEN ? b : b - image_b * grid.nb;
   const vbool exists = (own_a >= 0) & (own_a < grid.na) & (own_b >= 0) & (own_b < grid.nb);
   const vint other = where(exists, own_a * grid.nb + own_b, vint(0));
   const float bins = to_float(grid.nc);
@@ -49,7 +50,8 @@ FN Found search(int block, vint lane, Scratch scratch, const DEVICE float* rows,
   float low = 1.f, high = 0.f;
   UNROLL for (int i = 0; i < BLOCK; i++) {
     const row f = load_row(reference, first + i);
-    if (f.w >= 0.f) low = min(f.z, low), high = max(f.z, high);
+    const float z = REGION ? in_region(xyz(f), stencil + 4 * grid.stencil_rows + REACH + 1).z : f.z;
+    if (f.w >= 0.f) low = min(z, low), high = max(z, high);
   }
   const Matrix box = load_matrix(cell);
   const float wider = widened(reach, box);
@@ -60,7 +62,7 @@ FN Found search(int block, vint lane, Scratch scratch, const DEVICE float* rows,
   int visit = 0;
   for (int row_0 = 0; row_0 < grid.stencil_rows; row_0 += LANES) {
     const vrow offset = load_rows(stencil, row_0, lane);
-    for (int image_c = -1; image_c <= 1; image_c++) {
+    for (int image_c = OPEN ? 0 : -1; image_c <= (OPEN ? 0 : 1); image_c++) {
       const vbool reached = (row_0 + lane < grid.stencil_rows) & (offset.z + low < image_c + 1.f) &
                             (offset.w + high >= image_c + 0.f) & (row_0 + lane + image_c >= 0);
       if (!any(reached)) continue;  // the own column has no image below

@@ -1,6 +1,6 @@
 // The second pass of the search: entries, block records and the header. One group owns one block.
 // `through` is the running sum of the blocks' sizes. After the stencil's rows come the box and the
-// reach that it was made for.
+// reach that it was made for, and then any region.
 #include "search.h"
 
 KERNEL write_entries(Group block, vint lane, Scratch scratch, IN(float) rows, IN(float) reference,
