@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from scipy.spatial.distance import pdist
 
 import cases
 import mlx_md
@@ -31,15 +32,25 @@ def chains(method, box=CUBE, seed=0, side=3, periodic_terms=False):
     nonbonded.setNonbondedMethod(getattr(nonbonded, method))
     nonbonded.setCutoffDistance(0.9)
     nonbonded.setExceptionsUsePeriodicBoundaryConditions(periodic_terms)
-    bonded = [openmm.HarmonicBondForce(), openmm.HarmonicAngleForce(), openmm.PeriodicTorsionForce()]
+    bonded = [
+        openmm.HarmonicBondForce(),
+        openmm.HarmonicAngleForce(),
+        openmm.PeriodicTorsionForce(),
+    ]
     bonds, angles, torsions = bonded
     positions, pairs = [], []
-    for site in 0.8 * np.indices((side,) * 3).reshape(3, -1).T:
-        first, shape = system.getNumParticles(), chain(5, random.integers(1 << 30))
+    for site in 0.85 * np.indices((side,) * 3).reshape(3, -1).T:
+        first, shapes = (
+            system.getNumParticles(),
+            map(chain, [5] * 999, random.integers(999, size=999)),
+        )
+        shape = next(each for each in shapes if np.sort(pdist(each))[4] > 0.2)
         positions.append(site + shape - shape.mean(axis=0))
         for k in range(5):
             system.addParticle(12.0)
-            nonbonded.addParticle(random.uniform(-0.5, 0.5), *random.uniform([0.1, 0.2], [0.16, 0.8]))
+            nonbonded.addParticle(
+                random.uniform(-0.5, 0.5), *random.uniform([0.1, 0.2], [0.16, 0.8])
+            )
             atoms = range(first + k, first + 5)
             if len(atoms) > 1:
                 bonds.addBond(*atoms[:2], 0.149, 1e5)
@@ -58,7 +69,9 @@ def chains(method, box=CUBE, seed=0, side=3, periodic_terms=False):
 
 def simulation_of(source, positions, integrator=None, **options):
     system = source if isinstance(source, mlx_md.System) else mlx_md.from_openmm(source)
-    return mlx_md.Simulation(system, integrator or mlx_md.Verlet(0.001), positions, seed=1, **options)
+    return mlx_md.Simulation(
+        system, integrator or mlx_md.Verlet(0.001), positions, seed=1, **options
+    )
 
 
 def in_float64(source, simulation, positions=None, box=None, **parameters):

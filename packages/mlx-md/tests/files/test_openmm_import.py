@@ -219,7 +219,7 @@ REFUSALS = {
     "DrudeForce": adding(openmm.DrudeForce()),
     "CustomExternalForce 'wall'": adding(openmm.CustomExternalForce("x"), setName=["wall"]),
     "one NonbondedForce, and has 2": adding(openmm.NonbondedForce()),
-    "one NonbondedForce, and has 0": lambda system: system.removeForce(0),
+    "without a NonbondedForce": lambda system: system.removeForce(0),
     r"CustomBondForce \(0.25": adding(
         custom_bonds("0.25*k*(r^2-r0^2)^2", "r0", "k"), addBond=(0, 1, [0.1, 1])
     ),

@@ -77,7 +77,9 @@ def test_one_atom_falls_in_a_custom_field():
         assert box is None
         return 20 * positions[0, 2]
 
-    simulation = simulation_of(free_atoms(1), [[0, 0, 5]], custom_forces=[mlx_md.CustomForce(energy)])
+    simulation = simulation_of(
+        free_atoms(1), [[0, 0, 5]], custom_forces=[mlx_md.CustomForce(energy)]
+    )
     simulation.run(100)
     np.testing.assert_allclose(simulation.positions, [[0, 0, 5 - 0.1**2]], atol=1e-6)
     assert simulation.degrees_of_freedom == 3
@@ -156,7 +158,9 @@ def test_stacked_replicas_follow_those_that_run_alone(method):
     system = mlx_md.from_openmm(source)
     ends = []
     for stacked in True, False:
-        each = [simulation_of(system, positions + k, mlx_md.Langevin(0.001, 300 + k)) for k in range(3)]
+        each = [
+            simulation_of(system, positions + k, mlx_md.Langevin(0.001, 300 + k)) for k in range(3)
+        ]
         ensemble = mlx_md.Ensemble(each, stacked)
         ensemble.run(20)
         assert ensemble.stacked == stacked

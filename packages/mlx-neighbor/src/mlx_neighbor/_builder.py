@@ -205,7 +205,11 @@ class ScheduleBuilder:
         given = position_arguments(self.atoms, positions, weights, corrections) | grid
         binning_words = na * nb * nc + BINNING_WORDS * self.atoms
         (binning,) = bin_atoms(
-            self.atoms, **given, **self._region, overhang=self._columns.overhang, binning=(binning_words,)
+            self.atoms,
+            **given,
+            **self._region,
+            overhang=self._columns.overhang,
+            binning=(binning_words,),
         )
         starts, sizes = _SCAN(
             na * nb, **grid, binning=binning, starts=(na * nb, nc + 1), sizes=(2, na * nb)

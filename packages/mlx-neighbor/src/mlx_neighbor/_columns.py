@@ -67,7 +67,7 @@ def plan_in_part(
 ) -> Columns | None:
     """Columns over this part of each box vector, or None if that is too narrow for the reach.
 
-    They are planned for a rectangular box in which no distance is longer, as an atom that is outside
+    They are planned for a rectangular box in which no distance is longer, as an atom outside
     the part moves into it along each vector on its own.
     """
     lengths = np.linalg.norm(box, axis=1)

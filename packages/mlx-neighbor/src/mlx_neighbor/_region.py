@@ -44,7 +44,7 @@ def occupied_region(
     # The work for an atom grows with its crowd, and so does the harm of a poor cell for it.
     fractions, weights = fractions.reshape(-1, 3), np.square(crowds)
     if box is not None:
-        middle = np.angle(weights @ np.exp(2j * np.pi * fractions)) / (2 * np.pi) % 1
+        middle = np.angle(weights @ np.exp(2j * np.pi * fractions)) / (2 * np.pi)
         fractions -= np.rint(fractions - middle)
     each_weight = np.broadcast_to(weights[:, None], fractions.shape)
     low, high = np.quantile(
@@ -65,7 +65,9 @@ def occupied_region(
         off, room = center - earlier.center, np.array(earlier.size)
         if box is not None:
             off -= np.rint(off)
-        holds = (2 * np.abs(off) + high - low + in_reaches <= room) | (room == 1) & (box is not None)
+        holds = (2 * np.abs(off) + high - low + in_reaches <= room) | (room == 1) & (
+            box is not None
+        )
         if holds.all() and room.prod() < TOO_LARGE * size.prod():
             return earlier
     return Region(tuple(center.tolist()), tuple(size.tolist()), float(density))

@@ -92,7 +92,12 @@ class InputOptions:
     ] = None
     cutoff_nm: Annotated[
         float | None,
-        option("Nonbonded", "R", "Cutoff of the pair terms.", "0.9, 1.2 for CHARMM36, or none without a box"),
+        option(
+            "Nonbonded",
+            "R",
+            "Cutoff of the pair terms.",
+            "0.9, 1.2 for CHARMM36, or none without a box",
+        ),
     ] = None
     switch_nm: Annotated[
         float | None,

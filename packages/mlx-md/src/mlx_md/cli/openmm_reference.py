@@ -100,7 +100,9 @@ def openmm_reference(
         elif name:
             terms[name] += _evaluate([force], box, positions)
 
-    cutoff = max(plain(force.getCutoffDistance()) for _, force in within_cutoff) if within_cutoff else 1
+    cutoff = (
+        max(plain(force.getCutoffDistance()) for _, force in within_cutoff) if within_cutoff else 1
+    )
     supercell = _Supercell(box, positions, cutoff)
     for name, force in within_cutoff:
         terms[name] += supercell.evaluate([filled := supercell.filled(force)])

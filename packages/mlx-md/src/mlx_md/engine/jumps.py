@@ -47,9 +47,9 @@ class Jumps(NamedTuple):
 def prepare_search(maker: ListMaker, wanted: SearchPlan) -> bool:
     """Get `maker` ready for the jumps from that box. Returns whether its search has changed."""
     planned = maker.planned
-    if planned is not None and planned.region == wanted.region:
-        if volume_of(wanted.box) <= OUTGROWN * volume_of(planned.box):
-            return False
+    outgrown = planned is None or volume_of(wanted.box) > OUTGROWN * volume_of(planned.box)
+    if planned is not None and planned.region == wanted.region and not outgrown:
+        return False
     maker.plan_search(wanted)
     return True
 
@@ -78,7 +78,9 @@ def mend_search(maker: ListMaker, lists: Sequence[Sequence[mx.array]], step: int
     for shape in planned.box, *(box for box in boxes if volume_of(box) > 0):
         scale = SPARE * _least_stretch(shape, boxes)
         if scale > 0 and (widest := maker.widest_skin(scale * shape)) > 0:
-            maker.plan_search(SearchPlan(scale * shape, min(planned.skin, widest), 0, planned.region))
+            maker.plan_search(
+                SearchPlan(scale * shape, min(planned.skin, widest), 0, planned.region)
+            )
             return True
     width = min(map(least_width, boxes))
     raise SimulationError(

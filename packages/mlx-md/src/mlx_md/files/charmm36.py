@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from ..model.lennard_jones import mixed_like, own_coefficients
 from ..model.arrays import Floats
+from ..model.lennard_jones import mixed_like, own_coefficients
 from ..system import System
 from ..terms import Pairs
 

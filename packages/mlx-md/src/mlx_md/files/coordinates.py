@@ -93,7 +93,9 @@ def made_whole(system: System, positions: Floats, box: Floats | None, topology: 
     bonds = chemical_bonds(system)
     spans = positions[bonds[:, 1]] - positions[bonds[:, 0]]
     if box is not None:
-        reduced, rotation = standard_form(box)  # rounding finds the nearest image only in such a box
+        reduced, rotation = standard_form(
+            box
+        )  # rounding finds the nearest image only in such a box
         box = reduced @ rotation.T
         spans = spans - np.rint(spans @ np.linalg.inv(box)) @ box
     stretched = np.linalg.norm(spans, axis=1) > 2 * LONGEST_BOND

@@ -21,7 +21,9 @@ _SERIALS, _RESIDUE_NUMBERS = 100_000, 10_000  # where these wrap, as in GROMACS
 _ATOM = "%sATOM  %5d %-4s %-4s%1s%4d%1s   %8.*f%8.*f%8.*f  1.00  0.00          %2s  \n"
 
 
-def write_pdb(path: PathLike, topology: Topology, positions: ArrayLike, box: ArrayLike | None) -> None:
+def write_pdb(
+    path: PathLike, topology: Topology, positions: ArrayLike, box: ArrayLike | None
+) -> None:
     """Write a new PDB file.
 
     Numbers wrap, names are cut to their columns, and far coordinates give up decimals. Bonds are
@@ -37,7 +39,9 @@ def write_pdb(path: PathLike, topology: Topology, positions: ArrayLike, box: Arr
     """
     xyz = 10 * atom_vectors(positions, "positions", topology.atoms)
     decimals = _decimals(xyz)
-    lengths, angles = np.zeros((2, 3)) if box is None else lengths_and_angles(10 * box_to_write(box))
+    lengths, angles = (
+        np.zeros((2, 3)) if box is None else lengths_and_angles(10 * box_to_write(box))
+    )
     if decimals.min(initial=3) < 1 or lengths.max() >= 99_999:
         raise FileError(path, "a coordinate or the box is too large for the columns of a PDB file")
 

@@ -129,7 +129,9 @@ def _for_open_space(options: ForceFieldOptions, stated: Nonbonded | None) -> For
     electrostatics = options.electrostatics or ("reaction-field" if has_cutoff else "coulomb")
     if electrostatics == "coulomb" and options.cutoff:
         raise ValueError("the electrostatics coulomb has no cutoff; with one, use reaction-field")
-    if electrostatics == "coulomb" and (options.switch or options.lj_modifier not in (None, "none")):
+    if electrostatics == "coulomb" and (
+        options.switch or options.lj_modifier not in (None, "none")
+    ):
         raise ValueError("a Lennard-Jones modifier or switch needs a cutoff; give one")
     tail = options.tail_correction or False
     return replace(options, electrostatics=electrostatics, tail_correction=tail)

@@ -68,7 +68,10 @@ def read_topology(
             structure = structures.read_structure(path, kind)
             own = checked(structure.coordinates)
             saved = saved or own
-            cell, cut_by = own.box if cell is None else cell, some_box if own.box is None else own.box
+            cell, cut_by = (
+                own.box if cell is None else cell,
+                some_box if own.box is None else own.box,
+            )
             openmm_system, names = structures.apply_forcefield(
                 path, structure, cut_by, request.forcefield, options
             )
@@ -120,7 +123,9 @@ def _read_top(path: Path, request: Request, source: Path, saved: Coordinates, bo
 def _system_box(openmm_system: Any, source: Path) -> Floats:
     box = np.array([plain(vector) for vector in openmm_system.getDefaultPeriodicBoxVectors()])
     if (box == 2 * np.eye(3)).all():  # as in a System whose box was never set
-        cause = "it has no periodic box, or only the 1 angstrom placeholder, and the System needs one"
+        cause = (
+            "it has no periodic box, or only the 1 angstrom placeholder, and the System needs one"
+        )
         raise FileError(source, f"{cause}; give the box in nm")
     return box
 

@@ -15,7 +15,16 @@ from ..model.arrays import Floats, pair_keys
 from ..model.box import volume_of
 from ..model.units import COULOMB
 from ..system import System
-from .interface import Configuration, Contribution, Description, Force, Lists, PairList, Setup, Wanted
+from .interface import (
+    Configuration,
+    Contribution,
+    Description,
+    Force,
+    Lists,
+    PairList,
+    Setup,
+    Wanted,
+)
 from .parameters import Parameters, map_numbers, numbers_of
 from .skin import with_own_check
 from .transfer import as_array, column_sums
@@ -204,8 +213,8 @@ class ForceField:
     def _number(self, wanted: PairList) -> int:
         """Its place among `pair_lists`, to which it is added if it is new."""
         for number, known in enumerate(self.pair_lists):
-            keys = (np.unique(pair_keys(each.exclusions)) for each in (known, wanted))
-            if known.cutoff == wanted.cutoff and np.array_equal(*keys):
+            ours, theirs = (np.unique(pair_keys(each.exclusions)) for each in (known, wanted))
+            if known.cutoff == wanted.cutoff and np.array_equal(ours, theirs):
                 return number
         self.pair_lists.append(wanted)
         return len(self.pair_lists) - 1
@@ -222,7 +231,9 @@ class ForceField:
 
     def _for(self, force: Force, at: Configuration) -> Configuration:
         if self._own_slots(force):
-            lists = at.lists._replace(schedules=at.lists.schedules[self.list_of.get(force.name, 0) :])
+            lists = at.lists._replace(
+                schedules=at.lists.schedules[self.list_of.get(force.name, 0) :]
+            )
             at = at._replace(lists=lists, by_slot=self._packed(at.near_box, at.corrections, lists))
         neighbors = at.lists.padded.get(force.name)
         if neighbors is not None and not self.kernels:  # where nothing vouches for an old list

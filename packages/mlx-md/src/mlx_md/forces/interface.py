@@ -47,7 +47,9 @@ class Lists(NamedTuple):
         """As a schedule's, for the one that needs the most."""
         if len(self.schedules) < 2:
             return self.schedules[0].needed_words if self.schedules else None
-        return functools.reduce(mx.maximum, (each.needed_words[..., -8:] for each in self.schedules))
+        return functools.reduce(
+            mx.maximum, (each.needed_words[..., -8:] for each in self.schedules)
+        )
 
 
 class Configuration(NamedTuple):

@@ -239,7 +239,9 @@ class Context:
                 raise ValueError("this checkpoint was written with another system")
             if saved["parameters"].keys() != self._parameters.keys():
                 raise ValueError("this checkpoint was written with another choice of barostat")
-            simulation = self._new_simulation(arrays["positions"][:, :3], box_or_none(arrays["box"]))
+            simulation = self._new_simulation(
+                arrays["positions"][:, :3], box_or_none(arrays["box"])
+            )
             simulation.timestep = content["settings"]["timestep"]
             barostat = content["moves"].get("barostat")
             simulation.barostat = barostat and MonteCarloBarostat(**barostat)

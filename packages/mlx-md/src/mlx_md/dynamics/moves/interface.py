@@ -32,7 +32,7 @@ class Move(ABC):
     def check(  # noqa: B027  (most moves suit anything)
         self, system: System, box: Floats | None, has_temperature: bool
     ) -> None:
-        """Raise ValueError if it does not suit this system, its (3, 3) box or None, or integrator."""
+        """Raise ValueError if it does not suit this system, (3, 3) box if any, or integrator."""
 
     def draw(self, seed: int, step: int) -> list[float]:
         """Up to 16 random numbers that it works out on the host, in float64, for `state.drawn`."""

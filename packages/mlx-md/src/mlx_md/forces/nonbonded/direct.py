@@ -56,7 +56,9 @@ class Direct(Force):
         if not self.by_slot:
             return self.plain.evaluate(at.near_box + at.corrections, None, False)
         if schedule is None:
-            return self.plain.evaluate(at.by_slot, at.box if self._periodic else None, wanted.virial)
+            return self.plain.evaluate(
+                at.by_slot, at.box if self._periodic else None, wanted.virial
+            )
         if wanted.virial and not self.virial_agrees():
             raise RuntimeError("the virial's kernel is wrong on this device: see `mlx-md check`")
         kernel = pair_kernel(self._definitions, wanted.virial)

@@ -107,7 +107,9 @@ class Mesh(Force):
     def restore(self, saved: Any) -> None:
         nonbonded, box = self._nonbonded, np.array(saved)
         solvers = (
-            self._libraries.long_range(self._system, box) if nonbonded.electrostatics == "pme" else None,
+            self._libraries.long_range(self._system, box)
+            if nonbonded.electrostatics == "pme"
+            else None,
             dispersion_mesh(nonbonded, box) if nonbonded.lj_pme else None,
         )
         grids = [getattr(solver, "grid", (0, 0, 0)) for solver in solvers]

@@ -82,7 +82,11 @@ def _of_coulomb(nonbonded: Nonbonded, alpha: float) -> dict[str, str]:
         force, energy = mesh_polynomials(alpha, cutoff)
         if nonbonded.coulomb_shift:
             energy = np.r_[energy[0] + math.erfc(alpha * cutoff) / cutoff, energy[1:]]
-    return {"PAIR_CUTOFF": _number(cutoff), "LONG_FORCE": horner(force), "LONG_ENERGY": horner(energy)}
+    return {
+        "PAIR_CUTOFF": _number(cutoff),
+        "LONG_FORCE": horner(force),
+        "LONG_ENERGY": horner(energy),
+    }
 
 
 def _of_lennard_jones(nonbonded: Nonbonded, lj_alpha: float) -> dict[str, str]:
