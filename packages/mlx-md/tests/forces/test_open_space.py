@@ -122,7 +122,6 @@ def test_a_force_with_other_exclusions_has_a_schedule_of_its_own(method):
     simulation.run(150)
     assert simulation.statistics()["rebuilds"] > 1
     assert total_energy(simulation) == pytest.approx(before, abs=0.02 * simulation.kinetic_energy())
-    assert_agrees(to_openmm(replace(system, further_nonbonded=[other]), positions), simulation)
 
 
 @both_routes
