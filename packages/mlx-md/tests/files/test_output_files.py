@@ -189,7 +189,8 @@ for limit in (40000, 100):  # the trajectory fills up; then even one frame does 
             except OSError:
                 print(n)
 """
-    result = subprocess.run([sys.executable, "-c", script], cwd=tmp_path, capture_output=True)
+    # With -B, as Python would keep bytecode that the limit has cut short.
+    result = subprocess.run([sys.executable, "-Bc", script], cwd=tmp_path, capture_output=True)
     assert result.returncode == 0, result.stderr
     written = [load(tmp_path / f"40000.{suffix}").n_frames for suffix in ("xtc", "dcd")]
     assert [int(n) for n in result.stdout.split()] == [*written, 0, 0]
