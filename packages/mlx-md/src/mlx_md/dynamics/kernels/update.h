@@ -45,7 +45,14 @@
   if (first == 0) for (int s = 0; s < size; s++) fault[0] = max(fault[0], vfloat(to_float(status[s])));
 #define FROM_FIRST_ATOM() EACH_ATOM r[k] = (x[k] - x[0]) + (low[k] - low[0]);
 
-template <int KIND> FN void update_span(
+// g++ takes twice as long to compile all kinds of cluster as one function.
+#if ON_HOST
+#define FN_OF_A_KIND static __attribute__((noinline))
+#else
+#define FN_OF_A_KIND FN
+#endif
+
+template <int KIND> FN_OF_A_KIND void update_span(
 #include "inputs"
     Span first, vint lane, const DEVICE float* positions, const DEVICE float* corrections,
     const DEVICE float* velocities, const DEVICE int* clock, const DEVICE float* settings, const DEVICE float* box,
