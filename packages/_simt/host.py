@@ -94,7 +94,7 @@ class Launcher:
         ]
         addresses = [ctypes.addressof(ctypes.c_char.from_buffer(a)) for a in held + outputs]
         layout = f"{len(addresses)}q"
-        _pool()(
+        thread_pool()(
             self._run,
             count,
             self._grain,
@@ -143,7 +143,7 @@ def _template(bits: int, byte: int) -> Any:
 
 
 @functools.cache
-def _pool() -> Any:
+def thread_pool() -> Any:
     """With a pool for each package, idle threads of one would spin on the cores of the next."""
     return shared("pool", _load_pool)
 

@@ -85,6 +85,8 @@ def build_together(*kernels: "Kernel") -> None:
     elif target == "metal":
         return  # MLX compiles a kernel as it runs it
     with ThreadPoolExecutor(host.threads()) as pool:
+        if target == "host":
+            pool.submit(host.thread_pool)
         # The longest first, so that the cores finish together.
         for kernel in sorted(kernels, key=lambda kernel: -len(kernel.source.text)):
             pool.submit(kernel._launcher, target, False)  # noqa: SLF001

@@ -44,6 +44,7 @@ def _compare(complete: bool) -> dict[str, tuple[float, float]]:
     )
     # The second is without a box, and out of scratch, as a large component is solved.
     launches = (kernel(), in_box), (kernel(room=0), unboxed)
+    _simt.build_together(launches[0][0].kernel)  # beside the CPU's thread pool
 
     comparison, failures = {}, 0
     for stage, velocities in ("positions", False), ("velocities", True):

@@ -67,7 +67,7 @@ class KernelSolver:
         # A few clusters are spread over more of the device than full teams would reach.
         chunk = SPAN * (members if count > 1 << 15 else CLUSTER_MEMBERS)
         bin_count, (longest, longest_atom) = len(coupled.bins) - 1, graph.longest
-        self._kernel = _kernel(not clusters.complete, members)
+        self.kernel = _kernel(not clusters.complete, members)
         self._teams = max(bin_count - (-count // chunk), MIN_ELEMENTS)
         self._arguments = {
             **{name: _uploaded(table) for name, table in tables.items()},
@@ -94,7 +94,7 @@ class KernelSolver:
         velocities: bool,
     ) -> tuple[mx.array, mx.array]:
         reference = _rows(reference)
-        result, status, _ = self._kernel(
+        result, status, _ = self.kernel(
             self._teams,
             reference=reference,
             correction=_rows(correction),

@@ -56,6 +56,8 @@ def admitted(kernels: MeshKernels, mapped: bool) -> bool:
 
     def compare() -> Comparison:
         tried = _small_enough(kernels)
+        if not mapped:
+            tried.build()
         return {"convolve": _convolution(tried, mapped), "mesh": _forces(tried, mapped)}
 
     return Route("mlx-pme", compare).use_kernels()
@@ -77,6 +79,7 @@ def _small_enough(kernels: MeshKernels) -> MeshKernels:
 def _stencils(order: int) -> Comparison:
     mesh = dataclasses.replace(SMALL, order=order)
     kernels, (rows, box) = MeshKernels(mesh, fused=False), _atoms_and_box(mesh)
+    kernels.build()
     with mx.stream(mx.cpu):
         density = mesh.spread(rows[:, :3], rows[:, 3], box)
         potential = kernels.extended(mesh.convolve(density, box))

@@ -67,6 +67,7 @@ class Convolution:
         self._spectrum = (2 * self._points + SLACK,)
         self._mesh = (nx * ny * pitch + SLACK,)
 
+        self.kernels: list[Kernel] = []  # those that a call launches
         parts = self._plan_planes(pitch, split)
         self._plane_teams = nx * parts
         self.split = parts > 1
@@ -182,7 +183,7 @@ class Convolution:
         tables: NDArray[np.float64],
         scratch: int,
     ) -> Kernel:
-        return Kernel(
+        kernel = Kernel(
             FOLDER / f"{name}.h",
             defines={**defines, "SPECTRUM": self._points, "TABLES": tables.size},
             fragments={
@@ -193,6 +194,9 @@ class Convolution:
             members=MEMBERS,
             grain=4,
         )
+        if not defines.get("VIRIAL"):
+            self.kernels.append(kernel)
+        return kernel
 
     def _pitch(self, width: int) -> int:
         """Whole vectors on the host. Odd on a GPU, so that a column is spread over the banks."""

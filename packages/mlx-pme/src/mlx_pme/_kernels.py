@@ -7,7 +7,7 @@ import mlx.core as mx
 
 from ._convolution import FOLDER, SLACK, Convolution, covers
 from ._plain import Mesh
-from ._simt import Kernel, backend, lanes
+from ._simt import Kernel, backend, build_together, lanes
 
 # Sixteen atoms in spatial order fill about 4 x 4 x 8 mesh spacings. A brick holds their stencils,
 # with room for the atoms to have moved since they were sorted.
@@ -32,6 +32,14 @@ class MeshKernels:
         self.fused = fused and covers(mesh.grid, pitch)
         self._convolution = Convolution(mesh, pitch, split) if self.fused else None
         self.split = self._convolution is not None and self._convolution.split
+
+    def build(self) -> None:
+        """Compile its kernels side by side, all but the virial's."""
+        order = self.mesh.order
+        kernels = [_stencil_kernel(name, order) for name in ("spread", "interpolate")]
+        if backend() != "host":
+            kernels.append(_brick_kernel(order))
+        build_together(*kernels, *(self._convolution.kernels if self._convolution else ()))
 
     def forces(self, rows: mx.array, box: mx.array) -> mx.array:
         """From rows of position and charge, rows of force and energy."""

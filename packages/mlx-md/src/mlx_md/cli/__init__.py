@@ -1,5 +1,6 @@
 """The mlx-md command. docs/cli.md is its reference."""
 
+import gc
 import importlib
 import signal
 import sys
@@ -70,7 +71,10 @@ def main(arguments: Sequence[str] | None = None) -> int:
     if arguments is not None:
         return _execute(application(arguments), arguments)
     prepare_streams()
+    gc.disable()  # Imports make many objects and no garbage, so these are never searched for it.
     app = application(sys.argv[1:])  # while Ctrl-C still ends the process at once
+    gc.freeze()
+    gc.enable()
     try:
         if signal.getsignal(signal.SIGINT) == signal.SIG_DFL:
             signal.signal(signal.SIGINT, signal.default_int_handler)

@@ -4,7 +4,7 @@ import math
 from dataclasses import replace
 from typing import Any
 
-from scipy.special import erfcinv
+import scipy
 
 from ...model.modifiers import SWITCHES
 from ..parameterised import ForceFieldOptions
@@ -111,7 +111,7 @@ def _meshes(mdp: Mdp, cutoff: float, notes: list[str]) -> Fields:
         notes.append(f"{mdp.stated('pme-order')}: the splines are of order {_SPLINE_ORDER}")
     if order > _SPLINE_ORDER:
         # The error of a mesh is about (alpha spacing / 2) to the order of its splines.
-        ratio = float(erfcinv(rtol)) / cutoff * spacing / 2
+        ratio = float(scipy.special.erfcinv(rtol)) / cutoff * spacing / 2
         error = max(ratio**order, _LEAST_MESH_ERROR)
         spacing *= min(math.pow(error, 1 / _SPLINE_ORDER) / ratio, 1)
     return {

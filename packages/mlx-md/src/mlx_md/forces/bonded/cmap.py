@@ -1,7 +1,7 @@
 """CMAP grids as bicubic patches: MacKerell, Feig and Brooks, J. Comput. Chem. 25, 1400 (2004)."""
 
 import numpy as np
-from scipy.interpolate import CubicSpline
+import scipy
 
 from ...model.arrays import Floats, Indices
 from ...terms import Cmaps
@@ -22,9 +22,10 @@ def cmap_patches(cmaps: Cmaps) -> tuple[Floats, Indices, Indices]:
 def _patches(grid: Floats) -> Floats:
     knots = np.arange(len(grid) + 1)
     closed = np.pad(grid, (0, 1), "wrap")
+    spline = scipy.interpolate.CubicSpline
     # SciPy puts the power first, highest leading, then the interval, then the other axes.
-    along_x = CubicSpline(knots, closed, axis=0, bc_type="periodic").c  # (i, a, knots)
+    along_x = spline(knots, closed, axis=0, bc_type="periodic").c  # (i, a, knots)
     along_x[..., -1] = along_x[..., 0]
-    both = CubicSpline(knots, along_x, axis=2, bc_type="periodic").c  # (j, b, i, a)
+    both = spline(knots, along_x, axis=2, bc_type="periodic").c  # (j, b, i, a)
     patches: Floats = both[::-1, :, ::-1].transpose(3, 1, 2, 0).reshape(-1, 4, 4)
     return patches

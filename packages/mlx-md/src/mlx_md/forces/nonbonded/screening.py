@@ -6,8 +6,8 @@ from typing import Any
 
 import mlx.core as mx
 import numpy as np
+import scipy
 from numpy.polynomial import chebyshev
-from scipy.special import erf, gammainc
 
 from ...model.arrays import Floats
 
@@ -30,7 +30,7 @@ _NODES = _NODES[_NODES > -0.9999]
 def mesh_polynomials(alpha: float, cutoff: float) -> tuple[Floats, Floats]:
     """Coefficients in t = r^2 - cutoff^2 / 2 of -(du/dr) / r and of u = erf(alpha r) / r."""
     r = cutoff * np.sqrt((_NODES + 1) / 2)
-    energy = erf(alpha * r) / r
+    energy = np.vectorize(math.erf)(alpha * r) / r
     force = (energy - 2 * alpha / math.sqrt(math.pi) * np.exp(-((alpha * r) ** 2))) / r**2
     return (
         _fit(force, r * cutoff**2, FORCE_ERROR, cutoff),
@@ -40,7 +40,7 @@ def mesh_polynomials(alpha: float, cutoff: float) -> tuple[Floats, Floats]:
 
 def mesh_share_of_dispersion(x: Any) -> Any:
     """The share of r^-6 that LJ-PME's mesh has at x = alpha r: 1 - exp(-x²) (1 + x² + x⁴ / 2)."""
-    return gammainc(3, x * x)
+    return scipy.special.gammainc(3, x * x)
 
 
 @functools.cache
@@ -48,7 +48,7 @@ def dispersion_polynomials(alpha: float, cutoff: float) -> tuple[Floats, Floats]
     """As `mesh_polynomials`, for the u that is the mesh's share of r^-6."""
     r = cutoff * np.sqrt((_NODES + 1) / 2)
     energy = mesh_share_of_dispersion(alpha * r) / r**6
-    force = 6 * gammainc(4, (alpha * r) ** 2) / r**8
+    force = 6 * scipy.special.gammainc(4, (alpha * r) ** 2) / r**8
     return (
         _fit(force, r * cutoff**7 / 6, DISPERSION_FORCE_ERROR, cutoff),
         _fit(energy, r * 0 + cutoff**6, DISPERSION_ENERGY_ERROR, cutoff),
