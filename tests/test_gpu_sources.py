@@ -14,6 +14,7 @@ from mlx_constraints import Constraints
 from mlx_md.engine.checks.molecule import compare_forms
 from mlx_md.engine.checks.restraints import compare as compare_restraints
 from mlx_md.forces.bonded.forms import FORMS
+from mlx_md.forces.expression import checks as expression_checks
 from mlx_md.forces.restraints.links import DihedralForce
 from mlx_md.forces.virtual_sites.sites import Sites
 from mlx_md.system import MixedLennardJones, Nonbonded
@@ -88,6 +89,8 @@ def simulate(system, positions):
     # These need more than two atoms.
     compare_forms(tuple(FORMS))
     compare_restraints(DihedralForce)
+    for sample in expression_checks.SAMPLES:
+        expression_checks.compare(sample)
 
 
 def plan_for_a_gpu(gpu, atoms, launches):

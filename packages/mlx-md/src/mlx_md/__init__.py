@@ -23,9 +23,21 @@ if not _interrupt.IS_COMMAND:
     from .dynamics.state import State
     from .ensemble import Ensemble
     from .errors import SimulationError
+    from .expressions import ExpressionError, TabulatedFunction
     from .files import read_input
     from .files.from_openmm import UnsupportedError, from_openmm
     from .forces.custom import CustomForce
+    from .forces.expression.centroids import CustomCentroidBondForce
+    from .forces.expression.collective import CustomCVForce
+    from .forces.expression.hbonds import CustomHbondForce
+    from .forces.expression.listed import (
+        CustomAngleForce,
+        CustomBondForce,
+        CustomCompoundBondForce,
+        CustomExternalForce,
+        CustomTorsionForce,
+    )
+    from .forces.expression.rmsd import RGForce, RMSDForce
     from .forces.interface import Configuration, Contribution, Force, Setup, Term, Wanted
     from .forces.libraries import ConstraintSolver, Libraries, LongRange, NeighborSearch
     from .jobs.mdp_stage import Stage
@@ -38,10 +50,19 @@ __all__ = [
     "Configuration",
     "ConstraintSolver",
     "Contribution",
+    "CustomAngleForce",
+    "CustomBondForce",
+    "CustomCVForce",
+    "CustomCentroidBondForce",
+    "CustomCompoundBondForce",
+    "CustomExternalForce",
     "CustomForce",
+    "CustomHbondForce",
+    "CustomTorsionForce",
     "DihedralRestraints",
     "DistanceRestraints",
     "Ensemble",
+    "ExpressionError",
     "Force",
     "Integrator",
     "Langevin",
@@ -51,6 +72,8 @@ __all__ = [
     "MonteCarloBarostat",
     "Move",
     "NeighborSearch",
+    "RGForce",
+    "RMSDForce",
     "Reporter",
     "Restraints",
     "Setup",
@@ -59,6 +82,7 @@ __all__ = [
     "Stage",
     "State",
     "System",
+    "TabulatedFunction",
     "Term",
     "UnsupportedError",
     "VelocityRescale",

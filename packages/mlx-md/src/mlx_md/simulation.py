@@ -337,6 +337,11 @@ class Simulation:
         derivative = self._engine.measured().state.energy_derivative(parameter)
         return map_numbers(lambda array: as_numpy(array)[()], derivative)
 
+    def collective_variables(self, force: str) -> dict[str, float]:
+        """The values of the variables of the `CustomCVForce` of that name."""
+        values = self._engine.measured().state.collective_variables(force)
+        return {name: float(as_numpy(value)) for name, value in values.items()}
+
     def forces(self) -> Floats:
         """(atoms, 3) in kJ/mol/nm. A virtual site's is on its parents."""
         return as_numpy(self._engine.measured().state.forces())

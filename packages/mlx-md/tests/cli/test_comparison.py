@@ -119,6 +119,20 @@ def test_force_groups_and_several_forces_of_a_class(compare):
     assert result["pme"] == {"alpha": 3.1, "grid": [25, 27, 30]}
 
 
+def test_custom_forces_are_terms_of_their_own(compare):
+    def edit(system):
+        for name in "angles", "pull", "pull":
+            force = openmm.CustomCentroidBondForce(2, "k*(x1-y2)^2")
+            force.addGlobalParameter("k", 900)
+            force.addBond([force.addGroup(range(9)), force.addGroup([20 + system.getNumForces()])])
+            force.setName(name)
+            system.addForce(force)
+
+    result = compare(edit=edit)
+    assert_agrees(result)
+    assert result["comparison"]["terms"].keys() > {"angles", "angles 2", "pull", "pull 2"}
+
+
 def test_a_wrong_force_and_a_wrong_term_still_show(compare, monkeypatch):
     def wrong_forces(simulation):
         return forces(simulation) + 50 * (np.arange(simulation.system.atoms) == 700)[:, None]

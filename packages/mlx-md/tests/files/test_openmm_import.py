@@ -10,7 +10,7 @@ from scipy.special import erfc
 
 import cases
 from cases import app, openmm
-from force_field_helpers import ALPHA, bare_system, bonded_reference, custom_bonds, custom_torsions
+from force_field_helpers import ALPHA, bare_system, bonded_reference, custom_bonds
 from mlx_md.files.from_openmm import UnsupportedError, from_openmm
 from mlx_md.system import COULOMB, MixedLennardJones, TabulatedLennardJones
 
@@ -217,26 +217,9 @@ REFUSALS = {
     "AndersenThermostat.*remove it": adding(openmm.AndersenThermostat(300, 1)),
     "GBSAOBCForce": adding(openmm.GBSAOBCForce()),
     "DrudeForce": adding(openmm.DrudeForce()),
-    "CustomExternalForce 'wall'": adding(openmm.CustomExternalForce("x"), setName=["wall"]),
+    "GayBerneForce 'rods'": adding(openmm.GayBerneForce(), setName=["rods"]),
     "one NonbondedForce, and has 2": adding(openmm.NonbondedForce()),
     "without a NonbondedForce": lambda system: system.removeForce(0),
-    r"CustomBondForce \(0.25": adding(
-        custom_bonds("0.25*k*(r^2-r0^2)^2", "r0", "k"), addBond=(0, 1, [0.1, 1])
-    ),
-    "CustomAngleForce.*cos": adding(
-        openmm.CustomAngleForce("0.5*(cos(theta)-1)^2"), addAngle=(0, 1, 2, [])
-    ),
-    "CustomTorsionForce.*pi=3.14\\)": adding(
-        custom_torsions(
-            "k*min(dtheta,2*pi-dtheta)^2;dtheta=abs(theta-theta0);pi=3.14", "k", "theta0"
-        ),
-        addTorsion=(*FOUR, [1, 0]),
-    ),
-    "global parameter k": adding(
-        custom_torsions("k*(theta-theta0)^2", "theta0"),
-        addGlobalParameter=("k", 1),
-        addTorsion=(*FOUR, [0]),
-    ),
     "periodicity above": adding(openmm.PeriodicTorsionForce(), addTorsion=(*FOUR, 1000, 0, 1)),
     "HarmonicBondForce.*periodic": adding(
         openmm.HarmonicBondForce(), addBond=(0, 1, 0.1, 1), setUsesPeriodicBoundaryConditions=[True]

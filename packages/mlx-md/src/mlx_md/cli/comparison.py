@@ -28,7 +28,8 @@ def compare_with_openmm(start: Input, simulation: Simulation) -> dict[str, Any]:
     if start.system.restraints:
         free = replace(start.system, restraints=())
         simulation = Simulation(free, Verlet(0.001), start.positions, seed=0)
-    options: dict[str, Any] = {}
+    further = [force.name for force in start.system.forces]
+    options: dict[str, Any] = {"further": further}
     if len(start.system.bisector_sites):
         from ..files.to_openmm.sites import sites_alone
 
@@ -40,6 +41,7 @@ def compare_with_openmm(start: Input, simulation: Simulation) -> dict[str, Any]:
     energies, forces = openmm_reference(start.openmm_system, start.positions, **options)
     ours, theirs = (
         {term: sum(own.get(name, 0.0) for name in term.split(" + ")) for term in _TERMS}
+        | {name: own.get(name, 0.0) for name in further}
         for own in (terms, energies)
     )
     total = {"mlx_md": sum(terms.values()), "openmm": sum(theirs.values())}
@@ -48,7 +50,7 @@ def compare_with_openmm(start: Input, simulation: Simulation) -> dict[str, Any]:
     return {
         "terms": {
             term: {"mlx_md": ours[term], "openmm": theirs[term]}
-            for term in _TERMS
+            for term in ours
             if ours[term] or theirs[term]
         },
         "total": total,

@@ -12,12 +12,13 @@ faces. Every distance and energy is still OpenMM's own.
 
 import copy
 import math
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from ..files.from_openmm.further import unique_names
 from ..files.from_openmm.reading import plain, read_terms
 from ..model.arrays import Floats, Indices
 
@@ -68,20 +69,27 @@ def openmm_reference(
     lj_alpha: float | None = None,
     lj_grid: Sequence[int] = (),
     of_sites: Any = None,
+    further: Collection[str] = (),
 ) -> Reference:
     """For a system that `from_openmm` accepts or `to_openmm` made, in its box, on these meshes.
 
     `of_sites` is another System whose virtual sites count instead. It may have further sites.
+    `further` are the names of our `System.forces`, each of which is a term of its own.
     """
     box = np.array([plain(vector) for vector in system.getDefaultPeriodicBoxVectors()])
     sites = _VirtualSites(system if of_sites is None else of_sites, positions)
     positions = sites.positions
     terms = dict.fromkeys(TERMS, _evaluate([], box, positions))
     within_cutoff: list[tuple[str, Any]] = []
-    for force in system.getForces():
+    masses = (
+        [plain(system.getParticleMass(atom)) for atom in range(len(positions))] if further else None
+    )
+    for force, own in zip(system.getForces(), unique_names(system.getForces()), strict=True):
         kind = type(force).__name__
         name = force.getName() if force.getName() in TERMS else _BY_CLASS.get(kind, "")
-        if kind == "NonbondedForce":
+        if own in further:
+            terms[own] = _evaluate([force], box, positions, masses=masses)
+        elif kind == "NonbondedForce":
             whole = copy.deepcopy(force)
             # Where a mesh has nothing on it, the least will do.
             whole.setPMEParameters(alpha or 1, *map(int, grid or (6, 6, 6)))
@@ -116,16 +124,22 @@ def openmm_reference(
     return Reference(energies, sites.passed_on(forces))
 
 
-def _evaluate(forces: list[Any], box: Floats, positions: Floats, reciprocal: bool = False) -> _Term:
-    """Of the mesh, or of all else. Every particle is an atom."""
+def _evaluate(
+    forces: list[Any],
+    box: Floats,
+    positions: Floats,
+    reciprocal: bool = False,
+    masses: list[float] | None = None,
+) -> _Term:
+    """Of the mesh, or of all else. Every particle is an atom. Only centroids need `masses`."""
     import openmm
 
     if not forces:
         return _Term(0.0, np.zeros(positions.shape))
     system = openmm.System()
     system.setDefaultPeriodicBoxVectors(*box.tolist())
-    for _ in positions:
-        system.addParticle(1.0)
+    for mass in masses or [1.0] * len(positions):
+        system.addParticle(mass)
     for force in map(copy.deepcopy, forces):
         force.setForceGroup(0)
         if isinstance(force, openmm.NonbondedForce):

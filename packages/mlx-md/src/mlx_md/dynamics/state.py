@@ -156,6 +156,11 @@ class State:
             total = found[word] if total is None else tree_map(mx.add, total, found[word])
         return total
 
+    def collective_variables(self, force: str) -> dict[str, mx.array]:
+        """The variables of the `CustomCVForce` of that name, as scalars. They are computed anew."""
+        field = self.lazy.dynamics.forces
+        return dict(field.collective_variables(force, self.lazy.configuration()))
+
     # Random numbers, which depend only on the seed, the step and the order of the calls
 
     def noise(self) -> mx.array:

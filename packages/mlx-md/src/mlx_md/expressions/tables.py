@@ -29,7 +29,7 @@ class TabulatedFunction:
         periodic: Whether the spline repeats. The first and last values along each axis must agree.
     """
 
-    values: Floats
+    values: Any
     limits: Any = None
     periodic: bool = False
 

@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 
 from .. import terms
 from ..expressions import TabulatedFunction
+from ..forces.expression import centroids, collective, hbonds, listed, rmsd
 from ..model.arrays import Floats, atom_vectors
 from ..model.topology import Topology
 from ..system import MixedLennardJones, Nonbonded, System, TabulatedLennardJones
@@ -63,6 +64,16 @@ CLASSES: dict[str, type] = {
     "DihedralRestraints": DihedralRestraints,
     "DistanceRestraints": DistanceRestraints,
     "TabulatedFunction": TabulatedFunction,
+    "CustomAngleForce": listed.CustomAngleForce,
+    "CustomBondForce": listed.CustomBondForce,
+    "CustomCompoundBondForce": listed.CustomCompoundBondForce,
+    "CustomExternalForce": listed.CustomExternalForce,
+    "CustomTorsionForce": listed.CustomTorsionForce,
+    "CustomCentroidBondForce": centroids.CustomCentroidBondForce,
+    "CustomCVForce": collective.CustomCVForce,
+    "CustomHbondForce": hbonds.CustomHbondForce,
+    "RGForce": rmsd.RGForce,
+    "RMSDForce": rmsd.RMSDForce,
 }
 _NAMES = {kind: name for name, kind in CLASSES.items()}
 

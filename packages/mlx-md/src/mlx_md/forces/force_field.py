@@ -138,9 +138,9 @@ class ForceField:
         else:
             at = self._for(force, at)
             rows = len(at.by_slot) if force.by_slot else atoms
-            result = _checked(force, force.evaluate(at, wanted), wanted, rows, at.parameters)
+            result = checked(force, force.evaluate(at, wanted), wanted, rows, at.parameters)
             if force.by_slot and not self.in_slots(group):
-                result = result._replace(forces=_by_atom(result.forces, at.lists, atoms))
+                result = result._replace(forces=by_atom(result.forces, at.lists, atoms))
         if force.cutoff is not None and at.lists.made_at:
             return with_own_check(result, at, self.padded_cutoff, self.periodic)
         return result
@@ -166,7 +166,7 @@ class ForceField:
         """(atoms, 4): the sum of these groups, with virtual sites still bearing their own."""
         terms = [f for group, f in forces.items() if not self.in_slots(group)]
         if by_slot := [f for group, f in forces.items() if self.in_slots(group)]:
-            terms.append(_by_atom(sum(by_slot[1:], by_slot[0]), lists, self.system.atoms))
+            terms.append(by_atom(sum(by_slot[1:], by_slot[0]), lists, self.system.atoms))
         return sum(terms[1:], terms[0])
 
     def total_force(self, forces: Mapping[str, mx.array], at: Configuration) -> mx.array:
@@ -199,6 +199,10 @@ class ForceField:
                 rest = {name: energy for name, energy in rest.items() if name not in force.terms}
         return items | rest
 
+    def collective_variables(self, group: str, at: Configuration) -> Mapping[str, mx.array]:
+        force = self.forces[self.named([group])[0]]
+        return force.collective_variables(self._for(force, at))
+
     def times_volume(self, groups: Iterable[str]) -> float:
         """The energy of these groups that goes as 1 / V, times V."""
         return sum(term.times_volume for g in groups for term in self.forces[g].terms.values())
@@ -213,8 +217,7 @@ class ForceField:
     def _number(self, wanted: PairList) -> int:
         """Its place among `pair_lists`, to which it is added if it is new."""
         for number, known in enumerate(self.pair_lists):
-            ours, theirs = (np.unique(pair_keys(each.exclusions)) for each in (known, wanted))
-            if known.cutoff == wanted.cutoff and np.array_equal(ours, theirs):
+            if same_pairs(known, wanted):
                 return number
         self.pair_lists.append(wanted)
         return len(self.pair_lists) - 1
@@ -230,7 +233,7 @@ class ForceField:
         return mx.pad(near_box + corrections, [(0, -len(near_box) % 8), (0, 0)])
 
     def _for(self, force: Force, at: Configuration) -> Configuration:
-        if self._own_slots(force):
+        if self._own_slots(force) or self.list_of.get(force.name):
             lists = at.lists._replace(
                 schedules=at.lists.schedules[self.list_of.get(force.name, 0) :]
             )
@@ -243,7 +246,12 @@ class ForceField:
         return at._replace(parameters=values, neighbors=neighbors)
 
 
-def _by_atom(by_slot: mx.array, lists: Lists, atoms: int) -> mx.array:
+def same_pairs(first: PairList, second: PairList) -> bool:
+    one, other = (np.unique(pair_keys(each.exclusions)) for each in (first, second))
+    return first.cutoff == second.cutoff and np.array_equal(one, other)
+
+
+def by_atom(by_slot: mx.array, lists: Lists, atoms: int) -> mx.array:
     return lists.schedule.to_atoms(by_slot, atoms) if lists.schedule else by_slot[:atoms]
 
 
@@ -251,7 +259,7 @@ def _lost(array: mx.array) -> mx.array:
     return mx.full(array.shape, math.nan)
 
 
-def _checked(
+def checked(
     force: Force, result: Contribution, wanted: Wanted, rows: int, parameters: Mapping[str, Any]
 ) -> Contribution:
     """As float32 MLX arrays, with forces and energies in four columns."""

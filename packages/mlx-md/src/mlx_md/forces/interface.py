@@ -226,6 +226,10 @@ class Force(ABC):
         """Shares by name, if a report should split the energy further than a step can afford to."""
         return None
 
+    def collective_variables(self, at: Configuration) -> Mapping[str, mx.array]:
+        """The scalars on which its energy depends, by name, if it has such."""
+        raise ValueError(f"the force '{self.name}' has no collective variables")
+
     def prepare(self, schedule: Schedule) -> Any:
         """Arrays to keep with each new schedule, such as its values in the order of slots."""
         return None

@@ -17,10 +17,15 @@ class UnsupportedError(ValueError):
     """The OpenMM system has a force or a setting that mlx-md would not reproduce."""
 
 
-def refusal(force: Any, reason: str = "") -> UnsupportedError:
+def label_of(force: Any) -> str:
     label = type(force).__name__
     if force.getName() != label:
         label += f" '{force.getName()}'"
+    return label
+
+
+def refusal(force: Any, reason: str = "") -> UnsupportedError:
+    label = label_of(force)
     if hasattr(force, "getEnergyFunction"):
         label += f" ({force.getEnergyFunction()})"
     return UnsupportedError(f"{label} is not supported{' ' if reason else ''}{reason}")

@@ -1,20 +1,33 @@
 """A whole OpenMM System: every force is read, or else refused."""
 
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Collection
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from ... import terms
+from ...forces.expression.listed import CustomBondForce
 from ...model.topology import Topology
 from ...system import System, find_molecules
 from .bonded import NOUNS, read_bonded
+from .further import Refusals, check_defaults, read_force, unique_names
 from .nonbonded import read_nonbonded
-from .reading import plain, read_terms, refusal
+from .reading import plain, read_terms
+from .recognition import fixed_form
 from .sites import read_sites
 
-# By class, what makes an entry of `System.forces` with the given name, or None of an empty force.
-READERS: dict[str, Callable[[Any, str], Any]] = {}
+
+class Translation(NamedTuple):
+    """An OpenMM system as ours, and where each of its forces went.
+
+    Attributes:
+        system: Ours.
+        names: For each of OpenMM's forces in order, and so for its force group, the name of its
+            entry in `system.forces`. It is empty for one that went into the system's tables.
+    """
+
+    system: System
+    names: tuple[str, ...]
 
 
 def from_openmm(openmm_system: Any, topology: Any = None) -> System:
@@ -28,8 +41,14 @@ def from_openmm(openmm_system: Any, topology: Any = None) -> System:
         The system, in its default box if any force is periodic, and otherwise with none.
 
     Raises:
-        UnsupportedError: Names a force or setting that would not be reproduced.
+        UnsupportedError: Names every force or setting that would not be reproduced.
     """
+    return translate(openmm_system, topology).system
+
+
+def translate(openmm_system: Any, topology: Any = None, apart: Collection[int] = ()) -> Translation:
+    """As `from_openmm`. The forces with the indices `apart` are kept out of the system's tables, so
+    that they have groups of their own, and values for their terms that can be changed."""
     import openmm
 
     if not isinstance(openmm_system, openmm.System):
@@ -37,39 +56,55 @@ def from_openmm(openmm_system: Any, topology: Any = None) -> System:
     atoms = openmm_system.getNumParticles()
     if not atoms:
         raise ValueError("the system has no atoms")
-    forces = _by_class(openmm_system)
-    periodic = openmm_system.usesPeriodicBoundaryConditions()
-    nonbonded, pairs = read_nonbonded(
-        forces["NonbondedForce"], _customs_in_nonbonded(forces), atoms, periodic
-    )
-    further = [
-        READERS[kind](each, f"{kind} {k}")
-        for kind in READERS
-        for k, each in enumerate(forces[kind])
-    ]
-    read = [read_bonded(force) for kind in NOUNS for force in forces[kind]]
-    tables = [table for table in (pairs, *read) if table is not None]
-    offset_sites, frame_sites = read_sites(openmm_system)
+    periodic, forces = openmm_system.usesPeriodicBoundaryConditions(), openmm_system.getForces()
+    names, refusals = unique_names(forces), Refusals()
+    left = dict(enumerate(forces))  # what has no place yet
+
+    def take(kind: str) -> list[Any]:
+        own = [k for k, force in left.items() if type(force).__name__ == kind and k not in apart]
+        return [left.pop(k) for k in own]
+
+    removers, tables, further = take("CMMotionRemover"), list[terms.Table](), {}
+    with refusals.gathering():
+        standard, customs = take("NonbondedForce"), take("CustomNonbondedForce")
+        nonbonded, pairs = read_nonbonded(standard, customs, atoms, periodic)
+        tables.append(pairs)
+    for force in (force for kind in NOUNS for force in take(kind)):
+        with refusals.gathering():
+            tables.append(read_bonded(force))
+    for k, force in left.items():
+        with refusals.gathering():
+            description = read_force(force, names[k])
+            if k not in apart and (table := fixed_form(description)) is not None:
+                tables.append(table)
+            elif description is not None:
+                further[k] = description
+    with refusals.gathering():
+        offset_sites, frame_sites = read_sites(openmm_system)
+    refusals.raise_any()
+    check_defaults(further.values())
+
     count = openmm_system.getNumConstraints()
     constraint_pairs, (lengths,) = read_terms(openmm_system.getConstraintParameters, count, 2, 1)
     groups = [table.atoms for table in (*tables, offset_sites, frame_sites)]
     groups += [constraint_pairs, nonbonded.exclusions] if nonbonded else [constraint_pairs]
+    groups += [each.atoms for each in further.values() if isinstance(each, CustomBondForce)]
     for group in groups:
         if len(unknown := group[(group < 0) | (group >= atoms)]):
             raise ValueError(f"a term names the particle {unknown[0]}, but the system has {atoms}")
     if topology is not None and not isinstance(topology, Topology):
         topology = Topology.from_openmm(topology)
     box = [plain(vector) for vector in openmm_system.getDefaultPeriodicBoxVectors()]
-    return System(
+    system = System(
         masses=np.array([plain(openmm_system.getParticleMass(atom)) for atom in range(atoms)]),
         box=np.array(box) if periodic else None,
         nonbonded=nonbonded,
         constraint_pairs=constraint_pairs,
         constraint_lengths=lengths,
         molecules=find_molecules(atoms, groups),
-        remove_center_of_mass_motion=bool(forces["CMMotionRemover"]),
+        remove_center_of_mass_motion=bool(removers),
         topology=topology,
-        forces=tuple(each for each in further if each is not None),
+        forces=tuple(further.values()),
         bonds=terms.Bonds.joined(tables),
         angles=terms.Angles.joined(tables),
         torsions=terms.PeriodicTorsions.joined(tables),
@@ -80,22 +115,4 @@ def from_openmm(openmm_system: Any, topology: Any = None) -> System:
         offset_sites=offset_sites,
         frame_sites=frame_sites,
     )
-
-
-def _customs_in_nonbonded(forces: dict[str, list[Any]]) -> list[Any]:
-    """Takes out the CustomNonbondedForces that become the Lennard-Jones terms of `Nonbonded`."""
-    taken, forces["CustomNonbondedForce"] = forces["CustomNonbondedForce"], []
-    return taken
-
-
-def _by_class(openmm_system: Any) -> dict[str, list[Any]]:
-    known = [*NOUNS, *READERS, "NonbondedForce", "CustomNonbondedForce", "CMMotionRemover"]
-    forces: dict[str, list[Any]] = {kind: [] for kind in known}
-    for force in openmm_system.getForces():
-        kind = type(force).__name__
-        if "Barostat" in kind or "Thermostat" in kind:
-            raise refusal(force, "as a force: remove it, and give its settings to the simulation")
-        if kind not in forces:
-            raise refusal(force)
-        forces[kind].append(force)
-    return forces
+    return Translation(system, tuple(names[k] if k in further else "" for k in range(len(forces))))

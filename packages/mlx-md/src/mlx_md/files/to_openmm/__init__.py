@@ -5,15 +5,29 @@ from typing import Any
 
 import openmm
 
+from ...forces.expression import centroids, collective, hbonds, listed, rmsd
 from ...model.arrays import Floats
 from ...model.box import standard_form
 from ...system import System
+from . import expressions
 from .bonded import bonded_forces
 from .nonbonded import nonbonded_forces
 from .sites import add_sites
 
 # By the class of an entry of `System.forces`, what makes OpenMM's forces of it and its system.
-WRITERS: dict[type, Callable[[Any, System], list[Any]]] = {}
+WRITERS: dict[type, Callable[[Any, System], list[Any]]] = {
+    **dict.fromkeys(listed.ListedForce.__subclasses__(), expressions.write_listed),
+    centroids.CustomCentroidBondForce: expressions.write_centroids,
+    hbonds.CustomHbondForce: expressions.write_hbonds,
+    collective.CustomCVForce: lambda own, system: expressions.write_variables(own, system, _stated),
+    rmsd.RMSDForce: expressions.write_deviation,
+    rmsd.RGForce: expressions.write_deviation,
+}
+
+
+def _stated(description: Any, system: System) -> list[Any]:
+    write = WRITERS.get(type(description))
+    return write(description, system) if write else []
 
 
 def to_openmm(system: System, positions: Floats) -> openmm.System:
@@ -37,9 +51,8 @@ def to_openmm(system: System, positions: Floats) -> openmm.System:
     for force in nonbonded_forces(system):
         stated.addForce(force)
     for description in system.forces:
-        if write := WRITERS.get(type(description)):
-            for force in write(description, system):
-                stated.addForce(force)
+        for force in _stated(description, system):
+            stated.addForce(force)
     if system.remove_center_of_mass_motion:
         stated.addForce(openmm.CMMotionRemover())
     return stated

@@ -1,0 +1,90 @@
+"""The forces of an OpenMM System that become entries of `System.forces`, and what is refused."""
+
+import contextlib
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
+
+from ...expressions import ExpressionError
+from . import expressions
+from .bonded import NOUNS, read_bonded
+from .reading import UnsupportedError, label_of, refusal
+
+# Our own forces and energy terms have these names.
+_RESERVED = """direct mesh bonded restraints distance_restraints dihedral_restraints
+    bonds angles torsions impropers cmap pairs_14 exclusion_correction lj_exclusion_correction
+    coulomb_direct coulomb_reciprocal lennard_jones lj_reciprocal dispersion_correction"""
+_POLARIZABLE = "Amoeba", "Drude", "Hippo"
+
+
+def _read_fixed(force: Any, name: str) -> Any:
+    periodic = force.usesPeriodicBoundaryConditions()
+    return expressions.as_expression(read_bonded(force), name, periodic)
+
+
+# By class, what makes an entry of `System.forces` with the given name, or None of an empty force.
+READERS: dict[str, Callable[[Any, str], Any]] = {
+    **dict.fromkeys(NOUNS, _read_fixed),
+    **dict.fromkeys(expressions.LISTED, expressions.read_listed),
+    "CustomCentroidBondForce": expressions.read_centroids,
+    "CustomHbondForce": expressions.read_hbonds,
+    "CustomCVForce": lambda force, name: expressions.read_variables(force, name, read_force),
+    "RMSDForce": expressions.read_rmsd,
+    "RGForce": expressions.read_gyration,
+}
+
+
+def read_force(force: Any, name: str) -> Any:
+    """The description of a force by itself."""
+    kind = type(force).__name__
+    if "Barostat" in kind or "Thermostat" in kind:
+        raise refusal(force, "as a force: remove it, and give its settings to the simulation")
+    if kind.startswith(_POLARIZABLE):
+        raise refusal(force, "as it belongs to a polarizable model")
+    if kind not in READERS:
+        raise refusal(force, "as a force of its own" if kind == "NonbondedForce" else "")
+    try:
+        return READERS[kind](force, name)
+    except ExpressionError as error:
+        raise ExpressionError(f"{label_of(force)}: {error}") from None
+
+
+def unique_names(forces: Iterable[Any]) -> list[str]:
+    """OpenMM's names, with a number after one that is taken."""
+    names, taken, counts = [], set(_RESERVED.split()), dict[str, int]()
+    for force in forces:
+        name = given = force.getName() or type(force).__name__
+        while name in taken:
+            counts[given] = counts.get(given, 1) + 1
+            name = f"{given} {counts[given]}"
+        taken.add(name)
+        names.append(name)
+    return names
+
+
+def check_defaults(descriptions: Iterable[Any]) -> None:
+    """Forces share a global parameter by its name, so as in OpenMM they must agree on it."""
+    defaults: dict[str, float] = {}
+    for description in descriptions:
+        for name, value in getattr(description, "parameters", {}).items():
+            if defaults.setdefault(name, value) != value:
+                raise ValueError(
+                    f"the global parameter '{name}' has two defaults, {defaults[name]} and {value}"
+                )
+
+
+class Refusals:
+    """Gathers every cause, so that a user need not find them one by one."""
+
+    def __init__(self) -> None:
+        self._causes: list[str] = []
+
+    @contextlib.contextmanager
+    def gathering(self) -> Iterator[None]:
+        try:
+            yield
+        except UnsupportedError as error:
+            self._causes.append(str(error))
+
+    def raise_any(self) -> None:
+        if self._causes:
+            raise UnsupportedError(";\n".join(dict.fromkeys(self._causes)))

@@ -1,0 +1,1 @@
+"""Forces whose energies users write as expressions. docs/expressions.md describes them."""
