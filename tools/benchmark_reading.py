@@ -1,108 +1,76 @@
-"""Time the reading of large GROMACS topologies, at three sizes. docs/gromacs.md has the results.
+"""Time the reading of large input files, at three sizes. docs/files.md has the results.
 
 python tools/benchmark_reading.py
+python tools/benchmark_reading.py --only PDB --atoms 100000
 """
 
 import tempfile
 import time
-from collections.abc import Iterator
-from itertools import product
+from collections.abc import Callable
 from pathlib import Path
 
-import numpy as np
 import typer
 
 import mlx_md
+from reading_inputs import polyethylene, water
+from reading_inputs.polyethylene import SHORT
 
-FORCE_FIELD = """[ defaults ]
-1 2 yes 0.5 0.8333
-[ atomtypes ]
-C 6 12.011 0 A 0.34 0.4
-H 1 1.008 0 A 0.2 0.1
-[ bondtypes ]
-C C 1 0.15 2e5
-C H 1 0.11 2e5
-[ angletypes ]
-C C C 1 110 400
-C C H 1 110 400
-H C H 1 110 400
-[ dihedraltypes ]
-X C C X 9 0 1 3
-"""
-NAMES, SHAPE = ("C", "H1", "H2"), np.array([[0, 0, 0], [0, 0.08, 0.07], [0, -0.08, 0.07]])
-SHORT = 10  # carbons of a small molecule
+XML = ("amber14-all.xml", "amber14/tip3p.xml")
 
 
-def chain(carbons: int) -> str:
-    """The sections of a chain of CH2 groups, with every angle, pair and dihedral."""
-
-    def lines(function: int, *atoms: np.ndarray) -> Iterator[str]:
-        pattern = "%7d" * len(atoms) + f" {function}"
-        return (pattern % tuple(row) for row in np.column_stack(atoms).tolist())
-
-    text = ["[ atoms ]"]
-    text += [
-        f"{n + 1:7} {NAMES[n % 3][0]:>6} {n // 3 + 1:6} PE {NAMES[n % 3]:>5} {n + 1:7} 0.0 ; qtot 0"
-        for n in range(3 * carbons)
-    ]
-    c = 3 * np.arange(carbons) + 1
-    a, b = c[:-1], c[1:]
-    text += ["[ bonds ]", *lines(1, a, b), *lines(1, c, c + 1), *lines(1, c, c + 2), "[ angles ]"]
-    text += [*lines(1, a[:-1], a[1:], b[1:]), *lines(1, c + 1, c, c + 2)]
-    for h in (1, 2):
-        text += [*lines(1, a + h, a, b), *lines(1, a, b, b + h)]
-    a, b = c[1:-2], c[2:-1]
-    for first, last in product((a - 3, a + 1, a + 2), (b + 3, b + 1, b + 2)):
-        text += ["[ pairs ]", *lines(1, first, last), "[ dihedrals ]", *lines(9, first, a, b, last)]
-    return "\n".join(text)
+def gromacs(atoms: int, types: int, copies: int) -> dict[str, str]:
+    return {
+        "topology": polyethylene.topology(atoms // 3, types, copies),
+        "coordinates": polyethylene.coordinates(atoms // 3),
+    }
 
 
-def topology(carbons: int, types: int, copies: int) -> str:
-    sections = chain(carbons // (types * copies))
-    text = [FORCE_FIELD, *(f"[ moleculetype ]\nP{n} 3\n{sections}" for n in range(types))]
-    text += [
-        "[ system ]",
-        "polyethylene",
-        "[ molecules ]",
-        *(f"P{n} {copies}" for n in range(types)),
-    ]
-    return "\n".join(text)
+# For a number of atoms, the text of each file, by the argument of `read_input` that it is.
+INPUTS: dict[str, Callable[[int], dict[str, str]]] = {
+    "top and GRO, one molecule type in many copies": lambda n: gromacs(n, 1, n // (3 * SHORT)),
+    "top and GRO, one large molecule": lambda n: gromacs(n, 1, 1),
+    f"top and GRO, a molecule type for every {3 * SHORT} atoms": lambda n: gromacs(
+        n, n // (3 * SHORT), 1
+    ),
+    "prmtop and restart": lambda n: {
+        "topology": water.prmtop(n // 3),
+        "coordinates": water.restart(n // 3),
+    },
+    "PSF and PDB": lambda n: {
+        "topology": water.psf(n // 3),
+        "coordinates": water.pdb(n // 3),
+        "params": water.PARAMETERS,
+    },
+    "PDB and XML force field": lambda n: {"topology": water.pdb(n // 3)},
+    "mmCIF and XML force field": lambda n: {"topology": water.mmcif(n // 3)},
+}
 
 
-def coordinates(carbons: int) -> str:
-    """On a path that winds through a box of 22 nm."""
-    row, x = np.divmod(np.arange(carbons), 140)
-    z, y = np.divmod(row, 70)
-    path = np.c_[np.where(row % 2, 139 - x, x) / 2, np.where(z % 2, 69 - y, y), z] * 0.3
-    lines = [
-        f"{n // 3 % 100000:5}PE   {NAMES[n % 3]:>5}{n % 100000:5}{x:8.3f}{y:8.3f}{z:8.3f}"
-        for n, (x, y, z) in enumerate((path[:, None] + SHAPE).reshape(-1, 3).tolist())
-    ]
-    return "\n".join(["polyethylene", str(len(lines)), *lines, "22 22 22\n"])
-
-
-def main(atoms: int = 1_000_000) -> None:
-    sizes = [-(-atoms // (3 * SHORT * share)) for share in (4, 2, 1)]  # in small molecules
-    print("| Topology | Its size |", *(f"{3 * SHORT * size:,} atoms |" for size in sizes))
-    print("|---|--:|--:|--:|--:|")
-    for name, counts in (
-        ("One molecule type, in many copies", lambda size: (1, size)),
-        ("One large molecule", lambda size: (1, 1)),
-        (f"A molecule type for every {3 * SHORT} atoms", lambda size: (size, 1)),
-    ):
-        seconds = []
-        for size in sizes:
-            with tempfile.TemporaryDirectory() as folder:
-                top, gro = Path(folder, "a.top"), Path(folder, "a.gro")
-                characters = top.write_text(topology(SHORT * size, *counts(size)))
-                gro.write_text(coordinates(SHORT * size))
-                start = time.process_time()
-                mlx_md.read_input(top, gro)
-                seconds.append(time.process_time() - start)
-        size_text = (
-            f"{characters / 1e6:.0f} MB" if characters > 1e6 else f"{characters / 1e3:.0f} kB"
+def seconds_to_read(texts: dict[str, str]) -> float:
+    """Of processor time."""
+    with tempfile.TemporaryDirectory() as folder:
+        paths = {argument: Path(folder, argument) for argument in texts}
+        for argument, path in paths.items():
+            path.write_text(texts[argument])
+        start = time.process_time()
+        mlx_md.read_input(
+            paths["topology"],
+            paths.get("coordinates"),
+            params=paths.get("params", ()),
+            forcefield=() if "coordinates" in paths else XML,
         )
-        print(f"| {name} | {size_text} |", *(f"{each:.1f} s |" for each in seconds), flush=True)
+        return time.process_time() - start
+
+
+def main(atoms: int = 1_000_000, only: str = "") -> None:
+    """Read up to so many atoms, from the inputs whose names have the text `only` in them."""
+    sizes = [-(-atoms // (3 * SHORT * share)) * 3 * SHORT for share in (4, 2, 1)]
+    print("| Input |", *(f"{size:,} atoms |" for size in sizes))
+    print("|---|--:|--:|--:|")
+    for name, texts in INPUTS.items():
+        if only in name:
+            times = (f"{seconds_to_read(texts(size)):.1f} s |" for size in sizes)
+            print(f"| {name} |", *times, flush=True)
 
 
 if __name__ == "__main__":

@@ -10,19 +10,25 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 from scipy.spatial import KDTree
 
 from ..model.arrays import Floats, Indices
 from ..model.box import standard_form
 from ..model.topology import Topology
+from ..system import System
 from .chemistry import find_water
 from .formats import Format
+from .from_openmm import from_openmm
 from .from_openmm.reading import plain
 from .parameterised import STAND_IN_BOX, ForceFieldOptions
 from .pdb_input import Structure, read_mmcif, read_pdb
 from .reading import LineError, PathLike, blame, read_text
+from .repeats import Repeats
 
 _LONGEST_DISULFIDE = 0.3  # nm
+# OpenMM takes about 2 s for so many. With fewer, `Input.openmm_system` is worth having from it.
+FEWEST_REPEATED_ATOMS = 40_000
 
 
 def read_structure(path: Path, kind: Format) -> Structure:
@@ -60,14 +66,38 @@ def _disulfides(topology: Topology, positions: Floats, box: Floats) -> Indices:
     return np.array(bonds, np.int32).reshape(-1, 2)
 
 
+def repeated_system(
+    path: Path,
+    structure: Structure,
+    topology: Topology,
+    forcefield: Sequence[PathLike],
+    options: ForceFieldOptions,
+) -> System | None:
+    """The system that `apply_forcefield` would give, from two copies of each kind of molecule.
+
+    None where that would save little time, or might give another system. Its box is a stand-in.
+    """
+    repeats = Repeats(topology)
+    own_files = filter(os.path.isfile, forcefield)
+    # A user's script may single out a molecule by its number. Those of OpenMM's own files do not.
+    if topology.atoms - len(repeats.sample) < FEWEST_REPEATED_ATOMS or any(
+        re.search("<(Script|InitializationScript|Include)", read_text(name)) for name in own_files
+    ):
+        return None
+    sample = apply_forcefield(path, structure, topology, forcefield, options, repeats.sample)
+    with blame(path):
+        return repeats.whole_system(from_openmm(sample))
+
+
 def apply_forcefield(
     path: Path,
     structure: Structure,
-    box: Floats,
+    topology: Topology,
     forcefield: Sequence[PathLike],
     options: ForceFieldOptions,
-) -> tuple[Any, Topology]:
-    """The `openmm.System` and its names. `box` is that which may have cut the molecules."""
+    atoms: ArrayLike | None = None,
+) -> Any:
+    """The `openmm.System` of a structure whose bonds are in `topology`, or of some `atoms`."""
     from openmm import app
 
     names = [os.fspath(name) for name in forcefield]
@@ -75,7 +105,9 @@ def apply_forcefield(
         parameters = app.ForceField(
             *(io.StringIO(read_text(name)) if name.endswith(".gz") else name for name in names)
         )
-    topology = with_standard_bonds(structure, box)
+    all_residues = residues = topology.atom_residues
+    if atoms is not None:
+        topology, residues = topology.subset(atoms), all_residues[np.asarray(atoms)]
     water = find_water(topology.atomic_numbers, topology.bonds)
     # To OpenMM, water is whatever has the name HOH.
     is_water = np.isin(np.arange(len(topology.residue_names)), topology.atom_residues[water])
@@ -91,13 +123,15 @@ def apply_forcefield(
         try:
             system = parameters.createSystem(for_openmm, **arguments)
         except ValueError as error:
-            if not (residue := re.match(r"No template found for residue (\d+)", str(error))):
+            cause = " ".join(str(error).split())
+            if not (found := re.match(r"(No template found for residue )(\d+)(.*)", cause)):
                 raise
-            atom = np.searchsorted(topology.atom_residues, int(residue[1]))
-            raise LineError(int(structure.lines[atom]), " ".join(str(error).split())) from error
+            residue = np.unique(residues)[int(found[2])]
+            line = int(structure.lines[np.searchsorted(all_residues, residue)])
+            raise LineError(line, f"{found[1]}{residue}{found[3]}") from error
     if constrains_water:
         _free_water(system, set(water.ravel().tolist()))
-    return system, topology
+    return system
 
 
 def _free_water(system: Any, water: set[int]) -> None:

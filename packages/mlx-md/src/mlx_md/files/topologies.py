@@ -68,13 +68,13 @@ def read_topology(
             structure = structures.read_structure(path, kind)
             own = checked(structure.coordinates)
             saved = saved or own
-            cell, cut_by = (
-                own.box if cell is None else cell,
-                some_box if own.box is None else own.box,
-            )
-            openmm_system, names = structures.apply_forcefield(
-                path, structure, cut_by, request.forcefield, options
-            )
+            cell = own.box if cell is None else cell
+            cut_by = some_box if own.box is None else own.box
+            names = structures.with_standard_bonds(structure, cut_by)
+            inputs = path, structure, names, request.forcefield, options
+            if repeated := structures.repeated_system(*inputs):
+                return Built(repeated, cell, saved, Origin(constraints=request.constraints))
+            openmm_system = structures.apply_forcefield(*inputs)
         elif kind is Format.SYSTEM:
             assert saved is not None
             openmm_system = structures.read_system(path, options)
@@ -103,7 +103,15 @@ def _read_top(path: Path, request: Request, source: Path, saved: Coordinates, bo
         request.distance_restraint_k,
     )
     top = gromacs.read_top(path, box, options, source, saved)
+    if top.is_martini and request.options.cutoff is None:
+        raise FileError(
+            path,
+            "the default cutoff scheme is wrong for Martini; give the mdp file, or the scheme, "
+            "which for Martini 3 is --cutoff-nm 1.1 --lj-modifier shift --no-tail-correction "
+            "--electrostatics reaction-field --epsilon-r 15",
+        )
     origin = Origin(
+        notes=top.notes,
         constraints=request.constraints,
         defines=spelled(request.defines),
         lasting_restraints=top.system.restraints,

@@ -1,10 +1,12 @@
 """grompp's rules for the tables of types. tests/test_against_gmx.py runs grompp itself."""
 
+from pathlib import Path
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
-from toy_topology import ATOMS, CHAIN, assert_refused, read, topology
+from toy_topology import ATOMS, CHAIN, assert_refused, load, read, topology
 
 
 def test_a_later_type_wins_whichever_way_round_it_is():
@@ -112,3 +114,21 @@ def test_faulty_types_are_refused(types, cause):
 @pytest.mark.parametrize("defaults", ["2 1", "1 4", "1 1 no 1 1 9"])
 def test_other_nonbonded_forms_are_refused(defaults):
     assert_refused(topology(defaults=f"{defaults} ; here"), "")
+
+
+def test_the_header_names_a_type_that_is_given_again_with_other_values():
+    assert load(topology(types="A 6 12.011 0 A 0.3 0.4")).origin.notes == ()
+    again = "A 6 12.011 0 A 0.35 0.4\n[ bondtypes ]\nA B 1 0.1 5\nB A 1 0.1 6"
+    assert load(topology(types=again)).origin.notes == (
+        "a.top, line 7: the atom type A is given again, and these values hold; likewise for 1 more",
+    )
+
+
+def test_martini_does_not_get_the_scheme_of_atoms():
+    text = topology(types="\n".join(f"{bead} 72 0 A 0 0" for bead in ("P1", "P5", "C1", "C5")))
+    with pytest.raises(ValueError, match="wrong for Martini; give the mdp file"):
+        read(text)
+    assert read(text, cutoff=1.1).nonbonded.cutoff == 1.1
+    Path("a.mdp").write_text("epsilon-r = 15\n")
+    assert read(text, mdp="a.mdp").nonbonded.epsilon_r == 15
+    assert read(text.replace(" 72 ", " 30.97 ")).nonbonded.cutoff == 0.9

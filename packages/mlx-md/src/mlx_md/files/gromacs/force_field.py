@@ -13,6 +13,7 @@ from .forms import ATOMS, Form, Trait, form_of, wrong_count
 from .lines import Fault, leading_numbers, number, whole_number
 
 WILDCARD = "X"
+_HEAVIER_THAN_PHOSPHORUS = 35  # amu
 _RULES = {"1": 1, "2": 2, "3": 3, "geometric": 1, "arithmetic": 2, "geomsigeps": 3}
 _SECTIONS_OF_TYPES = {
     "bondtypes": "bonds",
@@ -51,7 +52,11 @@ class CmapType(NamedTuple):
 
 @dataclass
 class ForceField:
-    """The tables of types. Each bonded type is there forwards and backwards."""
+    """The tables of types. Each bonded type is there forwards and backwards.
+
+    Attributes:
+        overrides: The place and the name of each type that was given again, with other values.
+    """
 
     rule: int = 0
     generates_pairs: bool = False
@@ -63,6 +68,7 @@ class ForceField:
     pairs: dict[Key, list[float]] = field(default_factory=dict)
     bonded: dict[Form, dict[Key, BondedType]] = field(default_factory=lambda: defaultdict(dict))
     cmaps: list[CmapType] = field(default_factory=list)
+    overrides: list[tuple[int, str]] = field(default_factory=list)
     _cmaps_by_types: dict[Key, list[int]] = field(default_factory=dict)
     _last_proper: Key = ()
 
@@ -83,7 +89,13 @@ class ForceField:
             _require(words, atoms + 1, place, f"{atoms} atom types and a function")
             form = form_of(_SECTIONS_OF_TYPES[section], whole_number(words[atoms], place), place)
             names = self._known(words[:atoms], place)
-            self._set(form, names, _parameters(form, words[atoms + 1 :], place))
+            self._set(form, names, _parameters(form, words[atoms + 1 :], place), place)
+
+    @property
+    def is_martini(self) -> bool:
+        """Whether it has beads, far heavier than atoms, that every version of Martini has."""
+        beads = [self.atom_types.get(name) for name in ("P1", "P5", "C1", "C5")]
+        return all(bead and bead.mass > _HEAVIER_THAN_PHOSPHORUS for bead in beads)
 
     def bonded_type(self, form: Form, names: Key) -> BondedType | None:
         """Of the types that fit, the first with the fewest wildcards."""
@@ -135,9 +147,10 @@ class ForceField:
         if any(len(each) == 1 and each.isdigit() for each in (name, bonded)):
             raise Fault(place, "an atom type cannot be named by one digit")
         mass, charge, v, w = (number(words[column + n], place) for n in (-2, -1, 1, 2))
-        self.atom_types[name] = AtomType(
-            bonded, atomic_number, mass, charge, particle, (v, w), place
-        )
+        new = AtomType(bonded, atomic_number, mass, charge, particle, (v, w), place)
+        if self.atom_types.get(name, new)._replace(place=place) != new:
+            self.overrides.append((place, f"the atom type {name}"))
+        self.atom_types[name] = new
         self.bonded_names[bonded] = None
 
     def _pair_type(self, section: str, words: list[str], place: int) -> None:
@@ -153,6 +166,8 @@ class ForceField:
         if len(values) not in ((2, 4) if pair else (2,)) and not lenient:
             raise Fault(place, f"[ {section} ] takes 2 parameters, and this line has {len(values)}")
         table = self.pairs if pair else self.nonbonded
+        if table.get((words[0], words[1]), values[:2]) != values[:2]:
+            self.overrides.append((place, f"{words[0]} {words[1]} in [ {section} ]"))
         table[words[0], words[1]] = table[words[1], words[0]] = values[:2]
 
     def _dihedral_type(self, words: list[str], place: int) -> None:
@@ -170,7 +185,7 @@ class ForceField:
         values = _parameters(form, words[digits[0] + 1 : most], place)
         old = self.bonded[form].get(names)
         if function != 9 or old is None:
-            self._set(form, names, values)
+            self._set(form, names, values, place)
         elif names != self._last_proper and any(line != values for line in old.lines):
             cause = f"the dihedral type {' '.join(names)} has other lines, and not just before this"
             raise Fault(place, cause)
@@ -179,11 +194,12 @@ class ForceField:
         if old is None and form is Form.PROPER_DIHEDRAL:
             self._last_proper = names
 
-    def _set(self, form: Form, names: Key, values: list[float]) -> None:
+    def _set(self, form: Form, names: Key, values: list[float], place: int) -> None:
         """A type that is given again, either way round, gets the new values in all its lines."""
         table = self.bonded[form]
         if names in table:
             if table[names].lines != [values]:
+                self.overrides.append((place, f"the type {' '.join(names)} of {form}"))
                 for key in (names, names[::-1]):
                     table[key].lines[:] = [values] * len(table[key].lines)
             return

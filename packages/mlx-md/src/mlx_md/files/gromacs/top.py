@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from ...model.arrays import Floats, Indices
+from ...model.text import printable
 from ...system import System, find_molecules
 from ...system.nonbonded import Nonbonded
 from ...system.whole import make_whole
@@ -53,11 +54,15 @@ class Top:
         system: With its restraints. The cutoff scheme is still to be chosen.
         positions: (atoms, 3) in nm, those given, with each term's atoms in their nearest images.
         unused_defines: The names that were defined for it, and that it neither tests nor uses.
+        notes: For the header, on what grompp would warn of.
+        is_martini: Whether the force field is Martini.
     """
 
     system: System
     positions: Floats
     unused_defines: tuple[str, ...]
+    notes: tuple[str, ...]
+    is_martini: bool
 
 
 def read_top(path: Path, box: Floats, options: TopOptions, source: Path, saved: Coordinates) -> Top:
@@ -83,7 +88,18 @@ def read_top(path: Path, box: Floats, options: TopOptions, source: Path, saved: 
         file, line = divmod(fault.place, LINES_OF_A_FILE)
         raise FileError(preprocessor.paths[file], str(fault), line) from None
     positions = make_whole(saved.positions, box if saved.box is None else saved.box, links)
-    return Top(system, positions, tuple(preprocessor.unused))
+    force_field = sections.force_field
+    notes = _override_notes(force_field.overrides, preprocessor.paths)
+    return Top(system, positions, tuple(preprocessor.unused), notes, force_field.is_martini)
+
+
+def _override_notes(overrides: list[tuple[int, str]], paths: list[Path]) -> tuple[str, ...]:
+    if not overrides:
+        return ()
+    (place, name), *others = overrides
+    file, line = divmod(place, LINES_OF_A_FILE)
+    note = f"{paths[file].name}, line {line}: {name} is given again, and these values hold"
+    return (printable(note) + f"; likewise for {len(others):,} more" * bool(others),)
 
 
 def _count(sections: Sections, atoms: Atoms) -> int:

@@ -1,0 +1,1 @@
+"""Large input files, for benchmark_reading.py."""
