@@ -1,5 +1,6 @@
 """Settings for all tests, and the options that try the kernels for the GPUs not here."""
 
+import gc
 import os
 import re
 
@@ -12,6 +13,8 @@ import metal_emulator
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
+
+_sound = set()  # the variants whose GPU sources this process has checked
 
 
 def pytest_addoption(parser):
@@ -40,6 +43,10 @@ def pytest_configure(config):
         raise pytest.UsageError(metal_emulator.NEEDS)
     if config.getoption("numprocesses", None):
         os.environ.setdefault("OMP_NUM_THREADS", "1")  # the workers already fill the cores
+
+
+def pytest_collection_finish():
+    gc.freeze()  # or each full collection would search all that has been imported
 
 
 @pytest.hookimpl(wrapper=True)
@@ -78,10 +85,11 @@ def recorded_launches():
 def launches(request, recorded_launches):
     """The distinct launches of this test so far."""
     yield recorded_launches
-    pending = list(recorded_launches.values())
+    pending = {key: launch for key, launch in recorded_launches.items() if key not in _sound}
     recorded_launches.clear()
     if request.config.getoption("--gpu-sources"):
-        problems = gpu_sources.metal_problems(pending)
+        problems = gpu_sources.metal_problems(pending.values())
         if gpu_sources.NVRTC:
-            problems += gpu_sources.cuda_problems(pending)
+            problems += gpu_sources.cuda_problems(pending.values())
         assert not problems, "\n".join(problems)
+        _sound.update(pending)

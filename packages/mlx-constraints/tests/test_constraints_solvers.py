@@ -223,7 +223,15 @@ def test_two_systems_evaluated_together():
         np.testing.assert_allclose(result, case.exact_displacement(step), atol=1e-6)
 
 
-def test_compiled_calls_follow_a_new_box(route):  # noqa: F811
+@pytest.fixture
+def on_the_cpu():
+    with mx.stream(mx.cpu):
+        yield
+
+
+def test_compiled_calls_follow_a_new_box(route, request):  # noqa: F811
+    if route == "plain":  # whose fused operations take MLX minutes to compile for a GPU
+        request.getfixturevalue("on_the_cpu")
     if route == "kernels" and _simt.backend() == "host":
         pytest.skip("a launch on the CPU is eager")
     case = cases.everything(1) if route == "kernels" else cases.mixture([cases.water()] * 4)
