@@ -6,6 +6,7 @@ import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 
+import mlx.core as mx
 import pytest
 
 from mlx_pme import _simt
@@ -109,3 +110,22 @@ def test_processes_start_together_on_kernels_that_were_cut_short(folder, tmp_pat
         DAMAGE["cut short"](built)
     with ThreadPoolExecutor(2) as pool:
         assert list(pool.map(launch, range(2))) == ["16.0\n"] * 2
+
+
+def probe(folder, name, statement):
+    path = folder / f"{name}.h"
+    path.write_text(f"KERNEL {name}(Item i, IN(float) x, OUT(float) out) {{\n  {statement}\n}}\n")
+    return _simt.Kernel(path)
+
+
+def test_kernels_are_built_together_and_a_faulty_one_raises_at_its_launch(folder, monkeypatch):
+    monkeypatch.setattr(_simt.host, "threads", lambda: 3)
+    statements = {"twice": "out[i] = 2.f * x[i];", "copy": "out[i] = x[i];"}
+    statements["faulty"] = "#if ON_HOST\n  nonsense;\n#endif"
+    twice, copy, faulty = (probe(folder.parent, *item) for item in statements.items())
+    with mx.stream(mx.cpu):
+        _simt.build_together(twice, copy, faulty)
+        with pytest.raises(_simt.BuildError, match="nonsense"):
+            faulty(8, x=mx.ones(8), out=(8,))
+        monkeypatch.setattr(_simt.host, "_load", lambda *_: pytest.fail("built again"))
+        assert [k(8, x=mx.ones(8), out=(8,))[0].sum().item() for k in (twice, copy)] == [16, 8]

@@ -31,7 +31,7 @@ def test_every_kernel_is_checked_and_agrees(monkeypatch):
 def test_the_first_use_checks_the_pair_kernel_without_energies(monkeypatch):
     """That is the variant which a simulation launches at nearly every step."""
     faulty = _check._SOURCE.replace("return 4.f", "return (ENERGY ? 4.f : 4.01f)")
-    monkeypatch.setattr(_check, "_SOFT", mlx_neighbor.PairKernel(faulty))
+    monkeypatch.setattr(_check, "_SOFT", _check.PairVariants(faulty))
     monkeypatch.setattr(_check.SCHEDULE, "_usable", {})
     with pytest.warns(RuntimeWarning, match="forces of a built schedule is off"):
         assert mlx_neighbor.route() == "plain"

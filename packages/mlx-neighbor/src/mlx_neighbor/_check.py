@@ -8,7 +8,15 @@ import mlx.core as mx
 import numpy as np
 
 from . import _simt
-from ._builder import FEW_EXCLUSIONS, ScheduleBuilder, with_mode_cache
+from ._builder import (
+    _PLACE,
+    _SCAN,
+    FEW_EXCLUSIONS,
+    ScheduleBuilder,
+    _search_kernels,
+    _Space,
+    with_mode_cache,
+)
 from ._check_general import ALL_PAIRS, LISTED, compare_all_pairs, compare_listed
 from ._check_regions import compare_region
 from ._exclusions import Exclusions
@@ -16,7 +24,7 @@ from ._grid import bin_atoms, list_runs
 from ._lattice import Floats
 from ._pair_sums import PairVariants
 from ._pairs import Pairs
-from ._schedule import Schedule
+from ._schedule import _CHANGE_BOX, _PACK, _PRUNE, Schedule
 from ._search import kernel_search, plain_search
 from ._structure import excluded_images, structure_of
 from ._transfer import download, upload
@@ -103,6 +111,11 @@ def _compare_search() -> Comparison:
 
 
 def _compare_schedule(every_variant: bool = False) -> Comparison:
+    _simt.build_together(
+        *_search_kernels(FEW_EXCLUSIONS, _Space(REGION=False, OPEN=False)),
+        *(_SCAN, _PLACE, _PACK, _PRUNE, _CHANGE_BOX),
+        *(_SOFT.kernel(energy, virial=False) for energy in (False, True)),
+    )
     rng, positions, exclusions = _case()
     weights, parameters = rng.normal(size=ATOMS), rng.random((ATOMS, 2))
     moved, box = (positions + rng.uniform(-0.03, 0.03, (ATOMS, 3))) * 0.99, BOX * 0.99

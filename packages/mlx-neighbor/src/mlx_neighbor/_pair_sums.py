@@ -83,7 +83,7 @@ class PairVariants:
         blocks = slots // BLOCK
         first_energy = slots + blocks
         first_virial = first_energy + (blocks if energy else 0)
-        (out,) = self._kernel(bool(energy), bool(virial))(
+        (out,) = self.kernel(bool(energy), bool(virial))(
             blocks,
             rows=rows,
             parameters=parameters,
@@ -100,7 +100,7 @@ class PairVariants:
         tensor = summed_virial(others.pop()) if virial else None
         return PairSums(forces, skin_used, others.pop() if energy else None, tensor)
 
-    def _kernel(self, energy: bool, virial: bool) -> _simt.Kernel:
+    def kernel(self, energy: bool, virial: bool) -> _simt.Kernel:
         if (energy, virial) not in self._kernels:
             stack = STACK if self._compact else 32
             self._kernels[energy, virial] = _simt.Kernel(

@@ -10,8 +10,8 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import scipy
 from numpy.typing import ArrayLike
-from scipy.spatial import KDTree
 
 from ..model.arrays import Floats, Indices
 from ..model.box import standard_form
@@ -56,7 +56,8 @@ def _disulfides(topology: Topology, positions: Floats, box: Floats) -> Indices:
     inside = (positions[sulfurs] @ rotation @ np.linalg.inv(cell) % 1) @ cell
     images = inside + (np.array(list(itertools.product((-1, 0, 1), repeat=3))) @ cell)[:, None]
     # The nearest sulfur to each is itself, and a few more suffice even in a cluster.
-    distances, found = KDTree(images.reshape(-1, 3)).query(inside, 4, 0, 2, _LONGEST_DISULFIDE)
+    tree = scipy.spatial.KDTree(images.reshape(-1, 3))
+    distances, found = tree.query(inside, 4, 0, 2, _LONGEST_DISULFIDE)
     bonds = []
     for place in np.argsort(distances, axis=None)[: np.isfinite(distances).sum()]:
         a, b = sulfurs[place // 4], sulfurs[found.flat[place] % len(sulfurs)]
