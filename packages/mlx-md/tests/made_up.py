@@ -8,20 +8,12 @@ import cases
 import mlx_md
 from cases import openmm
 from force_field_helpers import chain, relative_rms
-from mlx_md.engine.checks import report
 from mlx_md.files.from_openmm.reading import plain
 
 CUBE = 3.0 * np.eye(3)
-# Wide enough for OpenMM's Reference platform to find every pair.
-SKEWED = np.array([[3.8, 0, 0], [0.7, 3.7, 0], [-0.6, 0.9, 3.9]])
+# Wide enough for OpenMM's Reference platform to find every pair, and exact in float32.
+SKEWED = np.array([[3.75, 0, 0], [0.75, 3.625, 0], [-0.625, 0.875, 3.875]])
 both_routes = pytest.mark.parametrize("route", ["kernels", "plain"], indirect=True)
-
-
-@pytest.fixture
-def route(request, monkeypatch):
-    if request.param == "plain":
-        monkeypatch.setattr(report, "use_kernels", lambda: False)
-    return request.param
 
 
 def chains(method, box=CUBE, seed=0, side=3, periodic_terms=False):

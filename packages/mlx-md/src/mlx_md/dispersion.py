@@ -5,7 +5,7 @@ Shirts, Mobley, Chodera and Pande, J. Phys. Chem. B 111, 13052 (2007).
 """
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -70,8 +70,11 @@ def tail_of(
         left_out = own_coefficients(lj)[1].sum() + lj.coefficients(i, j)[1].sum()
         c12, c6 = 0.0, c6 - float(left_out - on_mesh @ on_mesh - on_mesh[i] @ on_mesh[j])
         pairs -= atoms + len(exclusions)
-    if not pairs:
-        return Tail(0.0, 0.0)
+    return tail_of_sums(c12, c6, atoms, pairs, modifier) if pairs else Tail(0.0, 0.0)
+
+
+def tail_of_sums(c12: Any, c6: Any, atoms: int, pairs: int, modifier: Modifier) -> Tail:
+    """From the sums of the coefficients over so many pairs. They may be MLX arrays."""
     integral = c12 * _omitted_integral(12, modifier) - c6 * _omitted_integral(6, modifier)
     # The integral of a shift counts each atom as its own neighbor, which the constant undoes.
     shift = c12 * modifier.shift(12) - c6 * modifier.shift(6)

@@ -9,7 +9,7 @@ import pytest
 import mlx_md
 from cases import openmm
 from force_field_helpers import relative_rms
-from made_up import SKEWED, assert_agrees, both_routes, chains, route, simulation_of  # noqa: F401
+from made_up import SKEWED, assert_agrees, both_routes, chains, simulation_of
 from mlx_md import files
 from mlx_md.files.to_openmm import to_openmm
 from mlx_md.forces.nonbonded.direct import Direct
@@ -25,7 +25,7 @@ def free_atoms(count, box=None):
 
 @both_routes
 @pytest.mark.parametrize("method", OPEN)
-def test_forces_agree_with_openmm_before_and_after_steps(method, route):  # noqa: F811
+def test_forces_agree_with_openmm_before_and_after_steps(method, route):
     source, positions = chains(method)
     simulation = simulation_of(source, positions, mlx_md.Langevin(0.001, 300))
     assert (simulation.box, simulation.route) == (None, route)
@@ -106,7 +106,7 @@ class OtherPairs:
 
     def build(self, setup):
         force = Direct(self.nonbonded, Splitting(), setup.box is not None, setup.kernels)
-        force.name, force._terms = "other", {f"{k}_other": v for k, v in force.terms.items()}
+        force.add_to_names("_other")
         return force
 
 
@@ -122,10 +122,11 @@ def test_a_force_with_other_exclusions_has_a_schedule_of_its_own(method):
     simulation.run(150)
     assert simulation.statistics()["rebuilds"] > 1
     assert total_energy(simulation) == pytest.approx(before, abs=0.02 * simulation.kinetic_energy())
+    assert_agrees(to_openmm(replace(system, further_nonbonded=[other]), positions), simulation)
 
 
 @both_routes
-def test_restraints_take_no_image(route):  # noqa: F811
+def test_restraints_take_no_image(route):
     positions = np.array([[0, 0, 0], [40, 0, 0.0]])
     sets = [mlx_md.Restraints([0], 2.0, positions + 7), mlx_md.DistanceRestraints([0, 1], upper=10)]
     simulation = simulation_of(free_atoms(2), positions, restraints=sets)

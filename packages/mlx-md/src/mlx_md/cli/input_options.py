@@ -125,11 +125,11 @@ class InputOptions:
         ),
     ] = None
     electrostatics: Annotated[
-        Literal["pme", "reaction-field", "coulomb"] | None,
+        Literal["pme", "ewald", "reaction-field", "coulomb"] | None,
         option(
             "Nonbonded",
             "KIND",
-            "pme, reaction-field, or coulomb for no box and no cutoff.",
+            "pme, ewald, reaction-field, or coulomb for no box and no cutoff.",
             "pme if there is a box",
         ),
     ] = None

@@ -20,6 +20,7 @@ from ..forces.libraries import ConstraintSolver
 from ..forces.transfer import rows_of
 from ..model.arrays import Floats
 from ..system import System
+from ..terms import Angles, Bonds
 from .lazy_state import Dynamics, LazyState, StepRecord
 from .lbfgs import History, Scaling, Step
 from .parts import constrain_velocities, drift, kick
@@ -258,7 +259,8 @@ def _accelerations(at_rest: State) -> mx.array:
 
 def _stiffness(system: System) -> Floats:
     """Of each atom, in units of LIQUID_STIFFNESS. Zero for one that cannot move by itself."""
-    bonds, angles = system.harmonic_bonds, system.angles
+    bonds = Bonds.joined([system.harmonic_bonds, *system.periodic_terms])
+    angles = Angles.joined([system.angles, *system.periodic_terms])
     bending = np.abs(angles.k)[:, None] * [1, 2, 1] / ARM**2
     bonded = np.bincount(bonds.atoms.ravel(), np.abs(bonds.k).repeat(2), system.atoms)
     bonded = bonded + np.bincount(angles.atoms.ravel(), bending.ravel(), system.atoms)

@@ -7,6 +7,7 @@ import numpy as np
 
 from .. import _simt
 from ..forces.force_field import scaled_charges
+from ..forces.geometry import two_sum
 from ..forces.interface import Configuration, Lists
 from ..forces.parameters import Values
 from ..forces.transfer import rows_of
@@ -51,13 +52,11 @@ class Snapshot(NamedTuple):
         return self._replace(forces=forces, energies=energies)
 
     def moved(self, displacement: mx.array) -> "Snapshot":
-        """Add (atoms, 4), with a last column of zero, without loss (Knuth's two-sum).
+        """Add (atoms, 4), with a last column of zero, without loss.
 
         `by_slot` and the virtual sites are left out of date.
         """
-        total = self.near_box + displacement
-        taken = total - self.near_box
-        lost = (self.near_box - (total - taken)) + (displacement - taken)
+        total, lost = two_sum(self.near_box, displacement)
         return self._replace(
             near_box=total, corrections=self.corrections + lost, forces={}, energies={}
         )

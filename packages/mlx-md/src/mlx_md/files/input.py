@@ -96,8 +96,8 @@ def read_input(
             "force-switch", or "pme" for LJ-PME.
         tail_correction: Whether Lennard-Jones has one. By default it has, but not for a PSF or with
             LJ-PME.
-        electrostatics: "pme" (the default), "reaction-field" (the default in open space, given a
-            cutoff), or "coulomb" for open space with no cutoff, even if the files have a box.
+        electrostatics: "pme" (the default), "ewald", "reaction-field" (the default in open space,
+            given a cutoff), or "coulomb" for open space with no cutoff, even if a file has a box.
         epsilon_r: The relative permittivity, which divides all Coulomb terms. By default 1.
         epsilon_rf: That beyond the cutoff of a reaction field. By default, or if zero, infinite.
 

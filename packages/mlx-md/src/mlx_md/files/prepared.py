@@ -18,6 +18,7 @@ from ..forces.expression import centroids, collective, hbonds, listed, rmsd
 from ..model.arrays import Floats, atom_vectors
 from ..model.topology import Topology
 from ..system import MixedLennardJones, Nonbonded, System, TabulatedLennardJones
+from ..system.offsets import OffsetPairs, Offsets
 from ..system.restraints import DihedralRestraints, DistanceRestraints, Restraints
 from .archive import read_archive, write_archive
 from .formats import Format
@@ -34,6 +35,8 @@ CLASSES: dict[str, type] = {
     "Topology": Topology,
     "Origin": Origin,
     "Nonbonded": Nonbonded,
+    "Offsets": Offsets,
+    "OffsetPairs": OffsetPairs,
     "MixedLennardJones": MixedLennardJones,
     "TabulatedLennardJones": TabulatedLennardJones,
     "Bonds": terms.Bonds,

@@ -48,6 +48,8 @@ def with_scheme(
         if given or tunes_mesh:
             raise ValueError("it has no NonbondedForce, for the nonbonded options to apply to")
         return replace(system, box=box), _STATED[kind]
+    if system.further_nonbonded and given:
+        raise ValueError("it has several NonbondedForces, whose schemes no option can change")
     if box is None:
         if tunes_mesh:
             raise ValueError("without a periodic box, there is no PME to give a tolerance for")
@@ -99,12 +101,15 @@ def describe(nonbonded: Nonbonded) -> dict[str, str]:
         "gromacs-force-switch": f"force switch from {start:g} nm (GROMACS's)",
         "charmm-force-switch": f"force switch from {start:g} nm (CHARMM's)",
     }[kind]
-    coulomb = "PME, with a potential shift" if nonbonded.coulomb_shift else "PME"
+    coulomb = "Ewald sum" if nonbonded.electrostatics == "ewald" else "PME"
+    coulomb += ", with a potential shift" * nonbonded.coulomb_shift
     if nonbonded.electrostatics == "reaction-field":
         coulomb = f"reaction field, epsilon-rf {nonbonded.epsilon_rf or math.inf:g}"
         coulomb += "" if nonbonded.rf_exclusions else ", not on excluded pairs"
     if not nonbonded.has_cutoff:
         lennard_jones, coulomb = "all pairs", "all pairs"
+    if not nonbonded.direct_space:
+        coulomb += ", reciprocal space only"
     shorter = f", and {cutoff:g} nm for Lennard-Jones" if cutoff < nonbonded.cutoff else ""
     return {
         "cutoff": f"{nonbonded.cutoff:g} nm{shorter}" if nonbonded.has_cutoff else "none",
@@ -119,7 +124,7 @@ def same_scheme(first: System, second: System) -> bool:
     a, b = first.nonbonded, second.nonbonded
     if a is None or b is None or (first.box is None) != (second.box is None):
         return a is b
-    of_atoms = "charges", "lennard_jones", "exclusions"
+    of_atoms = "charges", "lennard_jones", "exclusions", "offsets", "offset_pairs"
     return all(value == vars(b)[name] for name, value in vars(a).items() if name not in of_atoms)
 
 

@@ -14,7 +14,7 @@ from .. import _simt
 from ..model.arrays import Floats, pair_keys
 from ..model.box import volume_of
 from ..model.units import COULOMB
-from ..system import System
+from ..system import Nonbonded, System
 from .interface import (
     Configuration,
     Contribution,
@@ -34,11 +34,14 @@ from .virtual_sites.sites import Sites
 FURTHEST, FURTHEST_WITHOUT_BOX = 1e5, 1e18
 
 
+def charge_scale(nonbonded: Nonbonded) -> float:
+    """The factor on charges that makes Coulomb's constant one, in this permittivity."""
+    return math.sqrt(COULOMB / nonbonded.epsilon_r)
+
+
 def scaled_charges(system: System) -> Floats:
-    """Charges with which Coulomb's constant is one, in the system's permittivity."""
-    if system.nonbonded is None:
-        return np.zeros(system.atoms)
-    return system.nonbonded.charges * math.sqrt(COULOMB / system.nonbonded.epsilon_r)
+    nonbonded = system.nonbonded
+    return nonbonded.charges * charge_scale(nonbonded) if nonbonded else np.zeros(system.atoms)
 
 
 def built(description: Description, setup: Setup) -> Force:
@@ -78,7 +81,7 @@ class ForceField:
         self._checkers = tuple(self.list_of)[:1]
         # The pair force has the most groups and the shortest, so they come last and fill the gaps.
         in_order = sorted(forces, key=lambda force: force.pair_list is not None)
-        self.mergeable = tuple(f.name for f in in_order if f.merges and not self._own_slots(f))
+        self.mergeable = tuple(f.name for f in in_order if f.merges and f.cutoff is None)
         # For what is wanted, whether the merged launch has passed its check.
         self.merges: dict[Wanted, bool] = {}
 
@@ -136,11 +139,7 @@ class ForceField:
             given = self.parameters.of_force(force, dict(at.parameters))
             result = Contribution(lost, lost, mx.full((3, 3), math.nan), map_numbers(_lost, given))
         else:
-            at = self._for(force, at)
-            rows = len(at.by_slot) if force.by_slot else atoms
-            result = checked(force, force.evaluate(at, wanted), wanted, rows, at.parameters)
-            if force.by_slot and not self.in_slots(group):
-                result = result._replace(forces=by_atom(result.forces, at.lists, atoms))
+            result = self._evaluated(force, self._for(force, at), wanted)
         if force.cutoff is not None and at.lists.made_at:
             return with_own_check(result, at, self.padded_cutoff, self.periodic)
         return result
@@ -159,7 +158,8 @@ class ForceField:
     def evaluate_merged(
         self, groups: Sequence[str], at: Configuration, wanted: Wanted
     ) -> dict[str, Contribution]:
-        each = [functools.partial(self.evaluate, group, at, wanted) for group in groups]
+        forces = [self.forces[group] for group in groups]
+        each = [functools.partial(self._evaluated, f, self._for(f, at), wanted) for f in forces]
         return dict(zip(groups, _simt.merged(each), strict=True))
 
     def sum_forces(self, forces: Mapping[str, mx.array], lists: Lists) -> mx.array:
@@ -214,6 +214,14 @@ class ForceField:
         """Returns whether any force has changed, which makes compiled code out of date."""
         return any([force.follow_box(box) for force in self.forces.values()])  # noqa: C419
 
+    def _evaluated(self, force: Force, at: Configuration, wanted: Wanted) -> Contribution:
+        atoms = len(at.near_box)
+        rows = len(at.by_slot) if force.by_slot else atoms
+        result = checked(force, force.evaluate(at, wanted), wanted, rows, at.parameters)
+        if self._own_slots(force):
+            return result._replace(forces=by_atom(result.forces, at.lists, atoms))
+        return result
+
     def _number(self, wanted: PairList) -> int:
         """Its place among `pair_lists`, to which it is added if it is new."""
         for number, known in enumerate(self.pair_lists):
@@ -243,7 +251,8 @@ class ForceField:
             neighbors.update(at.positions, at.box if self.periodic else None)
             neighbors = neighbors.padded
         values = self.parameters.for_evaluation(force, dict(at.parameters))
-        return at._replace(parameters=values, neighbors=neighbors)
+        at = at._replace(parameters=values, neighbors=neighbors)
+        return at._replace(precomputed=force.precompute(at))
 
 
 def same_pairs(first: PairList, second: PairList) -> bool:

@@ -12,6 +12,13 @@ def times(vectors: mx.array, matrix: mx.array) -> mx.array:
     )
 
 
+def two_sum(a: mx.array, b: mx.array) -> tuple[mx.array, mx.array]:
+    """The sum, and what rounding has taken from it (Knuth)."""
+    total = a + b
+    taken = total - a
+    return total, (a - (total - taken)) + (b - taken)
+
+
 def sum_of_outer(left: mx.array, right: mx.array) -> mx.array:
     """(3, 3): the sum over rows of outer(left, right), as in a virial or a kinetic tensor."""
     return mx.contiguous(left[:, :3].T[:, None] * right[:, :3].T[None]).sum(axis=2)

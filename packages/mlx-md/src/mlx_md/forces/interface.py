@@ -70,6 +70,7 @@ class Configuration(NamedTuple):
         by_slot: (slots, 4). `near_box` as the force's schedule orders and wraps it. With no
             schedule, slots are atoms.
         lists: The pair lists, with the force's own as `schedule`.
+        precomputed: What the force's own `precompute` gave.
     """
 
     box: mx.array
@@ -80,6 +81,7 @@ class Configuration(NamedTuple):
     images: mx.array
     by_slot: mx.array
     lists: Lists
+    precomputed: Any = None
 
     @property
     def positions(self) -> mx.array:
@@ -229,6 +231,10 @@ class Force(ABC):
     def collective_variables(self, at: Configuration) -> Mapping[str, mx.array]:
         """The scalars on which its energy depends, by name, if it has such."""
         raise ValueError(f"the force '{self.name}' has no collective variables")
+
+    def precompute(self, at: Configuration) -> Any:
+        """Arrays for `evaluate`, from launches that must come before a merged one."""
+        return None
 
     def prepare(self, schedule: Schedule) -> Any:
         """Arrays to keep with each new schedule, such as its values in the order of slots."""

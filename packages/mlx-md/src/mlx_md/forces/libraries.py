@@ -8,31 +8,30 @@ import mlx.core as mx
 
 from mlx_constraints import Constraints
 from mlx_neighbor import Schedule, ScheduleBuilder
-from mlx_pme import PME, DispersionPME, Result
+from mlx_pme import PME, DispersionPME
 
 from ..model.arrays import Floats
 from ..system import Nonbonded, System
+from .nonbonded.ewald import EwaldSum
 
 
 class LongRange(Protocol):
-    """The reciprocal part of an Ewald sum, for charges in which Coulomb's constant is one."""
+    """The reciprocal part of an Ewald sum, for charges in which Coulomb's constant is one.
+
+    The pressure also needs mlx-pme's `mesh_virial`, or else the `virial` of its `reciprocal`. Only
+    the first keeps the virial on the device.
+    """
 
     @property
     def alpha(self) -> float: ...
 
     def mesh(self, rows: mx.array, box: mx.array) -> mx.array:
-        """From (n, 4) rows of position and charge, rows of force and energy. Lazy."""
+        """From (n, 4) rows of position and charge, those of force and of half the charge times the
+        potential. Lazy."""
         ...
 
     def constant_energy(self, charges: Floats, volume: float) -> float:
         """The self energy, and that of the background which makes the box neutral."""
-        ...
-
-    def reciprocal(self, positions: Floats, charges: Floats, box: Floats, virial: bool) -> Result:
-        """The pressure needs the result's `virial`, unless the solver has mlx-pme's `mesh_virial`.
-
-        Only that keeps the virial on the device.
-        """
         ...
 
 
@@ -72,6 +71,8 @@ CONSTRAINT_TOLERANCE = 1e-5
 def particle_mesh(system: System, box: Floats) -> LongRange:
     nonbonded = system.nonbonded
     assert nonbonded is not None
+    if nonbonded.electrostatics == "ewald":
+        return EwaldSum.of(nonbonded, box)
     if nonbonded.alpha is not None and nonbonded.grid is not None:
         return PME(nonbonded.alpha, nonbonded.grid, nonbonded.cutoff)
     return PME.like_openmm(box, nonbonded.cutoff, nonbonded.ewald_tolerance)

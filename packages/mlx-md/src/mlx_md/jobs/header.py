@@ -79,9 +79,18 @@ def _describe_nonbonded(simulation: Simulation, origin: Origin) -> Lines:
         "cutoff": scheme.pop("cutoff"),
         "switch": "none" if switch is None else f"from {switch:g} nm",
         **scheme,
+        "parameters": [f"{each.parameter} = {each.value:g}" for each in nonbonded.offsets],
+        "further scheme": [
+            "; ".join(f"{name} {text}" for name, text in describe(each).items())
+            for each in simulation.system.further_nonbonded
+        ],
     }
     for name, mesh, given in (
-        ("PME", simulation.long_range, nonbonded.alpha),
+        (
+            "Ewald" if nonbonded.electrostatics == "ewald" else "PME",
+            simulation.long_range,
+            nonbonded.alpha,
+        ),
         ("LJ-PME", simulation.lj_long_range, nonbonded.lj_alpha),
     ):
         if mesh is not None:

@@ -9,12 +9,15 @@ from ..model.topology import Topology
 from ..model.units import BOLTZMANN, COULOMB
 from .description import System, find_molecules
 from .nonbonded import Nonbonded
+from .offsets import OffsetPairs, Offsets
 
 __all__ = [
     "BOLTZMANN",
     "COULOMB",
     "MixedLennardJones",
     "Nonbonded",
+    "OffsetPairs",
+    "Offsets",
     "System",
     "TabulatedLennardJones",
     "Topology",

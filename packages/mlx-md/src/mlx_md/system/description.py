@@ -31,8 +31,8 @@ class System:
     Arrays may be given as lists, and are kept as read-only copies: `dataclasses.replace` makes a
     system that differs. Atoms are numbered from zero, and the tables of terms are empty by default.
 
-    Bonded terms, constraints, exclusions and virtual sites take no periodic image, so the atoms
-    of each must be in one molecule.
+    The atoms of each bonded term, constraint, exclusion and virtual site must be in one molecule.
+    Only `periodic_terms` take a periodic image.
 
     Attributes:
         masses: (atoms,) in amu. Zero for frozen atoms and virtual sites.
@@ -73,6 +73,10 @@ class System:
         bending_torsions: Torsions that fade as a bond angle straightens.
         center_sites: Virtual sites at a weighted mean of any number of parents.
         bisector_sites: Virtual sites in a frame that bisects an angle.
+        periodic_terms: Tables of bonded terms or 1-4 pairs, at most one of each class, in which
+            each atom is taken in the image nearest to the one before it. They may join a molecule
+            to its own image, as in an infinite polymer or sheet. Any sequence becomes a tuple.
+        further_nonbonded: Nonbonded terms that act beside `nonbonded`, each with its own scheme.
 
     Raises:
         ValueError: If a shape, an index or a value is wrong. The message names it.
@@ -114,9 +118,12 @@ class System:
     bending_torsions: terms.BendingTorsions = field(default_factory=terms.BendingTorsions)
     center_sites: terms.CenterSites = field(default_factory=terms.CenterSites)
     bisector_sites: terms.BisectorSites = field(default_factory=terms.BisectorSites)
+    periodic_terms: tuple[terms.Table, ...] = ()
+    further_nonbonded: tuple[Nonbonded, ...] = ()
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "forces", tuple(self.forces))
+        for name in "forces", "periodic_terms", "further_nonbonded":
+            object.__setattr__(self, name, tuple(getattr(self, name)))
         object.__setattr__(self, "restraints", sets_of(self.restraints))
         shape = self.nonbonded.charges.shape if self.nonbonded else (None,)
         floats(self, "masses", shape, minimum=0)
@@ -126,7 +133,7 @@ class System:
         indices(self, "constraint_pairs", (None, 2), self.atoms)
         floats(self, "constraint_lengths", (len(self.constraint_pairs),), minimum=0)
         self._check_kinds()
-        for table in self.tables.values():
+        for table in (*self.tables.values(), *self.periodic_terms):
             indices(table, "atoms", (None, None), self.atoms)
         if self.topology is not None and self.topology.atoms != self.atoms:
             count = self.topology.atoms
@@ -141,8 +148,13 @@ class System:
 
     @property
     def cutoff(self) -> float:
-        """Of the nonbonded terms, in nm. Zero if there are none, or if they have no cutoff."""
-        return self.nonbonded.cutoff if self.nonbonded and self.nonbonded.has_cutoff else 0.0
+        """The longest of the nonbonded terms, in nm. Zero if none has a cutoff."""
+        return max((each.cutoff for each in self.all_nonbonded if each.has_cutoff), default=0.0)
+
+    @property
+    def all_nonbonded(self) -> tuple[Nonbonded, ...]:
+        """`nonbonded`, if there is one, and then `further_nonbonded`."""
+        return (self.nonbonded, *self.further_nonbonded) if self.nonbonded else ()
 
     @property
     def tables(self) -> dict[str, terms.Table]:
@@ -175,9 +187,11 @@ class System:
         return int((self.masses == 0).sum()) > len(self.site_atoms)
 
     def _check_box(self) -> None:
-        if self.nonbonded:
-            self.nonbonded.check_boundaries(periodic=self.box is not None)
+        for nonbonded in self.all_nonbonded:
+            nonbonded.check_boundaries(periodic=self.box is not None)
         if self.box is None:
+            if self.periodic_terms:
+                raise ValueError("periodic_terms need a periodic box, and the system has none")
             return
         box = in_units(self.box, "nm")
         object.__setattr__(self, "box", np.diag(box) if np.shape(box) == (3,) else box)
@@ -191,6 +205,13 @@ class System:
             kind, found = each.default_factory, type(getattr(self, each.name))
             if isinstance(kind, type) and issubclass(kind, terms.Table) and found is not kind:
                 raise ValueError(f"{each.name} must be {kind.__name__}, not {found.__name__}")
+        kinds = [type(table) for table in self.periodic_terms]
+        bonded = {type(t) for name, t in self.tables.items() if not name.endswith("_sites")}
+        if not set(kinds) <= bonded or len(set(kinds)) < len(kinds):
+            raise ValueError("periodic_terms must be tables of bonded terms, each of another class")
+        for further in self.further_nonbonded:
+            if not self.nonbonded or len(further.charges) != self.atoms:
+                raise ValueError("further_nonbonded must follow a nonbonded, and have its atoms")
 
     def _check_molecules(self) -> None:
         indices(self, "molecules", (self.atoms,), self.atoms)
@@ -198,9 +219,9 @@ class System:
             raise ValueError("molecules must be numbered from zero, in order of their first atoms")
         groups = {name: table.atoms for name, table in self.tables.items()}
         groups["constraints"] = self.constraint_pairs
-        if self.nonbonded:
-            groups["exclusions"] = self.nonbonded.exclusions
-        for name, atoms in groups.items():
+        others = [("periodic_terms", table.atoms) for table in self.periodic_terms]
+        others += [("exclusions", each.exclusions) for each in self.all_nonbonded]
+        for name, atoms in (*groups.items(), *others):
             molecules = self.molecules[atoms]
             if (apart := molecules != molecules[:, :1]).any():
                 spanning = atoms[apart.any(axis=1)][0]

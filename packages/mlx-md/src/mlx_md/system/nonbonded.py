@@ -1,6 +1,6 @@
 """The charges and Lennard-Jones terms of a system, and how they are cut off."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -9,8 +9,9 @@ from ..model.arrays import Floats, Indices, floats, indices, pair_keys, pairs_of
 from ..model.lennard_jones import MixedLennardJones, TabulatedLennardJones
 from ..model.modifiers import Modifier
 from ..model.units import in_units
+from .offsets import OffsetPairs, Offsets
 
-ELECTROSTATICS = ("pme", "reaction-field", "coulomb")
+ELECTROSTATICS = ("pme", "ewald", "reaction-field", "coulomb")
 
 
 @dataclass(frozen=True)
@@ -45,8 +46,9 @@ class Nonbonded:
         lj_grid: The number of points of LJ-PME's grid along each of the three box vectors.
         tail_formula: "openmm" averages both Lennard-Jones terms over all pairs. "gromacs" averages
             the r⁻⁶ term alone, over the pairs that are not excluded.
-        electrostatics: "pme", which needs a box; "reaction-field"; or "coulomb", the plain law
-            between all pairs of a system that has no box and no cutoff.
+        electrostatics: "pme"; "ewald", the plain sum over wave vectors, for which `grid` is one
+            more than the highest index along each box vector; "reaction-field"; or "coulomb", the
+            plain law between all pairs of a system with no box. The first two need a box.
         epsilon_r: The relative permittivity, which divides all Coulomb terms, 1-4 pairs included.
         epsilon_rf: The relative permittivity beyond the cutoff, for the reaction field. None is
             infinity.
@@ -54,6 +56,13 @@ class Nonbonded:
             itself, as in GROMACS. In OpenMM it does not.
         coulomb_shift: Whether PME's direct-space energy is shifted to zero at the cutoff. No force
             changes. The reaction field's energy always is.
+        direct_space: If false, only the reciprocal sums and their self energies are left: no
+            pairs, no correction of excluded pairs, no `offset_pairs` and no tail correction.
+        periodic_exclusions: Whether the correction of an excluded pair, and each of the
+            `offset_pairs`, acts on the nearest image, as for a molecule that spans the box.
+        offsets: For each parameter that changes charges or Lennard-Jones values, how it does.
+            `charges` and `lennard_jones` hold where all are zero. Any sequence becomes a tuple.
+        offset_pairs: The 1-4 pairs that `offsets` change.
     """
 
     charges: Floats
@@ -76,6 +85,10 @@ class Nonbonded:
     epsilon_rf: float | None = None
     rf_exclusions: bool = True
     coulomb_shift: bool = False
+    direct_space: bool = True
+    periodic_exclusions: bool = False
+    offsets: tuple[Offsets, ...] = ()
+    offset_pairs: OffsetPairs = field(default_factory=OffsetPairs)
 
     def __post_init__(self) -> None:
         for name in "cutoff", "switch", "lj_cutoff", "alpha", "lj_alpha":
@@ -88,6 +101,7 @@ class Nonbonded:
         self._check_cutoff()
         self._check_electrostatics()
         self._check_lennard_jones()
+        self._check_offsets()
         kept = 0.0
         if is_on(self.dispersion):
             kept = kept_coefficient(self.dispersion, self._by_formula().coefficient)
@@ -97,6 +111,11 @@ class Nonbonded:
     def has_cutoff(self) -> bool:
         """False if all pairs interact, however far apart."""
         return self.electrostatics != "coulomb"
+
+    @property
+    def is_ewald_sum(self) -> bool:
+        """Whether the Coulomb terms are split between direct and reciprocal space."""
+        return self.electrostatics in ("pme", "ewald")
 
     @property
     def modifier(self) -> Modifier:
@@ -120,7 +139,8 @@ class Nonbonded:
         if periodic and not self.has_cutoff:
             raise ValueError("a periodic system needs a cutoff, with PME or a reaction field")
         needs = {
-            f"the electrostatics {self.electrostatics}": self.electrostatics == "pme",
+            f"the electrostatics {self.electrostatics}": self.is_ewald_sum,
+            "periodic_exclusions": self.periodic_exclusions,
             "LJ-PME": self.lj_pme,
             "the tail correction": is_on(self.dispersion),
         }
@@ -167,6 +187,34 @@ class Nonbonded:
         _check_choice("the tail formula", self.tail_formula, FORMULAS)
         if not np.isfinite(self.dispersion):
             raise ValueError(f"the dispersion coefficient must be finite, not {self.dispersion}")
+
+    def _check_offsets(self) -> None:
+        object.__setattr__(self, "offsets", tuple(self.offsets))
+        if not all(isinstance(each, Offsets) for each in self.offsets):
+            raise ValueError("offsets must be a sequence of mlx_md.system.Offsets")
+        pairs, names = self.offset_pairs.atoms, [each.parameter for each in self.offsets]
+        if len(pairs) and not np.isin(pair_keys(pairs), pair_keys(self.exclusions)).all():
+            raise ValueError("each of the offset_pairs must be among the exclusions")
+        if len(set(names)) < len(names):
+            raise ValueError(f"each parameter must have one set of offsets, unlike in {names}")
+        for each in self.offsets:
+            indices(each, "atoms", (None,), len(self.charges))
+            indices(each, "pairs", (None,), len(pairs))
+            own_field = self.electrostatics == "reaction-field" and self.rf_exclusions
+            wells, mixed = (
+                each.changes_lennard_jones,
+                isinstance(self.lennard_jones, MixedLennardJones),
+            )
+            by_gromacs = is_on(self.dispersion) and self.tail_formula == "gromacs"
+            refused = {
+                "charges, in a reaction field with rf_exclusions": each.changes_charges
+                and own_field,
+                "Lennard-Jones terms that are tabulated": wells and not mixed,
+                "Lennard-Jones terms with LJ-PME": wells and self.lj_pme,
+                "Lennard-Jones terms with GROMACS's tail correction": wells and by_gromacs,
+            }
+            for what in filter(refused.get, refused):
+                raise ValueError(f"the parameter '{each.parameter}' cannot change {what}")
 
     def _check_exclusions(self) -> None:
         indices(self, "exclusions", (None, 2), len(self.charges))

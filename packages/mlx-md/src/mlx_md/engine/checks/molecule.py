@@ -24,6 +24,21 @@ def compare_bonded() -> Comparison:
     return _compare("bonded", lambda kernels: Bonded(system, ALPHA, kernels).compute)
 
 
+def compare_periodic() -> Comparison:
+    """In a box so small that many terms cross it."""
+    system = sample_system()[0]
+    box = _simt.to_device([[0.5, 0, 0], [0.125, 0.625, 0], [-0.125, 0.25, 0.75]])
+
+    def build(kernels: bool) -> Evaluate:
+        compute = Bonded(system, ALPHA, kernels).compute
+        return lambda positions, corrections: compute(positions, corrections, box)
+
+    return _compare("periodic bonded", build)
+
+
+PERIODIC_ROUTE = _simt.Route("mlx-md", compare_periodic)
+
+
 @functools.cache
 def forms_route(forms: Kinds) -> _simt.Route:
     return _simt.Route("mlx-md", functools.partial(compare_forms, forms))

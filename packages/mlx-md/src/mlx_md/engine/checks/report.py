@@ -15,12 +15,16 @@ from ... import _simt
 from ..._simt.route import KERNEL_ERRORS, Comparison
 from ...forces.bonded.forms import FORMS
 from ...forces.expression import checks as expressions
-from . import merging, minimizer, molecule, restraints, steps
+from ...forces.nonbonded import ewald
+from . import merging, minimizer, molecule, offsets, restraints, steps
 
 # Of the forces that only some systems have.
 FORCE_CHECKS: list[Callable[[], Comparison]] = [
     *(functools.partial(restraints.compare, force) for force in restraints.FORCES),
     *(functools.partial(expressions.compare, sample) for sample in expressions.SAMPLES),
+    molecule.compare_periodic,
+    ewald.compare,
+    *(functools.partial(offsets.compare, slopes) for slopes in (False, True)),
 ]
 
 

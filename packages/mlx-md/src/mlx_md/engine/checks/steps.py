@@ -5,6 +5,7 @@ variant that it will launch.
 """
 
 import functools
+import math
 
 import mlx.core as mx
 import numpy as np
@@ -25,7 +26,9 @@ from ...forces.force_field import ForceField
 from ...forces.interface import Configuration, Contribution, Force, Wanted
 from ...forces.libraries import ConstraintSolver, Libraries
 from ...forces.nonbonded.direct import Direct
+from ...forces.nonbonded.direct_plain import Listed
 from ...forces.nonbonded.pair_function import Splitting, source_of
+from ...model.arrays import Floats
 from ...model.box import NO_BOX
 from ...system import System, TabulatedLennardJones
 from ..lists import ListMaker
@@ -50,6 +53,7 @@ VARIANTS = {
     "LJ-PME, two cutoffs": Variant(
         lj_modifier="shift", lj_cutoff=0.8, lj_alpha=3.3, coulomb_shift=True
     ),
+    "no box, no cutoff": Variant(math.inf, periodic=False, electrostatics="coulomb"),
 }
 
 
@@ -59,7 +63,7 @@ def variant_of(system: System, constraints: ConstraintSolver, splitting: Splitti
     if isinstance(constraints, Constraints) and constraints.clusters.complete:
         present = constraints.clusters.kinds
         kinds = tuple(range(min(int(present.min()), 1), max(int(present.max()), 1) + 1))
-    if nonbonded is None:
+    if nonbonded is None or not nonbonded.direct_space:
         return Variant(kinds=kinds)
     source_of(nonbonded, splitting)  # an alpha that it refuses is no fault of a kernel
     # In a narrower range, rounding alone would show.
@@ -99,12 +103,12 @@ def compare_step(variant: Variant) -> Comparison:
 def compare_virial(variant: Variant) -> Comparison:
     """The pairs' virial, with the impulse of those at the cutoff."""
     results = []
-    for kernels in True, False:
+    for kernels in (True, False) if variant.periodic else ():
         state = sample_state(variant, kernels).lazy
         virial = state.contributions(("direct",), Wanted(virial=True))["direct"].virial
         assert virial is not None
         results.append({"pair virial": _simt.to_host(virial)})
-    return _compared(*results)
+    return _compared(*results) if results else {}
 
 
 def compare_others() -> Comparison:
@@ -118,26 +122,22 @@ def _compared(
     return {name: (_simt.disagreement(fused[name], plain[name]), LIMIT) for name in fused}
 
 
-class _ByBruteForce(Direct):
-    """The plain pair forces, over the pairs that NumPy finds, and on the CPU."""
+def brute_force_pairs(system: System, positions: Floats) -> Listed:
+    """Those of a sample liquid within the cutoff, as NumPy finds them."""
+    (i, j), box = np.triu_indices(system.atoms, 1), system.box
+    d = positions[j] - positions[i]
+    offsets = 0 * d if box is None else -np.rint(d @ np.linalg.inv(box)) @ box
+    near = np.linalg.norm(d + offsets, axis=1) < (system.cutoff or math.inf)
+    near &= system.molecules[i] != system.molecules[j]
+    first, second = (mx.array(column[near].astype(np.int32)) for column in (i, j))
+    return first, second, mx.array(offsets[near].astype(np.float32))
 
-    def __init__(self, system: System, splitting: Splitting, positions: np.ndarray) -> None:
-        nonbonded, box = system.nonbonded, system.box
-        assert nonbonded is not None
-        super().__init__(nonbonded, splitting, box is not None, kernels=False)
-        i, j = np.triu_indices(system.atoms, 1)
-        d = positions[j] - positions[i]
-        offsets = 0 * d if box is None else -np.rint(d @ np.linalg.inv(box)) @ box
-        near = np.linalg.norm(d + offsets, axis=1) < nonbonded.cutoff
-        near &= system.molecules[i] != system.molecules[j]
-        self._pairs = [mx.array(column[near].astype(np.int32)) for column in (i, j)]
-        self._offsets = mx.array(offsets[near].astype(np.float32))
 
+class _OnTheCpu(Direct):
     def evaluate(self, at: Configuration, wanted: Wanted) -> Contribution:
         mx.eval(at.by_slot)
         with mx.stream(mx.cpu):
-            i, j = self._pairs
-            result = self.plain.over_pairs(at.by_slot, i, j, self._offsets, wanted.virial)
+            result = super().evaluate(at, wanted)
             mx.eval(result.forces, result.energies, result.virial)
         return result
 
@@ -155,29 +155,34 @@ class _Spring(Force):
 
 def sample_state(variant: Variant, kernels: bool, with_pairs: bool = True) -> State:
     system, positions = sample_liquid(variant)
-    libraries, random = Libraries(), np.random.default_rng(1)
+    libraries = Libraries()
     forces: list[Force] = [_Spring("mesh", by_slot=True), _Spring("bonded", by_slot=False)]
     box = NO_BOX if system.box is None else system.box
     if with_pairs and system.nonbonded:
-        on_mesh = variant.electrostatics == "pme"
-        alpha = libraries.long_range(system, box).alpha if on_mesh else 0.0
+        alpha = libraries.long_range(system, box).alpha if system.nonbonded.is_ewald_sum else 0.0
         splitting = Splitting(alpha, variant.lj_alpha)
-        if kernels:
-            forces.insert(0, Direct(system.nonbonded, splitting, variant.periodic, kernels))
-        else:
-            forces.insert(0, _ByBruteForce(system, splitting, positions))
-    field = ForceField(system, forces, kernels)
+        kind = Direct if kernels else _OnTheCpu
+        forces.insert(0, direct := kind(system.nonbonded, splitting, variant.periodic, kernels))
+        if not kernels:
+            direct.plain.fixed = brute_force_pairs(system, positions)
+    return state_of(ForceField(system, forces, kernels), positions, libraries, variant.scale)
+
+
+def state_of(field: ForceField, positions: Floats, libraries: Libraries, scale: float) -> State:
+    """Of a sample whose lengths have this `scale`."""
+    system, kernels, random = field.system, field.kernels, np.random.default_rng(1)
+    box = NO_BOX if system.box is None else system.box
     maker = ListMaker(field, libraries, Transform(lazy=False))
-    velocities = random.normal(0, 0.5 * variant.scale, positions.shape)
+    velocities = random.normal(0, 0.5 * scale, positions.shape)
     clock = new_clock(2**32 - 1, 2**40 + 7, 0)
     snapshot = new_snapshot(system, positions, 0 * positions, velocities, box, clock)
     snapshot = snapshot._replace(parameters=field.parameters.refreshed({}))
     maker.locate_atoms(snapshot, box)
-    maker.prepare(box, 0.1 * variant.scale, 100 * system.atoms)
+    maker.prepare(box, 0.1 * scale, 100 * system.atoms)
     updater = Updater(system, libraries.constraints(system), kernels)
     masses, molecules = _simt.to_device(system.masses[:, None]), Molecules(system, positions)
     dynamics = Dynamics(field, updater, molecules, masses, 2 * system.atoms, False, True)
-    record = StepRecord(Settings(0.002, 50, 300 * variant.scale**2).on_device())
+    record = StepRecord(Settings(0.002, 50, 300 * scale**2).on_device())
     return State(LazyState(dynamics, *maker.build(snapshot), record))
 
 

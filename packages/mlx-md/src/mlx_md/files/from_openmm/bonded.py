@@ -29,8 +29,6 @@ def read_bonded(force: Any) -> Table:
     """The terms of a force whose class is in NOUNS."""
     kind = type(force).__name__
     count = getattr(force, f"getNum{NOUNS[kind]}s")()
-    if count and force.usesPeriodicBoundaryConditions():
-        raise refusal(force, "with periodic boundary conditions: molecules are kept whole")
 
     get = getattr(force, f"get{NOUNS[kind]}Parameters")
     match kind:

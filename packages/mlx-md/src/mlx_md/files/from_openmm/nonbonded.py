@@ -8,8 +8,8 @@ import numpy as np
 from ...dispersion import dispersion_coefficient
 from ...model.arrays import Floats, Indices, pair_keys, pairs_of
 from ...model.lennard_jones import MAX_TYPES, LennardJones, all_coefficients, too_many_types
-from ...system import MixedLennardJones, Nonbonded, TabulatedLennardJones
-from ...terms import Pairs
+from ...system import MixedLennardJones, Nonbonded, OffsetPairs, Offsets, TabulatedLennardJones
+from ...terms import Pairs, Table
 from .reading import UnsupportedError, by_name, match, plain, read_table, read_terms, refusal
 
 METHODS = ["NoCutoff", "CutoffNonPeriodic", "CutoffPeriodic", "Ewald", "PME", "LJPME"]
@@ -28,19 +28,41 @@ class _Source(NamedTuple):
     has_tail_correction: bool
 
 
-def read_nonbonded(
-    forces: list[Any], customs: list[Any], atoms: int, periodic: bool
-) -> tuple[Nonbonded | None, Pairs]:
-    """The nonbonded terms of these NonbondedForces, and the exceptions that are more than
-    exclusions. `periodic` is whether any force of the system is."""
-    if len(forces) > 1:
-        raise UnsupportedError(f"the system may have one NonbondedForce, and has {len(forces)}")
-    if not forces:
-        if customs:
-            raise refusal(customs[0], "without a NonbondedForce")
-        return None, Pairs()
-    (force,) = forces
-    method = _checked_method(force, periodic)
+class Schemes(NamedTuple):
+    """What a system's NonbondedForces hold."""
+
+    nonbonded: tuple[Nonbonded, ...]
+    # The exceptions that are more than exclusions, and follow no parameter.
+    pairs: list[Table]
+    periodic_pairs: list[Table]
+
+
+def read_nonbonded(forces: list[Any], customs: list[Any], atoms: int, periodic: bool) -> Schemes:
+    """`customs` join the first of the `forces`. `periodic` is whether any of the system's is."""
+    if customs and not (forces and takes_customs(forces[0])):
+        raise refusal(customs[0], "without a NonbondedForce whose pairs it can join")
+    schemes = Schemes((), [], [])
+    for force in forces:
+        nonbonded, pairs = _read_scheme(
+            force, [] if schemes.nonbonded else customs, atoms, periodic
+        )
+        (schemes.periodic_pairs if nonbonded.periodic_exclusions else schemes.pairs).append(pairs)
+        schemes = schemes._replace(nonbonded=(*schemes.nonbonded, nonbonded))
+    return schemes
+
+
+def takes_customs(force: Any) -> bool:
+    """Whether a table of Lennard-Jones terms can be added to this NonbondedForce's own."""
+    offsets = map(force.getParticleParameterOffset, range(force.getNumParticleParameterOffsets()))
+    return force.getIncludeDirectSpace() and not any(any(offset[3:]) for offset in offsets)
+
+
+def _read_scheme(
+    force: Any, customs: list[Any], atoms: int, periodic: bool
+) -> tuple[Nonbonded, Pairs]:
+    method = next(name for name in METHODS if getattr(force, name) == force.getNonbondedMethod())
+    if periodic and not force.usesPeriodicBoundaryConditions():
+        raise refusal(force, f"with the method {method} beside a periodic force")
     for each in (force, *customs):
         if each.getNumParticles() != atoms:
             kind, count = type(each).__name__, each.getNumParticles()
@@ -49,6 +71,10 @@ def read_nonbonded(
     charges, sigma, epsilon = read_table(force.getParticleParameters, atoms, 3).T
     exceptions = force.getNumExceptions()
     exclusions, (product, size, depth) = read_terms(force.getExceptionParameters, exceptions, 2, 3)
+    offsets, changed = _read_offsets(force)
+    wells_change = any(each.changes_lennard_jones for each in offsets)
+    if wells_change and method == "LJPME":
+        raise refusal(force, "with offsets of sigma or epsilon and the method LJPME")
 
     sources: list[_Source] = []
     lj_pme = method == "LJPME" and bool(epsilon.any())
@@ -70,6 +96,8 @@ def read_nonbonded(
     scheme = _mesh("", force.getPMEParameters())
     if method == "NoCutoff":
         scheme = {"electrostatics": "coulomb"}
+    elif method == "Ewald":
+        scheme = {"electrostatics": "ewald"}
     elif method.startswith("Cutoff"):
         dielectric = force.getReactionFieldDielectric()
         scheme = {
@@ -81,7 +109,9 @@ def read_nonbonded(
         scheme |= {"lj_pme": True, "lj_modifier": "shift"} | _mesh(
             "lj_", force.getLJPMEParameters()
         )
-    tails = [source.lennard_jones for source in sources if source.has_tail_correction and periodic]
+    direct = force.getIncludeDirectSpace()
+    tails = [s.lennard_jones for s in sources if s.has_tail_correction and periodic and direct]
+    tail = sum((dispersion_coefficient(lj, cutoff, switch) for lj in tails), 0.0)
     nonbonded = Nonbonded(
         charges=charges,
         lennard_jones=_combined([source.lennard_jones for source in sources]),
@@ -89,10 +119,17 @@ def read_nonbonded(
         cutoff=cutoff,
         switch=switch,
         ewald_tolerance=force.getEwaldErrorTolerance(),
-        dispersion=sum((dispersion_coefficient(lj, cutoff, switch) for lj in tails), 0.0),
+        dispersion=True if tails and wells_change else tail,
+        direct_space=direct,
+        periodic_exclusions=bool(
+            periodic and exceptions and force.getExceptionsUsePeriodicBoundaryConditions()
+        ),
+        offsets=tuple(offsets),
+        offset_pairs=OffsetPairs(exclusions[changed], np.c_[product, size, depth][changed]),
         **scheme,
     )
-    active = (product != 0) | (depth != 0)
+    active = ((product != 0) | (depth != 0)) & direct
+    active[changed] = False
     c12, c6 = 4 * depth * size**12, 4 * depth * size**6
     return nonbonded, Pairs(exclusions[active], product[active], c12[active], c6[active])
 
@@ -103,19 +140,29 @@ def _mesh(prefix: str, parameters: Any) -> dict[str, Any]:
     return {f"{prefix}alpha": alpha, f"{prefix}grid": tuple(grid)} if alpha else {}
 
 
-def _checked_method(force: Any, periodic: bool) -> str:
-    method = next(name for name in METHODS if getattr(force, name) == force.getNonbondedMethod())
-    if method == "Ewald":
-        raise refusal(force, f"with the method {method}: use PME, LJPME or CutoffPeriodic")
-    if periodic and not force.usesPeriodicBoundaryConditions():
-        raise refusal(force, f"with the method {method} beside a periodic force")
-    if force.getNumParticleParameterOffsets() or force.getNumExceptionParameterOffsets():
-        raise refusal(force, "with parameter offsets")
-    if not force.getIncludeDirectSpace():
-        raise refusal(force, "without its direct-space part")
-    if periodic and force.getExceptionsUsePeriodicBoundaryConditions() and force.getNumExceptions():
-        raise refusal(force, "with periodic exceptions: molecules are kept whole")
-    return method
+def _read_offsets(force: Any) -> tuple[list[Offsets], Indices]:
+    """And the exceptions that they change, whose places in that array are their `pairs`."""
+    of_atoms, of_pairs = (
+        [*map(getattr(force, f"get{noun}ParameterOffset"), range(count))]
+        for noun, count in (
+            ("Particle", force.getNumParticleParameterOffsets()),
+            ("Exception", force.getNumExceptionParameterOffsets()),
+        )
+    )
+    tables: dict[str, tuple[list[Any], list[Any]]] = {}
+    for which, listed in enumerate((of_atoms, of_pairs)):
+        for name, *row in listed:
+            tables.setdefault(name, ([], []))[which].append(row)
+    numbers = range(force.getNumGlobalParameters())
+    values = {
+        force.getGlobalParameterName(k): force.getGlobalParameterDefaultValue(k) for k in numbers
+    }
+    exceptions, offsets = np.unique([row[1] for row in of_pairs]).astype(np.int32), []
+    for name, both in tables.items():
+        atoms, pairs = (np.reshape(rows, (-1, 4)) for rows in both)
+        places = np.searchsorted(exceptions, pairs[:, 0]).astype(np.int32)
+        offsets.append(Offsets(name, values[name], atoms[:, 0], atoms[:, 1:], places, pairs[:, 1:]))
+    return offsets, exceptions
 
 
 def _check_agreement(custom: Any, method: str, cutoff: float, exclusions: Indices) -> None:

@@ -64,14 +64,15 @@ def translate(openmm_system: Any, topology: Any = None, apart: Collection[int] =
         own = [k for k, force in left.items() if type(force).__name__ == kind and k not in apart]
         return [left.pop(k) for k in own]
 
-    removers, tables, further = take("CMMotionRemover"), list[terms.Table](), {}
+    removers, further = take("CMMotionRemover"), {}
+    tables, periodic_tables = list[terms.Table](), list[terms.Table]()
     with refusals.gathering():
         standard, customs = take("NonbondedForce"), take("CustomNonbondedForce")
-        nonbonded, pairs = read_nonbonded(standard, customs, atoms, periodic)
-        tables.append(pairs)
+        schemes, tables, periodic_tables = read_nonbonded(standard, customs, atoms, periodic)
     for force in (force for kind in NOUNS for force in take(kind)):
         with refusals.gathering():
-            tables.append(read_bonded(force))
+            own = periodic_tables if force.usesPeriodicBoundaryConditions() else tables
+            own.append(read_bonded(force))
     for k, force in left.items():
         with refusals.gathering():
             description = read_force(force, names[k])
@@ -86,8 +87,8 @@ def translate(openmm_system: Any, topology: Any = None, apart: Collection[int] =
 
     count = openmm_system.getNumConstraints()
     constraint_pairs, (lengths,) = read_terms(openmm_system.getConstraintParameters, count, 2, 1)
-    groups = [table.atoms for table in (*tables, offset_sites, frame_sites)]
-    groups += [constraint_pairs, nonbonded.exclusions] if nonbonded else [constraint_pairs]
+    groups = [table.atoms for table in (*tables, *periodic_tables, offset_sites, frame_sites)]
+    groups += [constraint_pairs, *(each.exclusions for each in schemes)]
     groups += [each.atoms for each in further.values() if isinstance(each, CustomBondForce)]
     for group in groups:
         if len(unknown := group[(group < 0) | (group >= atoms)]):
@@ -98,7 +99,7 @@ def translate(openmm_system: Any, topology: Any = None, apart: Collection[int] =
     system = System(
         masses=np.array([plain(openmm_system.getParticleMass(atom)) for atom in range(atoms)]),
         box=np.array(box) if periodic else None,
-        nonbonded=nonbonded,
+        nonbonded=schemes[0] if schemes else None,
         constraint_pairs=constraint_pairs,
         constraint_lengths=lengths,
         molecules=find_molecules(atoms, groups),
@@ -114,5 +115,10 @@ def translate(openmm_system: Any, topology: Any = None, apart: Collection[int] =
         pairs_14=terms.Pairs.joined(tables),
         offset_sites=offset_sites,
         frame_sites=frame_sites,
+        periodic_terms=tuple(
+            kind.joined(periodic_tables)
+            for kind in dict.fromkeys(type(table) for table in periodic_tables if len(table))
+        ),
+        further_nonbonded=schemes[1:],
     )
     return Translation(system, tuple(names[k] if k in further else "" for k in range(len(forces))))

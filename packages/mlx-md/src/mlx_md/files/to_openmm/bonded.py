@@ -51,10 +51,12 @@ _FORMS: dict[type[terms.Table], tuple[str, str, str]] = {
 def bonded_forces(system: System) -> dict[str, list[Any]]:
     """By the energy term that they make up, which is also each one's name."""
     forces: dict[str, list[Any]] = {}
-    for table in filter(len, system.tables.values()):
-        for name, force in _forces_of(table):
-            force.setName(name)
-            forces.setdefault(name, []).append(force)
+    for periodic, tables in (False, system.tables.values()), (True, system.periodic_terms):
+        for table in filter(len, tables):
+            for name, force in _forces_of(table):
+                force.setName(name)
+                force.setUsesPeriodicBoundaryConditions(periodic)
+                forces.setdefault(name, []).append(force)
     return forces
 
 

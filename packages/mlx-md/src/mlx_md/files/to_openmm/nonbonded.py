@@ -25,16 +25,68 @@ CONDUCTOR = 1e16  # a dielectric constant that float64 cannot tell from infinity
 
 
 def nonbonded_forces(system: System) -> list[Any]:
-    if system.nonbonded is None:
-        return _with_pairs(None, np.empty((0, 2), np.int32), system.pairs_14)
-    forces = _as_periodic(system.nonbonded, system.pairs_14)
-    for force in forces if system.box is None else ():
-        if isinstance(force, openmm.NonbondedForce | openmm.CustomNonbondedForce):
-            cut_off = system.nonbonded.has_cutoff
-            force.setNonbondedMethod(force.CutoffNonPeriodic if cut_off else force.NoCutoff)
-            if not cut_off:
-                force.setCutoffDistance(1)  # which is not used, but must be finite to be stored
+    permittivity = system.nonbonded.epsilon_r if system.nonbonded else 1
+    # By whether they are periodic. They become exceptions of the first scheme that can hold them.
+    left = {
+        periodic: replace(pairs, charge_product=pairs.charge_product / permittivity)
+        for periodic, pairs in (
+            (False, system.pairs_14),
+            (True, Pairs.joined(system.periodic_terms)),
+        )
+    }
+    forces = []
+    for nonbonded in system.all_nonbonded:
+        pairs = (
+            left.pop(nonbonded.periodic_exclusions, Pairs()) if nonbonded.direct_space else Pairs()
+        )
+        own = _as_periodic(nonbonded, pairs)
+        for force in own:
+            _set_boundaries(force, nonbonded, system.box is not None)
+        forces += own if nonbonded.direct_space else _reciprocal_only(own)
+    for periodic, pairs in left.items():
+        for force in _with_pairs(None, np.empty((0, 2), np.int32), pairs):
+            force.setUsesPeriodicBoundaryConditions(periodic)
+            forces.append(force)
     return forces
+
+
+def _set_boundaries(force: Any, nonbonded: Nonbonded, periodic: bool) -> None:
+    if isinstance(force, openmm.CustomBondForce):
+        force.setUsesPeriodicBoundaryConditions(nonbonded.periodic_exclusions)
+    if isinstance(force, openmm.NonbondedForce):
+        force.setExceptionsUsePeriodicBoundaryConditions(nonbonded.periodic_exclusions)
+    if isinstance(force, openmm.NonbondedForce | openmm.CustomNonbondedForce) and not periodic:
+        force.setNonbondedMethod(
+            force.CutoffNonPeriodic if nonbonded.has_cutoff else force.NoCutoff
+        )
+        if not nonbonded.has_cutoff:
+            force.setCutoffDistance(1)  # which is not used, but must be finite to be stored
+
+
+def _reciprocal_only(forces: list[Any]) -> list[Any]:
+    kept = [force for force in forces if isinstance(force, openmm.NonbondedForce)]
+    for force in kept:
+        force.setIncludeDirectSpace(False)
+    return kept
+
+
+def _add_offsets(main: Any, nonbonded: Nonbonded, has_wells: bool) -> None:
+    rows = {key: row for row, key in enumerate(pair_keys(nonbonded.exclusions).tolist())}
+    pairs, permittivity = nonbonded.offset_pairs, nonbonded.epsilon_r
+    exceptions = [rows[key] for key in pair_keys(pairs.atoms).tolist()]
+    for row, atoms, values in zip(exceptions, pairs.atoms.tolist(), pairs.values, strict=True):
+        main.setExceptionParameters(row, *atoms, *values / [permittivity, 1, 1])
+    for each in nonbonded.offsets:
+        if each.changes_lennard_jones and not has_wells:
+            raise ValueError("OpenMM has no offsets for Lennard-Jones terms with this modifier")
+        main.addGlobalParameter(each.parameter, each.value)
+        for atom, scales in zip(each.atoms.tolist(), each.scales, strict=True):
+            main.addParticleParameterOffset(
+                each.parameter, atom, *scales / [permittivity**0.5, 1, 1]
+            )
+        for pair, scales in zip(each.pairs.tolist(), each.pair_scales, strict=True):
+            scales = scales / [permittivity, 1, 1]
+            main.addExceptionParameterOffset(each.parameter, exceptions[pair], *scales)
 
 
 def _as_periodic(nonbonded: Nonbonded, pairs: Pairs) -> list[Any]:
@@ -51,13 +103,17 @@ def _as_periodic(nonbonded: Nonbonded, pairs: Pairs) -> list[Any]:
     if nonbonded.electrostatics == "reaction-field":
         main.setNonbondedMethod(main.CutoffPeriodic)
         main.setReactionFieldDielectric((nonbonded.epsilon_rf or CONDUCTOR) / nonbonded.epsilon_r)
+    elif nonbonded.electrostatics == "ewald":
+        if nonbonded.alpha:
+            raise ValueError("OpenMM's Ewald sum takes a tolerance, and no alpha or grid")
+        main.setNonbondedMethod(main.Ewald)
     elif nonbonded.alpha and nonbonded.grid:
         main.setPMEParameters(nonbonded.alpha, *map(int, nonbonded.grid))
-    pairs = replace(pairs, charge_product=pairs.charge_product / nonbonded.epsilon_r)
     forces = [main, *_with_pairs(main, nonbonded.exclusions, pairs)]
+    _add_offsets(main, nonbonded, wells is not None)
     if nonbonded.electrostatics == "reaction-field" and nonbonded.rf_exclusions:
         forces += _reaction_field_within_molecules(nonbonded, charges)
-    if nonbonded.electrostatics == "pme" and nonbonded.coulomb_shift:
+    if nonbonded.is_ewald_sum and nonbonded.coulomb_shift:
         forces.append(_coulomb_shift(nonbonded, charges))
     if wells is None:
         forces.append(with_wells := _lennard_jones(nonbonded))

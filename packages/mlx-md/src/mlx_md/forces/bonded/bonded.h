@@ -3,6 +3,7 @@
 //
 // Each kind of term has a table of (columns, rows): atoms first, then parameters as float bits.
 // Tables are padded to whole spans with terms of zero strength. layout.py makes them.
+// With PERIODIC, "variant parameters" has the box. With OFFSET_LAYERS, it has a table and the parameters.
 #include "geometry.h"
 
 // The force on the first atom and the energy, for d from the second to it. `contact` is the energy
@@ -23,21 +24,41 @@ FN void triangle_terms(Atoms atoms, Terms t, float alpha2) {
   push(atoms, c.index, -(xyz(ac) + xyz(bc)), 0.f);
 }
 
-// All that acts between two atoms. Columns: a, b; contact energy; Coulomb strength, c12, c6; length, k.
-FN void pair_terms(Atoms atoms, Terms t, float alpha2) {
+// All that acts between two atoms, which are the first two columns.
+FN void act_on_pair(Atoms atoms, Terms t, float alpha2, vfloat contact, vfloat strength, vfloat c12, vfloat c6,
+                    vfloat length, vfloat k) {
   const Atom a = fetch(atoms, t, 0), b = fetch(atoms, t, 1);
   const vvec3 d = a - b;
-  const vrow screened = correction(d, real(t, 2), alpha2);
+  const vrow screened = correction(d, contact, alpha2);
   const vfloat r = sqrt(max(dot(d, d), vfloat(SHORTEST_SQUARED)));
   const vfloat over_r = 1.f / r, over_r2 = over_r * over_r, over_r6 = over_r2 * over_r2 * over_r2;
-  const vfloat coulomb = real(t, 3) * over_r, repulsion = (real(t, 4) * over_r6) * over_r6;
-  const vfloat attraction = real(t, 5) * over_r6;
-  const vfloat stretch = r - real(t, 6), tension = real(t, 7) * stretch;
+  const vfloat coulomb = strength * over_r, repulsion = (c12 * over_r6) * over_r6;
+  const vfloat attraction = c6 * over_r6;
+  const vfloat stretch = r - length, tension = k * stretch;
   const vfloat outward = (coulomb + 12.f * repulsion - 6.f * attraction) * over_r - tension;
   const vvec3 force = xyz(screened) + d * (outward * over_r);
   push(atoms, a.index, force, screened.w + coulomb + (repulsion - attraction + 0.5f * tension * stretch));
   push(atoms, b.index, -force, 0.f);
 }
+
+// Columns: a, b; contact energy; Coulomb strength, c12, c6; length, k.
+FN void pair_terms(Atoms atoms, Terms t, float alpha2) {
+  act_on_pair(atoms, t, alpha2, real(t, 2), real(t, 3), real(t, 4), real(t, 5), real(t, 6), real(t, 7));
+}
+
+#ifdef OFFSET_LAYERS
+// Pairs that follow parameters. Columns: a, b; then layers of six, which offset_pairs.py explains.
+FN void offset_pair_terms(Atoms atoms, Terms t, float alpha2, const DEVICE float* parameters) {
+  vfloat value[5];
+  UNROLL for (int k = 0; k < 5; k++) value[k] = real(t, 3 + k);
+  for (int layer = 1; layer < OFFSET_LAYERS; layer++) {
+    const vfloat parameter = gather(parameters, to_int(real(t, 2 + 6 * layer)));
+    UNROLL for (int k = 0; k < 5; k++) value[k] += parameter * real(t, 3 + 6 * layer + k);
+  }
+  const vfloat cube = value[3] * value[3] * value[3], c6 = 4.f * value[4] * cube * cube;
+  act_on_pair(atoms, t, alpha2, value[0] * value[1], value[2], c6 * cube * cube, c6, 0.f, 0.f);
+}
+#endif
 
 // Columns: a, b, c; angle, k.
 FN void angle_terms(Atoms atoms, Terms t) {
@@ -104,9 +125,18 @@ KERNEL bonded(Span first, vint lane, IN(float) positions, IN(float) corrections,
               int torsions_at, int torsions_rows, int angles_at, int angles_rows, int pairs_at, int pairs_rows,
               int triangles_at, int triangles_rows,
 #include "form parameters"
+#include "variant parameters"
               int harmonics, float alpha2) {
   const DEVICE float* patches = (const DEVICE float*)tables;
+#ifdef PERIODIC
+  const Atoms atoms = {positions, corrections, forces, box};
+#else
   const Atoms atoms = {positions, corrections, forces};
+#endif
+#ifdef OFFSET_LAYERS
+  if (first < offset_rows) return offset_pair_terms(atoms, Terms{tables + offset_at + first, offset_rows, lane}, alpha2, parameters);
+  first -= offset_rows;
+#endif
 #include "form calls"
   if (first < cmaps_rows) return cmap_terms(atoms, Terms{tables + cmaps_at + first, cmaps_rows, lane}, patches);
   first -= cmaps_rows;

@@ -4,6 +4,8 @@ from collections.abc import Sequence
 
 import mlx.core as mx
 
+from ..geometry import two_sum
+
 # Under this squared length or area, a direction is undefined and gets no force.
 TINY = 1e-24
 # As in the kernel: the squared sine of a bond angle under which a dihedral is undefined.
@@ -23,6 +25,19 @@ def polynomial(coefficients: Sequence[mx.array | float], x: mx.array) -> mx.arra
     for coefficient in reversed(coefficients):
         total = total * x + coefficient
     return total
+
+
+def in_nearest_image(start: mx.array, end: mx.array, box: mx.array) -> mx.array:
+    """`end - start` less whole box vectors: c, b and a in turn, as in OpenMM. For a vector under
+    half the box's least width, that is the shortest. No digit is lost on the way."""
+    a, b, c = (box[k, ...] for k in range(3))
+    normal = mx.linalg.cross(a, b)
+    d, lost = two_sum(end, -start)
+    for vector, direction in (c, normal), (b, mx.linalg.cross(normal, a)), (a, a):
+        count = mx.stop_gradient(mx.round(dot(d, direction) / dot(vector, direction)))
+        d, more = two_sum(d, -count[..., None] * vector)
+        lost = lost + more
+    return d + mx.stop_gradient(lost)
 
 
 def bond_angle(u: mx.array, v: mx.array) -> mx.array:

@@ -20,19 +20,53 @@ struct Atoms {
   const DEVICE float* positions;
   const DEVICE float* corrections;
   DEVICE float* forces;
+#ifdef PERIODIC
+  const DEVICE float* box;
+#endif
 };
 struct Atom {
   vint index;
   vvec3 position, correction;
+#ifdef PERIODIC
+  const DEVICE float* box;
+#endif
 };
 
 FN vint whole(Terms t, int column) { return load(t.at + column * t.rows, t.lane); }
 FN vfloat real(Terms t, int column) { return as_float(whole(t, column)); }
+#ifdef PERIODIC
+FN Atom atom_at(Atoms atoms, vint index) {
+  return {index, xyz(gather_rows(atoms.positions, index)), xyz(gather_rows(atoms.corrections, index)), atoms.box};
+}
+// Adds to `sum`, and what rounding takes to `lost` (Knuth's two-sum).
+FN void add_exactly(LOCAL vvec3& sum, LOCAL vvec3& lost, vvec3 term) {
+  const vvec3 total = sum + term, taken = total - sum;
+  lost = lost + ((sum - (total - taken)) + (term - taken));
+  sum = total;
+}
+// Takes the whole number of `vector`s from d that leaves it least along `direction`.
+FN void reduce(LOCAL vvec3& d, LOCAL vvec3& lost, vec3 vector, vec3 direction) {
+  const vfloat count = -rint(dot(d, in_all_lanes(direction)) * (1.f / dot(vector, direction)));
+  add_exactly(d, lost, in_all_lanes(vector) * count);
+}
+// To the image that `in_nearest_image` of coordinates.py takes.
+FN vvec3 operator-(Atom a, Atom b) {
+  const Matrix cell = load_matrix(a.box);
+  const vec3 normal = cross(cell.a, cell.b);
+  vvec3 d = a.position, lost = a.correction - b.correction;
+  add_exactly(d, lost, -b.position);
+  reduce(d, lost, cell.c, normal);
+  reduce(d, lost, cell.b, cross(normal, cell.a));
+  reduce(d, lost, cell.a, cell.a);
+  return d + lost;
+}
+#else
 FN Atom atom_at(Atoms atoms, vint index) {
   return {index, xyz(gather_rows(atoms.positions, index)), xyz(gather_rows(atoms.corrections, index))};
 }
-FN Atom fetch(Atoms atoms, Terms t, int column) { return atom_at(atoms, whole(t, column)); }
 FN vvec3 operator-(Atom a, Atom b) { return (a.position - b.position) + (a.correction - b.correction); }
+#endif
+FN Atom fetch(Atoms atoms, Terms t, int column) { return atom_at(atoms, whole(t, column)); }
 FN void push(Atoms atoms, vint index, vvec3 force, vfloat energy) {
   add_rows(atoms.forces, index, with_w(force, energy), index >= 0);
 }

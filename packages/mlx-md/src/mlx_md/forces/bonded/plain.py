@@ -9,28 +9,71 @@ import mlx.core as mx
 from ... import _simt, terms
 from ...system import COULOMB
 from .cmap import cmap_patches
-from .coordinates import bond_angle, dihedral, dot, norm, polynomial
+from .coordinates import bond_angle, dihedral, dot, in_nearest_image, norm, polynomial
 from .forms import FORMS, parameters_of
+from .offset_pairs import VaryingPairs
 
 # From the vectors (terms, atoms - 1, 3) between each term's consecutive atoms to its energy.
 Energy = Callable[[mx.array], mx.array]
 
 
 class PlainBonded:
-    def __init__(self, tables: Sequence[terms.Table], alpha: float) -> None:
-        self._terms = [(mx.array(t.atoms), _energy(t, alpha)) for t in tables if len(t)]
+    """With a `box`, terms take the nearest image. `parameters` are those of the `varying` pairs."""
 
-    def __call__(self, positions: mx.array, corrections: mx.array) -> mx.array:
-        def shares(x: mx.array) -> tuple[mx.array, mx.array]:
-            each = mx.zeros(len(x))
-            for atoms, energy in self._terms:
-                coarse, fine = x[atoms], corrections[:, :3][atoms]
-                steps = (coarse[:, 1:] - coarse[:, :-1]) + (fine[:, 1:] - fine[:, :-1])
-                each = each.at[atoms[:, 0]].add(energy(steps))
+    def __init__(
+        self, tables: Sequence[terms.Table], alpha: float, varying: VaryingPairs | None = None
+    ) -> None:
+        self._terms = [(mx.array(t.atoms), _energy(t, alpha)) for t in tables if len(t)]
+        self._alpha, self._varying = alpha, varying
+
+    def __call__(
+        self,
+        positions: mx.array,
+        corrections: mx.array,
+        box: mx.array | None = None,
+        parameters: mx.array | None = None,
+    ) -> mx.array:
+        def total(x: mx.array) -> tuple[mx.array, mx.array]:
+            each = self.shares(x, corrections, box, parameters)
             return each.sum(), each
 
-        (_, each), gradient = mx.value_and_grad(shares)(positions[:, :3])
+        (_, each), gradient = mx.value_and_grad(total)(positions[:, :3])
         return mx.concatenate([-gradient, each[:, None]], axis=1)
+
+    def shares(
+        self,
+        x: mx.array,
+        corrections: mx.array,
+        box: mx.array | None,
+        parameters: mx.array | None,
+        strain: mx.array | None = None,
+    ) -> mx.array:
+        """(atoms,) of the energy, for (atoms, 3) positions, perhaps under a (3, 3) strain."""
+        each, kinds = mx.zeros(len(x)), self._terms
+        if self._varying is not None and parameters is not None:
+            energy = _of_varying(self._varying.values(parameters), self._alpha)
+            kinds = [*kinds, (mx.array(self._varying.atoms), energy)]
+        for atoms, energy in kinds:
+            coarse, fine = x[atoms], corrections[:, :3][atoms]
+            start, end = coarse[:, :-1], coarse[:, 1:]
+            steps = end - start if box is None else in_nearest_image(start, end, box)
+            steps = steps + (fine[:, 1:] - fine[:, :-1])
+            if strain is not None:
+                steps = steps + (steps[..., None] * strain).sum(axis=-2)
+            each = each.at[atoms[:, 0]].add(energy(steps))
+        return each
+
+
+def _of_varying(values: list[mx.array], alpha: float) -> Energy:
+    first, second, strength, sigma, epsilon = values
+    sixth = mx.square(sigma * sigma * sigma)
+    contact, c6 = first * second * (math.sqrt(math.pi) / 2), 4 * epsilon * sixth
+
+    def energy(d: mx.array) -> mx.array:
+        correction = contact * _erf_over_x(alpha**2 * dot(d[:, 0], d[:, 0]))
+        return correction + _pair(strength, c6 * sixth, c6, 1 / mx.maximum(norm(d[:, 0]), 1e-3))
+
+    return energy
 
 
 def _energy(table: terms.Table, alpha: float) -> Energy:

@@ -1,20 +1,22 @@
 """Lennard-Jones and short-range Coulomb forces between the pairs within the cutoff."""
 
 import functools
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
+from typing import Any
 
 import mlx.core as mx
 
-from mlx_neighbor import Schedule
+from mlx_neighbor import AllPairs, PairKernel, Schedule
 
 from ... import _simt
 from ...system import COULOMB, Nonbonded
-from ..interface import Configuration, Contribution, Force, PairList, Term, Wanted
+from ..interface import Configuration, Contribution, PairList, Term, Wanted
 from .direct_plain import PlainPairs
 from .pair_function import Splitting, pair_kernel, parameters_and_table, source_of
+from .scheme_force import SchemeForce
 
 
-class Direct(Force):
+class Direct(SchemeForce):
     """Its virial, and the forces that come with that, have the impulse of pairs that cross a
     cutoff. `virial_agrees` runs the self-check of that."""
 
@@ -29,6 +31,8 @@ class Direct(Force):
         self.virial_agrees: Callable[[], bool] = lambda: True
         if nonbonded.has_cutoff:
             self.by_slot, self.pair_list = True, PairList(nonbonded.cutoff, nonbonded.exclusions)
+        elif kernels:
+            self._all_pairs = AllPairs(len(nonbonded.charges), nonbonded.exclusions)
         self._definitions = source_of(nonbonded, splitting)
         of_atoms, table = parameters_and_table(nonbonded)
         self._of_atoms = _simt.to_device(of_atoms)
@@ -40,31 +44,43 @@ class Direct(Force):
             "coulomb_direct": Term(1, _self_energy(nonbonded)),
         }
 
-    @property
-    def terms(self) -> Mapping[str, Term]:
-        return self._terms
-
     @functools.cached_property
     def plain(self) -> PlainPairs:
         return PlainPairs(self._nonbonded, self._splitting)
 
-    def prepare(self, schedule: Schedule) -> mx.array:
-        return schedule.to_slots(self._of_atoms)
+    def prepare(self, schedule: Schedule) -> Any:
+        return schedule.to_slots(self._of_atoms) if self.by_slot else None
 
     def evaluate(self, at: Configuration, wanted: Wanted) -> Contribution:
-        schedule = at.lists.schedule
-        if not self.by_slot:
-            return self.plain.evaluate(at.near_box + at.corrections, None, False)
-        if schedule is None:
-            return self.plain.evaluate(
-                at.by_slot, at.box if self._periodic else None, wanted.virial
-            )
+        wells = at.lists.prepared.get(self.name, self._of_atoms)
+        return self._sums(at, self._rows(at), wells, wanted)
+
+    def _rows(self, at: Configuration) -> mx.array:
+        return at.by_slot if self.by_slot else at.near_box
+
+    def _sums(
+        self, at: Configuration, rows: mx.array, wells: mx.array, wanted: Wanted
+    ) -> Contribution:
+        """`rows` end in the charges, and `wells` are a and b of nonbonded.h."""
+        if not self._kernels:
+            rows = rows if self.by_slot else rows + at.corrections
+            pairs = self.plain.pairs(rows, at.box if self._periodic else None)
+            return self.plain.over_pairs(rows, wells, pairs, wanted.virial)
         if wanted.virial and not self.virial_agrees():
             raise RuntimeError("the virial's kernel is wrong on this device: see `mlx-md check`")
-        kernel = pair_kernel(self._definitions, wanted.virial)
-        of_slots = at.lists.prepared[self.name]
-        sums = kernel(schedule, at.by_slot, of_slots, self._table, wanted.energies, wanted.virial)
-        return Contribution(sums.forces, sums.energies, sums.virial, skin_used=sums.skin_used)
+        return self._launch(pair_kernel(self._definitions, wanted.virial), at, rows, wells, wanted)
+
+    def _launch(
+        self, kernel: PairKernel, at: Configuration, rows: mx.array, wells: mx.array, wanted: Wanted
+    ) -> Contribution:
+        table, schedule = self._table, at.lists.schedule
+        if self.by_slot and schedule:
+            sums = kernel(schedule, rows, wells, table, wanted.energies, wanted.virial)
+            return Contribution(sums.forces, sums.energies, sums.virial, skin_used=sums.skin_used)
+        found = kernel.all_pairs(
+            self._all_pairs, rows, wells, table, wanted.energies, corrections=at.corrections
+        )
+        return Contribution(found.forces, found.totals[0] if wanted.energies else None)
 
 
 def _self_energy(nonbonded: Nonbonded) -> float:

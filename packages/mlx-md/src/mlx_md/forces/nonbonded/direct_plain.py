@@ -16,6 +16,9 @@ from ..interface import Contribution
 from .pair_function import IMPULSE_SHELL, Splitting
 from .screening import dispersion_on_mesh
 
+# Each pair's two atoms, and the vector that takes the second to its image.
+Listed = tuple[mx.array, mx.array, mx.array]
+
 
 class PlainPairs:
     """Keeps a list of its own. `rows` have each atom's position and charge, and may be padded."""
@@ -23,33 +26,35 @@ class PlainPairs:
     def __init__(self, nonbonded: Nonbonded, splitting: Splitting) -> None:
         self._nonbonded, self._splitting = nonbonded, splitting
         cutoff, exclusions = nonbonded.cutoff, nonbonded.exclusions
+        self.fixed: Listed | None = None  # if set, there is no search
         if nonbonded.has_cutoff:
             self._list = NeighborList(cutoff, skin=cutoff / 5, exclusions=exclusions, half=True)
         else:
             pairs = np.transpose(np.triu_indices(len(nonbonded.charges), 1)).astype(np.int32)
             kept = pairs[~np.isin(pair_keys(pairs), pair_keys(exclusions))]
-            self._all_pairs = [_simt.to_device(column, np.int32) for column in kept.T]
+            i, j = (_simt.to_device(column, np.int32) for column in kept.T)
+            self.fixed = i, j, mx.array(0.0)
 
-    def evaluate(self, rows: mx.array, box: mx.array | None, virial: bool) -> Contribution:
-        if not self._nonbonded.has_cutoff:
-            i, j = self._all_pairs
-            return self.over_pairs(rows, i, j, mx.array(0.0), virial)
+    def pairs(self, rows: mx.array, box: mx.array | None) -> Listed:
+        if self.fixed:
+            return self.fixed
         self._list.update(rows[: len(self._nonbonded.charges), :3], box)
         pairs = self._list.pairs
         offsets = mx.array(0.0) if box is None else times(pairs.shifts.astype(mx.float32), box)
-        return self.over_pairs(rows, pairs.i, pairs.j, offsets, virial)
+        return pairs.i, pairs.j, offsets
 
     def over_pairs(
-        self, rows: mx.array, i: mx.array, j: mx.array, offsets: mx.array, virial: bool
+        self, rows: mx.array, wells: mx.array, pairs: Listed, virial: bool
     ) -> Contribution:
-        """`offsets` take each j to its image. With `virial`, the forces have the impulse of
-        cutoff_impulse.h."""
+        """`wells` has each atom's a and b of nonbonded.h. With `virial`, the forces have the
+        impulse of cutoff_impulse.h."""
+        i, j, offsets = pairs
         d = rows[j, :3] - rows[i, :3] + offsets
         r, nonbonded = mx.sqrt((d * d).sum(axis=1)), self._nonbonded
 
         def energies(r: mx.array) -> mx.array:
             coulomb = rows[i, 3] * rows[j, 3] * self._coulomb(r)
-            return mx.stack([self._lennard_jones(i, j, r), coulomb], axis=1)
+            return mx.stack([self._lennard_jones(wells, i, j, r), coulomb], axis=1)
 
         slope = mx.grad(lambda r: energies(r).sum())(r)
         if virial:
@@ -74,13 +79,12 @@ class PlainPairs:
         shift = nonbonded.coulomb_shift * math.erfc(alpha * nonbonded.cutoff) / nonbonded.cutoff
         return (1 - mx.erf(alpha * r)) / r - shift
 
-    def _lennard_jones(self, i: mx.array, j: mx.array, r: mx.array) -> mx.array:
+    def _lennard_jones(self, wells: mx.array, i: mx.array, j: mx.array, r: mx.array) -> mx.array:
         lj, upload = self._nonbonded.lennard_jones, _simt.to_device
         kind, _, cutoff = self._nonbonded.modifier
         if isinstance(lj, MixedLennardJones):
-            sigma, epsilon = upload(lj.sigma), upload(lj.epsilon)
-            sigma6 = ((sigma[i] + sigma[j]) / 2) ** 6
-            c6 = 4 * mx.sqrt(epsilon[i] * epsilon[j]) * sigma6
+            sigma6 = (wells[i, 0] + wells[j, 0]) ** 6
+            c6 = wells[i, 1] * wells[j, 1] / 12 * sigma6
             coefficients = {12: c6 * sigma6, 6: -c6}
         else:
             types = mx.array(lj.types)

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 
 import numpy as np
+from numpy.typing import NDArray
 
 from ...model.arrays import Floats
 from ...model.lennard_jones import mesh_coefficients
@@ -34,15 +35,24 @@ class DispersionExclusions(Table):
         self._check(2, "c6", "alpha")
 
 
+def follow_parameters(nonbonded: Nonbonded) -> NDArray[np.bool_]:
+    """(exclusions,) whether an offset changes the charge of either atom."""
+    changed = np.zeros(len(nonbonded.charges), bool)
+    for each in nonbonded.offsets:
+        changed[each.atoms[each.scales[:, 0] != 0]] = True
+    return np.asarray(changed[nonbonded.exclusions].any(axis=1))
+
+
 def corrections_of(nonbonded: Nonbonded | None, lj_alpha: float) -> dict[str, Table]:
-    """By the names under which their energies are reported."""
-    if nonbonded is None:
+    """By the names under which their energies are reported. Not those that `follow_parameters`."""
+    if nonbonded is None or not nonbonded.direct_space:
         return {}
     pairs = nonbonded.exclusions
     product = nonbonded.charges[pairs].prod(axis=1) / nonbonded.epsilon_r
+    product[follow_parameters(nonbonded)] = 0
     charged, product = pairs[product != 0], product[product != 0]
     coulomb: Table = Exclusions()
-    if nonbonded.electrostatics == "pme":
+    if nonbonded.is_ewald_sum:
         coulomb = Exclusions(charged, product)
     elif nonbonded.has_cutoff and nonbonded.rf_exclusions:
         k, c = nonbonded.reaction_field
