@@ -11,10 +11,12 @@ import metal_check
 import mlx_md
 import mlx_neighbor
 from mlx_constraints import Constraints
+from mlx_md.engine.checks import offsets
 from mlx_md.engine.checks.molecule import compare_forms
 from mlx_md.engine.checks.restraints import compare as compare_restraints
 from mlx_md.forces.bonded.forms import FORMS
 from mlx_md.forces.expression import checks as expression_checks
+from mlx_md.forces.nonbonded import ewald
 from mlx_md.forces.restraints.links import DihedralForce
 from mlx_md.forces.virtual_sites.sites import Sites
 from mlx_md.system import MixedLennardJones, Nonbonded
@@ -88,6 +90,8 @@ def simulate(system, positions):
     sites.spread(*sites.place(rows, rows), rows)
     # These need more than two atoms.
     compare_forms(tuple(FORMS))
+    ewald.compare()
+    offsets.compare(slopes=False)
     compare_restraints(DihedralForce)
     for sample in expression_checks.SAMPLES:
         expression_checks.compare(sample)

@@ -57,7 +57,7 @@ def test_lj_pme_has_openmms_parameters_for_a_tolerance():
     system, x = trimers(cutoff=1.0, lj_pme=True, lj_modifier="shift", ewald_tolerance=1e-4)
     stated = to_openmm(system, x)
     alpha, *grid = stated.getForce(0).getLJPMEParametersInContext(samples.reference_context(stated))
-    mesh = dispersion_mesh(system, system.box)
+    mesh = dispersion_mesh(system.nonbonded, system.box)
     assert mesh.alpha == pytest.approx(alpha)
     assert all(0 <= ours - theirs <= 1 for ours, theirs in zip(mesh.grid, grid, strict=True))
 

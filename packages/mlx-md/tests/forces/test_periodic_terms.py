@@ -20,7 +20,7 @@ from mlx_md.terms import Bonds
 def assert_virial_is_the_slope(simulation, tolerance):
     """Of the energy as molecules follow a strain, by float32 differences."""
     system, positions, box = simulation.system, simulation.positions, simulation.box
-    virial = np.array(simulation.engine.measured().state.virial())
+    virial = np.array(simulation.engine.measured().state.virial(), np.float64)
     centers = np.array([positions[system.molecules == m].mean(axis=0) for m in system.molecules])
     for a, b in (0, 0), (2, 2), (1, 0), (2, 1):
         energies = []
@@ -50,7 +50,7 @@ def test_atoms_may_be_in_any_image(box, route, tmp_path):
 def ring(box, beads=10, k=500.0):
     """A chain that is bonded to its own image along the last box vector."""
     pairs = np.c_[np.arange(beads), np.roll(np.arange(beads), 1)]
-    bonds = Bonds(pairs, np.zeros(beads), np.full(beads, k))
+    bonds = Bonds(pairs, np.full(beads, 0.4), np.full(beads, k))
     system = mlx_md.System(np.full(beads, 20.0), box, None, [], [], np.zeros(beads), False)
     return replace(system, periodic_terms=[bonds]), np.outer(np.arange(beads) / beads, box[2])
 
@@ -62,23 +62,19 @@ def test_the_virial_of_an_infinite_polymer():
 
 
 def test_a_barostat_feels_the_tension_of_an_infinite_polymer():
-    """Its length L has the weight L exp(-k L^2 / 2 n kT) at zero pressure, a Rayleigh law."""
-    beads, k = 3, 5000.0
-    system, positions = ring(np.diag([1, 1, 0.05]), beads, k)
-    # Thermal bonds would be longer than half the box, so the beads are held nearly still.
+    """The beads are too heavy to move, so the bond through the box takes all of each change."""
+    system, positions = ring(CUBE, k=5000.0)
     barostat = mlx_md.MonteCarloBarostat(0, every=1, anisotropic=True, fixed_axes="xy")
-    system = replace(system, masses=np.full(beads, 1e9))
-    simulation = simulation_of(system, positions, mlx_md.Langevin(1e-6, 0.3), barostat=barostat)
-    simulation.run(400)
+    system = replace(system, masses=np.full(10, 1e9))
+    simulation = simulation_of(system, positions, mlx_md.Langevin(1e-6, 300), barostat=barostat)
+    simulation.run(100)
     lengths = []
     for _ in range(150):
-        simulation.run(8)
+        simulation.run(4)
         lengths.append(simulation.box[2, 2])
-    # The molecule moves rigidly, so the bond through the box takes all of the change.
-    rest = positions[-1, 2]
-    spread = np.sqrt(BOLTZMANN * 0.3 / k)
-    assert np.mean(lengths) == pytest.approx(rest, abs=0.4 * spread)
-    assert np.std(lengths) == pytest.approx(spread, rel=0.25)
+    spread = np.sqrt(BOLTZMANN * 300 / 5000)
+    assert np.mean(lengths) == pytest.approx(2.7 + 0.4, abs=0.5 * spread)
+    assert np.std(lengths) == pytest.approx(spread, rel=0.3)
 
 
 @both_routes

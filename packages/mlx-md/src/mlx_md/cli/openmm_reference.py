@@ -124,6 +124,27 @@ def openmm_reference(
     return Reference(energies, sites.passed_on(forces))
 
 
+def whole_reference(system: Any, positions: Floats, meshes: Sequence[tuple[Any, Any]]) -> Reference:
+    """Of any system as it is, with one term, and so with no cure for the pairs that OpenMM loses.
+
+    `meshes` has the Coulomb and the LJ-PME solver, or None, of each force with a reciprocal sum.
+    """
+    system = copy.deepcopy(system)
+    forces = [force for force in system.getForces() if type(force).__name__ == "NonbondedForce"]
+    summed = [force for force in forces if force.getNonbondedMethod() >= force.Ewald]
+    for force, (coulomb, dispersion) in zip(summed, meshes, strict=False):
+        for mesh, set_to in (
+            (coulomb, force.setPMEParameters),
+            (dispersion, force.setLJPMEParameters),
+        ):
+            if mesh is not None:
+                set_to(mesh.alpha, *map(int, mesh.grid))
+    state = _context(system, positions).getState(energy=True, forces=True)
+    found = np.array(plain(state.getForces(asNumpy=True)))[: len(positions)]
+    found[[atom for atom in range(len(positions)) if system.isVirtualSite(atom)]] = 0
+    return Reference({"total": plain(state.getPotentialEnergy())}, found)
+
+
 def _evaluate(
     forces: list[Any],
     box: Floats,

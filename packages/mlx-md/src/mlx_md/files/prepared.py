@@ -13,6 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .. import terms
+from ..dispersion import is_on
 from ..expressions import TabulatedFunction
 from ..forces.expression import centroids, collective, hbonds, listed, rmsd
 from ..model.arrays import Floats, atom_vectors
@@ -153,6 +154,8 @@ def read_prepared(path: PathLike) -> Input:
 def _encode(value: Any, name: str, arrays: Arrays) -> Any:
     if isinstance(value, np.generic):
         value = value.item()
+    if name.endswith(".dispersion") and is_on(value) and not value:
+        return True  # a tail correction that is zero only until a parameter changes
     if isinstance(value, float) and not np.isfinite(value):  # which JSON has no number for
         return {"float": str(value)}
     if value is None or isinstance(value, int | float | str):

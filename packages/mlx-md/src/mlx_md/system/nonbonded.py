@@ -118,6 +118,11 @@ class Nonbonded:
         return self.electrostatics in ("pme", "ewald")
 
     @property
+    def parameters(self) -> dict[str, float]:
+        """Those of the `offsets`, with their first values."""
+        return {each.parameter: each.value for each in self.offsets}
+
+    @property
     def modifier(self) -> Modifier:
         """The Lennard-Jones modifier in effect: its `kind`, and its `start` and `cutoff` in nm."""
         return Modifier.of(self.lj_modifier, self.switch, self.lj_cutoff or self.cutoff)
@@ -195,6 +200,8 @@ class Nonbonded:
         pairs, names = self.offset_pairs.atoms, [each.parameter for each in self.offsets]
         if len(pairs) and not np.isin(pair_keys(pairs), pair_keys(self.exclusions)).all():
             raise ValueError("each of the offset_pairs must be among the exclusions")
+        if len(pairs) and not names:
+            raise ValueError("offset_pairs need offsets; other 1-4 pairs go in System.pairs_14")
         if len(set(names)) < len(names):
             raise ValueError(f"each parameter must have one set of offsets, unlike in {names}")
         for each in self.offsets:

@@ -48,7 +48,7 @@ def compare(slopes: bool) -> Comparison:
 def _with_offsets(system: System) -> System:
     nonbonded, random = system.nonbonded, np.random.default_rng(0)
     assert nonbonded is not None
-    atoms, rows = np.arange(0, system.atoms, 3, np.int32), np.arange(20, dtype=np.int32)
+    atoms, rows = np.arange(0, system.atoms, 3, dtype=np.int32), np.arange(20, dtype=np.int32)
     scales, pair_scales = (random.uniform(0, 0.05, (len(n), 3)) for n in (atoms, rows))
     offsets = Offsets("lambda", 0.7, atoms, scales, rows, pair_scales)
     pairs = OffsetPairs(nonbonded.exclusions[rows], pair_scales[::-1])

@@ -12,7 +12,8 @@ from .reading import UnsupportedError, label_of, refusal
 # Our own forces and energy terms have these names.
 _RESERVED = """direct mesh bonded restraints distance_restraints dihedral_restraints
     bonds angles torsions impropers cmap pairs_14 exclusion_correction lj_exclusion_correction
-    coulomb_direct coulomb_reciprocal lennard_jones lj_reciprocal dispersion_correction"""
+    coulomb_direct coulomb_reciprocal lennard_jones lj_reciprocal dispersion_correction
+    periodic_bonded"""
 _POLARIZABLE = "Amoeba", "Drude", "Hippo"
 
 

@@ -83,7 +83,7 @@ def translate(openmm_system: Any, topology: Any = None, apart: Collection[int] =
     with refusals.gathering():
         offset_sites, frame_sites = read_sites(openmm_system)
     refusals.raise_any()
-    check_defaults(further.values())
+    check_defaults([*schemes, *further.values()])
 
     count = openmm_system.getNumConstraints()
     constraint_pairs, (lengths,) = read_terms(openmm_system.getConstraintParameters, count, 2, 1)

@@ -4,6 +4,7 @@ import functools
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import mlx.core as mx
 import numpy as np
@@ -13,7 +14,7 @@ from ...system import System
 from ...terms import Table
 from ..interface import Configuration, Contribution, Force, Term, Wanted
 from ..nonbonded.excluded import corrections_of
-from ..nonbonded.offsets import as_vector, first_values
+from ..nonbonded.offsets import VECTOR, as_vector, first_values
 from .forms import FORMS, Kinds, forms_among, kernel_fragments
 from .layout import SPAN, lay_out, packed
 from .offset_pairs import VaryingPairs, joined, varying_pairs
@@ -87,6 +88,9 @@ class Bonded(Force):
     def item_names(self) -> Iterable[str]:
         return map(self._named, self._tables)
 
+    def derive(self, parameters: Mapping[str, Any]) -> Mapping[str, mx.array]:
+        return as_vector(parameters)
+
     def evaluate(self, at: Configuration, wanted: Wanted) -> Contribution:
         box, vector = self._box_and_parameters(at)
         rows = self.compute(at.near_box, at.corrections, box, vector)
@@ -137,8 +141,7 @@ class Bonded(Force):
         return PlainBonded(tables, self._alpha, varying)
 
     def _box_and_parameters(self, at: Configuration) -> tuple[mx.array | None, mx.array | None]:
-        vector = as_vector(at.parameters, list(self.parameters)) if self._varying else None
-        return at.box if self._periodic else None, vector
+        return at.box if self._periodic else None, at.parameters.get(VECTOR)
 
     def _check(self, *arrays: mx.array) -> None:
         for array in arrays:

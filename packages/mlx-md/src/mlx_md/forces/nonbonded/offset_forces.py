@@ -1,8 +1,9 @@
 """The pair force and the mesh of a scheme whose atoms' values are not those that the state carries:
 they follow parameters, or belong to a further scheme."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import replace
+from typing import Any
 
 import mlx.core as mx
 import numpy as np
@@ -15,7 +16,7 @@ from ..interface import Configuration, Contribution, Term, Wanted
 from ..libraries import Libraries
 from .direct import Direct
 from .mesh import Grid, Mesh, constant_term
-from .offsets import AtomValues, first_values
+from .offsets import AtomValues, as_vector, first_values
 from .pair_function import Splitting, slope_kernel
 
 # An atom with this scaled charge moves nothing, and its energy tells the potential where it is.
@@ -37,6 +38,9 @@ class OffsetDirect(Direct):
             # The formula's value moves to the device. What the user's own adds to it stays.
             rest = nonbonded.dispersion - replace(nonbonded, dispersion=True).dispersion
             self._terms["dispersion_correction"] = Term(2, times_volume=rest)
+
+    def derive(self, parameters: Mapping[str, Any]) -> Mapping[str, mx.array]:
+        return as_vector(parameters)
 
     def precompute(self, at: Configuration) -> tuple[mx.array, mx.array]:
         rows, wells = self._values.of_rows(at, self._rows(at))
@@ -122,6 +126,9 @@ class OffsetMesh(Mesh):
         offsets = [each for each in self._nonbonded.offsets if each.changes_charges]
         self._values = AtomValues(self._nonbonded, offsets, kernels)
         self.parameters = first_values(offsets)
+
+    def derive(self, parameters: Mapping[str, Any]) -> Mapping[str, mx.array]:
+        return as_vector(parameters)
 
     def precompute(self, at: Configuration) -> mx.array:
         return self._values.of_rows(at, at.by_slot)[0]

@@ -18,6 +18,7 @@ from ..transfer import rows_of
 
 # In kJ/mol. An epsilon this close to zero is what rounding has left of offsets that cancel.
 NO_DEPTH = 1e-7
+VECTOR = "all parameters"  # among those of a force
 
 _KERNEL = _simt.Kernel(
     Path(__file__).parent / "offset_atoms.h", defines={"NO_DEPTH": f"{NO_DEPTH}f"}, grain=4096
@@ -29,9 +30,10 @@ def first_values(offsets: Sequence[Offsets]) -> Mapping[str, float]:
     return MappingProxyType({each.parameter: float(each.value) for each in offsets})
 
 
-def as_vector(parameters: Mapping[str, Any], names: Sequence[str]) -> mx.array:
-    """These parameters in order, and then zeros, as a kernel reads no fewer than eight."""
-    return mx.concatenate([*(parameters[name].reshape(1) for name in names), mx.zeros(8)])
+def as_vector(parameters: Mapping[str, Any]) -> Mapping[str, mx.array]:
+    """For a force's `derive`: they in order, and then zeros, as a kernel reads at least eight."""
+    numbers = [value.reshape(1) for value in parameters.values()]
+    return {VECTOR: mx.concatenate([*numbers, mx.zeros(8)])} if numbers else {}
 
 
 class AtomValues:
@@ -68,7 +70,7 @@ class AtomValues:
             base=self._base,
             starts=self._starts,
             offsets=self._table,
-            parameters=as_vector(at.parameters, list(self.offsets)),
+            parameters=at.parameters[VECTOR] if self.offsets else self._table,
             charged=rows.shape,
             wells=(len(rows), 2),
         )
