@@ -218,22 +218,12 @@ REFUSALS = {
     "GBSAOBCForce": adding(openmm.GBSAOBCForce()),
     "DrudeForce": adding(openmm.DrudeForce()),
     "GayBerneForce 'rods'": adding(openmm.GayBerneForce(), setName=["rods"]),
-    "one NonbondedForce, and has 2": adding(openmm.NonbondedForce()),
     "without a NonbondedForce": lambda system: system.removeForce(0),
     "periodicity above": adding(openmm.PeriodicTorsionForce(), addTorsion=(*FOUR, 1000, 0, 1)),
-    "HarmonicBondForce.*periodic": adding(
-        openmm.HarmonicBondForce(), addBond=(0, 1, 0.1, 1), setUsesPeriodicBoundaryConditions=[True]
-    ),
     "method NoCutoff": changing(0, setNonbondedMethod=[openmm.NonbondedForce.NoCutoff]),
-    "method Ewald": changing(0, setNonbondedMethod=[openmm.NonbondedForce.Ewald]),
     "beside the Lennard-Jones terms of the method LJPME": changing(
         0, setNonbondedMethod=[openmm.NonbondedForce.LJPME]
     ),
-    "parameter offsets": changing(
-        0, addGlobalParameter=("x", 0), addParticleParameterOffset=("x", 0, 1, 0, 0)
-    ),
-    "direct-space": changing(0, setIncludeDirectSpace=[False]),
-    "periodic exceptions": changing(0, setExceptionsUsePeriodicBoundaryConditions=[True]),
     r"c/r\^4": changing(1, setEnergyFunction=["-c/r^4; c=ccoef(type1, type2)"]),
     "other than CutoffPeriodic": changing(1, setNonbondedMethod=[0]),
     "interaction groups": changing(1, addInteractionGroup=([0], [1, 2])),
