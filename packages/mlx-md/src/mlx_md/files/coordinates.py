@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from ..model.arrays import Floats, atom_vectors
+from ..model.arrays import Floats, atom_vectors, pair_keys
 from ..model.box import box_vectors, standard_form
 from ..system import System
 from ..system.whole import LONGEST_BOND, chemical_bonds, whole_molecules
@@ -91,6 +91,9 @@ def check_match(system: System, saved: Coordinates, topology: Path) -> None:
 
 def made_whole(system: System, positions: Floats, box: Floats | None, topology: Path) -> Floats:
     bonds = chemical_bonds(system)
+    # Constraints between beads, as in Martini's cholesterol, are longer than any chemical bond.
+    long = system.constraint_pairs[system.constraint_lengths >= LONGEST_BOND]
+    bonds = bonds[~np.isin(pair_keys(bonds), pair_keys(long))]
     spans = positions[bonds[:, 1]] - positions[bonds[:, 0]]
     if box is not None:
         reduced, rotation = standard_form(

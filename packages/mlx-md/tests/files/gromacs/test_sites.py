@@ -101,3 +101,23 @@ def test_terms_that_a_site_holds_constant_are_dropped(site, rigid, bonds, angles
 )
 def test_faulty_sites_are_refused(atoms, terms, cause):
     assert_refused(topology(terms, atoms=atoms), cause)
+
+
+@pytest.mark.parametrize(
+    ("section", "line", "other"),
+    [("n", "5 1 1 2 2", "5 1 1 2"), ("2", "5 1 2 1 0.5", "5 1 2 1 0.4")],
+)
+def test_a_line_may_be_repeated_but_not_contradicted(section, line, other):
+    once = f"[ virtual_sites{section} ]\n{line}"
+    single, double = (load(topology(t, atoms=WITH_SITE)) for t in (once, f"{once}\n{line}"))
+    assert_allclose(double.positions, single.positions)
+    assert len(double.system.site_parents) == len(single.system.site_parents)
+    assert_refused(topology(f"{once} ; here\n{other}", atoms=WITH_SITE), "constructed twice")
+
+
+def test_a_frame_of_beads_may_have_long_constraints():
+    frame = "[ constraints ]\n1 2 1 0.8\n1 3 1 0.8\n[ virtual_sites3 ]\n5 1 2 3 1 0.3 0.3"
+    positions = np.array([[1, 1, 1], [1.8, 1, 1], [1, 1.8, 1], [2, 2, 2], [1.24, 1.24, 1]])
+    assert_allclose(
+        load(topology(frame, atoms=WITH_SITE), positions=positions).positions, positions
+    )

@@ -3,6 +3,8 @@
 The rules are grompp's. They go by which atoms a term has, and not by whether its energy varies.
 """
 
+from collections import defaultdict
+
 import numpy as np
 
 from ...model.arrays import pair_keys
@@ -11,6 +13,20 @@ from .forms import Form, Interactions, Terms, Trait, gathered, having, keep
 from .lines import Flags, Integers, distinct_rows, refuse
 
 _FIXED_DISTANCE = (Form.SITE_3FD, Form.SITE_3FAD, Form.SITE_4FD, Form.SITE_4FDN)
+
+
+def drop_repeated_sites(interactions: Interactions) -> None:
+    """A line that constructs a site just as an earlier one does changes nothing in GROMACS."""
+    for form, terms in having(interactions, Trait.SITE).items():
+        sites = terms.atoms[:, 0]
+        firsts, lines = distinct_rows(np.column_stack([sites, terms.places]))
+        suspects = np.flatnonzero(np.bincount(sites[firsts])[sites] > 1)
+        contents: dict[int, bytes] = defaultdict(bytes)
+        for row in suspects.tolist():
+            contents[lines[row]] += terms.atoms[row].tobytes() + terms.values[row].tobytes()
+        earliest: dict[bytes, int] = {}
+        again = [line for line, text in contents.items() if earliest.setdefault(text, line) != line]
+        keep(interactions, form, ~np.isin(lines, again))
 
 
 def find_sites(interactions: Interactions, atoms: Atoms, used: Flags) -> Flags:

@@ -24,7 +24,7 @@ from .lines import LINES_OF_A_FILE, Fault
 from .preprocessor import Preprocessor
 from .restraints import restraint_sets
 from .sections import Sections, read_sections
-from .site_bonds import drop_constant_terms, find_sites
+from .site_bonds import drop_constant_terms, drop_repeated_sites, find_sites
 from .site_parameters import derive_site_parameters
 from .tables import system_tables
 
@@ -123,6 +123,7 @@ def _build(
         force_field, LeapOrder(force_field), atoms, np.arange(len(atoms)), atoms.starts, used
     )
     own = read_interactions(sections.within, scope)
+    drop_repeated_sites(own)
     site = find_sites(own, atoms, used[atoms.molecule_types])
     bonds = connections.chemical_bonds(own)
     elements = connections.elements(atoms, bonds, site)
