@@ -162,27 +162,26 @@ def _load(name: str, text: str, head: str = "") -> ctypes.CDLL:
     def build(out: Path) -> None:
         header = out.with_name("prelude.h")
         header.write_text(head)
-        # On x86, reading <immintrin.h> takes as long as building most kernels. Both g++ and clang
-        # take a precompiled header that lies beside the one named.
-        if head and "__SSE2__" in macros:
-            header.with_suffix(".h.gch").symlink_to(_precompiled(head))
+        # On x86, reading <immintrin.h> takes as long as building most kernels. g++ takes a
+        # precompiled header from beside the one named. clang's may not outlive a system update.
+        if head and "__SSE2__" in macros and "__clang__" not in macros:
+            with _PRECOMPILING:
+                header.with_suffix(".h.gch").symlink_to(_precompiled(tuple(command), macros, head))
         _run([*command, "-include", str(header), "-shared", "-o", str(out), "-"], text)
 
     return ctypes.CDLL(str(cached(name, f"{command} {macros} {head} {text}", build)))
 
 
-def _precompiled(head: str) -> Path:
-    command, macros = _compiler()
+@functools.cache
+def _precompiled(command: tuple[str, ...], macros: str, head: str) -> Path:
+    """If this is deleted while the process runs, g++ reads the header itself."""
 
     def build(out: Path) -> None:
         header = out.with_name("prelude.h")
         header.write_text(head)
-        # g++ wants a file. clang would look for that again at each use, but not for its input.
-        given = "-" if "__clang__" in macros else str(header)
-        _run([*command, "-x", "c++-header", "-c", "-o", str(out), given], head)
+        _run([*command, "-x", "c++-header", "-c", "-o", str(out), str(header)], "")
 
-    with _PRECOMPILING:
-        return cached("prelude", f"{command} {macros} {head}", build).absolute()
+    return cached("prelude", f"{command} {macros} {head}", build).absolute()
 
 
 @functools.cache
