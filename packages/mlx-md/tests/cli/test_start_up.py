@@ -7,6 +7,7 @@ import sys
 import pytest
 from typer.main import get_command
 
+from command_line import write_water
 from mlx_md.cli import COMMANDS, application
 
 
@@ -41,3 +42,11 @@ def test_a_command_checks_the_libraries_versions(tmp_path):
     run, _ = imported_by("check", cwd=tmp_path)
     assert run.returncode == 1
     assert "upgrade mlx-pme" in run.stderr
+
+
+def test_an_energy_needs_none_of_scipys_slow_imports(tmp_path):
+    write_water(tmp_path / "water.mlxmd")
+    _, modules = imported_by("energy", tmp_path / "water.mlxmd", check=True)
+    parts = {name.split(".")[1] for name in modules if name.startswith("scipy.")}
+    assert "sparse" in parts
+    assert not parts & {"fft", "interpolate", "optimize", "spatial"}

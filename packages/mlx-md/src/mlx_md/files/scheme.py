@@ -6,8 +6,7 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
-from scipy.fft import next_fast_len
-from scipy.optimize import brentq
+import scipy
 
 from ..dispersion import is_on
 from ..model.arrays import Floats
@@ -221,7 +220,9 @@ def _meshes(own: Nonbonded, chosen: Nonbonded, options: ForceFieldOptions, box: 
         return {}
     least = np.linalg.norm(box, axis=1) / (options.grid_spacing or GRID_SPACING) - 1e-6
     # A size with a large prime factor would leave the convolution to a slower FFT.
-    by_spacing = [next_fast_len(max(math.ceil(size), LEAST_GRID), real=True) for size in least]
+    by_spacing = [
+        scipy.fft.next_fast_len(max(math.ceil(size), LEAST_GRID), real=True) for size in least
+    ]
     grid = tuple(int(n or m) for n, m in zip(options.grid or (0, 0, 0), by_spacing, strict=True))
     fields: Fields = {}
     if chosen.electrostatics == "pme":
@@ -240,4 +241,4 @@ def _direct_dispersion(x: float) -> float:
 
 def _where_left(share: Callable[[float], float], left: float) -> float:
     """The product of alpha and the distance at which direct space has this share of the energy."""
-    return float(brentq(lambda x: share(x) - left, 0, 30))
+    return float(scipy.optimize.brentq(lambda x: share(x) - left, 0, 30))

@@ -1,7 +1,6 @@
 """CMAP grids as bicubic patches: MacKerell, Feig and Brooks, J. Comput. Chem. 25, 1400 (2004)."""
 
 import numpy as np
-import scipy
 
 from ...model.arrays import Floats, Indices
 from ...terms import Cmaps
@@ -20,12 +19,22 @@ def cmap_patches(cmaps: Cmaps) -> tuple[Floats, Indices, Indices]:
 
 
 def _patches(grid: Floats) -> Floats:
-    knots = np.arange(len(grid) + 1)
-    closed = np.pad(grid, (0, 1), "wrap")
-    spline = scipy.interpolate.CubicSpline
-    # SciPy puts the power first, highest leading, then the interval, then the other axes.
-    along_x = spline(knots, closed, axis=0, bc_type="periodic").c  # (i, a, knots)
-    along_x[..., -1] = along_x[..., 0]
-    both = spline(knots, along_x, axis=2, bc_type="periodic").c  # (j, b, i, a)
-    patches: Floats = both[::-1, :, ::-1].transpose(3, 1, 2, 0).reshape(-1, 4, 4)
-    return patches
+    along_x = _periodic_spline(grid)  # (i, a, knots)
+    both = _periodic_spline(along_x.transpose(2, 0, 1))  # (j, b, i, a)
+    return both.transpose(3, 1, 2, 0).reshape(-1, 4, 4)
+
+
+def _periodic_spline(values: Floats) -> Floats:
+    """(4, *shape), the coefficients of 1, x, x^2 and x^3 in each interval of the first axis.
+
+    Every simulation's self-check has a CMAP, and importing SciPy's splines takes 0.2 s.
+    """
+    same = np.eye(len(values))
+    ahead, behind = np.roll(same, 1, axis=1), np.roll(same, -1, axis=1)
+    # These slopes make the second derivative continuous.
+    to_slopes = np.linalg.solve(behind + 4 * same + ahead, 3 * (ahead - behind))
+    slope, rise = np.tensordot(to_slopes, values, 1), np.roll(values, -1, axis=0) - values
+    next_slope = np.roll(slope, -1, axis=0)
+    return np.stack(
+        [values, slope, 3 * rise - 2 * slope - next_slope, slope + next_slope - 2 * rise]
+    )
