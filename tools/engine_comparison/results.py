@@ -87,7 +87,7 @@ def call(words: Sequence[object], folder: Path, answer: str = "") -> str:
         stderr=subprocess.STDOUT,
         text=True,
         errors="replace",
-        timeout=120,
+        timeout=600,
     )
     if done.returncode:
         errors = re.findall(r"^(?:ERROR|Fatal error).*(?:\n.+)*", done.stdout, re.MULTILINE)

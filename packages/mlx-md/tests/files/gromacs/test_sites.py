@@ -121,3 +121,10 @@ def test_a_frame_of_beads_may_have_long_constraints():
     assert_allclose(
         load(topology(frame, atoms=WITH_SITE), positions=positions).positions, positions
     )
+
+
+@pytest.mark.parametrize("site", ["[ virtual_sitesn ]\n5 1 2", "[ virtual_sites1 ]\n5 2 1"])
+def test_a_site_on_an_atom_is_excluded_only_if_they_do_not_interact(site):
+    idle = topology(site, "G 0 0 A 0 0", atoms=WITH_SITE.replace("5 B", "5 G"))
+    assert read(idle).nonbonded.exclusions.tolist() == [[1, 4]]
+    assert not len(read(topology(site, atoms=WITH_SITE)).nonbonded.exclusions)

@@ -9,6 +9,7 @@ from scipy.sparse.csgraph import minimum_spanning_tree
 from ...model.arrays import Indices
 from ...model.topology import ELEMENTS, Topology
 from ...system import find_molecules
+from ..assembly import exclusions_with_sites
 from ..chemistry import bonded_neighbours, guess_elements, unique_pairs
 from ..names import named_topology
 from .atoms import Atoms, Copies
@@ -16,7 +17,7 @@ from .forms import Form, Interactions, Trait, gathered
 from .lines import Fault, Flags, Integers
 from .sections import MoleculeType
 
-_GREATEST_NREXCL = 100
+_GREATEST_NREXCL = _MOST_AT_ONE_PLACE = 100
 
 
 def exclusions(interactions: Interactions, atoms: Atoms, types: list[MoleculeType]) -> Indices:
@@ -32,6 +33,21 @@ def exclusions(interactions: Interactions, atoms: Atoms, types: list[MoleculeTyp
     if Form.EXCLUSION in interactions:
         pairs.append(interactions[Form.EXCLUSION].atoms.astype(np.int32))
     return unique_pairs(np.concatenate(pairs))
+
+
+def coincident_pairs(interactions: Interactions, atoms: int) -> Indices:
+    """(pairs, 2) those at one place: an atom, and the virtual sites that have no other parent."""
+    hosts = np.arange(atoms, dtype=np.int32)
+    for form in (Form.SITE_N, Form.SITE_1):  # a site of the second may lie on one of the first
+        if terms := interactions.get(form):
+            sites, parents = terms.atoms.T
+            alone = np.bincount(sites)[sites] == 1
+            hosts[sites[alone]] = hosts[parents[alone]]
+    if (sizes := np.bincount(hosts)).max() > _MOST_AT_ONE_PLACE:
+        raise ValueError(
+            f"over {_MOST_AT_ONE_PLACE} virtual sites lie on atom {sizes.argmax() + 1}"
+        )
+    return exclusions_with_sites(np.empty((0, 2), np.int32), hosts)
 
 
 def chemical_bonds(interactions: Interactions) -> Indices:

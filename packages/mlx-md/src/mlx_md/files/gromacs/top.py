@@ -11,6 +11,7 @@ from ...model.text import printable
 from ...system import System, find_molecules
 from ...system.nonbonded import Nonbonded
 from ...system.whole import make_whole
+from ..chemistry import unique_pairs
 from ..limits import check_size
 from ..reading import Coordinates, FileError
 from . import connections
@@ -142,9 +143,13 @@ def _build(
     bonds, charges = copies.of_pairs(bonds), atoms.charges[copies.originals]
     tables = system_tables(interactions, force_field, charges)
     pairs, lengths = constraint_table(interactions)
+    mixed = lennard_jones(force_field, atoms, copies.originals)
+    # Go-Martini leaves a site on a bead unexcluded, with no parameters. That would give 0 / 0.
+    i, j = (coincident := connections.coincident_pairs(interactions, len(charges))).T
+    if (idle := ~np.any([charges[i] * charges[j], *mixed.coefficients(i, j)], axis=0)).any():
+        exclusions = unique_pairs(np.concatenate([exclusions, coincident[idle]]))
     groups = [pairs, exclusions, *(table.atoms for table in tables.values())]
     links = connections.spanning_links(len(charges), bonds, groups)
-    mixed = lennard_jones(force_field, atoms, copies.originals)
     system = System(
         masses=atoms.masses[copies.originals],
         box=box,
