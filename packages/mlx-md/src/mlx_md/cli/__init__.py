@@ -15,6 +15,7 @@ import typer
 from .arguments import Command, grouped
 from .console import abandon_failed_streams, answer, prepare_streams
 
+HELP = ["-h", "--help"]
 # Each subcommand's module, and the first line of its help. Only the one that is run is imported.
 COMMANDS = {
     "run": ("running", "Minimize or run dynamics, in a new folder."),
@@ -38,11 +39,12 @@ COMMANDS = {
 
 def application(arguments: Sequence[str]) -> typer.Typer:
     """The program for this command line. A subcommand that it does not name is only listed."""
+    if set(arguments) - set(HELP):
+        importlib.import_module(".._siblings", __name__)  # which imports and checks the libraries
     app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
-    app.callback(context_settings={"help_option_names": ["-h", "--help"]})(_program)
+    app.callback(context_settings={"help_option_names": HELP})(_program)
     for name, (module, summary) in COMMANDS.items():
         if name in arguments:
-            importlib.import_module(".._siblings", __name__)  # which checks the libraries
             command = getattr(importlib.import_module(f".{module}", __name__), name)
             app.command(cls=Command)(grouped(command))
         else:
