@@ -306,17 +306,15 @@ def test_coordinates_of_another_system_are_refused(write, top):
         read_input(top, write("hoh.gro", text))
 
 
-def test_missing_and_wrong_boxes_are_refused(write, top):
+def test_a_missing_box_is_open_space_and_a_wrong_one_is_refused(write, top):
     for cell in (None, (1, 1, 1, 90, 90, 90)):
         path = write("dry.pdb", samples.pdb(cell=cell))
-        with refused(path, "no periodic box"):
-            read_pdb(path)
+        assert read_pdb(path).system.box is None
         assert_allclose(read_pdb(path, box=BOX).system.box, np.diag(BOX))
-    with refused("zero.gro", "no periodic box"):
-        read_input(top, write("zero.gro", samples.gro(box=(0, 0, 0))))
+    assert read_input(top, write("zero.gro", samples.gro(box=(0, 0, 0)))).system.box is None
     restart = write("dry.rst7", samples.amber_restart(cell=None))
-    with refused("dry.prmtop", "periodic box"):
-        read_input(write("dry.prmtop", samples.prmtop(box=None)), restart)
+    dry = read_input(write("dry.prmtop", samples.prmtop(box=None)), restart, cutoff=1.5).system
+    assert (dry.box, dry.nonbonded.electrostatics) == (None, "reaction-field")
     with refused("skewed.prmtop", "one angle"):
         read_input(write("skewed.prmtop", samples.prmtop(box=(60, 30, 30, 30))), restart)
     with refused(restart, "twice the cutoff"):

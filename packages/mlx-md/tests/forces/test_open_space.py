@@ -11,6 +11,7 @@ from cases import openmm
 from force_field_helpers import relative_rms
 from made_up import SKEWED, assert_agrees, both_routes, chains, simulation_of
 from mlx_md import files
+from mlx_md.engine.loop import Pace
 from mlx_md.files.to_openmm import to_openmm
 from mlx_md.forces.nonbonded.direct import Direct
 from mlx_md.forces.nonbonded.pair_function import Splitting
@@ -162,10 +163,23 @@ def test_stacked_replicas_follow_those_that_run_alone(method):
             simulation_of(system, positions + k, mlx_md.Langevin(0.001, 300 + k)) for k in range(3)
         ]
         ensemble = mlx_md.Ensemble(each, stacked)
-        ensemble.run(20)
+        ensemble.run(10)
+        each[1].velocities *= 0.5
+        each[2].target_temperature = 900
+        ensemble.run(10)
         assert ensemble.stacked == stacked
         ends.append([simulation.positions for simulation in each])
     np.testing.assert_allclose(*ends, atol=1e-5)
+
+
+@pytest.mark.parametrize("method", OPEN)
+def test_steps_that_are_queued_ahead_as_on_a_gpu_give_the_same(method):
+    source, positions = chains(method, side=2)
+    each = [simulation_of(source, positions, mlx_md.Langevin(0.001, 300)) for _ in range(2)]
+    each[1].engine.loop.pace = Pace(4, 8, 4)
+    for simulation in each:
+        simulation.run(37)
+    np.testing.assert_allclose(each[0].positions, each[1].positions, atol=1e-5)
 
 
 def test_what_needs_a_box_is_refused():

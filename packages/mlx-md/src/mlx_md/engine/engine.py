@@ -17,7 +17,6 @@ from ..dynamics.moves.center_of_mass import StopCenterOfMass
 from ..dynamics.moves.interface import Move
 from ..dynamics.settings import Settings, new_clock
 from ..dynamics.snapshot import Snapshot, new_snapshot
-from ..dynamics.update import Updater
 from ..errors import SimulationError
 from ..files.checkpoint import fingerprint
 from ..forces.force_field import ForceField, built
@@ -34,7 +33,7 @@ from .evaluator import EnergySurface, Evaluator, Measurement
 from .lists import ListMaker
 from .loop import Loop
 from .stepper import Progress, Stepper
-from .system_forces import forces_of_system
+from .system_parts import parts_of
 from .transform import Transform
 
 
@@ -73,12 +72,10 @@ class Engine:
     ) -> None:
         self.system, self.libraries, self.seed = system, libraries, seed
         self.molecules = Molecules(system, positions)
-        self.constraints = libraries.constraints(system)
-        self._own, self.kernels = forces_of_system(
-            system, positions, box_or_none(box), libraries, self.constraints
-        )
-        self._updater = Updater(system, self.constraints, self.kernels)
-        self._masses = _simt.to_device(system.masses[:, None])
+        self._parts = parts = parts_of(system, box_or_none(box), libraries)
+        self.constraints, self.kernels = parts.constraints, parts.kernels
+        setup = Setup(system, positions, box_or_none(box), self.kernels)
+        self._own = [*parts.forces, *(built(each, setup) for each in system.forces)]
 
         self.integrator = integrator
         self.moves: tuple[Move, ...] = ()  # the user's
@@ -299,9 +296,9 @@ class Engine:
         freedom = 3 * int((system.masses > 0).sum()) - self.constraints.count - 3 * stops
         dynamics = Dynamics(
             field,
-            self._updater,
+            self._parts.updater,
             self.molecules,
-            self._masses,
+            self._parts.masses,
             max(freedom, 0),
             stops,
             integrator.temperature is not None,

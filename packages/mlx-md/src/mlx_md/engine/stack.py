@@ -28,6 +28,8 @@ class Stack:
         self.loop: Loop | None = None
         self._made_from: tuple[object, ...] = ()
         self._refused: tuple[object, ...] = ()  # what `mx.vmap` could not run
+        # By the id of the first replica's: each one's array, and the stack that they are views of.
+        self._stacks: dict[int, tuple[Sequence[mx.array], mx.array]] = {}
 
     def in_step(self) -> bool:
         """Whether the replicas differ in nothing that a launch holds fixed."""
@@ -68,7 +70,7 @@ class Stack:
         if table.differing & table.read:
             return
         each = [e.snapshot.forgetting()._replace(by_slot=e.snapshot.near_box) for e in engines]
-        start = Progress(first.step, tree_map(lambda *arrays: mx.stack([*arrays]), *each))
+        start = Progress(first.step, tree_map(self._stacked, *each))
         box = min((engine.loop.box for engine in engines), key=volume_of)
 
         alone, made_from = first.loop.stepper, self._sources()
@@ -79,7 +81,9 @@ class Stack:
             self.loop = Loop(Stepper(alone.dynamics, maker, alone.step, alone.moves), start, box)
             self._made_from = made_from
         loop = self.loop
-        loop.stepper.settings = mx.stack([engine.loop.stepper.settings for engine in engines])
+        settings = [engine.loop.stepper.settings for engine in engines]
+        loop.stepper.settings = self._stacked(*settings)
+        self._stacks = {id(settings[0]): (settings, loop.stepper.settings)}
         loop.stepper.reseed([engine.seed for engine in engines])
         loop.take_over(start, box)
         try:
@@ -87,13 +91,27 @@ class Stack:
         finally:
             self._hand_back(loop.progress)
 
+    def _stacked(self, *arrays: mx.array) -> mx.array:
+        """A GPU copies each with a launch, so that is spared for what no replica has replaced."""
+        known = self._stacks.get(id(arrays[0]))
+        if known and all(map(operator.is_, arrays, known[0])):
+            return known[1]
+        return mx.stack(list(arrays))
+
+    def _unstacked(self, stack: mx.array) -> list[mx.array]:
+        views = [stack[k, ...] for k in range(len(stack))]
+        self._stacks[id(views[0])] = views, stack
+        return views
+
     def _hand_back(self, end: Progress) -> None:
         first = self._engines[0]
         if end.step == first.step:
             return
         boxes = _simt.to_host(end.snapshot.box).astype(np.float64)
+        whole = end.snapshot.forgetting()._replace(by_slot=end.snapshot.near_box)
+        views = tree_map(self._unstacked, whole)
         for k, engine in enumerate(self._engines):
-            own = tree_map(lambda array, k=k: array[k, ...], end.snapshot.forgetting())
+            own = tree_map(lambda _, each, k=k: each[k], whole, views)
             for key in first.field.parameters.written:
                 engine.field.parameters.mark_own(key)
             engine.take_over(Progress(end.step, own), boxes[k])

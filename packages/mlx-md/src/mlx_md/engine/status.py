@@ -112,7 +112,7 @@ def _words(
 ) -> mx.array:
     if not kernels:
         return _plain_words(speed_limit, velocities, box)
-    atoms, needed = len(velocities), needed or [_simt.to_device(np.zeros(8), np.int32)]
+    atoms, needed = len(velocities), needed or [mx.zeros(8, mx.int32)]
     stride = 32 * min(-(-atoms // 128), 1024) if _simt.backend() != "host" else _simt.lanes()
     arrays = [*skin_used, *[velocities] * (EVALUATIONS - len(skin_used))]
     (words,) = _KERNEL(

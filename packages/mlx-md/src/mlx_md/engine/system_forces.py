@@ -9,8 +9,7 @@ import mlx_neighbor
 from ..files.limits import check_memory
 from ..forces.bonded.force import Bonded
 from ..forces.bonded.forms import forms_among
-from ..forces.force_field import built
-from ..forces.interface import Force, Setup
+from ..forces.interface import Force
 from ..forces.libraries import ConstraintSolver, Libraries
 from ..forces.nonbonded.direct import Direct
 from ..forces.nonbonded.excluded import corrections_of
@@ -31,12 +30,11 @@ LIQUID_DENSITY = 100.0  # atoms per nm^3, which is taken for a system without a 
 
 def forces_of_system(
     system: System,
-    positions: Floats,
     box: Floats | None,
     libraries: Libraries,
     solver: ConstraintSolver,
 ) -> tuple[list[Force], bool]:
-    """The forces, and whether kernels are used."""
+    """All but those of `System.forces`, and whether kernels are used."""
     # Each further scheme is the one of a system that has no other term.
     tables = system.tables.items() if system.further_nonbonded else ()
     empty: dict[str, Any] = {name: type(table)() for name, table in tables}
@@ -52,8 +50,7 @@ def forces_of_system(
     forces = []
     for number, (each, mesh) in enumerate(zip(schemes, meshes, strict=True), 1):
         forces += _of_scheme(each, box, mesh, solver, kernels, f"_{number}" * (number > 1))
-    setup = Setup(system, positions, box, kernels)
-    return [*forces, *(built(each, setup) for each in system.forces)], kernels
+    return forces, kernels
 
 
 def _mesh(system: System, box: Floats | None, libraries: Libraries, further: bool) -> Mesh | None:

@@ -98,8 +98,7 @@ class Bonded(Force):
         # These are rarely wanted, so plain MLX gives them.
         arrays = at.near_box[:, :3], at.corrections, box
         if wanted.virial:
-            plain = PlainBonded(self._everything, self._alpha, self._all_varying)
-            by_strain = mx.grad(lambda strain: plain.shares(*arrays, vector, strain).sum())
+            by_strain = mx.grad(lambda strain: self._plain.shares(*arrays, vector, strain).sum())
             result = result._replace(virial=-by_strain(mx.zeros((3, 3))))
         if self.parameters.keys() & wanted.derivatives:
             plain = PlainBonded([], self._alpha, self._all_varying)
@@ -126,6 +125,10 @@ class Bonded(Force):
         return {
             name: kind(positions, corrections, *more)[:, 3] for name, kind in self._each.items()
         }
+
+    @functools.cached_property
+    def _plain(self) -> PlainBonded:
+        return PlainBonded(self._everything, self._alpha, self._all_varying)
 
     @functools.cached_property
     def _each(self) -> dict[str, Evaluate]:

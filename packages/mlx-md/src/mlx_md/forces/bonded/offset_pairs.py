@@ -7,7 +7,6 @@ from typing import Any, NamedTuple
 import mlx.core as mx
 import numpy as np
 
-from ... import _simt
 from ...model.arrays import Floats, Indices
 from ...system import COULOMB, Nonbonded, Offsets
 from ..nonbonded.excluded import follow_parameters
@@ -33,7 +32,7 @@ class VaryingPairs(NamedTuple):
 
     def values(self, vector: mx.array) -> list[mx.array]:
         """The five, each (pairs,), for the parameters in `vector`, in plain MLX."""
-        layers = _simt.to_device(self.layers)
+        layers = mx.array(self.layers.astype(np.float32))
         factors = vector[mx.array(self.layers[:, 1:, :1].astype(np.int32))]
         values = layers[:, 0, 1:] + (factors * layers[:, 1:, 1:]).sum(axis=1)
         return [values[:, k] for k in range(5)]

@@ -42,6 +42,7 @@ class AtomValues:
     def __init__(self, nonbonded: Nonbonded, offsets: Sequence[Offsets], kernels: bool) -> None:
         self._nonbonded, self._kernels = nonbonded, kernels
         self.offsets = {each.parameter: each for each in offsets}
+        self._of_parameter: dict[str, mx.array] = {}  # `_scales`, once they are needed
         self._units = np.array([charge_scale(nonbonded), 1, 1])
         lj, count = nonbonded.lennard_jones, len(nonbonded.charges)
         wells = (
@@ -113,9 +114,11 @@ class AtomValues:
         return mx.stack([tail.coefficient, tail.constant])
 
     def _scales(self, name: str) -> mx.array:
-        each, scales = self.offsets[name], np.zeros((len(self._base), 3))
-        np.add.at(scales, each.atoms, each.scales * self._units)
-        return _simt.to_device(scales)
+        if name not in self._of_parameter:
+            each, scales = self.offsets[name], np.zeros((len(self._base), 3))
+            np.add.at(scales, each.atoms, each.scales * self._units)
+            self._of_parameter[name] = _simt.to_device(scales, wait=False)
+        return self._of_parameter[name]
 
     def _atoms_of(self, at: Configuration, rows: mx.array) -> mx.array:
         schedule = at.lists.schedule
