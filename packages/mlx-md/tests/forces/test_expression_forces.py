@@ -12,6 +12,7 @@ import cases
 import mlx_md
 from force_field_helpers import chain, custom_bonds, custom_torsions
 from mlx_md import _simt
+from mlx_md.engine import engine
 from mlx_md.files import Input
 from mlx_md.files.from_openmm import translate
 from mlx_md.files.prepared import read_prepared, write_prepared
@@ -88,6 +89,20 @@ def test_thirty_forces_share_a_parameter_whose_change_compiles_nothing(monkeypat
     energy, expected = Reference(to_openmm(replace(system, forces=forces), now), now)()
     assert simulation.potential_energy() == pytest.approx(energy, rel=1e-5)
     assert relative(simulation.forces(), expected) < LIMIT
+
+
+def test_thirteen_forces_are_roles_of_one_launch(monkeypatch):
+    system, positions = small_gas()
+    size = mlx_md.CustomCVForce("9*a*b", {"a": mlx_md.RGForce(), "b": mlx_md.RGForce([1, 5])})
+    system = replace(system, forces=[*springs(12), size])
+    apart, merged = simulation_of(system, positions), simulation_of(system, positions)
+    apart.run(3)
+    roles, real = [], _simt.merge._launch
+    monkeypatch.setattr(engine, "is_undecided", lambda field, _: not field.merges)
+    monkeypatch.setattr(_simt.merge, "_launch", lambda each: roles.append(len(each)) or real(each))
+    merged.run(3)
+    assert max(roles) == len(merged.engine.field.forces)
+    assert relative(merged.velocities, apart.velocities) < 1e-5
 
 
 def test_a_step_may_change_a_parameter_and_replicas_may_differ_in_one():
