@@ -36,8 +36,9 @@ def random_force(rng, kind, positions, periodic, name):
         axes = rng.integers(1, 4)
         table = random_table(rng, axes, rng.choice(["natural", "periodic"]))
         call = f"f({','.join(f'sin({leaf})' for leaf in rng.choice(leaves, axes))})"
-        text = random_expression(rng, [*leaves, *GLOBALS, call])
-        return {"expression": text, "parameters": GLOBALS, "functions": {"f": table}, "name": name}
+        functions = {"f": table} if rng.random() < 0.6 else {}
+        text = random_expression(rng, [*leaves, *GLOBALS, *[call] * len(functions)])
+        return {"expression": text, "parameters": GLOBALS, "functions": functions, "name": name}
 
     def listed(cls, width, *leaves, periodic=periodic):
         own = {"k": rng.normal(size=37)}

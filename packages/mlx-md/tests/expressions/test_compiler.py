@@ -118,8 +118,9 @@ def test_kernel_functions_to_float32_precision(tmp_path):
     points = points.astype(np.float32).astype(float)
     found, expected = in_a_kernel(tmp_path, roots, points), in_float64(roots, points)
     assert np.isfinite(found[3:, -4:]).all()
+    # A GPU's own functions may be off by 3 units in the last place, and tanh takes two of them.
     # Where a logarithm or a square is rounded before exp is taken, the error grows with it.
-    limits = [5e-7] * 11 + [1e-5, 4e-6, 1e-6]
+    limits = [1e-6] * 11 + [1e-5, 4e-6, 1e-6]
     for k, limit in enumerate(limits):
         np.testing.assert_allclose(found[:, k], expected[:, k], limit, 1e-30, err_msg=str(k))
     np.testing.assert_allclose(found[3:, -4:], expected[3:, -4:], 1e-5, 1e-6)

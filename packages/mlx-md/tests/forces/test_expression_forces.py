@@ -7,9 +7,11 @@ from dataclasses import replace
 import numpy as np
 import openmm
 import pytest
+from scipy.spatial.transform import Rotation
 
 import cases
 import mlx_md
+from command_line import succeed
 from force_field_helpers import chain, custom_bonds, custom_torsions
 from mlx_md import _simt
 from mlx_md.engine import engine
@@ -78,7 +80,12 @@ def test_thirty_forces_share_a_parameter_whose_change_compiles_nothing(monkeypat
     simulation = simulation_of(system, positions)
     simulation.run(4)
     simulation.potential_energy()
-    monkeypatch.setattr(_simt.Kernel, "_build", None)
+    compiled, real = set(), _simt.Kernel._build
+    monkeypatch.setattr(
+        _simt.Kernel,
+        "_build",
+        lambda own, *rest: compiled.add(own.source.function) or real(own, *rest),
+    )
     monkeypatch.setattr(simulation.engine.loop.stepper, "recompile", None)
     simulation.parameters["k"] = 20
     simulation.parameters["spring3.s[]"] = [4.0]
@@ -89,6 +96,7 @@ def test_thirty_forces_share_a_parameter_whose_change_compiles_nothing(monkeypat
     energy, expected = Reference(to_openmm(replace(system, forces=forces), now), now)()
     assert simulation.potential_energy() == pytest.approx(energy, rel=1e-5)
     assert relative(simulation.forces(), expected) < LIMIT
+    assert compiled <= {"update"}  # of which a longer batch of steps may need another
 
 
 def test_thirteen_forces_are_roles_of_one_launch(monkeypatch):
@@ -149,6 +157,56 @@ def test_more_variables_than_a_kernel_has_buffers():
     variables = {f"v{k}": mlx_md.RGForce([k, k + 1, 35]) for k in range(32)}
     force = mlx_md.CustomCVForce("+".join(f"{k}*v{k}^2" for k in range(32)), variables)
     assert beyond_the_limit(errors(replace(system, forces=[force]), positions, False)) == {}
+
+
+def test_a_nonbonded_force_as_a_variable(plain):
+    source, _, positions = cases.water_box(2.0, "tip3p")
+    inner = copy.deepcopy(next(f for f in source.getForces() if f.getName() == "NonbondedForce"))
+    inner.setPMEParameters(3.2, 20, 20, 20)
+    inner.setExceptionParameters(0, *inner.getExceptionParameters(0)[:2], 0.3, 0.05, 1)
+    inner.addGlobalParameter("q", 0.5)
+    inner.addParticleParameterOffset("q", 3, 0.4, 0, 0)
+    while source.getNumForces():
+        source.removeForce(0)
+    bias = openmm.CustomCVForce("(e/100+100)^2")
+    bias.addCollectiveVariable("e", inner)
+    source.addForce(bias)
+    reference = Reference(source, positions)
+    simulation = simulation_of(mlx_md.from_openmm(source), positions)
+    (value,) = bias.getCollectiveVariableValues(reference.context)
+    # The self energy and the correction for exclusions are some 5e4 kJ/mol, and nearly cancel.
+    assert simulation.collective_variables("CustomCVForce")["e"] == pytest.approx(value, abs=0.05)
+    assert relative(simulation.forces(), reference()[1]) < LIMIT
+    assert simulation.energy_derivative("q") == pytest.approx(reference.slope(None, "q"), rel=1e-3)
+
+
+def test_images_do_not_depend_on_how_the_box_is_turned(plain):
+    system, positions = random_case(4, ["torsion"], "triclinic")
+    forces = [replace(system.forces[0], periodic=True)]
+    rotation = Rotation.from_rotvec([1, 2, 0.5]).as_matrix()
+    turned = replace(system, box=system.box @ rotation, forces=forces)
+    expected = Reference(to_openmm(replace(system, forces=forces), positions), positions)()[1]
+    assert (
+        relative(simulation_of(turned, positions @ rotation).forces(), expected @ rotation) < LIMIT
+    )
+
+
+def test_a_states_parameters_and_images_reach_the_next_stage(plain, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    system, positions = small_gas()
+    trap = mlx_md.CustomExternalForce("k*x^2", range(12), parameters={"k": 1})
+    stated = to_openmm(
+        replace(system, forces=[trap, *springs(parameters={"k": 1, "r0": 1})]), positions
+    )
+    reference = Reference(stated, positions)
+    reference.context.setParameter("k", 3)
+    state = reference.context.getState(positions=True, parameters=True)
+    for name, content in ("system.xml", stated), ("state.xml", state):
+        (tmp_path / name).write_text(openmm.XmlSerializer.serialize(content))
+    succeed("run system.xml state.xml --steps 1 --timestep-fs 0.01 --out first")
+    start = mlx_md.read_input("first")
+    energy = simulation_of(start.system, start.positions).potential_energy()
+    assert energy == pytest.approx(reference()[0], rel=1e-4)
 
 
 def test_prepared_systems_checkpoints_and_copies_keep_them(plain, tmp_path):

@@ -20,7 +20,7 @@ from ..dynamics.snapshot import Snapshot, new_snapshot
 from ..errors import SimulationError
 from ..files.checkpoint import fingerprint
 from ..forces.force_field import ForceField, built
-from ..forces.interface import Description, Force, Setup, Wanted
+from ..forces.interface import Description, Force, Wanted
 from ..forces.libraries import Libraries
 from ..forces.transfer import as_array, rows_of, vectors_of
 from ..model.arrays import Floats
@@ -33,6 +33,7 @@ from .evaluator import EnergySurface, Evaluator, Measurement
 from .lists import ListMaker
 from .loop import Loop
 from .stepper import Progress, Stepper
+from .system_forces import setup_of
 from .system_parts import parts_of
 from .transform import Transform
 
@@ -74,7 +75,9 @@ class Engine:
         self.molecules = Molecules(system, positions)
         self._parts = parts = parts_of(system, box_or_none(box), libraries)
         self.constraints, self.kernels = parts.constraints, parts.kernels
-        setup = Setup(system, positions, box_or_none(box), self.kernels)
+        setup = setup_of(
+            system, positions, box_or_none(box), libraries, parts.constraints, self.kernels
+        )
         self._own = [*parts.forces, *(built(each, setup) for each in system.forces)]
 
         self.integrator = integrator
@@ -278,7 +281,8 @@ class Engine:
         earlier: ForceField | None,
     ) -> None:
         """Make the loop for these. If one is refused, nothing has changed."""
-        system, setup = self.system, Setup(self.system, positions, box_or_none(box), self.kernels)
+        system, solvers = self.system, (self.libraries, self.constraints)
+        setup = setup_of(system, positions, box_or_none(box), *solvers, self.kernels)
         kept = {id(f.description): f for f in self._further if f.is_current}
         further = [
             kept.get(id(d)) or _Built(d, built(d, setup), copy.copy(d)) for d in descriptions

@@ -1,15 +1,13 @@
 """The forces that a System describes, on the kernels if those have passed their checks."""
 
 import math
-from dataclasses import replace
-from typing import Any
 
 import mlx_neighbor
 
 from ..files.limits import check_memory
 from ..forces.bonded.force import Bonded
 from ..forces.bonded.forms import forms_among
-from ..forces.interface import Force
+from ..forces.interface import Force, Setup
 from ..forces.libraries import ConstraintSolver, Libraries
 from ..forces.nonbonded.direct import Direct
 from ..forces.nonbonded.excluded import corrections_of
@@ -19,7 +17,8 @@ from ..forces.nonbonded.pair_function import Splitting
 from ..forces.nonbonded.scheme_force import SchemeForce
 from ..model.arrays import Floats
 from ..model.box import volume_of
-from ..system import System
+from ..system import Nonbonded, System
+from ..terms import Pairs
 from .checks import molecule, offsets, report, steps
 
 # With more pairs than this the GPU sets the pace, and not the host. The pair force then keeps a
@@ -35,13 +34,7 @@ def forces_of_system(
     solver: ConstraintSolver,
 ) -> tuple[list[Force], bool]:
     """All but those of `System.forces`, and whether kernels are used."""
-    # Each further scheme is the one of a system that has no other term.
-    tables = system.tables.items() if system.further_nonbonded else ()
-    empty: dict[str, Any] = {name: type(table)() for name, table in tables}
-    schemes = [system] + [
-        replace(system, nonbonded=each, further_nonbonded=(), periodic_terms=(), **empty)
-        for each in system.further_nonbonded
-    ]
+    schemes = [system, *(system.with_only(each, Pairs()) for each in system.further_nonbonded)]
     meshes = [_mesh(each, box, libraries, each is not system) for each in schemes]
     kernels = report.use_kernels() and all(
         _kernels_agree(each, solver, mesh, each is not system)
@@ -51,6 +44,24 @@ def forces_of_system(
     for number, (each, mesh) in enumerate(zip(schemes, meshes, strict=True), 1):
         forces += _of_scheme(each, box, mesh, solver, kernels, f"_{number}" * (number > 1))
     return forces, kernels
+
+
+def setup_of(
+    system: System,
+    positions: Floats,
+    box: Floats | None,
+    libraries: Libraries,
+    solver: ConstraintSolver,
+    kernels: bool,
+) -> Setup:
+    def scheme_forces(nonbonded: Nonbonded, pairs: Pairs) -> list[Force]:
+        alone = system.with_only(nonbonded, pairs)
+        mesh = _mesh(alone, box, libraries, further=True)
+        if kernels and not _kernels_agree(alone, solver, mesh, further=True):
+            raise RuntimeError("a nonbonded kernel is wrong on this device: see `mlx-md check`")
+        return _of_scheme(alone, box, mesh, solver, kernels, "_variable")
+
+    return Setup(system, positions, box, kernels, scheme_forces)
 
 
 def _mesh(system: System, box: Floats | None, libraries: Libraries, further: bool) -> Mesh | None:

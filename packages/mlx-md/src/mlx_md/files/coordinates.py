@@ -17,7 +17,7 @@ from .formats import Format, identify
 from .limits import check_file_size, check_size
 from .pdb_input import read_mmcif, read_pdb
 from .reading import Coordinates, FileError, PathLike, blame
-from .state import read_state
+from .state import State, read_state
 
 _PLACEHOLDER = 0.1001  # nm; the edge of the cell that a PDB file has when it has none
 
@@ -25,7 +25,8 @@ _PLACEHOLDER = 0.1001  # nm; the edge of the cell that a PDB file has when it ha
 def read_coordinates(path: Path) -> Coordinates:
     def state(path: Path) -> Coordinates:
         found = read_checkpoint(path) if kind is Format.CHECKPOINT else read_state(path)
-        saved = Coordinates(found.positions, found.velocities, found.box)
+        parameters = found.parameters if isinstance(found, State) else None
+        saved = Coordinates(found.positions, found.velocities, found.box, parameters=parameters)
         run = input_beside(path, kind)
         if run is None or run.system.atoms != len(found.positions):
             return saved

@@ -74,6 +74,7 @@ CLASSES: dict[str, type] = {
     "CustomExternalForce": listed.CustomExternalForce,
     "CustomTorsionForce": listed.CustomTorsionForce,
     "CustomCentroidBondForce": centroids.CustomCentroidBondForce,
+    "NonbondedVariable": collective.NonbondedVariable,
     "CustomCVForce": collective.CustomCVForce,
     "CustomHbondForce": hbonds.CustomHbondForce,
     "RGForce": rmsd.RGForce,

@@ -5,7 +5,7 @@ import io
 import os
 import re
 import zlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import IO, Any
@@ -61,6 +61,7 @@ class Coordinates:
     atom_names: Names | None = None
     masses: Floats | None = None  # (atoms,) of the run that they come from, if that is known
     topology: Topology | None = None  # of that run
+    parameters: Mapping[str, float] | None = None  # the global ones of an OpenMM State
 
 
 @contextmanager

@@ -1,7 +1,8 @@
 """OpenMM's State XML, written and read without OpenMM."""
 
 from array import array
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from pathlib import Path
 from xml.parsers import expat
 
@@ -29,6 +30,7 @@ class State:
         box: (3, 3) row vectors, in nm, or None if it was written without one.
         time: In ps.
         step: The count of steps, or zero if the file has none.
+        parameters: The values of global parameters that it has, by name.
     """
 
     positions: Floats
@@ -36,6 +38,7 @@ class State:
     box: Floats | None
     time: float
     step: int
+    parameters: Mapping[str, float] = field(default_factory=dict)
 
 
 def write_state(
@@ -94,7 +97,7 @@ def read_state(path: PathLike) -> State:
         path: The file, or the folder of a finished run.
 
     Returns:
-        Its positions, velocities, box, time and step.
+        Its positions, velocities, box, time, step and parameters.
 
     Raises:
         ValueError: The file is missing or damaged, or holds no positions.
@@ -107,12 +110,15 @@ def read_state(path: PathLike) -> State:
         raise FileError(path, f"{cause}; 'mlx-md resume' finishes one that was stopped")
     numbers = {tag: array("d") for tag in ("A", "B", "C", "Position", "Velocity")}
     root: dict[str, str] = {}
+    parameters: dict[str, float] = {}
 
     def element(tag: str, attributes: dict[str, str]) -> None:
         if tag in numbers:
             numbers[tag].extend([float(attributes[axis]) for axis in "xyz"])
         elif tag == "State":
             root.update(attributes)
+        elif tag == "Parameters":
+            parameters.update({name: float(value) for name, value in attributes.items()})
 
     with blame(file, Format.STATE), open_input(file) as stream:
         parser = expat.ParserCreate()
@@ -127,6 +133,7 @@ def read_state(path: PathLike) -> State:
             None if root.get("periodic") == "0" else np.array([a[0], b[0], c[0]]),
             float(root["time"]),
             int(root.get("stepCount", 0)),
+            parameters,
         )
 
 

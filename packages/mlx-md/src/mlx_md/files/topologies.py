@@ -15,7 +15,7 @@ from .checkpoint import fingerprint
 from .coordinates import checked
 from .formats import Format, identify
 from .from_openmm import from_openmm
-from .from_openmm.reading import plain
+from .from_openmm.reading import plain, set_defaults
 from .origin import Origin, spelled
 from .parameterised import STAND_IN_BOX
 from .prepared import read_prepared
@@ -78,6 +78,7 @@ def read_topology(
         elif kind is Format.SYSTEM:
             assert saved is not None
             openmm_system = structures.read_system(path, options)
+            set_defaults(openmm_system.getForces(), saved.parameters or {})
             if not openmm_system.usesPeriodicBoundaryConditions():
                 cell = None
             elif cell is None:

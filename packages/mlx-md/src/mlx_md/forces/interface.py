@@ -2,7 +2,7 @@
 
 import functools
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from types import MappingProxyType
 from typing import Any, NamedTuple, Protocol
 
@@ -11,7 +11,8 @@ import mlx.core as mx
 from mlx_neighbor import Schedule
 
 from ..model.arrays import Floats, Indices
-from ..system import System
+from ..system import Nonbonded, System
+from ..terms import Pairs
 from .geometry import times
 
 
@@ -149,12 +150,14 @@ class Setup(NamedTuple):
         positions: (atoms, 3) in nm, where the atoms are now, with molecules whole.
         box: (3, 3) row vectors in nm, or None if the system has no box.
         kernels: False if the device runs only plain MLX.
+        scheme_forces: Builds the forces of a further nonbonded scheme, with these 1-4 pairs.
     """
 
     system: System
     positions: Floats
     box: Floats | None
     kernels: bool
+    scheme_forces: Callable[[Nonbonded, Pairs], list["Force"]] | None = None
 
 
 class Description(Protocol):
@@ -178,6 +181,8 @@ class Force(ABC):
             centre of mass is left alone.
         within_molecules: Whether it only depends on each molecule's own shape. It then needs no
             virial, as molecules move rigidly with the box.
+        sees_images: Whether moving a molecule by a box vector may change its energy. The final
+            state of a run then has unwrapped positions.
         on_host: Whether it reads its arrays on the host. Steps are then neither compiled, stacked
             nor queued ahead of their checks. It may give NumPy arrays, and never gets NaN.
         identity: Equal for two forces that differ at most in their parameters, so that their
@@ -190,6 +195,7 @@ class Force(ABC):
     cutoff: float | None = None
     conserves_momentum: bool = False
     within_molecules: bool = False
+    sees_images: bool = False
     on_host: bool = False
     identity: object = None
     fingerprint: str = ""

@@ -338,6 +338,8 @@ class Run:
         # Velocities that were drawn and never used would set the next stage's temperature.
         unused = self._new_velocities and not self.settings.steps
         velocities = None if unused else simulation.velocities
-        positions, box, time = simulation.wrapped_positions, simulation.box, simulation.time
+        unwrapped = any(force.sees_images for force in simulation.engine.field.forces.values())
+        positions = simulation.positions if unwrapped else simulation.wrapped_positions
+        box, time = simulation.box, simulation.time
         with self.folder.writing():
             write_state(name, positions, velocities, box, time=time, step=self.step, replace=True)

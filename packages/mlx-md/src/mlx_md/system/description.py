@@ -5,7 +5,7 @@ derived from them can go stale: `dataclasses.replace` makes a system that differ
 """
 
 from collections.abc import Iterable
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field, fields, replace
 from typing import Any
 
 import numpy as np
@@ -198,6 +198,14 @@ class System:
         floats(self, "box", (3, 3))
         if not abs(np.linalg.det(self.box)) > 1e-9 * np.linalg.norm(self.box, axis=1).prod():
             raise ValueError(f"the box {self.box.tolist()} has no volume")
+
+    def with_only(self, nonbonded: Nonbonded, pairs: terms.Pairs) -> "System":
+        """The same atoms with this scheme and its 1-4 pairs, and with no other table of terms."""
+        tables: dict[str, Any] = {name: type(table)() for name, table in self.tables.items()}
+        tables["periodic_terms"] = (pairs,) if nonbonded.periodic_exclusions and len(pairs) else ()
+        if not nonbonded.periodic_exclusions:
+            tables["pairs_14"] = pairs
+        return replace(self, nonbonded=nonbonded, further_nonbonded=(), **tables)
 
     def _check_kinds(self) -> None:
         """Many tables have the same columns, and one in another's field would go unread."""

@@ -1,12 +1,18 @@
 """The forces of an OpenMM System that become entries of `System.forces`, and what is refused."""
 
 import contextlib
+import itertools
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 from ...expressions import ExpressionError
+from ...forces.expression.collective import CustomCVForce, NonbondedVariable
+from ...forces.expression.listed import CustomBondForce
+from ...model.arrays import Indices
+from ...terms import Pairs
 from . import expressions
 from .bonded import NOUNS, read_bonded
+from .nonbonded import read_nonbonded
 from .reading import UnsupportedError, label_of, refusal
 
 # Our own forces and energy terms have these names.
@@ -22,13 +28,30 @@ def _read_fixed(force: Any, name: str) -> Any:
     return expressions.as_expression(read_bonded(force), name, periodic)
 
 
+def _read_variable(force: Any, name: str) -> Any:
+    if type(force).__name__ != "NonbondedForce":
+        return read_force(force, name)
+    periodic = force.usesPeriodicBoundaryConditions()
+    (nonbonded,), *pairs = read_nonbonded([force], [], force.getNumParticles(), periodic)
+    return NonbondedVariable(nonbonded, Pairs.joined(itertools.chain(*pairs)))
+
+
+def linked_atoms(description: Any, bonds: bool = True) -> list[Indices]:
+    """The atoms that it puts into one molecule, which as in OpenMM only bonds and exclusions do."""
+    if isinstance(description, CustomCVForce):
+        return [own for each in description.variables.values() for own in linked_atoms(each, False)]
+    if isinstance(description, NonbondedVariable):
+        return [description.nonbonded.exclusions]
+    return [description.atoms] if bonds and isinstance(description, CustomBondForce) else []
+
+
 # By class, what makes an entry of `System.forces` with the given name, or None of an empty force.
 READERS: dict[str, Callable[[Any, str], Any]] = {
     **dict.fromkeys(NOUNS, _read_fixed),
     **dict.fromkeys(expressions.LISTED, expressions.read_listed),
     "CustomCentroidBondForce": expressions.read_centroids,
     "CustomHbondForce": expressions.read_hbonds,
-    "CustomCVForce": lambda force, name: expressions.read_variables(force, name, read_force),
+    "CustomCVForce": lambda force, name: expressions.read_variables(force, name, _read_variable),
     "RMSDForce": expressions.read_rmsd,
     "RGForce": expressions.read_gyration,
 }

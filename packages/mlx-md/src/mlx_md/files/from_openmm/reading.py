@@ -1,7 +1,7 @@
 """Numbers and expressions out of OpenMM's objects, and the error for what we cannot take."""
 
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -63,6 +63,16 @@ def global_parameters(force: Any) -> dict[str, float]:
         force.getGlobalParameterName(k): plain(force.getGlobalParameterDefaultValue(k))
         for k in range(force.getNumGlobalParameters())
     }
+
+
+def set_defaults(forces: Iterable[Any], values: Mapping[str, float]) -> None:
+    """Of the global parameters that have these names, also within collective variables."""
+    for force in forces:
+        for k in range(getattr(force, "getNumGlobalParameters", int)()):
+            if (name := force.getGlobalParameterName(k)) in values:
+                force.setGlobalParameterDefaultValue(k, values[name])
+        count = getattr(force, "getNumCollectiveVariables", int)()
+        set_defaults([force.getCollectiveVariable(k) for k in range(count)], values)
 
 
 def tabulated_functions(force: Any) -> dict[str, TabulatedFunction]:

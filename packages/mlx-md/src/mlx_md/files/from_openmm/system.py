@@ -6,11 +6,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ... import terms
-from ...forces.expression.listed import CustomBondForce
 from ...model.topology import Topology
 from ...system import System, find_molecules
 from .bonded import NOUNS, read_bonded
-from .further import Refusals, check_defaults, read_force, unique_names
+from .further import Refusals, check_defaults, linked_atoms, read_force, unique_names
 from .nonbonded import read_nonbonded
 from .reading import plain, read_terms
 from .recognition import fixed_form
@@ -89,7 +88,7 @@ def translate(openmm_system: Any, topology: Any = None, apart: Collection[int] =
     constraint_pairs, (lengths,) = read_terms(openmm_system.getConstraintParameters, count, 2, 1)
     groups = [table.atoms for table in (*tables, *periodic_tables, offset_sites, frame_sites)]
     groups += [constraint_pairs, *(each.exclusions for each in schemes)]
-    groups += [each.atoms for each in further.values() if isinstance(each, CustomBondForce)]
+    groups += [own for each in further.values() for own in linked_atoms(each)]
     for group in groups:
         if len(unknown := group[(group < 0) | (group >= atoms)]):
             raise ValueError(f"a term names the particle {unknown[0]}, but the system has {atoms}")

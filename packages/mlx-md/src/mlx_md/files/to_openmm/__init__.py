@@ -20,6 +20,9 @@ WRITERS: dict[type, Callable[[Any, System], list[Any]]] = {
     centroids.CustomCentroidBondForce: expressions.write_centroids,
     hbonds.CustomHbondForce: expressions.write_hbonds,
     collective.CustomCVForce: lambda own, system: expressions.write_variables(own, system, _stated),
+    collective.NonbondedVariable: lambda own, system: nonbonded_forces(
+        system.with_only(own.nonbonded, own.pairs)
+    ),
     rmsd.RMSDForce: expressions.write_deviation,
     rmsd.RGForce: expressions.write_deviation,
 }

@@ -110,7 +110,7 @@ class CentroidTerms(TermForce):
         super().__init__(
             description, setup, term, packing, "centroids" if self._fused else "many centroids"
         )
-        self.merges = self._fused
+        self.merges, self.sees_images = self._fused, True
 
     def _launch(
         self, at: Configuration, fragments: dict[str, str], data: mx.array, shape: tuple[int, int]

@@ -15,6 +15,7 @@ from ... import _simt
 from ...expressions import (
     FUNCTIONS_HEADER,
     Node,
+    constant,
     derivatives,
     evaluate,
     statements,
@@ -24,6 +25,8 @@ from ...expressions import (
 from ...expressions.geometry import BOX, BOX_NAMES, cross, dot
 from ...expressions.graph import apply
 from ...model.arrays import Floats
+from ...system import Nonbonded
+from ...terms import Pairs
 from ..force_field import built, by_atom, checked, same_pairs
 from ..geometry import sum_of_outer, volume
 from ..interface import Configuration, Contribution, Description, Force, Setup, Wanted
@@ -36,6 +39,14 @@ from .term import box_values
 MOST_VARIABLES = 256
 _PARTS = 32  # of each variable's sum, as in the kernels
 _MOST_ARRAYS = 24  # that a kernel takes one by one. More are joined first.
+
+
+@dataclass(frozen=True)
+class NonbondedVariable:
+    """All the energy of one of OpenMM's NonbondedForces, which for us is several forces."""
+
+    nonbonded: Nonbonded
+    pairs: Pairs
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,7 +64,7 @@ class CustomCVForce(ExpressionForce):
         name: Of its force group and its energy term. By default its class's.
     """
 
-    variables: Mapping[str, Description]
+    variables: Mapping[str, Description | NonbondedVariable]
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -74,7 +85,9 @@ class CustomCVForce(ExpressionForce):
 class CollectiveVariables(RowForce):
     def __init__(self, description: CustomCVForce, setup: Setup) -> None:
         super().__init__(description.name, setup, "collective variables")
-        self.inner = {name: built(each, setup) for name, each in description.variables.items()}
+        own = {name: _forces_of(each, setup) for name, each in description.variables.items()}
+        # By the variable's name, and a number for each further force of one variable.
+        self.inner = {_key(name, k): f for name, fs in own.items() for k, f in enumerate(fs)}
         forces = list(self.inner.values())
         self._packing = Packing(description.parameters, description.functions)
         self.parameters = MappingProxyType(self._all_parameters())
@@ -86,6 +99,7 @@ class CollectiveVariables(RowForce):
             )
         self.pair_list = wanted[0] if wanted else None
         self.cutoff = max((force.cutoff for force in forces if force.cutoff), default=None)
+        self.sees_images = any(force.sees_images for force in forces)
         self.on_host = any(force.on_host for force in forces)
         self.conserves_momentum = all(force.conserves_momentum for force in forces)
         self.within_molecules = all(force.within_molecules for force in forces)
@@ -100,13 +114,12 @@ class CollectiveVariables(RowForce):
 
         # The variables of the graphs are the sums of the shares, to which uniform terms are added.
         size = apply("abs", dot(BOX[0], cross(BOX[1], BOX[2])))
-        self._values = [
-            sum((t.constant + t.times_volume / size for t in force.terms.values()), variable(name))
-            for name, force in self.inner.items()
-        ]
-        (energy,) = substituted(
-            [description.energy()], dict(zip(self.inner, self._values, strict=True))
-        )
+        self._values = dict.fromkeys(own, constant(0))
+        for name, parts in own.items():
+            for k, force in enumerate(parts):
+                uniform = (t.constant + t.times_volume / size for t in force.terms.values())
+                self._values[name] += sum(uniform, variable(_key(name, k)))
+        (energy,) = substituted([description.energy()], self._values)
         self._results = [energy, *derivatives(energy, [*self.inner, *self._packing.globals])]
         inputs = self._packing.inputs | {name: f"box[{k}]" for k, name in enumerate(BOX_NAMES)}
         inputs |= {name: f"values[{k}]" for k, name in enumerate(self.inner)}
@@ -123,7 +136,11 @@ class CollectiveVariables(RowForce):
 
     def collective_variables(self, at: Configuration) -> dict[str, mx.array]:
         results = self._evaluate_inner(at, Wanted(energies=True))
-        return dict(zip(self.inner, self._computed(self._values, at, results), strict=True))
+        values = self._computed([*self._values.values()], at, results)
+        return dict(zip(self._values, values, strict=True))
+
+    def precompute(self, at: Configuration) -> Any:
+        return {name: f.precompute(self._for(name, at)) for name, f in self.inner.items()}
 
     def evaluate(self, at: Configuration, wanted: Wanted) -> Contribution:
         results = self._evaluate_inner(at, wanted._replace(energies=True))
@@ -155,7 +172,7 @@ class CollectiveVariables(RowForce):
             force.check(self._for(name, at))
 
     def prepare(self, schedule: Schedule) -> Any:
-        kept = {name: f.prepare(schedule) for name, f in self.inner.items() if f.pair_list}
+        kept = {name: f.prepare(schedule) for name, f in self.inner.items() if f.by_slot}
         return {name: arrays for name, arrays in kept.items() if arrays is not None} or None
 
     def suits(self, edges: Floats) -> bool:
@@ -194,8 +211,9 @@ class CollectiveVariables(RowForce):
         at = at._replace(
             parameters=self._parameters_of(name, at.parameters),
             lists=at.lists._replace(prepared=own),
+            precomputed=at.precomputed and at.precomputed[name],
         )
-        if force.by_slot and not (force.pair_list and at.lists.schedule):
+        if force.by_slot and not (self.pair_list and at.lists.schedule):
             rows = mx.pad(at.near_box + at.corrections, [(0, -len(at.near_box) % 8), (0, 0)])
             return at._replace(by_slot=rows, lists=at.lists._replace(schedules=()))
         return at
@@ -256,6 +274,17 @@ class CollectiveVariables(RowForce):
         return combine(
             atoms, **arrays, parts=parts, box=at.box, data=data, forces=(atoms, 4), atom_count=atoms
         )[0]
+
+
+def _forces_of(description: Description | NonbondedVariable, setup: Setup) -> list[Force]:
+    if isinstance(description, NonbondedVariable):
+        assert setup.scheme_forces is not None
+        return setup.scheme_forces(description.nonbonded, description.pairs)
+    return [built(description, setup)]
+
+
+def _key(name: str, number: int) -> str:
+    return f"{name},{number}" if number else name
 
 
 def _outer_word(name: str, word: str) -> str:

@@ -71,6 +71,7 @@ class TermForce(RowForce):
         self._term, self._packing, self.parameters = term, packing, packing.parameters
         self._fragments = cache(term.fragments)
         self.conserves_momentum = not term.absolute
+        self.sees_images = term.absolute or not term.periodic
         kind = type(description).__name__
         self.fingerprint = digest_of(kind, description.expression, term.periodic, packing.digest)
         self.identity = self.fingerprint, self.kernels

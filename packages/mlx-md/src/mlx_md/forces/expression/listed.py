@@ -184,6 +184,7 @@ class ListedTerms(TermForce):
         )
         super().__init__(description, setup, term, packing, "listed terms")
         self.within_molecules = inside and not (term.absolute or term.periodic)
+        self.sees_images &= not self.within_molecules
         self._atoms = atoms
 
     def _launch(

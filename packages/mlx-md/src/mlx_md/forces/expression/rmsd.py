@@ -96,6 +96,7 @@ class Deviation(RowForce):
             self.parameters = MappingProxyType({REFERENCE: _simt.to_device(reference)})
         self._fixed = _simt.to_device(np.r_[np.zeros(3 * len(atoms)), atoms, np.zeros(SLACK)])
         self.within_molecules = not np.ptp(setup.system.molecules[atoms])
+        self.sees_images = not self.within_molecules
         self.fingerprint = digest_of(type(description).__name__, digest(atoms))
         self.identity = self.fingerprint, self.kernels
 
