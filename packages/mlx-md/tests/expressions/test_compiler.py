@@ -109,7 +109,9 @@ def test_an_index_outside_a_table_is_not_a_number():
 
 def test_kernel_functions_to_float32_precision(tmp_path):
     texts = "exp(x) log(x) sin(x) cos(x) sinh(x) cosh(x) tanh(x) asin(x) acos(x) atan2(x,y) erf(x)"
-    roots = [ex.parse(text, "xyz") for text in [*texts.split(), "erfc(x)", "x^z", "x^-7"]]
+    roots = [
+        ex.parse(text, "xyz") for text in [*texts.split(), "1/sqrt(x)", "erfc(x)", "x^z", "x^-7"]
+    ]
     roots += value_and_gradient("select(step(x), y*sqrt(x), log(-x)) + max(0, sqrt(z*z)-1)^2")
     rng = np.random.default_rng(1)
     points = rng.choice([-1, 1], (4096, 3)) * 10 ** rng.uniform(-4, 1.9, (4096, 3))
@@ -120,7 +122,7 @@ def test_kernel_functions_to_float32_precision(tmp_path):
     assert np.isfinite(found[3:, -4:]).all()
     # A GPU's own functions may be off by 3 units in the last place, and tanh takes two of them.
     # Where a logarithm or a square is rounded before exp is taken, the error grows with it.
-    limits = [1e-6] * 11 + [1e-5, 4e-6, 1e-6]
+    limits = [1e-6] * 12 + [1e-5, 4e-6, 1e-6]
     for k, limit in enumerate(limits):
         np.testing.assert_allclose(found[:, k], expected[:, k], limit, 1e-30, err_msg=str(k))
     np.testing.assert_allclose(found[3:, -4:], expected[3:, -4:], 1e-5, 1e-6)

@@ -4,6 +4,8 @@ FN vfloat lanewise_infinity() { return as_float(0x7f800000); }
 FN vfloat lanewise_signed(vfloat size, vfloat sign) { return where(as_int(sign) < 0, -size, size); }
 
 #if ON_HOST
+FN vfloat lanewise_rsqrt(vfloat x) { return 1.f / sqrt(x); }  // the dialect's has no value at zero
+
 FN vfloat lanewise_exp(vfloat x) {
   const vfloat bounded = clamp(x, -104.f, 89.f), n = rint(bounded * 1.44269504f);
   const vfloat r = fma(n, vfloat(1.90465430e-9f), fma(n, vfloat(-0.693147182f), bounded));
@@ -42,6 +44,7 @@ FN vfloat lanewise_atan2(vfloat y, vfloat x) {
   return lanewise_signed(where(as_int(x) < 0, 3.14159265f - angle, angle), y);
 }
 #else
+FN vfloat lanewise_rsqrt(vfloat x) { return rsqrt(x); }
 FN vfloat lanewise_exp(vfloat x) { return exp(x); }
 FN vfloat lanewise_sin(vfloat x) { return sin(x); }
 FN vfloat lanewise_cos(vfloat x) { return cos(x); }

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from .graph import Node, ordered
+from .graph import ONE, Node, ordered
 from .lowering import lowered
 
 # What the statements call. A kernel includes it once, as a fragment.
@@ -45,6 +45,12 @@ def statements(
     lines = []
     for node in ordered(roots):
         value = _value(node, [names[argument] for argument in node.arguments], inputs, tables)
+        if (
+            node.operation == "divide"
+            and node.arguments[0] is ONE
+            and node.arguments[1].operation == "sqrt"
+        ):
+            value = f"lanewise_rsqrt({names[node.arguments[1].arguments[0]]})"
         names[node] = f"e_{len(names)}"
         lines.append(f"const vfloat {names[node]} = {value};")
     lines += [f"{output} = {names[root]};" for output, root in zip(outputs, roots, strict=True)]
