@@ -15,11 +15,11 @@ from typing import Annotated
 
 import typer
 
-from engine_comparison import gromacs_cases, sander_cases
+from engine_comparison import gromacs_cases, sander_cases, sander_solvents
 from engine_comparison.results import Case, Refused, Result, table
 
 # Each program, and the module whose `cases(shared)` gives the comparisons with it.
-PROGRAMS = {"gmx": gromacs_cases, "sander": sander_cases}
+PROGRAMS = {"gmx": gromacs_cases, "sander": sander_cases, "sander-implicit": sander_solvents}
 
 
 def main(

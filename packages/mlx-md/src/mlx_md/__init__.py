@@ -26,6 +26,7 @@ if not _interrupt.IS_COMMAND:
     from .expressions import ExpressionError, TabulatedFunction
     from .files import read_input
     from .files.from_openmm import UnsupportedError, from_openmm
+    from .files.solvent import ImplicitSolvent
     from .forces.custom import CustomForce
     from .forces.expression.centroids import CustomCentroidBondForce
     from .forces.expression.collective import CustomCVForce
@@ -38,8 +39,10 @@ if not _interrupt.IS_COMMAND:
         CustomTorsionForce,
     )
     from .forces.expression.rmsd import RGForce, RMSDForce
+    from .forces.implicit.description import CustomGBForce
     from .forces.interface import Configuration, Contribution, Force, Setup, Term, Wanted
     from .forces.libraries import ConstraintSolver, Libraries, LongRange, NeighborSearch
+    from .forces.pairs.description import CustomNonbondedForce
     from .jobs.mdp_stage import Stage
     from .simulation import Reporter, Simulation
     from .system import System
@@ -57,13 +60,16 @@ __all__ = [
     "CustomCompoundBondForce",
     "CustomExternalForce",
     "CustomForce",
+    "CustomGBForce",
     "CustomHbondForce",
+    "CustomNonbondedForce",
     "CustomTorsionForce",
     "DihedralRestraints",
     "DistanceRestraints",
     "Ensemble",
     "ExpressionError",
     "Force",
+    "ImplicitSolvent",
     "Integrator",
     "Langevin",
     "Libraries",

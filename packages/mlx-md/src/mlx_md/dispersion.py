@@ -53,6 +53,14 @@ def dispersion_coefficient(
     return tail_of(lennard_jones, Modifier.of(None, switch, cutoff)).coefficient
 
 
+def c4_coefficient(lj: LennardJones, cutoff: float, switch: float | None) -> float:
+    """What OpenMM adds to `dispersion_coefficient` for 12-6-4 ions. AMBER adds nothing."""
+    if not isinstance(lj, TabulatedLennardJones) or lj.c4 is None:
+        return 0.0
+    integral = _sum_over_pairs(lj, 4) * _omitted_integral(4, Modifier.of(None, switch, cutoff))
+    return -4 * math.pi * len(lj) / (len(lj) + 1) * integral
+
+
 def tail_of(
     lj: LennardJones, modifier: Modifier, lj_pme: bool = False, exclusions: Indices | None = None
 ) -> Tail:
@@ -116,7 +124,7 @@ def kept_coefficient(given: float, by_formula: float) -> float:
 def _sum_over_pairs(lj: LennardJones, power: int) -> float:
     """The sum of the coefficient of r^-power over the pairs with i <= j."""
     if isinstance(lj, TabulatedLennardJones):
-        table = lj.c12 if power == 12 else lj.c6
+        table = getattr(lj, f"c{power}")
         counts = np.bincount(lj.types, minlength=len(table))
         return float(counts @ table @ counts + counts @ table.diagonal()) / 2
     # The binomial theorem splits (sigma_i + sigma_j)^power into sums over single atoms.

@@ -215,24 +215,10 @@ FOUR = (0, 1, 2, 3)
 REFUSALS = {
     "MonteCarloBarostat.*remove it": adding(openmm.MonteCarloBarostat(1, 300)),
     "AndersenThermostat.*remove it": adding(openmm.AndersenThermostat(300, 1)),
-    "GBSAOBCForce": adding(openmm.GBSAOBCForce()),
     "DrudeForce": adding(openmm.DrudeForce()),
     "GayBerneForce 'rods'": adding(openmm.GayBerneForce(), setName=["rods"]),
-    "without a NonbondedForce": lambda system: system.removeForce(0),
     "periodicity above": adding(openmm.PeriodicTorsionForce(), addTorsion=(*FOUR, 1000, 0, 1)),
     "method NoCutoff": changing(0, setNonbondedMethod=[openmm.NonbondedForce.NoCutoff]),
-    "beside the Lennard-Jones terms of the method LJPME": changing(
-        0, setNonbondedMethod=[openmm.NonbondedForce.LJPME]
-    ),
-    r"c/r\^4": changing(1, setEnergyFunction=["-c/r^4; c=ccoef(type1, type2)"]),
-    "other than CutoffPeriodic": changing(1, setNonbondedMethod=[0]),
-    "interaction groups": changing(1, addInteractionGroup=([0], [1, 2])),
-    "cutoff of 1.1": changing(1, setCutoffDistance=[1.1]),
-    r"other exclusions.*\[3, 9\]": changing(1, addExclusion=(9, 3)),
-    "other switching": changing(1, setUseSwitchingFunction=[True], setSwitchingDistance=[0.8]),
-    "computed values": changing(1, addComputedValue=("x", "type")),
-    "type that is not in the table": changing(1, setParticleParameters=(0, [6])),
-    "bcoef not symmetric": lopsided,
     "weights that sum to 1.5": with_sites(lambda: openmm.TwoParticleAverageSite(5, 6, 1, 0.5)),
     "SymmetrySite": with_sites(lambda: openmm.SymmetrySite(5, *np.eye(3), [0, 0, 0], False)),
 }
@@ -244,6 +230,30 @@ def test_refusals_name_their_cause(message):
     REFUSALS[message](system)
     with pytest.raises(UnsupportedError, match=message):
         from_openmm(system)
+
+
+APART = {
+    "alone": lambda system: system.removeForce(0),
+    "beside LJ-PME": changing(0, setNonbondedMethod=[openmm.NonbondedForce.LJPME]),
+    "another power": changing(1, setEnergyFunction=["acoef(type1, type2) / r^9"]),
+    "another method": changing(1, setNonbondedMethod=[0]),
+    "interaction groups": changing(1, addInteractionGroup=([0], [1, 2])),
+    "a global parameter": changing(1, addGlobalParameter=("scale", 1)),
+    "another cutoff": changing(1, setCutoffDistance=[1.1]),
+    "other exclusions": changing(1, addExclusion=(9, 3)),
+    "another switch": changing(1, setUseSwitchingFunction=[True], setSwitchingDistance=[0.8]),
+    "a type that is not in the table": changing(1, setParticleParameters=(0, [6])),
+    "not symmetric": lopsided,
+}
+
+
+@pytest.mark.parametrize("cause", APART)
+def test_a_table_that_cannot_join_the_nonbonded_terms_is_a_force_of_its_own(cause):
+    system = fluid(PLAIN, standard=True)
+    assert from_openmm(system).forces == ()
+    APART[cause](system)
+    (force,) = from_openmm(system).forces
+    assert type(force).__name__ == "CustomNonbondedForce"
 
 
 def test_a_polarisable_force_field_is_refused():

@@ -36,7 +36,9 @@ FN vfloat pair_terms(vfloat r2, vbool excluded, const LOCAL float* i, const LOCA
 FN void own_terms(Atom atom, Inputs in, LOCAL OwnTerms& out) {
   out.force.y = out.sums[0] = out.totals[0] = atom.row.w;
 }"""
-SOFT = GeneralVariants(SOURCE, 2, sums=2, totals=1, own_terms=True, with_excluded=True)
+SOFT = GeneralVariants(
+    SOURCE, 2, sums=2, totals=1, own_terms=True, with_excluded=True, unroll=False
+)
 
 
 def require_kernels(pairs: Schedule | AllPairs) -> None:

@@ -56,6 +56,7 @@ class GeneralVariants:
     own_terms: bool = False
     with_excluded: bool = False
     compact: bool = True
+    unroll: bool = True
     _kernels: dict[object, _simt.Kernel] = field(default_factory=dict, compare=False, repr=False)
 
     def __post_init__(self) -> None:
@@ -127,6 +128,7 @@ class GeneralVariants:
                 "NEAREST_IMAGE": nearest_image,
                 "CORRECTED": corrected,
                 "COMPACT": self.compact,
+                "UNROLLED": self.unroll,
                 "STACK": stack,
             },
             fragments={

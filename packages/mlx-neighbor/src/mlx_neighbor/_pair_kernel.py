@@ -109,6 +109,8 @@ class GeneralPairKernel:
         own_terms: Whether to call `own_terms`, once for each atom.
         with_excluded: Whether excluded pairs are met too. The function is told which they are.
         compact: As for `PairKernel`.
+        unroll: Whether a CPU gets eight copies of the function. That makes a short one faster, and
+            a long one slow to compile.
     """
 
     __slots__ = ("__weakref__", "_variants")
@@ -124,10 +126,11 @@ class GeneralPairKernel:
         own_terms: bool = False,
         with_excluded: bool = False,
         compact: bool = True,
+        unroll: bool = True,
     ) -> None:
         if not (sums or totals or forces):
             raise ValueError("a pair kernel needs forces, sums or totals")
-        flags = map(bool, (forces, own_terms, with_excluded, compact))
+        flags = map(bool, (forces, own_terms, with_excluded, compact, unroll))
         self._variants = GeneralVariants(source, values, sums, totals, *flags)  # type: ignore[arg-type]
 
     def __call__(

@@ -12,6 +12,7 @@ import typer
 from ..files import Input, read_input
 from ..files.mdp import Mdp
 from ..files.reading import FileError
+from ..files.solvent import ImplicitSolvent
 from ..jobs import RunFolder
 from ..jobs.reference import with_reference
 from .arguments import option
@@ -140,6 +141,17 @@ class InputOptions:
         float | None,
         option("Nonbonded", "E", "That beyond the cutoff of a reaction field.", "infinite"),
     ] = None
+    implicit: Annotated[
+        str | None,
+        option("Nonbonded", "NAME", "Implicit solvent: HCT, OBC1, OBC2, GBn or GBn2.", "none"),
+    ] = None
+    salt_molar: Annotated[
+        float | None, option("Nonbonded", "C", "The salt in an implicit solvent.", "0")
+    ] = None
+    surface_tension: Annotated[
+        float | None,
+        option("Nonbonded", "G", "Of an implicit solvent, in kJ/mol/nm^2.", "2.25936"),
+    ] = None
     ewald_tolerance: Annotated[
         float | None,
         option("Nonbonded", "E", "Relative force error that sets PME's parameters.", "5e-4"),
@@ -188,6 +200,10 @@ class InputOptions:
         box: Any = self.box_nm or None
         if box and len(box) not in (3, 6, 9):
             raise ValueError(f"--box-nm takes 3, 6 or 9 numbers, not {len(box)}")
+        solvent = {"salt_molar": self.salt_molar, "surface_tension": self.surface_tension}
+        given: dict[str, Any] = {k: value for k, value in solvent.items() if value is not None}
+        if given and self.implicit is None:
+            raise ValueError(f"--{min(given).replace('_', '-')} goes with --implicit")
         return read_input(
             self.topology,
             self.coordinates,
@@ -209,4 +225,5 @@ class InputOptions:
             electrostatics=self.electrostatics,
             epsilon_r=self.epsilon_r,
             epsilon_rf=self.epsilon_rf,
+            implicit=None if self.implicit is None else ImplicitSolvent(self.implicit, **given),
         )

@@ -26,9 +26,10 @@ from .mdp.system import with_restraints_and_momentum
 from .next_stage import for_next_stage
 from .parameterised import ForceFieldOptions
 from .prepared import ON_DEMAND, Input
-from .reading import PathLike, blame
+from .reading import FileError, PathLike, blame
 from .request import FINISHED, Defines, Request, macros
 from .scheme import same_scheme
+from .solvent import ImplicitSolvent, has_solvent, options_for_solvent, with_solvent
 from .topologies import Built, read_topology
 from .velocities import saved_velocities
 
@@ -60,6 +61,7 @@ def read_input(
     electrostatics: str | None = None,
     epsilon_r: float | None = None,
     epsilon_rf: float | None = None,
+    implicit: str | ImplicitSolvent | None = None,
 ) -> Input:
     """Read a system and its coordinates, knowing each format by its content.
 
@@ -100,6 +102,8 @@ def read_input(
             given a cutoff), or "coulomb" for open space with no cutoff, even if a file has a box.
         epsilon_r: The relative permittivity, which divides all Coulomb terms. By default 1.
         epsilon_rf: That beyond the cutoff of a reaction field. By default, or if zero, infinite.
+        implicit: A solvent: "HCT", "OBC1", "OBC2", "GBn", "GBn2", or an `ImplicitSolvent`.
+            The system is then in open space, even if the files have a box.
 
     Returns:
         The system and its coordinates, with whole molecules. The first box vector lies along x, and
@@ -130,6 +134,11 @@ def read_input(
     settings = mdp if isinstance(mdp, Mdp | None) else Mdp(mdp)
     request, notes = given.with_mdp(settings, kind) if settings else (given, [])
     check_file_size(path, kind)
+    solvent = (
+        implicit if isinstance(implicit, ImplicitSolvent | None) else ImplicitSolvent(implicit)
+    )
+    if solvent and kind in FINISHED:
+        raise FileError(path, f"{kind} keeps the solvent that it has, and cannot be given another")
 
     source = path if coordinates is None else Path(coordinates)
     saved = None if coordinates is None else read_coordinates(source)
@@ -143,9 +152,12 @@ def read_input(
     cell, rotation = (None, np.eye(3)) if built.box is None else standard_form(built.box)
     # Molecules were cut by the box that they were saved in, which an option may have replaced.
     saved_box = cell @ rotation.T if saved.box is None and cell is not None else saved.box
-    if options.electrostatics == "coulomb":
+    solvated = kind not in FINISHED and bool(solvent or has_solvent(system))
+    if options.electrostatics == "coulomb" or solvated:
         cell = None
     with blame(path):
+        if solvated:
+            request = replace(request, options=options_for_solvent(request.options))
         if given_box is not None and cell is None:
             raise ValueError("its nonbonded scheme is not periodic, so it cannot be given a box")
         names = with_groups(system.topology or Topology.generic(system.molecules), saved, index)
@@ -153,6 +165,9 @@ def read_input(
         system, reason = with_chosen_scheme(
             system, cell, origin, request.options, kind, settings, options
         )
+        if solvated:
+            system, said = with_solvent(system, solvent, path if kind is Format.PRMTOP else None)
+            notes, reason = notes + said, "for an implicit solvent"
         own_masses = origin.thawed(system).masses
         system, origin = with_masses(system, origin, hydrogen_mass, settings)
         if cell is not None:
@@ -175,7 +190,8 @@ def read_input(
 
 def _for_openmm(system: System, built: Built) -> Any:
     """OpenMM's own System, if there is one and it still has the scheme of `system`."""
-    if built.openmm_system is None or not same_scheme(system, built.system):
+    same = same_scheme(system, built.system) and system.forces == built.system.forces
+    if built.openmm_system is None or not same:
         return ON_DEMAND
     for atom in np.flatnonzero(system.masses != built.system.masses).tolist():
         built.openmm_system.setParticleMass(atom, system.masses[atom])

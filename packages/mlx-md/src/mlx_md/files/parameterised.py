@@ -64,15 +64,16 @@ class ForceFieldOptions:
             if (value := getattr(self, name)) not in (None, *choices):
                 raise ValueError(f"{name} must be one of {', '.join(choices)}, not {value!r}")
 
-    def for_openmm(self) -> dict[str, Any]:
+    def for_openmm(self, periodic: bool = True) -> dict[str, Any]:
         """Arguments that every `createSystem` takes. `with_scheme` has the last word."""
-        from openmm import app
+        from openmm import app, unit
 
         cutoff = self.cutoff or 0.9
         constraints = {"none": None, "hbonds": app.HBonds, "allbonds": app.AllBonds}
+        open_method = app.CutoffNonPeriodic if self.cutoff else app.NoCutoff
         return {
-            "nonbondedMethod": app.PME,
-            "nonbondedCutoff": cutoff,
+            "nonbondedMethod": app.PME if periodic else open_method,
+            "nonbondedCutoff": cutoff * unit.nanometer,
             "switchDistance": self.switch if (self.switch or cutoff) < cutoff else None,
             "ewaldErrorTolerance": self.ewald_tolerance or 5e-4,
             "constraints": constraints[self.constraints or "hbonds"],

@@ -16,6 +16,8 @@ from .. import terms
 from ..dispersion import is_on
 from ..expressions import TabulatedFunction
 from ..forces.expression import centroids, collective, hbonds, listed, rmsd
+from ..forces.implicit.description import CustomGBForce
+from ..forces.pairs.description import CustomNonbondedForce
 from ..model.arrays import Floats, atom_vectors
 from ..model.topology import Topology
 from ..system import MixedLennardJones, Nonbonded, System, TabulatedLennardJones
@@ -79,6 +81,8 @@ CLASSES: dict[str, type] = {
     "CustomHbondForce": hbonds.CustomHbondForce,
     "RGForce": rmsd.RGForce,
     "RMSDForce": rmsd.RMSDForce,
+    "CustomNonbondedForce": CustomNonbondedForce,
+    "CustomGBForce": CustomGBForce,
 }
 _NAMES = {kind: name for name, kind in CLASSES.items()}
 

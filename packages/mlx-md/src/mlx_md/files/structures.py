@@ -97,8 +97,12 @@ def apply_forcefield(
     forcefield: Sequence[PathLike],
     options: ForceFieldOptions,
     atoms: ArrayLike | None = None,
+    periodic: bool = True,
 ) -> Any:
-    """The `openmm.System` of a structure whose bonds are in `topology`, or of some `atoms`."""
+    """The `openmm.System` of a structure whose bonds are in `topology`, or of some `atoms`.
+
+    It is not periodic if the force field refuses PME, as that of an implicit solvent may.
+    """
     from openmm import app
 
     names = [os.fspath(name) for name in forcefield]
@@ -115,7 +119,7 @@ def apply_forcefield(
     renamed = replace(topology, residue_names=np.where(is_water, "HOH", topology.residue_names))
     for_openmm = renamed.to_openmm()
     for_openmm.setUnitCellDimensions(STAND_IN_BOX)
-    arguments = options.for_openmm()
+    arguments = options.for_openmm(periodic)
     # OpenMM constrains the bonds of water along with all others, which _free_water undoes.
     constrains_water = options.flexible_water and options.constraints != "none" and len(water) > 0
     if constrains_water:
@@ -125,6 +129,10 @@ def apply_forcefield(
             system = parameters.createSystem(for_openmm, **arguments)
         except ValueError as error:
             cause = " ".join(str(error).split())
+            if periodic and cause.startswith("Illegal nonbonded method"):
+                return apply_forcefield(
+                    path, structure, topology, forcefield, options, atoms, False
+                )
             if not (found := re.match(r"(No template found for residue )(\d+)(.*)", cause)):
                 raise
             residue = np.unique(residues)[int(found[2])]

@@ -75,6 +75,14 @@ def read_topology(
             if repeated := structures.repeated_system(*inputs):
                 return Built(repeated, cell, saved, Origin(constraints=request.constraints))
             openmm_system = structures.apply_forcefield(*inputs)
+            # The scheme that is chosen later reaches `nonbonded` alone, and no further force.
+            kinds = {type(force).__name__ for force in openmm_system.getForces()}
+            in_open_space = cell is None or options.electrostatics == "coulomb"
+            if openmm_system.usesPeriodicBoundaryConditions() and (
+                kinds & {"GBSAOBCForce", "CustomGBForce"}
+                or (in_open_space and "CustomNonbondedForce" in kinds)
+            ):
+                openmm_system = structures.apply_forcefield(*inputs, periodic=False)
         elif kind is Format.SYSTEM:
             assert saved is not None
             openmm_system = structures.read_system(path, options)

@@ -60,7 +60,10 @@ FN void meet_left(const SHARED float* left, vvec3 b, Atom right, vint mask, vboo
   vfloat j[VALUES + 1], on_right[4 * PLANES + 1];
   atom_values(right, in, j);
   UNROLL for (int c = 0; c < 4 * PLANES; c++) on_right[c] = zero;
-  UNROLL for (int i = 0; i < BLOCK; i++) {
+#if UNROLLED || !ON_HOST  // a GPU needs the sums in registers
+  UNROLL
+#endif
+  for (int i = 0; i < BLOCK; i++) {
     const SHARED float* a = left + LEFT_STRIDE * i;
     float own[VALUES + 1];
     UNROLL for (int k = 0; k < VALUES; k++) own[k] = a[3 + k];

@@ -16,7 +16,7 @@ from ..._simt.route import KERNEL_ERRORS, Comparison
 from ...forces.bonded.forms import FORMS
 from ...forces.expression import checks as expressions
 from ...forces.nonbonded import ewald
-from . import merging, minimizer, molecule, offsets, restraints, steps
+from . import merging, minimizer, molecule, offsets, pairs, restraints, steps
 
 # Of the forces that only some systems have.
 FORCE_CHECKS: list[Callable[[], Comparison]] = [
@@ -25,6 +25,7 @@ FORCE_CHECKS: list[Callable[[], Comparison]] = [
     molecule.compare_periodic,
     ewald.compare,
     *(functools.partial(offsets.compare, slopes) for slopes in (False, True)),
+    pairs.compare,
 ]
 
 

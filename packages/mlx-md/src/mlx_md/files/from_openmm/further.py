@@ -12,6 +12,8 @@ from ...model.arrays import Indices
 from ...terms import Pairs
 from . import expressions
 from .bonded import NOUNS, read_bonded
+from .custom_nonbonded import read_custom_nonbonded
+from .implicit import read_custom_gb, read_gbsa_obc
 from .nonbonded import read_nonbonded
 from .reading import UnsupportedError, label_of, refusal
 
@@ -54,6 +56,9 @@ READERS: dict[str, Callable[[Any, str], Any]] = {
     "CustomCVForce": lambda force, name: expressions.read_variables(force, name, _read_variable),
     "RMSDForce": expressions.read_rmsd,
     "RGForce": expressions.read_gyration,
+    "CustomNonbondedForce": read_custom_nonbonded,
+    "CustomGBForce": read_custom_gb,
+    "GBSAOBCForce": read_gbsa_obc,
 }
 
 

@@ -5,19 +5,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ...dispersion import dispersion_coefficient
-from ...model.arrays import Floats, Indices, pair_keys, pairs_of
+from ...dispersion import c4_coefficient, dispersion_coefficient
+from ...model.arrays import Indices
 from ...model.lennard_jones import MAX_TYPES, LennardJones, all_coefficients, too_many_types
 from ...system import MixedLennardJones, Nonbonded, OffsetPairs, Offsets, TabulatedLennardJones
 from ...terms import Pairs, Table
-from .reading import UnsupportedError, by_name, match, plain, read_table, read_terms, refusal
+from .custom_nonbonded import as_table, read_custom_nonbonded, switch_of
+from .reading import UnsupportedError, plain, read_table, read_terms, refusal
 
 METHODS = ["NoCutoff", "CutoffNonPeriodic", "CutoffPeriodic", "Ewald", "PME", "LJPME"]
-# Each tabulated expression, and the power that makes its acoef the coefficient of r^-12.
-TABLES = {
-    "(a/r6)^2-b/r6;r6=r^6;a=acoef(type1,type2);b=bcoef(type1,type2)": 2,
-    "acoef(type1,type2)/r^12-bcoef(type1,type2)/r^6": 1,
-}
 
 
 class _Source(NamedTuple):
@@ -38,9 +34,8 @@ class Schemes(NamedTuple):
 
 
 def read_nonbonded(forces: list[Any], customs: list[Any], atoms: int, periodic: bool) -> Schemes:
-    """`customs` join the first of the `forces`. `periodic` is whether any of the system's is."""
-    if customs and not (forces and takes_customs(forces[0])):
-        raise refusal(customs[0], "without a NonbondedForce whose pairs it can join")
+    """`customs` are those `joining` the first of the `forces`. `periodic` is whether any of the
+    system's is."""
     schemes = Schemes((), [], [])
     for force in forces:
         nonbonded, pairs = _read_scheme(
@@ -49,12 +44,6 @@ def read_nonbonded(forces: list[Any], customs: list[Any], atoms: int, periodic: 
         (schemes.periodic_pairs if nonbonded.periodic_exclusions else schemes.pairs).append(pairs)
         schemes = schemes._replace(nonbonded=(*schemes.nonbonded, nonbonded))
     return schemes
-
-
-def takes_customs(force: Any) -> bool:
-    """Whether a table of Lennard-Jones terms can be added to this NonbondedForce's own."""
-    offsets = map(force.getParticleParameterOffset, range(force.getNumParticleParameterOffsets()))
-    return force.getIncludeDirectSpace() and not any(any(offset[3:]) for offset in offsets)
 
 
 def _read_scheme(
@@ -78,20 +67,16 @@ def _read_scheme(
 
     sources: list[_Source] = []
     lj_pme = method == "LJPME" and bool(epsilon.any())
-    if lj_pme and customs:
-        raise refusal(customs[0], "beside the Lennard-Jones terms of the method LJPME")
     if lj_pme:  # with which OpenMM ignores the switch and the dispersion correction
         sources.append(_Source(MixedLennardJones(sigma, epsilon), None, False))
     elif epsilon.any() or not customs:
         mixed = MixedLennardJones(sigma, epsilon)
-        sources.append(_Source(mixed, _switch(force), force.getUseDispersionCorrection()))
+        sources.append(_Source(mixed, switch_of(force), force.getUseDispersionCorrection()))
     for custom in customs:
-        table = _read_custom(custom)
-        _check_agreement(custom, method, cutoff, exclusions)
-        sources.append(_Source(table, _switch(custom), custom.getUseLongRangeCorrection()))
+        table = as_table(read_custom_nonbonded(custom, custom.getName()), atoms)
+        assert table is not None
+        sources.append(_Source(table, switch_of(custom), custom.getUseLongRangeCorrection()))
     switch = sources[0].switch
-    if any(source.switch != switch for source in sources):
-        raise refusal(customs[-1], "with other switching than the other Lennard-Jones terms")
 
     scheme = _mesh("", force.getPMEParameters())
     if method == "NoCutoff":
@@ -112,6 +97,7 @@ def _read_scheme(
     direct = force.getIncludeDirectSpace()
     tails = [s.lennard_jones for s in sources if s.has_tail_correction and periodic and direct]
     tail = sum((dispersion_coefficient(lj, cutoff, switch) for lj in tails), 0.0)
+    tail += sum(c4_coefficient(lj, cutoff, switch) for lj in tails)
     nonbonded = Nonbonded(
         charges=charges,
         lennard_jones=_combined([source.lennard_jones for source in sources]),
@@ -165,62 +151,6 @@ def _read_offsets(force: Any) -> tuple[list[Offsets], Indices]:
     return offsets, exceptions
 
 
-def _check_agreement(custom: Any, method: str, cutoff: float, exclusions: Indices) -> None:
-    """One pair kernel serves all nonbonded forces, so they must act on the same pairs."""
-    method = method if method in ("NoCutoff", "CutoffNonPeriodic") else "CutoffPeriodic"
-    if custom.getNonbondedMethod() != getattr(custom, method):
-        raise refusal(custom, f"with a method other than {method}")
-    if custom.getNumInteractionGroups():
-        raise refusal(custom, "with interaction groups")
-    own_cutoff = plain(custom.getCutoffDistance())
-    if cutoff < math.inf and abs(own_cutoff - cutoff) > 1e-9:
-        raise refusal(custom, f"with a cutoff of {own_cutoff} nm beside NonbondedForce's {cutoff}")
-    own, _ = read_terms(custom.getExclusionParticles, custom.getNumExclusions(), 2, 0)
-    if len(unshared := pairs_of(np.setxor1d(pair_keys(own), pair_keys(exclusions)))):
-        example = unshared[0].tolist()
-        raise refusal(custom, f"with other exclusions than NonbondedForce, such as {example}")
-
-
-def _switch(force: Any) -> float | None:
-    """Without a cutoff, OpenMM ignores it."""
-    switched = force.getUseSwitchingFunction() and force.getNonbondedMethod() != force.NoCutoff
-    return plain(force.getSwitchingDistance()) if switched else None
-
-
-def _read_custom(custom: Any) -> TabulatedLennardJones:
-    powers = [power for form, power in TABLES.items() if match(custom, form) is not None]
-    if not powers and match(custom, "A1*A2/r^12-C1*C2/r^6") is None:
-        raise refusal(custom)
-    if custom.getNumComputedValues():
-        raise refusal(custom, "with computed values")
-    names = [*map(custom.getPerParticleParameterName, range(custom.getNumPerParticleParameters()))]
-    values = read_table(custom.getParticleParameters, custom.getNumParticles(), len(names)).T
-    if not powers:
-        roots, types = _distinct(*by_name(custom, names, values, "A", "C"))
-        return TabulatedLennardJones(types, *(np.outer(root, root) for root in roots))
-    (numbers,) = by_name(custom, names, values, "type")
-    (used,), types = _distinct(numbers)
-    a, b = (_lookup(custom, name, used) for name in ("acoef", "bcoef"))
-    return TabulatedLennardJones(types, a ** powers[0], b)
-
-
-def _lookup(custom: Any, name: str, types: Floats) -> Floats:
-    """The tabulated function `name` for each pair of `types`."""
-    for index in range(custom.getNumTabulatedFunctions()):
-        function = custom.getTabulatedFunction(index)
-        found = custom.getTabulatedFunctionName(index) == name
-        if found and type(function).__name__ == "Discrete2DFunction":
-            width, height, values = function.getFunctionParameters()
-            if not np.isin(types, np.arange(min(width, height))).all():
-                raise refusal(custom, f"with a type that is not in the table {name}")
-            used = types.astype(int)
-            table: Floats = np.reshape(np.array(values), (height, width))[np.ix_(used, used)]
-            if not np.allclose(table, table.T, rtol=1e-9, atol=0):
-                raise refusal(custom, f"with the table {name} not symmetric")
-            return table
-    raise refusal(custom, f"without a Discrete2DFunction named {name}")
-
-
 def _distinct(*columns: Any) -> tuple[Any, Indices]:
     """The distinct combinations of per-atom values, as columns, and which one each atom has."""
     combinations, types = np.unique(np.stack(columns, axis=1), axis=0, return_inverse=True)
@@ -235,11 +165,12 @@ def _combined(parts: list[LennardJones]) -> LennardJones:
         return parts[0]
     tables = [_tabulated(part) for part in parts]
     own_types, types = _distinct(*(table.types for table in tables))
-    c12, c6 = np.zeros((2, types.max() + 1, types.max() + 1))
+    c12, c6, c4 = np.zeros((3, types.max() + 1, types.max() + 1))
     for table, own in zip(tables, own_types, strict=True):
         c12 += table.c12[np.ix_(own, own)]
         c6 += table.c6[np.ix_(own, own)]
-    return TabulatedLennardJones(types, c12, c6).simplified()
+        c4 += 0 if table.c4 is None else table.c4[np.ix_(own, own)]
+    return TabulatedLennardJones(types, c12, c6, c4 if c4.any() else None).simplified()
 
 
 def _tabulated(lj: LennardJones) -> TabulatedLennardJones:

@@ -1,6 +1,5 @@
 """Numbers and expressions out of OpenMM's objects, and the error for what we cannot take."""
 
-import re
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
@@ -9,7 +8,6 @@ import numpy as np
 from ...expressions import TabulatedFunction
 from ...model.arrays import Floats, Indices
 
-NUMBER = r"(\d+\.?\d*(?:[eE][-+]?\d+)?)"
 Getter = Callable[[int], Iterable[Any]]  # such as a force's getBondParameters
 
 
@@ -95,20 +93,3 @@ def tabulated_function(function: Any) -> TabulatedFunction:
         return TabulatedFunction(values)
     limits = np.reshape([plain(limit) for limit in parts[sizes + 1 :]], (-1, 2))
     return TabulatedFunction(values, limits, function.getPeriodic())
-
-
-def match(force: Any, form: str) -> list[float] | None:
-    """The numbers at each # of `form`, if that is the custom force's expression, or else None."""
-    expression = "".join(force.getEnergyFunction().split()).rstrip(";")
-    found = re.fullmatch(NUMBER.join(map(re.escape, form.split("#"))), expression)
-    return [float(number) for number in found.groups()] if found else None
-
-
-def by_name(force: Any, names: list[str], values: Floats, *wanted: str) -> list[Floats]:
-    """The parameters that are called `wanted`, out of `values`, whose names are `names`."""
-    if force.getNumGlobalParameters():
-        raise refusal(force, f"with the global parameter {force.getGlobalParameterName(0)}")
-    for name in wanted:
-        if name not in names:
-            raise refusal(force, f"without a parameter named {name}")
-    return [values[names.index(name)] for name in wanted]

@@ -9,6 +9,7 @@ from ... import terms
 from ...model.topology import Topology
 from ...system import System, find_molecules
 from .bonded import NOUNS, read_bonded
+from .custom_nonbonded import joining
 from .further import Refusals, check_defaults, linked_atoms, read_force, unique_names
 from .nonbonded import read_nonbonded
 from .reading import plain, read_terms
@@ -66,7 +67,9 @@ def translate(openmm_system: Any, topology: Any = None, apart: Collection[int] =
     removers, further = take("CMMotionRemover"), {}
     tables, periodic_tables = list[terms.Table](), list[terms.Table]()
     with refusals.gathering():
-        standard, customs = take("NonbondedForce"), take("CustomNonbondedForce")
+        standard = take("NonbondedForce")
+        others = {k: force for k, force in left.items() if k not in apart}
+        customs = [left.pop(k) for k in joining(standard[0], others)] if standard else []
         schemes, tables, periodic_tables = read_nonbonded(standard, customs, atoms, periodic)
     for force in (force for kind in NOUNS for force in take(kind)):
         with refusals.gathering():

@@ -6,12 +6,15 @@ from typing import Any
 import openmm
 
 from ...forces.expression import centroids, collective, hbonds, listed, rmsd
+from ...forces.implicit.description import CustomGBForce
+from ...forces.pairs.description import CustomNonbondedForce
 from ...model.arrays import Floats
 from ...model.box import standard_form
 from ...system import System
 from . import expressions
 from .bonded import bonded_forces
 from .nonbonded import nonbonded_forces
+from .pairs import custom_gb, custom_nonbonded
 from .sites import add_sites
 
 # By the class of an entry of `System.forces`, what makes OpenMM's forces of it and its system.
@@ -25,6 +28,8 @@ WRITERS: dict[type, Callable[[Any, System], list[Any]]] = {
     ),
     rmsd.RMSDForce: expressions.write_deviation,
     rmsd.RGForce: expressions.write_deviation,
+    CustomNonbondedForce: custom_nonbonded,
+    CustomGBForce: custom_gb,
 }
 
 

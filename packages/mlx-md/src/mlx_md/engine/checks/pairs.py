@@ -1,0 +1,61 @@
+"""Expressions over pairs: generalized Born, and groups with a switch and a tail correction."""
+
+import mlx.core as mx
+import numpy as np
+
+from ... import _simt
+from ..._simt.route import Comparison
+from ...forces.implicit.models import generalized_born
+from ...forces.interface import Configuration, Lists, Setup, Wanted
+from ...forces.pairs.description import CustomNonbondedForce, OverPairs
+from ...system import System
+
+SIDE = 4
+BOX = np.array([[1.6, 0, 0], [0.3, 1.6, 0], [0.2, -0.3, 1.6]])
+LIMIT = 5e-5
+
+
+def compare() -> Comparison:
+    random = np.random.default_rng(0)
+    charge, radius = random.normal(size=SIDE**3), random.uniform(0.1, 0.2, SIDE**3)
+    values = {"charge": charge, "radius": radius, "scale": 0.8}
+    soft = CustomNonbondedForce(
+        "sqrt(radius1 * radius2) / (soft + r^6)",
+        per_atom=values,
+        parameters={"soft": 0.01},
+        between=[(range(10), range(5, SIDE**3))],
+        cutoff=0.7,
+        name="custom_nonbonded",
+        switch=0.5,
+        tail_correction=True,
+    )
+    comparison = {}
+    for force in soft, generalized_born("OBC2", values, cutoff=np.inf, kappa=1.0):
+        fused = _results(force, kernels=True)
+        with mx.stream(mx.cpu):
+            plain = _results(force, kernels=False)
+        name = force.name.replace("_", " ")
+        comparison |= {
+            f"{name}: {k}": (_simt.disagreement(fused[k], plain[k]), LIMIT) for k in fused
+        }
+    return comparison
+
+
+def _results(description: OverPairs, kernels: bool) -> dict[str, np.ndarray]:
+    cells, ones = np.indices((SIDE,) * 3).reshape(3, -1).T, np.ones(SIDE**3)
+    positions = (cells + np.random.default_rng(1).uniform(0, 0.5, cells.shape)) / SIDE @ BOX
+    system = System(ones, BOX, None, np.empty((0, 2)), np.empty(0), np.arange(len(ones)), False)
+    force = description.build(Setup(system, positions, BOX, kernels))
+    exact = np.c_[positions, ones]
+    box, rows, low = (_simt.to_device(x) for x in (BOX, exact.round(2), exact - exact.round(2)))
+    parameters = {name: mx.array(value, mx.float32) for name, value in force.parameters.items()}
+    parameters |= force.derive(parameters)
+    images = mx.zeros(positions.shape, mx.int32)
+    at = Configuration(box, parameters, None, rows, low, images, rows, Lists((), {}, {}))
+    result = force.evaluate(at, Wanted(True, True, tuple(description.parameters)))
+    return {
+        "forces": _simt.to_host(result.forces)[:, :3],
+        "energy": _simt.to_host(result.energies)[:, 0].sum(dtype=np.float64, keepdims=True),
+        "virial": _simt.to_host(result.virial),
+        **{f"dE/d{name}": _simt.to_host(each) for name, each in result.derivatives.items()},
+    }

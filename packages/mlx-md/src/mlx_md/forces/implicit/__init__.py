@@ -1,0 +1,1 @@
+"""Implicit solvent: generalized Born in general, and its named models."""

@@ -1,0 +1,1 @@
+"""Forces between pairs of atoms that are written as expressions."""
