@@ -4,7 +4,7 @@ import shutil
 
 import pytest
 
-from engine_comparison import sander_cases
+from engine_comparison import sander_cases, sander_solvents
 
 pytestmark = pytest.mark.skipif(
     not all(map(shutil.which, ("sander", "tleap", "parmed"))),
@@ -20,4 +20,9 @@ def test_ff19sb_in_opc_with_a_12_6_4_ion(tmp_path):
         "ZN 1 Cl- 1",
     )
     result = sander_cases.built(script, ["add12_6_4 :ZN watermodel OPC"], tmp_path)
+    assert result.agrees, result
+
+
+def test_gbn2_with_the_radii_of_a_prmtop_and_with_salt(tmp_path):
+    result = sander_solvents.solvated("GBn2", "a peptide", 0.15, tmp_path)
     assert result.agrees, result

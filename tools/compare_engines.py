@@ -18,8 +18,8 @@ import typer
 from engine_comparison import gromacs_cases, sander_cases, sander_solvents
 from engine_comparison.results import Case, Refused, Result, table
 
-# Each program, and the module whose `cases(shared)` gives the comparisons with it.
-PROGRAMS = {"gmx": gromacs_cases, "sander": sander_cases, "sander-implicit": sander_solvents}
+# Each program, and the modules whose `cases(shared)` give the comparisons with it.
+PROGRAMS = {"gmx": [gromacs_cases], "sander": [sander_cases, sander_solvents]}
 
 
 def main(
@@ -38,7 +38,8 @@ def main(
     failed = []
     for name in program or PROGRAMS:
         results = []
-        for case in PROGRAMS[name].cases(cases.resolve() if cases else None):
+        shared = cases.resolve() if cases else None
+        for case in (each for module in PROGRAMS[name] for each in module.cases(shared)):
             title = f"{case.row}: {case.name}"
             if not re.search(only, title):
                 continue

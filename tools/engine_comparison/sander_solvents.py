@@ -39,7 +39,9 @@ _TERMS = {
 def cases(_shared: Path | None) -> Iterator[Case]:
     for model in MODELS:
         for molecule, salt in zip(_MOLECULES, (0.0, 0.15, 0.5), strict=True):
-            yield Case(f"{model} solvent", molecule, partial(solvated, model, molecule, salt))
+            # In the others, sander's GBn2 differs from OpenMM's and ours: see docs/implicit.md.
+            if model != "GBn2" or molecule == "a peptide":
+                yield Case(f"{model} solvent", molecule, partial(solvated, model, molecule, salt))
 
 
 def solvated(model: str, molecule: str, salt: float, folder: Path) -> Result:

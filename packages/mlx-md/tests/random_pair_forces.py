@@ -110,9 +110,9 @@ def nonbonded(rng, positions, method, exclusions):
     return force
 
 
-def random_system(seed):
+def random_system(seed, sides=(2, 4, 7)):
     rng = np.random.default_rng(seed)
-    system, positions = fluid(rng, rng.choice([2, 4, 7]))
+    system, positions = fluid(rng, rng.choice(sides))
     method, exclusions = rng.choice(METHODS), near_pairs(rng, positions)
     if rng.random() < 0.4:
         system.addForce(nonbonded(rng, positions, method, exclusions))
@@ -153,8 +153,13 @@ def errors(simulation, context, parameters=()):
     forces = state.getForces(asNumpy=True)._value
     size = np.linalg.norm(forces) or 1.0
     both = {"energy": (sum(simulation.energy_terms().values()), state.getPotentialEnergy()._value)}
+    # OpenMM integrates a tail correction in float32.
+    tails = (
+        getattr(f, "getUseLongRangeCorrection", bool)() for f in context.getSystem().getForces()
+    )
+    step = 5e-3 if any(tails) else 1e-5
     for name in parameters:
-        value, step = context.getParameter(name), 1e-3
+        value = context.getParameter(name)
         ends = [energy(name, value + k * step) for k in (-2, -1, 1, 2, 0)]
         both[name] = simulation.energy_derivative(name), np.dot(ends, [1, -8, 8, -1, 0]) / 12 / step
     found = {name: abs(a - b) / max(abs(b), size) for name, (a, b) in both.items()}

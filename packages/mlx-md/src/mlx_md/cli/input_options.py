@@ -1,7 +1,7 @@
 """The options that say what is simulated, and on which device."""
 
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -148,10 +148,14 @@ class InputOptions:
     salt_molar: Annotated[
         float | None, option("Nonbonded", "C", "The salt in an implicit solvent.", "0")
     ] = None
-    surface_tension: Annotated[
-        float | None,
-        option("Nonbonded", "G", "Of an implicit solvent, in kJ/mol/nm^2.", "2.25936"),
-    ] = None
+    no_surface_term: Annotated[
+        bool,
+        typer.Option(
+            "--no-surface-term",
+            help="Leave out an implicit solvent's nonpolar term.",
+            rich_help_panel="Nonbonded",
+        ),
+    ] = False
     ewald_tolerance: Annotated[
         float | None,
         option("Nonbonded", "E", "Relative force error that sets PME's parameters.", "5e-4"),
@@ -200,10 +204,6 @@ class InputOptions:
         box: Any = self.box_nm or None
         if box and len(box) not in (3, 6, 9):
             raise ValueError(f"--box-nm takes 3, 6 or 9 numbers, not {len(box)}")
-        solvent = {"salt_molar": self.salt_molar, "surface_tension": self.surface_tension}
-        given: dict[str, Any] = {k: value for k, value in solvent.items() if value is not None}
-        if given and self.implicit is None:
-            raise ValueError(f"--{min(given).replace('_', '-')} goes with --implicit")
         return read_input(
             self.topology,
             self.coordinates,
@@ -225,5 +225,13 @@ class InputOptions:
             electrostatics=self.electrostatics,
             epsilon_r=self.epsilon_r,
             epsilon_rf=self.epsilon_rf,
-            implicit=None if self.implicit is None else ImplicitSolvent(self.implicit, **given),
+            implicit=self._solvent(),
         )
+
+    def _solvent(self) -> ImplicitSolvent | None:
+        if self.implicit is None:
+            if self.salt_molar is not None or self.no_surface_term:
+                raise ValueError("each of --salt-molar and --no-surface-term goes with --implicit")
+            return None
+        solvent = ImplicitSolvent(self.implicit, salt_molar=self.salt_molar or 0.0)
+        return replace(solvent, surface_tension=0.0) if self.no_surface_term else solvent

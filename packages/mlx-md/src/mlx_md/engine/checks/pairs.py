@@ -29,7 +29,7 @@ def compare() -> Comparison:
         switch=0.5,
         tail_correction=True,
     )
-    comparison = {}
+    comparison: dict[str, tuple[float, float]] = {}
     for force in soft, generalized_born("OBC2", values, cutoff=np.inf, kappa=1.0):
         fused = _results(force, kernels=True)
         with mx.stream(mx.cpu):
@@ -44,7 +44,8 @@ def compare() -> Comparison:
 def _results(description: OverPairs, kernels: bool) -> dict[str, np.ndarray]:
     cells, ones = np.indices((SIDE,) * 3).reshape(3, -1).T, np.ones(SIDE**3)
     positions = (cells + np.random.default_rng(1).uniform(0, 0.5, cells.shape)) / SIDE @ BOX
-    system = System(ones, BOX, None, np.empty((0, 2)), np.empty(0), np.arange(len(ones)), False)
+    no_pairs, molecules = np.empty((0, 2), np.int32), np.arange(len(ones), dtype=np.int32)
+    system = System(ones, BOX, None, no_pairs, np.empty(0), molecules, False)
     force = description.build(Setup(system, positions, BOX, kernels))
     exact = np.c_[positions, ones]
     box, rows, low = (_simt.to_device(x) for x in (BOX, exact.round(2), exact - exact.round(2)))
@@ -53,6 +54,8 @@ def _results(description: OverPairs, kernels: bool) -> dict[str, np.ndarray]:
     images = mx.zeros(positions.shape, mx.int32)
     at = Configuration(box, parameters, None, rows, low, images, rows, Lists((), {}, {}))
     result = force.evaluate(at, Wanted(True, True, tuple(description.parameters)))
+    assert result.energies is not None
+    assert result.virial is not None
     return {
         "forces": _simt.to_host(result.forces)[:, :3],
         "energy": _simt.to_host(result.energies)[:, 0].sum(dtype=np.float64, keepdims=True),

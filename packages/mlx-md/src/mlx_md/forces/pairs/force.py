@@ -150,7 +150,7 @@ class PairForce(Force):
         if self._tail and (totals or wanted.virial):
             inputs |= {"classes": derived[_CLASSES], "box": at.box}
             tail = self._tail_totals(self._tail, wanted, inputs)
-            totals = [mx.concatenate(both) for both in zip(totals, tail, strict=False)]
+            totals = [mx.concatenate([a, b]) for a, b in zip(totals, tail, strict=False)]
             virials.append(tail[0][:, 0].sum() * mx.eye(3))
         # The energy is the first total whenever there is any.
         derivatives = {

@@ -10,12 +10,13 @@ from mlx_neighbor import AllPairs, find_pairs
 from ... import _simt
 from ...model.arrays import Indices, pair_keys
 from ..geometry import times
+from ..transfer import as_array
 from .groups import Groups
 from .passes import ListedPairs
 
 
 def every_pair(pairs: AllPairs, rows: mx.array) -> ListedPairs:
-    i, j, excluded = (mx.array(column) for column in pairs.listed_pairs())
+    i, j, excluded = map(as_array, pairs.listed_pairs())
     return ListedPairs(i, j, rows[j, :3] - rows[i, :3], excluded)
 
 
@@ -41,4 +42,4 @@ class PlainPairs:
         d = positions[mx.array(j)] - positions[mx.array(i)]
         if box is not None:
             d += times(mx.array(shifts, mx.float32), box)
-        return ListedPairs(mx.array(i), mx.array(j), d, mx.array(excluded))
+        return ListedPairs(mx.array(i), mx.array(j), d, as_array(excluded))

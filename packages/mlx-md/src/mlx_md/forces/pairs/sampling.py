@@ -1,6 +1,7 @@
 """A pair energy in float64 on the host, for a sample of a force's own atoms."""
 
 from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 
@@ -31,7 +32,7 @@ class Sample:
 
     def energies(self, energy: Node, r: Floats) -> Floats:
         """(distances, pairs) at (distances, 1)."""
-        values = {**self._values, **self._others, DISTANCE.value: r}
+        values: dict[str, Any] = {**self._values, **self._others, DISTANCE.value: r}
         return np.broadcast_to(evaluate_float64([energy], values, self._tables)[0], (len(r), PAIRS))
 
     def is_symmetric(self, energy: Node, reach: float) -> bool:
@@ -40,7 +41,8 @@ class Sample:
         drawn = {name: self._random.uniform(0.1, 1, PAIRS) for name in variables_of(both)}
         drawn[DISTANCE.value] = self._random.uniform(0, reach, PAIRS)
         drawn |= self._values
-        return all(
-            np.allclose(*evaluate_float64(both, values, self._tables), 1e-7, 1e-12, equal_nan=True)
-            for values in (drawn, drawn | dict(self._others))
-        )
+        for values in drawn, drawn | dict(self._others):
+            first, second = evaluate_float64(both, values, self._tables)
+            if not np.allclose(first, second, 1e-7, 1e-12, equal_nan=True):
+                return False
+        return True

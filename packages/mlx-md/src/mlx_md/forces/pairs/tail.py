@@ -120,7 +120,7 @@ class Tail:
         """(room, columns + 1): each class's values, and how many atoms have them. If there is not
         room for all, the counts are NaN."""
         bits = mx.view(values, mx.uint32)
-        mixed = (bits ^ (bits >> 15)) * mx.array(_odd_numbers(values.shape[1]))
+        mixed = (bits ^ (bits >> 15)) * _odd_numbers(values.shape[1])
         rows = values[mx.argsort((mixed ^ (mixed >> 13)).sum(axis=1))]
         starts = mx.pad((rows[1:] != rows[:-1]).any(axis=1), (1, 0))
         which = mx.cumsum(starts.astype(mx.int32))
@@ -138,8 +138,8 @@ class Tail:
         return Pass(columns, numbers, False, OfPair(totals=(self._share, *slopes)))
 
 
-def _odd_numbers(count: int) -> np.ndarray:
-    return np.random.default_rng(0).integers(0, 2**32, count, np.uint32) | np.uint32(1)
+def _odd_numbers(count: int) -> mx.array:
+    return mx.array(2 * np.random.default_rng(0).integers(2**31, size=count) + 1, mx.uint32)
 
 
 def _volume() -> Node:
