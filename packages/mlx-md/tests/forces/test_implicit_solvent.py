@@ -2,7 +2,6 @@
 
 import functools
 
-import mlx.core as mx
 import numpy as np
 import pytest
 from openmm import app, unit
@@ -10,7 +9,6 @@ from openmm import app, unit
 import cases
 import mlx_md
 from command_line import refusal, succeed
-from mlx_md.engine.checks import report
 from random_pair_forces import LIMIT, errors, reference_context
 
 MODELS = ("HCT", "OBC1", "OBC2", "GBn", "GBn2")
@@ -39,13 +37,6 @@ def assert_agrees(path, loaded, solvent, **options):
     found = errors(simulation, reference_context(stated, loaded.positions))
     assert loaded.system.box is None
     assert all(error < LIMIT / 5 for error in found.values()), found
-
-
-@pytest.fixture
-def plain_route(monkeypatch):
-    monkeypatch.setattr(report, "use_kernels", lambda: False)
-    with mx.stream(mx.cpu):
-        yield
 
 
 @pytest.mark.parametrize("model", MODELS)

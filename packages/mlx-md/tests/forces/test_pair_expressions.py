@@ -3,27 +3,18 @@
 import math
 from dataclasses import replace
 
-import mlx.core as mx
 import numpy as np
 import openmm
 import pytest
 
 import mlx_md
 import random_pair_forces as random
-from mlx_md.engine.checks import report
 from mlx_md.files import Input, write_prepared
 from mlx_md.files.to_openmm import to_openmm
 from mlx_md.forces.pairs import force as pair_force
 from random_pair_forces import BOX, LIMIT, errors, reference_context, simulation_of
 
 SOFT_CORE = "4 * e * scale * x * (x - 1); x = 1 / ((1 - scale) / 2 + (r / s)^6); s = (s1 + s2) / 2"
-
-
-@pytest.fixture
-def plain_route(monkeypatch):
-    monkeypatch.setattr(report, "use_kernels", lambda: False)
-    with mx.stream(mx.cpu):
-        yield
 
 
 def assert_agrees(simulation, context, parameters=()):
