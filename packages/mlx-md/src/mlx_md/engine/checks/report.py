@@ -17,6 +17,7 @@ from ...forces.bonded.forms import FORMS
 from ...forces.expression import checks as expressions
 from ...forces.nonbonded import ewald
 from . import merging, minimizer, molecule, offsets, pairs, restraints, steps
+from .building import build_common_kernels
 
 # Of the forces that only some systems have.
 FORCE_CHECKS: list[Callable[[], Comparison]] = [
@@ -30,6 +31,7 @@ FORCE_CHECKS: list[Callable[[], Comparison]] = [
 
 
 def _common_kernels() -> Comparison:
+    build_common_kernels()
     return {**molecule.compare_bonded(), **molecule.compare_sites(), **steps.compare_others()}
 
 
