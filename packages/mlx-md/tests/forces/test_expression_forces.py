@@ -180,6 +180,33 @@ def test_a_nonbonded_force_as_a_variable(plain):
     assert simulation.energy_derivative("q") == pytest.approx(reference.slope(None, "q"), rel=1e-3)
 
 
+@pytest.mark.parametrize("groups", [False, True], ids=["all pairs", "interaction groups"])
+def test_a_coordination_number_beside_another_pair_list(groups):
+    source, _, positions = cases.water_box(2.0, "tip3p")
+    system, atoms = mlx_md.from_openmm(source), source.getNumParticles()
+    count = openmm.CustomNonbondedForce("w1*w2*(1-r/0.6)^2*s")
+    count.addPerParticleParameter("w")
+    count.addGlobalParameter("s", 0.7)
+    for atom in range(atoms):
+        count.addParticle([atom % 3 == 0])
+    if groups:
+        count.addInteractionGroup([0, 3], range(6, atoms))
+    count.setNonbondedMethod(count.CutoffPeriodic)
+    count.setCutoffDistance(0.6)
+    bias = openmm.CustomCVForce("n^2")
+    bias.addCollectiveVariable("n", count)
+    while source.getNumForces():
+        source.removeForce(0)
+    source.addForce(bias)
+    simulation = simulation_of(system, positions, custom_forces=mlx_md.from_openmm(source).forces)
+    simulation.set_velocities_to_temperature(300)
+    simulation.run(40)
+    reference = Reference(source, simulation.positions)
+    found = simulation.engine.measured().state.forces("CustomCVForce")
+    assert relative(np.array(found), reference()[1]) < LIMIT
+    assert simulation.energy_derivative("s") == pytest.approx(reference.slope(None, "s"), rel=1e-4)
+
+
 def test_images_do_not_depend_on_how_the_box_is_turned(plain):
     system, positions = random_case(4, ["torsion"], "triclinic")
     forces = [replace(system.forces[0], periodic=True)]
