@@ -25,12 +25,6 @@ from random_forces import BOXES, KINDS, Reference, errors, gas, random_case, rel
 LIMIT = 5e-5
 
 
-@pytest.fixture
-def plain(monkeypatch):
-    """Every expression would be a kernel to compile."""
-    monkeypatch.setattr(_simt.Route, "use_kernels", lambda _: False)
-
-
 def beyond_the_limit(found):
     return {(k, what): e for k, own in found.items() for what, e in own.items() if not e < LIMIT}
 
@@ -44,7 +38,7 @@ def small_gas(box="triclinic", atoms=12):
 
 
 @pytest.mark.parametrize(("seed", "box"), [*enumerate(BOXES)])
-def test_every_kind_in_plain_mlx(plain, seed, box):
+def test_every_kind_in_plain_mlx(plain_route, seed, box):
     assert beyond_the_limit(errors(*random_case(seed, KINDS, box))) == {}
 
 
@@ -139,7 +133,7 @@ def test_a_step_may_change_a_parameter_and_replicas_may_differ_in_one():
         assert relative(simulation.positions - positions, expected - positions) < 1e-3
 
 
-def test_tables_and_variables_can_be_read_and_replaced(plain):
+def test_tables_and_variables_can_be_read_and_replaced(plain_route):
     system, positions = small_gas("none")
     variables = {"d": mlx_md.CustomBondForce("s*r", [0, 1], {"s": 2}), "size": mlx_md.RGForce()}
     table = mlx_md.TabulatedFunction([0, 0], (0, 1))
@@ -159,7 +153,7 @@ def test_more_variables_than_a_kernel_has_buffers():
     assert beyond_the_limit(errors(replace(system, forces=[force]), positions, False)) == {}
 
 
-def test_a_nonbonded_force_as_a_variable(plain):
+def test_a_nonbonded_force_as_a_variable(plain_route):
     source, _, positions = cases.water_box(2.0, "tip3p")
     inner = copy.deepcopy(next(f for f in source.getForces() if f.getName() == "NonbondedForce"))
     inner.setPMEParameters(3.2, 20, 20, 20)
@@ -207,7 +201,7 @@ def test_a_coordination_number_beside_another_pair_list(groups):
     assert simulation.energy_derivative("s") == pytest.approx(reference.slope(None, "s"), rel=1e-4)
 
 
-def test_images_do_not_depend_on_how_the_box_is_turned(plain):
+def test_images_do_not_depend_on_how_the_box_is_turned(plain_route):
     system, positions = random_case(4, ["torsion"], "triclinic")
     forces = [replace(system.forces[0], periodic=True)]
     rotation = Rotation.from_rotvec([1, 2, 0.5]).as_matrix()
@@ -218,7 +212,7 @@ def test_images_do_not_depend_on_how_the_box_is_turned(plain):
     )
 
 
-def test_a_states_parameters_and_images_reach_the_next_stage(plain, tmp_path, monkeypatch):
+def test_a_states_parameters_and_images_reach_the_next_stage(plain_route, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     system, positions = small_gas()
     trap = mlx_md.CustomExternalForce("k*x^2", range(12), parameters={"k": 1})
@@ -236,7 +230,7 @@ def test_a_states_parameters_and_images_reach_the_next_stage(plain, tmp_path, mo
     assert energy == pytest.approx(reference()[0], rel=1e-4)
 
 
-def test_prepared_systems_checkpoints_and_copies_keep_them(plain, tmp_path):
+def test_prepared_systems_checkpoints_and_copies_keep_them(plain_route, tmp_path):
     system, positions = random_case(5, KINDS, "triclinic")
     write_prepared(tmp_path / "system", Input(system, positions))
     first = simulation_of(system, positions)
@@ -252,7 +246,7 @@ def test_prepared_systems_checkpoints_and_copies_keep_them(plain, tmp_path):
         changed.load_checkpoint(tmp_path / "checkpoint")
 
 
-def test_selections_and_virtual_sites_in_water(plain):
+def test_selections_and_virtual_sites_in_water(plain_route):
     source, topology, positions = cases.water_box(2.0, "tip4pew")
     system = mlx_md.from_openmm(source, topology)
     forces = [
@@ -266,7 +260,7 @@ def test_selections_and_virtual_sites_in_water(plain):
     assert relative(held.forces() - free.forces(), expected) < LIMIT
 
 
-def test_the_pressure_is_the_slope_of_the_energy_as_molecules_scale(plain):
+def test_the_pressure_is_the_slope_of_the_energy_as_molecules_scale(plain_route):
     system, positions = random_case(
         7, ["torsion", "external", "centroids", "variables"], "triclinic"
     )
@@ -282,7 +276,7 @@ def test_the_pressure_is_the_slope_of_the_energy_as_molecules_scale(plain):
     assert simulation_of(system, positions).pressure() == pytest.approx(expected, rel=1e-4)
 
 
-def test_atoms_at_their_targets_and_forces_without_terms(plain):
+def test_atoms_at_their_targets_and_forces_without_terms(plain_route):
     system, positions = small_gas()
     targets = dict(zip("abc", np.round(positions, 0).T, strict=True))
     forces = [
@@ -324,7 +318,7 @@ def fixed_bonded_forces():
     return bonds, angles, torsions, rb, cmap
 
 
-def test_fixed_forms_as_variables_or_apart(plain):
+def test_fixed_forms_as_variables_or_apart(plain_route):
     bias = openmm.CustomCVForce("a*b+c*d+e*a")
     for name, force in zip("abcde", fixed_bonded_forces(), strict=True):
         bias.addCollectiveVariable(name, force)
@@ -351,7 +345,7 @@ def test_fixed_forms_as_variables_or_apart(plain):
         ("b*max(0, abs(theta-a)-.01)^2", None),
     ],
 )
-def test_fixed_forms_are_recognised_by_what_they_compute(plain, text, table):
+def test_fixed_forms_are_recognised_by_what_they_compute(plain_route, text, table):
     if "theta" in text:
         force = custom_torsions(text, "b", "a")
         for k in range(5):
@@ -397,6 +391,6 @@ BAD = {
 
 
 @pytest.mark.parametrize("message", BAD)
-def test_bad_input_names_its_cause(plain, message):
+def test_bad_input_names_its_cause(plain_route, message):
     with pytest.raises(ValueError, match=message):
         simulation_of(*small_gas("none"), custom_forces=[BAD[message]()])
