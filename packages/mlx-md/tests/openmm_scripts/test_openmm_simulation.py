@@ -315,7 +315,7 @@ def changed(thing, **calls):
         ("setIntegrationForceGroups", changed(langevin(), setIntegrationForceGroups={1}), []),
         ("AndersenThermostat", None, [openmm.AndersenThermostat(300, 1)]),
         ("Anisotropic", None, [openmm.MonteCarloAnisotropicBarostat((1, 1, 1), 300)]),
-        ("CustomExternalForce", None, [openmm.CustomExternalForce("x")]),
+        ("GayBerneForce", None, [openmm.GayBerneForce()]),
         ("SurfaceTension", None, [membrane(tension=200)]),
         ("XYIsotropic", None, [membrane(xy="XYAnisotropic")]),
         ("ZFree", None, [membrane(z="ZFixed")]),
