@@ -18,6 +18,7 @@ from mlx_md.system import BOLTZMANN
 TOOLS = Path(__file__).parents[1] / "tools"
 pytest.importorskip("physical_validation")
 
+import small_systems  # noqa: E402
 import validate  # noqa: E402
 from validation import checks, estimates, inputs, observables, plan, results  # noqa: E402
 from validation.job import run_job  # noqa: E402
@@ -28,6 +29,7 @@ def folder(tmp_path_factory):
     """Small stand-ins, under the names of the real systems."""
     folder = tmp_path_factory.mktemp("inputs")
     inputs.store_water(folder, 100, cutoff=0.6, steps=500)
+    inputs.store_open_cases(folder, *small_systems.alanine_dipeptide())
     for names, (source, topology, positions) in [
         (["dhfr", "dppc_bilayer", "peptide_ff19sb"], cases.peptide(nonbondedCutoff=0.7)),
         (["opc_water"], cases.water_box(1.6, "tip4pew", nonbondedCutoff=0.6)),

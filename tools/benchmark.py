@@ -23,7 +23,10 @@ ORDER = ["mlx-md", "openmm", "openmm", "mlx-md"]
 CELLS = Path(".benchmarks")
 app = typer.Typer(add_completion=False)
 
-Names = Annotated[list[str] | None, typer.Argument(help="Workloads; all by default.")]
+Names = Annotated[
+    list[str] | None,
+    typer.Argument(help="Workloads; by default all, or to compare, those of plain PME."),
+]
 Dhfr = Annotated[Path | None, typer.Option(help="OpenMM's 5dfr_solv-cube_equil.pdb.")]
 Cells = Annotated[Path, typer.Option(help="Keeps the equilibrated cells.")]
 Cpu = Annotated[bool, typer.Option(help="Use the CPU even where there is a GPU.")]
@@ -73,7 +76,7 @@ def compare(
     """Time this checkout beside another, and fail if it is more than 3% slower on any workload."""
     if not (other / "packages/mlx-md/src").is_dir():
         raise typer.BadParameter(f"{other} is no checkout of mlx-md")
-    names = _prepare(names, cells, dhfr)
+    names = _prepare(names, cells, dhfr, plain_only=True)
     options = benchmark_compare.Options(cells, _platform(cpu), processes, seconds, slice_seconds)
     results = []
     for first in range(0, len(names), together):
@@ -96,7 +99,10 @@ def chart(results: Path, out: Path) -> None:
     figure = Figure(figsize=(8, 1.2 + 0.5 * len(rows)), layout="constrained")
     axes = figure.subplots()
     for engine, offset, color in ("mlx-md", -0.2, "#1f6fb2"), ("openmm", 0.2, "#b8b8b8"):
-        speeds = [86400 * workloads.TIMESTEP / _mean(row, engine) for row in rows]
+        speeds = [
+            86400 * workloads.WORKLOADS[row[0]["workload"]].timestep / _mean(row, engine)
+            for row in rows
+        ]
         label = "mlx-md" if engine == "mlx-md" else rows[0][1]["device"]
         bars = axes.barh(
             [k + offset for k in range(len(rows))], speeds, 0.38, color=color, label=label
@@ -106,18 +112,24 @@ def chart(results: Path, out: Path) -> None:
         range(len(rows)), [f"{r[0]['workload']}\n{r[0]['atoms']:,} atoms" for r in rows]
     )
     axes.invert_yaxis()
-    axes.set(xlabel="ns/day at 4 fs", title=rows[0][0]["device"])
+    axes.set(xlabel="ns/day", xscale="log", title=rows[0][0]["device"])
     axes.margins(x=0.08, y=0.02)
     axes.spines[["top", "right"]].set_visible(False)
     axes.legend(frameon=False, loc="center right")
     figure.savefig(out, dpi=110)
 
 
-def _prepare(names: list[str] | None, cells: Path, dhfr: Path | None) -> list[str]:
-    """The workloads to time, with their cells made."""
+def _prepare(
+    names: list[str] | None, cells: Path, dhfr: Path | None, plain_only: bool = False
+) -> list[str]:
+    """The workloads to time, with their cells made. `plain_only` narrows the default."""
     known = workloads.WORKLOADS
-    has_dhfr = dhfr or (cells / "dhfr.mlxmd").exists()
-    names = names or [name for name in known if has_dhfr or known[name].cell != "dhfr"]
+    names = names or [
+        name
+        for name, each in known.items()
+        if (dhfr or not each.needs_dhfr or (cells / f"{each.cell}.mlxmd").exists())
+        and (each.is_plain_pme or not plain_only)
+    ]
     if unknown := set(names) - set(known):
         raise typer.BadParameter(f"{', '.join(unknown)}: choose from {', '.join(known)}")
     for name in names:
@@ -165,8 +177,8 @@ def _row(arms: list[dict[str, Any]]) -> str:
     waits = ", ".join(f"{n} {key}" for key, n in ours.items() if key.startswith("waits"))
     return (
         f"{ours['workload']:18} mlx-md {a:.4f} {d:.4f}  OpenMM {b:.4f} {c:.4f} ms/step  "
-        f"ratio {(b + c) / (a + d):.2f}  | {ours['steps']} steps, {ours['rebuilds']} rebuilds, "
-        f"{ours['replays']} replays, {waits}, {ours['peak_bytes_per_atom']:.0f} B/atom"
+        f"ratio {(b + c) / (a + d):.2f}  | {ours['steps']} steps, {ours.get('rebuilds', 0)} rebuilds, "
+        f"{ours.get('replays', 0)} replays, {waits}, {ours['peak_bytes_per_atom']:.0f} B/atom"
     )
 
 

@@ -22,7 +22,7 @@ import mlx_md
 import mlx_neighbor
 import mlx_pme
 import workloads
-from workloads import FRICTION, TEMPERATURE, TIMESTEP
+from workloads import FRICTION, TEMPERATURE, WORKLOADS
 
 LEAST_SECONDS = 2.0
 LEAST_REBUILDS = 20
@@ -33,12 +33,20 @@ class Arm(NamedTuple):
     counters: Callable[[], dict[str, Any]]
     state: Callable[[], tuple[np.ndarray, np.ndarray]]
     device: str
+    replicas: int = 1  # that each step advances
 
 
 def ours(name: str, system: mlx_md.System, positions: np.ndarray) -> Arm:
     simulation = workloads.simulation_of(name, system, positions)
     if simulation.route != "kernels":
         raise SystemExit("the plain-MLX route took over: run `mlx-md check`")
+    if (replicas := WORKLOADS[name].replicas) > 1:
+        each = [workloads.simulation_of(name, system, positions, seed=k) for k in range(replicas)]
+
+        def state() -> tuple[np.ndarray, np.ndarray]:
+            return np.array([s.positions for s in each]), np.array([s.velocities for s in each])
+
+        return Arm(mlx_md.Ensemble(each).run, dict, state, simulation.device, replicas)
     return Arm(
         simulation.run,
         lambda: dict(simulation.statistics()),
@@ -51,12 +59,12 @@ def theirs(
     name: str, system: mlx_md.System, positions: np.ndarray, folder: Path, platform: str
 ) -> Arm:
     source = workloads.load_openmm(name, folder, system.box)
-    with mx.stream(mx.cpu):
-        mesh = mlx_pme.PME.like_openmm(system.box, system.nonbonded.cutoff)
     for force in source.getForces():
-        if isinstance(force, openmm.NonbondedForce):
+        if isinstance(force, openmm.NonbondedForce) and force.getNonbondedMethod() == force.PME:
+            with mx.stream(mx.cpu):
+                mesh = mlx_pme.PME.like_openmm(system.box, system.nonbonded.cutoff)
             force.setPMEParameters(mesh.alpha, *mesh.grid)
-    integrator = openmm.LangevinMiddleIntegrator(TEMPERATURE, FRICTION, TIMESTEP)
+    integrator = openmm.LangevinMiddleIntegrator(TEMPERATURE, FRICTION, WORKLOADS[name].timestep)
     context = openmm.Context(source, integrator, openmm.Platform.getPlatformByName(platform))
     context.setPositions(positions)
     context.setVelocitiesToTemperature(TEMPERATURE, 1)
@@ -82,17 +90,23 @@ def timed(run: Callable[[int], None], steps: int) -> float:
 def checks(
     system: mlx_md.System, positions: np.ndarray, velocities: np.ndarray, single: bool
 ) -> dict[str, Any]:
+    """The arrays may have a first axis of replicas."""
     i, j = system.constraint_pairs.T
-    lengths = np.linalg.norm(positions[i] - positions[j], axis=1)
-    error = float(np.abs(lengths / system.constraint_lengths - 1).max())
-    freedom = 3 * system.atoms - len(i) - 3
-    temperature = float(
-        system.masses @ (velocities**2).sum(axis=1) / freedom / mlx_md.system.BOLTZMANN
-    )
+    lengths = np.linalg.norm(positions[..., i, :] - positions[..., j, :], axis=-1)
+    error = float(np.abs(lengths / system.constraint_lengths - 1).max(initial=0))
+    freedom = (3 * system.atoms - len(i) - 3) * velocities[..., 0, 0].size
+    twice_kinetic = (system.masses[:, None] * velocities**2).sum()
+    temperature = float(twice_kinetic / freedom / mlx_md.system.BOLTZMANN)
     # OpenMM holds positions in float32, which alone puts a bond this far off in a large box.
-    rounding = single * 2 * float(np.spacing(np.float32(system.box.max()))) / lengths.min()
-    constrained = bool(error < 2e-5 + rounding)  # false for NaN
-    return {"constraint_error": error, "constrained": constrained, "temperature": temperature}
+    extent = np.abs(positions).max() if system.box is None else system.box.max()
+    rounding = single * 2 * float(np.spacing(np.float32(extent))) / lengths.min(initial=np.inf)
+    return {
+        "constraint_error": error,
+        "constrained": bool(error < 2e-5 + rounding),  # false for NaN
+        "temperature": temperature,
+        # In a small system, four standard deviations of the temperature are more than 10 K.
+        "allowed_kelvin": max(10, 4 * TEMPERATURE * math.sqrt(2 / freedom)),
+    }
 
 
 def settling_steps(system: mlx_md.System, platform: str) -> int:
@@ -128,7 +142,7 @@ def main(engine: str, name: str, folder: Path, platform: str) -> None:
     print("ready", flush=True)
     sys.stdin.readline()
 
-    trial = 20 if platform == "CPU" or system.atoms > 5e5 else 200
+    trial = 20 if platform == "CPU" or system.atoms > 5e5 else 200 if system.atoms > 100 else 2000
     steps = math.ceil(1.15 * LEAST_SECONDS * trial / timed(arm.run, trial))
     mx.reset_peak_memory()
     before, counts, seconds, total = arm.counters(), {}, 0.0, 0
@@ -137,11 +151,13 @@ def main(engine: str, name: str, folder: Path, platform: str) -> None:
         counts = {k: v if "_" in k else v - before.get(k, 0) for k, v in arm.counters().items()}
         steps = max(steps // 4, 1)
     result = {"engine": engine, "workload": name, "atoms": system.atoms, "device": arm.device}
-    result |= {"steps": total, "seconds": seconds, "ms_per_step": 1e3 * seconds / total, **counts}
+    result |= {"steps": total, "seconds": seconds, **counts}
+    result["ms_per_step"] = 1e3 * seconds / total / arm.replicas
     if engine == "mlx-md":
-        result["peak_bytes_per_atom"] = mx.get_peak_memory() / system.atoms
+        result["peak_bytes_per_atom"] = mx.get_peak_memory() / system.atoms / arm.replicas
     result |= checks(system, *arm.state(), single=engine != "mlx-md")
-    result["passed"] = result["constrained"] and abs(result["temperature"] - TEMPERATURE) < 10
+    in_range = abs(result["temperature"] - TEMPERATURE) < result["allowed_kelvin"]
+    result["passed"] = result["constrained"] and in_range
     print(json.dumps(result), flush=True)
 
 

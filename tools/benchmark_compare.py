@@ -136,7 +136,7 @@ def _time(group: list[Process], options: Options) -> dict[str, Any]:
     }
     # A short run has not reached the thermostat's temperature, but all have made the same steps.
     temperatures = np.array([state["temperature"] for state in states])
-    if not np.all(abs(temperatures - temperatures.mean()) < 10):
+    if not np.all(abs(temperatures - temperatures.mean()) < states[0]["allowed_kelvin"]):
         result["failure"] = f"the processes ended at temperatures of {temperatures.round()} K"
     if not all(state["constrained"] for state in states):
         result["failure"] = "a process ended with broken constraints"

@@ -47,7 +47,7 @@ def without_water(pdb: Path) -> Structure:
 
 
 def bead_fluid(side: int) -> tuple[openmm.System, np.ndarray]:
-    """side^3 beads like Martini's water, on a lattice, with a Mie 9-6 potential."""
+    """side^3 beads like Martini's, on a lattice, with a Mie 9-6 potential."""
     system, spacing = openmm.System(), 0.5
     system.setDefaultPeriodicBoxVectors(*(side * spacing * np.eye(3)).tolist())
     force = openmm.CustomNonbondedForce(

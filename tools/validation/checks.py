@@ -11,7 +11,7 @@ from mlx_md.system import BOLTZMANN
 from . import estimates
 from .estimates import Estimate, TooFewSamples, mean
 from .observables import LAGS
-from .plan import ENGINES, HALVED_STEPS, OPENMM, OURS, PROTOCOL_CASES, TEMPERATURE
+from .plan import ENGINES, HALVED_STEPS, OPEN_CASES, OPENMM, OURS, PROTOCOL_CASES, TEMPERATURE
 from .results import Row, Runs, main_stage
 
 THERMOSTATS = {"langevin": "Langevin", "rescale": "VelocityRescale", "berendsen": "Berendsen"}
@@ -66,6 +66,13 @@ def _checks() -> Iterator[Check]:
     unit = "0.001 kT/ns per degree of freedom"
     yield Check(f"DHFR, drift ({unit})", partial(_drift, "drift"), small)
     yield Check("The same, 1,000 boxes away", partial(_drift, "drift-far"), small, False)
+    no_more = Criterion(
+        "size at most OpenMM's, plus 3 combined SE",
+        lambda a, b: abs(a.value) <= abs(b.value) + 3 * float(np.hypot(a.error, b.error)),
+        True,
+    )
+    for case, where in zip(OPEN_CASES, ("a vacuum", "GBn2"), strict=True):
+        yield Check(f"DHFR in {where}, drift ({unit})", partial(_drift, f"drift-{case}"), no_more)
     fourfold = Criterion("3 to 5", lambda x: 3 <= x.value <= 5)
     for step in HALVED_STEPS[:-1]:
         name = f"Energy fluctuation, {1000 * step:g} fs over {500 * step:g} fs"

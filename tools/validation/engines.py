@@ -19,7 +19,7 @@ SOLUTE, FORCE_CONSTANT = "heavy and not water and not ion", 1000.0
 class Start(NamedTuple):
     positions: np.ndarray
     velocities: np.ndarray | None
-    box: np.ndarray
+    box: np.ndarray | None
 
 
 def berendsen(state: mlx_md.State) -> mlx_md.State:
@@ -68,13 +68,14 @@ def ours(system: mlx_md.System, stage: Stage, start: Start, seed: int) -> mlx_md
 
 
 class OpenMMSimulation:
-    """On the fastest platform, in mixed precision on a GPU. `system` gives masses and names."""
+    """On the fastest platform, in that `precision` on a GPU. `system` gives masses and names."""
 
     def __init__(
-        self, xml: str, system: mlx_md.System, stage: Stage, start: Start, seed: int
+        self, xml: str, system: mlx_md.System, stage: Stage, start: Start, seed: int, precision: str
     ) -> None:
         source = openmm.XmlSerializer.deserialize(xml)
-        source.setDefaultPeriodicBoxVectors(*start.box.tolist())
+        if start.box is not None:
+            source.setDefaultPeriodicBoxVectors(*start.box.tolist())
         for atom, mass in enumerate(system.masses.tolist()):
             source.setParticleMass(atom, mass)
         if stage.restrained:
@@ -92,7 +93,7 @@ class OpenMMSimulation:
 
         platforms = map(openmm.Platform.getPlatform, range(openmm.Platform.getNumPlatforms()))
         platform = max(platforms, key=lambda platform: platform.getSpeed())
-        options = {"Precision": "mixed"} if "Precision" in platform.getPropertyNames() else {}
+        options = {"Precision": precision} if "Precision" in platform.getPropertyNames() else {}
         self.device = " ".join([openmm.__version__, platform.getName(), *options.values()])
         self._context = context = openmm.Context(source, integrator, platform, options)
         self._integrator, self._stage, self._step = integrator, stage, 0
@@ -124,7 +125,9 @@ class OpenMMSimulation:
         return _plain(self._context.getState(velocities=True).getVelocities(asNumpy=True))
 
     @property
-    def box(self) -> np.ndarray:
+    def box(self) -> np.ndarray | None:
+        if not self._context.getSystem().usesPeriodicBoundaryConditions():
+            return None
         return _plain(self._context.getState().getPeriodicBoxVectors(asNumpy=True))
 
     def potential_energy(self) -> float:

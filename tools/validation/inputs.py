@@ -10,6 +10,7 @@ import openmm
 from openmm import app, unit
 
 import mlx_md
+import small_systems
 from mlx_md.files import Input, write_prepared
 
 from .plan import PROTOCOL_CASES, TEMPERATURE
@@ -22,6 +23,14 @@ def prepare(cases: Path, folder: Path) -> None:
     for name in "dhfr", *PROTOCOL_CASES:
         store(folder, name, read_case(cases / name))
     store_water(folder, WATERS, cutoff=0.9, steps=2500)
+    store_open_cases(folder, *small_systems.without_water(cases / "dhfr/5dfr_solv-cube_equil.pdb"))
+
+
+def store_open_cases(folder: Path, topology: app.Topology, positions: np.ndarray) -> None:
+    for name, solvent in ("vacuum", []), ("gbn2", ["implicit/gbn2.xml"]):
+        force_field = app.ForceField("amber99sb.xml", *solvent)
+        source = force_field.createSystem(topology, constraints=app.HBonds)
+        store(folder, name, Input(mlx_md.from_openmm(source, topology), positions, None, source))
 
 
 def store_water(folder: Path, molecules: int, cutoff: float, steps: int) -> None:

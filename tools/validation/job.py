@@ -20,7 +20,8 @@ def run_job(job: Job, folder: Path, out: Path, scale: float) -> None:
     given = inputs.load(folder, job.system, job.hydrogen_mass)
     system, observer = given.system, Observer(given)
     images = np.random.default_rng(job.seed).choice([-1, 1], (system.atoms, 3))[system.molecules]
-    start = engines.Start(given.positions + job.boxes_away * images @ system.box, None, system.box)
+    shifts = job.boxes_away * images @ system.box if job.boxes_away else 0
+    start = engines.Start(given.positions + shifts, None, system.box)
 
     freedom = 3 * int((system.masses > 0).sum()) - len(system.constraint_pairs) - 3
     facts: dict[str, Any] = {"scale": scale, "finished": False, "degrees_of_freedom": freedom}
@@ -43,7 +44,9 @@ def run_job(job: Job, folder: Path, out: Path, scale: float) -> None:
                 simulation = engines.ours(system, stage, start, seed)
             else:
                 xml = inputs.load_xml(folder, job.system)
-                simulation = engines.OpenMMSimulation(xml, system, stage, start, seed)
+                simulation = engines.OpenMMSimulation(
+                    xml, system, stage, start, seed, job.precision
+                )
             facts["device"] = simulation.device
             if job.engine != OURS and "CPU" not in simulation.device:
                 # OpenMM waits for the GPU at each step, so it would crawl if it had to share it.

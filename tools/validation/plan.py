@@ -11,6 +11,7 @@ TEMPERATURE = 300.0
 TEMPERATURE_GAP, PRESSURE_GAP = 8.0, 300.0
 HALVED_STEPS = 0.004, 0.002, 0.001
 PROTOCOL_CASES = "dppc_bilayer", "peptide_ff19sb", "opc_water"
+OPEN_CASES = "vacuum", "gbn2"  # DHFR without its water, and with no cutoff
 SUBSTEPS = 20  # in a trial of hybrid Monte Carlo
 FEWEST_SAMPLES = 20  # of a shortened stage: enough for every analysis to run
 FEWEST_ITERATIONS = 100  # of a shortened minimization: with 30, the bilayer blows up
@@ -23,6 +24,8 @@ _STEP_COSTS = {
     "dppc_bilayer": (0.12, 0.3),
     "peptide_ff19sb": (0.1, 0.2),
     "opc_water": (0.09, 0.07),
+    "vacuum": (0.07, 0.06),
+    "gbn2": (0.15, 0.25),
 }
 
 
@@ -67,6 +70,7 @@ class Job:
     stages: tuple[Stage, ...]
     hydrogen_mass: float | None = None
     boxes_away: int = 0
+    precision: str = "mixed"  # OpenMM's, on a GPU
 
     @property
     def name(self) -> str:
@@ -104,6 +108,15 @@ def _drift() -> Iterator[Job]:
     )
     yield from (Job("drift", engine, "dhfr", stages) for engine in ENGINES)
     yield Job("drift-far", OURS, "dhfr", stages, boxes_away=1000)
+
+
+def _open_drift() -> Iterator[Job]:
+    stages = (
+        Stage("warm", "langevin", 0.002, 10_000, 10_000, friction=5, minimize=200),
+        Stage("main", "verlet", 0.002, 150_000, 250, ("potential", "kinetic"), settle=500),
+    )
+    for case in OPEN_CASES:
+        yield from (Job(f"drift-{case}", e, case, stages, precision="single") for e in ENGINES)
 
 
 def _halving() -> Iterator[Job]:
@@ -208,6 +221,7 @@ def _protocol() -> Iterator[Job]:
 
 EXPERIMENTS = {
     "drift": [*_drift()],
+    "open-drift": [*_open_drift()],
     "halving": [*_halving()],
     "ensembles": [*_ensembles()],
     "examples": [*_examples()],

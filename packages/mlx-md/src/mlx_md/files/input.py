@@ -35,8 +35,9 @@ from .velocities import saved_velocities
 
 Paths = PathLike | Iterable[PathLike]
 
-# A block of solvent has more molecules than this, and within its bounds more amu/nm^3 (0.62 g/ml).
-BLOCK_MOLECULES, BLOCK_DENSITY = 100, 375.0
+# A block of solvent has more molecules than this, and atoms in most of the corners of its bounds.
+# A corner is this share of each edge, which a sphere does not reach.
+BLOCK_MOLECULES, CORNER = 100, 0.2
 
 
 def read_input(
@@ -203,8 +204,10 @@ def _paths(given: Paths) -> list[Path]:
 
 
 def _check_no_box_is_lost(system: System, positions: Floats) -> None:
-    """A block of solvent is meant to be periodic. A droplet fills about half of its bounds."""
-    filled = system.masses.sum() > BLOCK_DENSITY * np.ptp(positions, axis=0).prod()
+    """A block of solvent is meant to be periodic, unlike a droplet."""
+    off_center = positions - (positions.min(axis=0) + positions.max(axis=0)) / 2
+    in_corner = (np.abs(off_center) > (0.5 - CORNER) * np.ptp(positions, axis=0)).all(axis=1)
+    filled = len(np.unique(off_center[in_corner] > 0, axis=0)) >= 6
     if filled and system.molecules.max() >= BLOCK_MOLECULES:
         raise ValueError(
             "it has no periodic box, or only the 1 angstrom placeholder, but its atoms fill one; "
