@@ -174,11 +174,12 @@ def _mean(arms: list[dict[str, Any]], engine: str) -> float:
 def _row(arms: list[dict[str, Any]]) -> str:
     a, b, c, d = (arm["ms_per_step"] for arm in arms)
     ours = arms[0]
+    rebuilds, replays = ours.get("rebuilds", 0), ours.get("replays", 0)  # an ensemble has none
     waits = ", ".join(f"{n} {key}" for key, n in ours.items() if key.startswith("waits"))
     return (
         f"{ours['workload']:18} mlx-md {a:.4f} {d:.4f}  OpenMM {b:.4f} {c:.4f} ms/step  "
-        f"ratio {(b + c) / (a + d):.2f}  | {ours['steps']} steps, {ours.get('rebuilds', 0)} rebuilds, "
-        f"{ours.get('replays', 0)} replays, {waits}, {ours['peak_bytes_per_atom']:.0f} B/atom"
+        f"ratio {(b + c) / (a + d):.2f}  | {ours['steps']} steps, {rebuilds} rebuilds, "
+        f"{replays} replays, {waits}, {ours['peak_bytes_per_atom']:.0f} B/atom"
     )
 
 
