@@ -40,12 +40,15 @@ def dialect():
 def schedule():
     version = mlx_neighbor.SCHEDULE_VERSION
     header = (Path(mlx_neighbor.__file__).parent / "kernels/header.h").read_text()
+    general = (Path(mlx_neighbor.__file__).parent / "kernels/general_pair.h").read_text()
     return version, [
         *code(mlx_neighbor.SCHEDULE_FRAGMENT),
         *re.findall(r"^#define \w+ \d+\b", header, re.M),
         *mlx_neighbor.Schedule._fields,
         *mlx_neighbor.BlockList._fields,
         *mlx_neighbor.PairSums._fields,
+        *mlx_neighbor.GeneralSums._fields,
+        *re.findall(r"^struct (?:Atom|Terms|OwnTerms) .*", general, re.M),
         repr([mlx_neighbor.LIST_INVALID, mlx_neighbor.POSITION_LOST]),
         *layout("docs/schedule.md", f"Layout, version {version}"),
     ]

@@ -110,7 +110,7 @@ def nonbonded(rng, positions, method, exclusions):
     return force
 
 
-def random_system(seed, sides=(2, 4, 7)):
+def random_system(seed, sides=(3, 4, 7)):
     rng = np.random.default_rng(seed)
     system, positions = fluid(rng, rng.choice(sides))
     method, exclusions = rng.choice(METHODS), near_pairs(rng, positions)

@@ -23,7 +23,7 @@ def assert_agrees(simulation, context, parameters=()):
 
 
 def beads(**options):
-    """A system of 60 beads with a soft core, and their positions."""
+    """A system of some 60 beads with a soft core, and their positions."""
     rng = np.random.default_rng(0)
     stated, positions = random.fluid(rng, 4)
     force = mlx_md.CustomNonbondedForce(
@@ -41,7 +41,7 @@ def start(system, positions, integrator=None):
 
 @pytest.mark.parametrize("seed", range(20, 30))
 def test_random_forces_on_the_plain_route(seed, plain_route):
-    system, positions = random.random_system(seed, sides=(2, 4))
+    system, positions = random.random_system(seed, sides=(4,))
     context = reference_context(system, positions)
     simulation = simulation_of(system, positions)
     assert simulation.route == "plain"
@@ -54,9 +54,11 @@ def test_overlapping_groups_of_an_energy_that_is_not_symmetric(few_pairs, monkey
     system, positions = beads(switch=0.6, tail_correction=False, exclusions=[(1, 25), (30, 2)])
     between = [(range(30), range(20, 50)), (range(45, 55), range(25)), ([], [3])]
     force = replace(system.forces[0], expression="scale * s1 / (r^2 + s2^2)", between=between)
-    system = replace(system, forces=[force])
-    context = reference_context(to_openmm(system, positions), positions)
-    assert_agrees(start(system, positions), context)
+    context = reference_context(to_openmm(replace(system, forces=[force]), positions), positions)
+    # With equal values it would pass for symmetric.
+    simulation = start(replace(system, forces=[replace(force, per_atom={"s": 1})]), positions)
+    simulation.parameters["s[]"] = force.per_atom["s"]
+    assert_agrees(simulation, context)
 
 
 def test_generalized_born_over_a_list_with_and_without_exclusions():

@@ -71,7 +71,7 @@ class AllPairs:
             )
         length = LONGEST_TILE
         if _simt.backend() != "host":
-            length = int(np.clip(pairs / (BLOCK * STRIP * GPU_TILES), 2, LONGEST_TILE))
+            length = min(max(round(pairs / (BLOCK * STRIP * GPU_TILES)), 2), LONGEST_TILE)
         tiles, orders, masks = [], [], [np.zeros(STRIP, np.int64)]
         places, words = 0, STRIP
         for left, right in parts:

@@ -7,7 +7,7 @@ import numpy as np
 
 from ...expressions import Node, evaluate_float64, variables_of
 from ...model.arrays import Floats
-from .graphs import DISTANCE, swapped
+from .graphs import DISTANCE, EXCLUDED, swapped
 
 PAIRS = 512
 
@@ -36,12 +36,12 @@ class Sample:
         return np.broadcast_to(evaluate_float64([energy], values, self._tables)[0], (len(r), PAIRS))
 
     def is_symmetric(self, energy: Node, reach: float) -> bool:
-        """Whether it is the same with the atoms exchanged, also for other global parameters."""
+        """Whether it is the same with the atoms exchanged, also for other values of the parameters."""
         both = energy, swapped(energy)
         drawn = {name: self._random.uniform(0.1, 1, PAIRS) for name in variables_of(both)}
         drawn[DISTANCE.value] = self._random.uniform(0, reach, PAIRS)
-        drawn |= self._values
-        for values in drawn, drawn | dict(self._others):
+        drawn[EXCLUDED.value] = np.zeros(PAIRS)
+        for values in drawn, drawn | self._values, drawn | self._values | dict(self._others):
             first, second = evaluate_float64(both, values, self._tables)
             if not np.allclose(first, second, 1e-7, 1e-12, equal_nan=True):
                 return False
