@@ -36,7 +36,7 @@ class Sample:
         return np.broadcast_to(evaluate_float64([energy], values, self._tables)[0], (len(r), PAIRS))
 
     def is_symmetric(self, energy: Node, reach: float) -> bool:
-        """Whether it is the same with the atoms exchanged, also for other values of the parameters."""
+        """Whether it is the same with the atoms exchanged, whatever the parameters become."""
         both = energy, swapped(energy)
         drawn = {name: self._random.uniform(0.1, 1, PAIRS) for name in variables_of(both)}
         drawn[DISTANCE.value] = self._random.uniform(0, reach, PAIRS)
