@@ -12,6 +12,9 @@ FN Atom atom_in(vint slot, const DEVICE int* atoms, const DEVICE float* rows) {
   return {max(gather(atoms, slot), vint(0)), slot, gather_rows(rows, slot)};
 }
 
+// An idle lane's x is whatever scratch held, and zero times NaN would spoil a sum.
+FN vvec3 position_if(vrow b, vbool real) { return {where(real, b.x, vfloat(-FAR_AWAY)), b.y, b.z}; }
+
 // A schedule masks both exclusions and the pairs within a block that belong to another entry.
 FN vint parted_mask(vint mask, vint entry, int first) {
   const vint j = entry - (first | (NO_IMAGE << SLOT_BITS));
@@ -50,7 +53,7 @@ KERNEL listed_pair_sums(Group block, vint lane, Scratch scratch, IN(float) rows,
 #define MASK_true(mask) (WITH_EXCLUDED ? parted_mask(mask, entry, first) : mask)
 #define MASK_false(mask) mask
 #define MEET(MASKED, b, j, mask, real) \
-  meet_left<MASKED>(left, xyz(b), atom_in(j, atoms, rows), MASK_##MASKED(mask), real, space, in, out, slots, sums)
+  meet_left<MASKED>(left, position_if(b, real), atom_in(j, atoms, rows), MASK_##MASKED(mask), real, space, in, out, slots, sums)
 #include "walk_entries.h"
 
   UNROLL for (int i = 0; i < BLOCK; i += AT_ONCE) {
