@@ -1,0 +1,185 @@
+"""Runs a simulation as the user's OpenMM integrator says."""
+
+import functools
+import math
+import weakref
+from collections.abc import Callable, Sequence
+from typing import Any
+from xml.etree.ElementTree import Element, SubElement, tostring
+
+import numpy as np
+import openmm
+
+from ...dynamics.integrators import Integrator, checked_temperature, leapfrog, not_negative
+from ...files.from_openmm import UnsupportedError
+from ...files.from_openmm.reading import plain
+from ...simulation import Simulation, checked_count
+from . import andersen, binding
+from .scheme import Host, Scheme, Stretch, integration_mask
+from .standard import Brownian, LangevinMiddle, Leapfrog
+
+ELEMENT = "IntegratorParameters"
+SCHEMES: dict[type, type[Scheme]] = {
+    openmm.LangevinMiddleIntegrator: LangevinMiddle,
+    openmm.LangevinIntegrator: LangevinMiddle,  # OpenMM's older name for it
+    openmm.VerletIntegrator: Leapfrog,
+    openmm.BrownianIntegrator: Brownian,
+}
+
+
+def force_masks(integrator: Any) -> set[int]:
+    """The bit masks of OpenMM's force groups whose forces or energy a step takes by themselves."""
+    return {integration_mask(member) for member in _members(integrator)}
+
+
+class Driver:
+    """Binds an integrator to a context, in the place of any earlier driver of that context.
+
+    Args:
+        integrator: The user's object.
+        thermostats: The system's `AndersenThermostat`s, whose settings are context parameters.
+        host: The context, which is held weakly.
+
+    Raises:
+        UnsupportedError: With every cause, one to a line.
+    """
+
+    def __init__(self, integrator: Any, thermostats: Sequence[Any], host: Host) -> None:
+        members = _members(integrator)
+        earlier = {binding.owner_of(each) for each in (integrator, *members)} - {None}
+        if any(driver.host() not in (None, host) for driver in earlier):
+            raise openmm.OpenMMException("This Integrator is already bound to a context")
+        for driver in earlier:
+            driver.release()
+        self._integrator, self.host = integrator, weakref.ref(host)
+        self._is_compound = isinstance(integrator, openmm.CompoundIntegrator)
+        self._schemes: list[Scheme] = []
+        self._asked: Scheme | None = None  # a member whose own `step` is being called
+        causes = ["a second AndersenThermostat is not supported"] if thermostats[1:] else []
+        for index, member in enumerate(members):
+            try:
+                self._schemes.append(_scheme(member)(member, weakref.proxy(host), f"_{index} "))
+            except UnsupportedError as error:
+                causes.append(str(error))
+        if causes:
+            raise UnsupportedError("\n".join(causes))
+        self._andersen = andersen.Andersen(host.system) if thermostats else None
+        seeded = [each for each in (*members, *thermostats) if hasattr(each, "getRandomNumberSeed")]
+        seeds = [each.getRandomNumberSeed() % 2**32 for each in seeded]
+        self.seed: int = functools.reduce(lambda a, b: (31 * a + b) % 2**32, seeds, 0)
+        binding.bind(integrator, self, ("step",))
+        for scheme in self._schemes:
+            binding.bind(scheme.integrator, self, ("step", *scheme.methods))
+
+    @property
+    def updates_context(self) -> bool:
+        """Whether barostats act. A CustomIntegrator must ask for that."""
+        return self._current.updates_context
+
+    def integrator(self) -> Integrator:
+        """To make a simulation with. It has the variables, and `run` sets all else."""
+        variables: dict[str, Any] = {k: v for s in self._schemes for k, v in s.arrays.items()}
+        if self._andersen:
+            variables[andersen.VARIABLE] = np.zeros(2)
+        return Integrator(leapfrog, 0.001, temperature=0, variables=variables)
+
+    def run(self, simulation: Simulation, steps: int) -> None:
+        """Like OpenMM, this reads the integrator's settings anew at each call."""
+        scheme, end = self._current, simulation.step + checked_count("number of steps", steps)
+        while (start := simulation.step) < end:
+            stretch = scheme.stretch(simulation, end - start)
+            self._prepare(simulation, scheme, stretch)
+            try:
+                simulation.run(stretch.steps)
+            finally:
+                scheme.finish(simulation, simulation.step - start)
+
+    def kinetic_energy(self, simulation: Simulation) -> float:
+        """As OpenMM reports it, in kJ/mol, with that of the centre of mass."""
+        return self._current.kinetic_energy(simulation)
+
+    def parameters_xml(self) -> str:
+        """The element of a State that holds the integrator's variables, as OpenMM writes it."""
+        root = Element(ELEMENT)
+        if self._is_compound:
+            root.set("currentIntegrator", str(self._integrator.getCurrentIntegrator()))
+            root.set("version", "1")
+        for scheme in self._schemes:
+            scheme.write(SubElement(root, ELEMENT) if self._is_compound else root)
+        return tostring(root, "unicode")
+
+    def set_parameters_xml(self, element: Element) -> None:
+        """Go on from such an element, which OpenMM may have written."""
+        if self._is_compound and len(element) != len(self._schemes):
+            raise openmm.OpenMMException("this state was saved with another integrator")
+        for scheme, own in zip(
+            self._schemes, element if self._is_compound else [element], strict=True
+        ):
+            scheme.read(own)
+        if self._is_compound:
+            self._integrator.setCurrentIntegrator(int(element.attrib["currentIntegrator"]))
+
+    def release(self) -> None:
+        """Write into the user's integrator whatever only the device has."""
+        for scheme in self._schemes:
+            scheme.release()
+
+    def answer(self, integrator: Any, method: str, original: Callable[..., Any]) -> Any:
+        """What stands for this method of the integrator or of a member."""
+        own = binding.address(integrator)
+        scheme = next((s for s in self._schemes if binding.address(s.integrator) == own), None)
+        if method == "step":
+            host = self.host()
+            return original if host is None else functools.partial(self._step, host, scheme)
+        assert scheme is not None
+        return scheme.answer(method, original)
+
+    @property
+    def _current(self) -> Scheme:
+        index = self._integrator.getCurrentIntegrator() if self._is_compound else 0
+        return self._asked or self._schemes[index]
+
+    def _step(self, host: Host, scheme: Scheme | None, steps: int) -> None:
+        self._asked = scheme
+        try:
+            host.advance(steps)
+        finally:
+            self._asked = None
+
+    def _prepare(self, simulation: Simulation, scheme: Scheme, stretch: Stretch) -> None:
+        engine, step, variables = simulation.engine, stretch.step, dict(scheme.arrays)
+        timestep = plain(scheme.integrator.getStepSize())
+        if not 0 < abs(timestep) < math.inf:
+            raise ValueError(f"the step size must be finite and not zero, and it is {timestep}")
+        wanted = {
+            "timestep": timestep,
+            "temperature": checked_temperature(stretch.temperature),
+            "friction": not_negative("friction", stretch.friction, "1/ps"),
+        }
+        if changed := {k: v for k, v in wanted.items() if getattr(engine.settings, k) != v}:
+            engine.configure(**changed)
+        if self._andersen and scheme.updates_context:
+            step = self._andersen.before(step)
+            variables[andersen.VARIABLE] = self._andersen.settings(scheme.host.parameters, timestep)
+        if variables:
+            engine.replace(variables=engine.snapshot.variables | variables)
+        if engine.loop.stepper.step is not step:
+            engine.loop.stepper.step = step
+            engine.loop.stepper.recompile()
+
+
+def _members(integrator: Any) -> list[Any]:
+    if not isinstance(integrator, openmm.Integrator):
+        raise ValueError(f"expected an openmm.Integrator, not {type(integrator).__name__}")
+    if not isinstance(integrator, openmm.CompoundIntegrator):
+        return [integrator]
+    if not integrator.getNumIntegrators():
+        raise openmm.OpenMMException("CompoundIntegrator must contain at least one Integrator")
+    return [*map(integrator.getIntegrator, range(integrator.getNumIntegrators()))]
+
+
+def _scheme(integrator: Any) -> type[Scheme]:
+    if (kind := binding.class_of(integrator)) not in SCHEMES:
+        known = ", ".join(each.__name__ for each in SCHEMES)
+        raise UnsupportedError(f"{kind.__name__} is not supported: use one of {known}")
+    return SCHEMES[kind]

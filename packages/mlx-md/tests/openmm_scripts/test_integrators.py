@@ -1,0 +1,89 @@
+"""OpenMM's own integrators under our driver, beside its Reference platform."""
+
+import copy
+
+import numpy as np
+import pytest
+from integrator_cases import KT, WELL, Host, Pair, molecules
+
+import mlx_md
+from cases import openmm
+
+
+def only_the_well():
+    integrator = openmm.VerletIntegrator(0.002)
+    integrator.setIntegrationForceGroups({WELL})
+    return integrator
+
+
+DETERMINISTIC = {
+    "verlet": lambda: openmm.VerletIntegrator(0.002),
+    "one group": only_the_well,
+    "cold langevin": lambda: openmm.LangevinMiddleIntegrator(0, 5, 0.002),
+    "cold brownian": lambda: openmm.BrownianIntegrator(0, 50, 0.002),
+}
+
+
+@pytest.mark.parametrize("name", DETERMINISTIC)
+def test_it_follows_the_reference_platform(name):
+    pair = Pair(DETERMINISTIC[name])
+    pair.step(30)
+    for integrator in pair.integrators:
+        integrator.setStepSize(0.001)
+    pair.step(20)
+
+
+def test_a_compound_integrator_runs_its_current_member():
+    def make():
+        compound = openmm.CompoundIntegrator()
+        compound.addIntegrator(openmm.VerletIntegrator(0.002))
+        compound.addIntegrator(openmm.LangevinMiddleIntegrator(0, 20, 0.001))
+        return compound
+
+    pair = Pair(make)
+    for current in 0, 1, 0:
+        for integrator in pair.integrators:
+            integrator.setCurrentIntegrator(current)
+            integrator.getIntegrator(1).setFriction(10)
+        pair.step(15)
+    assert pair.host.ours.time == pytest.approx(0.075)
+
+
+def test_andersen_collisions_give_the_temperature():
+    system, *start = molecules(100)
+    integrator = openmm.VerletIntegrator(0.002)
+    settings = {"AndersenTemperature": 600, "AndersenCollisionFrequency": 100}
+    host = Host(system, integrator, *start, [openmm.AndersenThermostat(1, 1)], **settings)
+    integrator.step(30)
+    energies = [integrator.step(5) or host.kinetic_energy() for _ in range(30)]
+    assert np.mean(energies) == pytest.approx(700 * KT, rel=0.05)
+
+
+def test_brownian_motion_has_einsteins_diffusion():
+    system, positions, velocities = molecules(300, constrained=False)
+    integrator = openmm.BrownianIntegrator(300, 50, 0.002)
+    integrator.setIntegrationForceGroups(0)
+    host = Host(system, integrator, positions, velocities)
+    integrator.step(10)
+    weighted = host.system.masses @ np.square(host.ours.positions - positions).sum(axis=1) / 2700
+    assert weighted == pytest.approx(2 * KT / 50 * 0.02, rel=0.1)
+
+
+def test_an_integrator_serves_one_context():
+    system, *start = molecules()
+    integrator = openmm.VerletIntegrator(0.002)
+    host = Host(system, integrator, *start)
+    with pytest.raises(openmm.OpenMMException, match="already bound"):
+        Host(system, integrator, *start)
+    with pytest.raises(openmm.OpenMMException, match="not bound"):
+        copy.deepcopy(integrator).step(1)
+    assert host.ours.step == 0
+
+
+def test_every_member_that_is_refused_is_named():
+    compound = openmm.CompoundIntegrator()
+    compound.addIntegrator(openmm.VariableVerletIntegrator(0.001))
+    compound.addIntegrator(openmm.VariableLangevinIntegrator(300, 1, 0.001))
+    system, *start = molecules()
+    with pytest.raises(mlx_md.UnsupportedError, match=r"VariableVerlet.*\n.*VariableLangevin"):
+        Host(system, compound, *start)
