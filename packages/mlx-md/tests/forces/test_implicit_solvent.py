@@ -9,6 +9,8 @@ from openmm import app, unit
 import cases
 import mlx_md
 from command_line import refusal, succeed
+from mlx_md import _simt
+from mlx_md.engine import engine
 from random_pair_forces import LIMIT, errors, reference_context
 
 MODELS = ("HCT", "OBC1", "OBC2", "GBn", "GBn2")
@@ -52,6 +54,21 @@ def test_each_model_with_salt_and_a_cutoff(model, villin, plain_route):
 def test_the_kernels_of_gbn2(villin):
     loaded = mlx_md.read_input(villin, forcefield="amber99sb.xml", implicit="GBn2")
     assert_agrees(villin, loaded, "implicit/gbn2.xml")
+
+
+def test_the_first_pass_joins_the_merged_launch(villin, monkeypatch):
+    loaded = mlx_md.read_input(villin, forcefield="amber99sb.xml", implicit="GBn2")
+    apart, merged = (
+        mlx_md.Simulation(loaded.system, mlx_md.Verlet(0.001), loaded.positions) for _ in range(2)
+    )
+    monkeypatch.setattr(engine, "is_undecided", lambda *_: False)
+    apart.run(3)
+    roles, real = [], _simt.merge._launch
+    monkeypatch.setattr(engine, "is_undecided", lambda field, _: not field.merges)
+    monkeypatch.setattr(_simt.merge, "_launch", lambda each: roles.append(len(each)) or real(each))
+    merged.run(3)
+    assert set(roles) == {3}
+    np.testing.assert_allclose(merged.velocities, apart.velocities, atol=1e-4)
 
 
 @pytest.mark.parametrize("solvent", ["amber99_obc.xml", "implicit/gbn.xml"])
