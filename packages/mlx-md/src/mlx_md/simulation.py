@@ -355,7 +355,7 @@ class Simulation:
             *momentum, twice = column_sums(shares)[0]
             if dynamics.stops_center_of_mass:
                 twice -= np.square(momentum).sum() / self.system.masses.sum()
-            self._kinetic = velocities, dynamics, float(twice) / 2
+            self._kinetic = velocities, dynamics, max(float(twice), 0.0) / 2
         return self._kinetic[2]
 
     def conserved_energy(self) -> float:

@@ -105,7 +105,8 @@ def baked(source, values):
     return mlx_md.from_openmm(source)
 
 
-def test_the_pressure_follows_the_tail_and_the_background():
+@pytest.mark.parametrize("route", ["plain"], indirect=True)
+def test_the_pressure_follows_the_tail_and_the_background(route):
     source, positions = with_offsets("PME")
     simulation = simulation_of(source, positions)
     simulation.parameters.update(LATER)
