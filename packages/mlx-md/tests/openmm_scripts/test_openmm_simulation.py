@@ -176,7 +176,7 @@ def test_momentum_is_reported_until_a_step_removes_it():
         results.append((before, everything(simulation)))
     (before, after), (their_before, their_after) = results
     assert_alike(before, their_before)
-    assert_alike(after, their_after, nm=3e-4)  # ours has drifted by 0.1 nm/ps for a step
+    assert_alike(after, their_after)
 
 
 def test_the_membrane_barostat_scales_z_on_its_own():
@@ -274,13 +274,14 @@ def test_a_checkpoint_goes_on_where_it_was_written(tmp_path):
 
     other = begin()
     for data, cause in [
-        (first.context.createCheckpoint(), "barostat"),
         (other.context.createCheckpoint()[:-100], "damaged"),
         (begin(kind=theirs).context.createCheckpoint(), "saveState"),
     ]:
         with pytest.raises(ValueError, match=cause):
             other.loadCheckpoint(io.BytesIO(data))
     assert positions_of(other) == pytest.approx(water()[1], abs=1e-6)
+    other.loadCheckpoint(io.BytesIO(first.context.createCheckpoint()))  # though it has no barostat
+    assert positions_of(other) == pytest.approx(positions_of(first), abs=1e-6)
 
 
 @on_cpu
@@ -305,57 +306,37 @@ def changed(thing, **calls):
     return thing
 
 
-@pytest.mark.parametrize(
-    ("cause", "integrator", "forces"),
-    [
-        ("NoseHooverIntegrator", openmm.NoseHooverIntegrator(300, 1, 0.002), []),
-        ("BrownianIntegrator", openmm.BrownianIntegrator(300, 1, 0.002), []),
-        ("MTSIntegrator", openmm.MTSIntegrator(0.002, [(0, 1)]), []),
-        ("setConstraintTolerance", changed(langevin(), setConstraintTolerance=1e-7), []),
-        ("setIntegrationForceGroups", changed(langevin(), setIntegrationForceGroups={1}), []),
-        ("AndersenThermostat", None, [openmm.AndersenThermostat(300, 1)]),
-        ("Anisotropic", None, [openmm.MonteCarloAnisotropicBarostat((1, 1, 1), 300)]),
-        ("GayBerneForce", None, [openmm.GayBerneForce()]),
-        ("SurfaceTension", None, [membrane(tension=200)]),
-        ("XYIsotropic", None, [membrane(xy="XYAnisotropic")]),
-        ("ZFree", None, [membrane(z="ZFixed")]),
-        ("Rigid", None, [changed(membrane(), setScaleMoleculesAsRigid=False)]),
-        ("another barostat", None, [openmm.MonteCarloBarostat(1, 300), membrane()]),
-    ],
-)
-def test_refused_at_the_start(cause, integrator, forces):
-    with pytest.raises(mlx_md.UnsupportedError, match=cause):
-        begin(integrator, *map(copy.deepcopy, forces))
+def test_every_cause_of_refusal_is_in_one_message():
+    system, topology, _ = cases.water_box(2.0)
+    for force in (
+        openmm.GayBerneForce(),
+        openmm.DrudeForce(),
+        changed(membrane(), setScaleMoleculesAsRigid=False),
+        openmm.MonteCarloBarostat(1, 300),
+    ):
+        system.addForce(force)
+    integrator, platform = openmm.RPMDIntegrator(2, 300, 1, 0.001), openmm.Platform.getPlatform(0)
+    with pytest.raises(mlx_md.UnsupportedError) as refusal:
+        Simulation(topology, system, integrator, platform, {"CudaPrecision": "double"})
+    for cause in "GayBerne", "Drude", "Rigid", "another barostat", "RPMD", "double precision":
+        assert cause in str(refusal.value)
 
 
 def test_refused_later_with_nothing_lost():
     simulation = begin(None, membrane())
-    context, reference = simulation.context, openmm.Platform.getPlatform("Reference")
-    for cause, call in {
-        "platform": lambda: Simulation(None, simulation.system, langevin(), reference),
-        "getPlatform": context.getPlatform,
-        "force groups": lambda: context.getState(energy=True, groups={1}),
-        "parameterDerivatives": lambda: context.getState(parameterDerivatives=True),
-        "MinimizationReporter": lambda: simulation.minimizeEnergy(reporter=object()),
-        "SurfaceTension": lambda: context.setParameter("MembraneMonteCarloSurfaceTension", 1),
-        "VerletIntegrator": lambda: begin(openmm.VerletIntegrator(0.001), membrane()).step(1),
-        "applyConstraints": lambda: context.applyConstraints(1e-8),
-    }.items():
-        with pytest.raises(mlx_md.UnsupportedError, match=cause):
-            call()
+    context = simulation.context
     with pytest.raises(ValueError, match="shape"):
         context.setPositions(water()[1][:-1])
-    with pytest.raises(openmm.OpenMMException, match="copy"):
+    with pytest.raises(openmm.OpenMMException, match="not bound"):
         copy.deepcopy(simulation.integrator).step(1)
-    with pytest.raises(TypeError):
-        openmm.LocalEnergyMinimizer.minimize(context)
     with pytest.raises(openmm.OpenMMException, match="already bound"):
         Simulation(None, simulation.system, simulation.integrator)
     with pytest.raises(openmm.OpenMMException, match="positions have not been set"):
         Simulation(None, simulation.system, langevin()).step(1)
-    simulation.integrator.setTemperature(310)
-    with pytest.raises(mlx_md.UnsupportedError, match="MembraneMonteCarloTemperature"):
-        simulation.step(1)
-    context.setParameter("MembraneMonteCarloTemperature", 310)
+    with pytest.raises(openmm.OpenMMException, match="not in the Context"):
+        openmm.HarmonicBondForce().updateParametersInContext(context)
+    simulation.system.addForce(openmm.GayBerneForce())
+    with pytest.raises(mlx_md.UnsupportedError, match="GayBerne"):
+        context.reinitialize(preserveState=True)
     simulation.step(1)
     assert simulation.currentStep == 1

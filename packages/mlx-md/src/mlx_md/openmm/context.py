@@ -1,101 +1,79 @@
 """The stand-in for `openmm.Context`."""
 
+import math
 import operator
 import secrets
-import tempfile
-import weakref
-from pathlib import Path
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
 import openmm
 from openmm import unit
 
-from ..dynamics.moves.barostat import MonteCarloBarostat
-from ..files.checkpoint import fingerprint, read_checkpoint
-from ..files.from_openmm import UnsupportedError
-from ..files.from_openmm.reading import plain
+from ..files.from_openmm.further import Refusals
 from ..model.arrays import Floats, bounded_vectors
-from ..model.box import box_or_none, checked_box
-from ..simulation import Simulation
+from ..model.box import checked_box
 from ..system.molecules import molecule_means
-from . import settings
-from .settings import in_unit
-from .state import State
+from . import checkpoints
+from .platforms import Platform
+from .quantities import in_unit, mask_of, number
+from .runner import Runner
+from .state import State, integrator_element
 
 SPEED = unit.nanometer / unit.picosecond
 
 
-class _BoundStep:
-    """Takes the place of an integrator's `step`. A copy of the integrator must not run it."""
+class Context(openmm.Context):  # type: ignore[misc]
+    """Takes the same objects and calls as OpenMM's class, and runs on MLX's default device.
 
-    def __init__(self, context: "Context | None") -> None:
-        self._context = weakref.ref(context) if context else None
-
-    def __call__(self, steps: int) -> None:
-        context = self._context() if self._context else None
-        if context is None:
-            raise openmm.OpenMMException(
-                "this integrator's mlx-md simulation is gone, or it is a copy: make a new one"
-            )
-        context.advance(steps)
-
-    def __deepcopy__(self, memo: object) -> "_BoundStep":
-        return _BoundStep(None)
-
-
-class Context:
-    """A script sets positions, box and velocities in any order, so they wait here until needed.
-
-    The engine's step only ever goes up, as it keys the noise. The script's step and time are
-    offsets from it.
+    Raises UnsupportedError, which names every cause, for whatever it would not reproduce.
     """
 
-    _model: settings.Model
-
-    def __init__(self, system: Any, integrator: Any) -> None:
+    def __init__(
+        self,
+        system: Any,
+        integrator: Any,
+        platform: Any = None,
+        properties: Mapping[str, Any] | None = None,
+    ) -> None:
         self._system, self._integrator = system, integrator
-        self._simulation: Simulation | None = None
-        self._first_step = 0
-        self.reinitialize()
-        # A real context, of one idle particle, marks the integrator as taken and judges boxes.
-        idle = openmm.System()
-        idle.addParticle(1)
-        idle.setDefaultPeriodicBoxVectors(*system.getDefaultPeriodicBoxVectors())
-        self._idle = openmm.Context(idle, integrator, openmm.Platform.getPlatform("Reference"))
-        integrator.step = _BoundStep(self)
+        self.runner = Runner(system, integrator, platform, properties)
+        self.inner_contexts: dict[
+            int, Any
+        ] = {}  # by the index of a CustomCVForce: its inner context
+
+    def __repr__(self) -> str:
+        return f"<mlx_md.openmm.Context of {self.runner.system.atoms} particles>"
 
     def reinitialize(self, preserveState: bool = False) -> None:
         """Read the System again, as after adding a barostat."""
-        model = settings.read_model(self._system)
-        settings.read_integrator(self._integrator, model)
-        kept = None
+        runner, kept = self.runner, None
         if preserveState:
-            placed = self._simulation is not None or self._positions is not None
-            kept = self.getState(positions=placed, velocities=True, parameters=True)
-            if model.system.atoms != self._model.system.atoms:
+            if self._system.getNumParticles() != runner.system.atoms:
                 raise ValueError("the state cannot be preserved, as the number of atoms changed")
-        self._model, self._seed = model, settings.read_seed(self._integrator, model)
-        self._parameters = settings.default_parameters(model.barostat)
-        self._first_step = self._clock[0] if preserveState else 0
-        self._simulation, self._offsets, self._stepped = None, (0, 0.0), False
-        self._positions: Floats | None = None
-        self._box: Floats | None = model.system.box
-        self._velocities: Floats | None = np.zeros((model.system.atoms, 3))
+            kept = self.getState(
+                runner.has_positions, velocities=True, parameters=True, integratorParameters=True
+            )
+        runner.read(self._system, Refusals(), keeps_noise=preserveState)
+        self.inner_contexts.clear()
         if kept is not None:
-            self._restore(kept, self._parameters.keys() & dict(kept.getParameters()).keys())
+            self._restore(kept, runner.parameters.keys() & kept.getParameters().keys())
 
     def getSystem(self) -> Any:
+        """The script's own."""
         return self._system
 
     def getIntegrator(self) -> Any:
+        """The script's own."""
         return self._integrator
 
     def getPlatform(self) -> Any:
-        raise UnsupportedError("getPlatform is not supported: no OpenMM platform runs this context")
+        """The one that is called "MLX"."""
+        return Platform()
 
     def getMolecules(self) -> tuple[tuple[int, ...], ...]:
-        molecules = self._model.system.molecules
+        """The atoms of each."""
+        molecules = self.runner.system.molecules
         atoms = np.argsort(molecules, kind="stable")
         groups = np.split(atoms, np.cumsum(np.bincount(molecules))[:-1])
         return tuple(sorted(tuple(group.tolist()) for group in groups))
@@ -103,66 +81,79 @@ class Context:
     # Setting the state
 
     def setPositions(self, positions: Any) -> None:
+        """Molecules that the box has cut are made whole, and virtual sites are placed."""
         values = in_unit(positions, unit.nanometer)
-        self._positions = bounded_vectors(values, "positions", self._model.system.atoms)
+        self.runner.positions = bounded_vectors(values, "positions", self.runner.system.atoms)
 
     def setVelocities(self, velocities: Any) -> None:
+        """Bare numbers are in nm/ps."""
         values = in_unit(velocities, SPEED)
-        self._velocities = bounded_vectors(values, "velocities", self._model.system.atoms)
+        self.runner.velocities = bounded_vectors(values, "velocities", self.runner.system.atoms)
 
     def setVelocitiesToTemperature(self, temperature: Any, randomSeed: int | None = None) -> None:
+        """Draw them from the Maxwell distribution of the constrained system."""
         seed = secrets.randbits(32) if randomSeed is None else randomSeed % 2**32
-        self._ready().set_velocities_to_temperature(float(in_unit(temperature, unit.kelvin)), seed)
+        kelvin = float(in_unit(temperature, unit.kelvin))
+        self.runner.simulation().set_velocities_to_temperature(kelvin, seed)
 
     def setPeriodicBoxVectors(self, a: Any, b: Any, c: Any) -> None:
-        self._idle.setPeriodicBoxVectors(a, b, c)
-        if self._model.system.box is not None:
-            self._box = checked_box(in_unit([a, b, c], unit.nanometer), self._model.system.cutoff)
+        """They must be in OpenMM's reduced form."""
+        box, system = np.array(in_unit([a, b, c], unit.nanometer), float), self.runner.system
+        openmm.System().setDefaultPeriodicBoxVectors(*box)  # which refuses any other
+        self.runner.box = box if system.box is None else checked_box(box, system.cutoff)
 
     def setState(self, state: Any) -> None:
+        """All that a state of ours or of OpenMM's has, or if it is refused, nothing."""
         has_parameters = state.getDataTypes() & openmm.State.Parameters
-        self._restore(state, set(state.getParameters()) if has_parameters else set())
+        self._restore(state, state.getParameters().keys() if has_parameters else ())
 
     def getStepCount(self) -> int:
-        return self._clock[0] + self._offsets[0]
+        """The steps so far."""
+        return self.runner.clock[0]
 
     def setStepCount(self, count: int) -> None:
-        self._offsets = operator.index(count) - self._clock[0], self._offsets[1]
+        """The time stays."""
+        self.runner.clock = operator.index(count), self.runner.clock[1]
 
     def getTime(self) -> Any:
-        return (self._clock[1] + self._offsets[1]) * unit.picosecond
+        """In ps."""
+        return self.runner.clock[1] * unit.picosecond
 
     def setTime(self, time: Any) -> None:
-        self._offsets = self._offsets[0], float(in_unit(time, unit.picosecond)) - self._clock[1]
+        """The count of steps stays."""
+        self.runner.clock = self.runner.clock[0], float(in_unit(time, unit.picosecond))
 
     def getParameters(self) -> dict[str, float]:
-        return dict(self._parameters)
+        """Those of all forces, barostats and thermostats, by name."""
+        return dict(sorted(self.runner.parameters.items()))
 
     def getParameter(self, name: str) -> float:
-        if name not in self._parameters:
+        """In OpenMM's units."""
+        if name not in self.runner.parameters:
             raise openmm.OpenMMException(f"this context has no parameter named {name}")
-        return self._parameters[name]
+        return self.runner.parameters[name]
 
     def setParameter(self, name: str, value: Any) -> None:
+        """For a force's parameter, nothing is compiled and no list is rebuilt."""
         self.getParameter(name)
-        units = {"Pressure": unit.bar, "Temperature": unit.kelvin}
-        wanted = units.get(name.split("MonteCarlo")[-1], unit.bar * unit.nanometer)
-        changed = self._parameters | {name: float(in_unit(value, wanted))}
-        settings.read_barostat(self._model.barostat, changed)
-        self._parameters = changed
+        if not math.isfinite(value := number(value)):
+            raise ValueError(f"the parameter {name} must be finite, not {value}")
+        self.runner.parameters[name] = value
 
     def applyConstraints(self, tol: float) -> None:
-        settings.check_tolerance("applyConstraints", tol, self._model)
-        self._ready().engine.get_ready()
+        """Move the atoms so that they meet the constraints, to this relative tolerance."""
+        self.runner.least_tolerance = min(self.runner.least_tolerance, tol)
+        self.runner.simulation().engine.get_ready()
 
     def applyVelocityConstraints(self, tol: float) -> None:
-        settings.check_tolerance("applyVelocityConstraints", tol, self._model)
-        simulation = self._ready()
+        """Remove the motion along constraints."""
+        self.runner.least_tolerance = min(self.runner.least_tolerance, tol)
+        simulation = self.runner.simulation()
         simulation.velocities = simulation.engine.along_constraints(simulation.velocities)
 
     def computeVirtualSites(self) -> None:
         """They are placed whenever positions are set."""
-        self._ready()
+        self.runner.simulation()
 
     # Reading it
 
@@ -184,177 +175,72 @@ class Context:
         getParameters: bool = False,
         getParameterDerivatives: bool = False,
         getIntegratorParameters: bool = False,
-    ) -> State:
-        """The supported integrators have no parameters, so asking for those adds nothing."""
-        if parameterDerivatives or getParameterDerivatives:
-            raise UnsupportedError("getState is not supported with parameterDerivatives")
-        forces, energy = forces or getForces, energy or getEnergy
-        if forces or energy:
-            settings.check_groups("getState", groups, self._model)
-        vectors, energies = {}, None
+    ) -> Any:
+        """An `openmm.State`. Forces, the potential energy and derivatives are of the `groups`."""
+        runner, mask = self.runner, mask_of(groups)
+        vectors, energies, derivatives, of_integrator = {}, None, None, ""
         if positions or getPositions:
-            vectors["Positions"] = (
-                self._wrapped() if enforcePeriodicBox else self._ready().positions
-            )
+            given = runner.simulation().positions
+            vectors["Positions"] = self._wrapped(given) if enforcePeriodicBox else given
         if velocities or getVelocities:
-            given = self._velocities
-            vectors["Velocities"] = (
-                self._recentered(self._ready().velocities) if given is None else given
-            )
-        if forces:
-            vectors["Forces"] = self._ready().forces()
-        if energy:
-            energies = self._kinetic_energy(), self._ready().potential_energy()
-        return State(
-            self.getStepCount(),
-            plain(self.getTime()),
-            self._present_box(),
-            vectors,
-            energies,
-            self._parameters if parameters or getParameters else None,
-        )
-
-    # Checkpoints
+            vectors["Velocities"] = runner.present_velocities()
+        if forces or getForces:
+            vectors["Forces"] = runner.measuring(mask).forces(mask)
+        if energy or getEnergy:
+            energies = runner.kinetic_energy(), runner.measuring(mask).energy(mask)
+        if parameterDerivatives or getParameterDerivatives:
+            derivatives = runner.loaded().derivatives(mask)
+        if integratorParameters or getIntegratorParameters:
+            of_integrator = runner.driver.parameters_xml()
+        values = self.getParameters() if parameters or getParameters else None
+        box = _reduced(runner.present_box())
+        return State(*runner.clock, box, vectors, energies, values, derivatives, of_integrator)
 
     def createCheckpoint(self) -> bytes:
-        simulation = self._ready()
-        saved = {"offsets": self._offsets, "parameters": self._parameters, "stepped": self._stepped}
-        with tempfile.TemporaryDirectory() as folder:
-            simulation.save_checkpoint(path := Path(folder, "checkpoint"), {"openmm": saved})
-            return path.read_bytes()
+        """Only mlx-md can load it."""
+        return checkpoints.create_checkpoint(self.runner)
 
-    def loadCheckpoint(self, data: bytes) -> None:
+    def loadCheckpoint(self, checkpoint: bytes) -> None:
         """As in OpenMM, the parameters are restored, and the integrator's settings are not."""
-        if data.startswith(b"OpenMM Binary Checkpoint"):
-            raise UnsupportedError(
-                "OpenMM's own checkpoints are not supported: use saveState and loadState"
-            )
-        with tempfile.TemporaryDirectory() as folder:
-            (path := Path(folder, "checkpoint")).write_bytes(data)
-            content, arrays = read_checkpoint(path)
-            saved = content["extra"].get("openmm")
-            if saved is None:
-                raise ValueError("this checkpoint was not written by mlx_md.openmm.Simulation")
-            if content["system"] != fingerprint(self._model.system):
-                raise ValueError("this checkpoint was written with another system")
-            if saved["parameters"].keys() != self._parameters.keys():
-                raise ValueError("this checkpoint was written with another choice of barostat")
-            simulation = self._new_simulation(
-                arrays["positions"][:, :3], box_or_none(arrays["box"])
-            )
-            simulation.timestep = content["settings"]["timestep"]
-            barostat = content["moves"].get("barostat")
-            simulation.barostat = barostat and MonteCarloBarostat(**barostat)
-            simulation.load_checkpoint(path)
-        self._simulation, self._parameters = simulation, saved["parameters"]
-        self._offsets, self._stepped = tuple(saved["offsets"]), saved["stepped"]
-        self._positions = self._box = self._velocities = None
+        checkpoints.load_checkpoint(self.runner, checkpoint)
 
     # Internals
 
-    @property
-    def _clock(self) -> tuple[int, float]:
-        simulation = self._simulation
-        return (self._first_step, 0.0) if simulation is None else (simulation.step, simulation.time)
-
-    def _restore(self, state: Any, parameters: set[str]) -> None:
-        """All of `state`, or nothing."""
-        before, types = dict(vars(self)), state.getDataTypes()
+    def _restore(self, state: Any, parameters: Iterable[str]) -> None:
+        runner, types = self.runner, state.getDataTypes()
+        before = runner.positions, runner.velocities, runner.box, dict(runner.parameters)
         try:
             self.setPeriodicBoxVectors(*state.getPeriodicBoxVectors())
             if types & openmm.State.Positions:
                 self.setPositions(state.getPositions(asNumpy=True))
             if types & openmm.State.Velocities:
                 self.setVelocities(state.getVelocities(asNumpy=True))
-            for name in sorted(parameters):
+            for name in parameters:
                 self.setParameter(name, state.getParameters()[name])
+            if (element := integrator_element(state)) is not None:
+                runner.driver.set_parameters_xml(element)
         except Exception:
-            vars(self).update(before)
+            runner.positions, runner.velocities, runner.box, runner.parameters = before
             raise
         self.setStepCount(state.getStepCount())
         self.setTime(state.getTime())
 
-    def _new_simulation(self, positions: Floats, box: Floats | None) -> Simulation:
-        integrator = settings.read_integrator(self._integrator, self._model)
-        system, at_rest = self._model.system, np.zeros_like(positions)
-        return Simulation(
-            system, integrator, positions, at_rest, box, seed=self._seed, step=self._first_step
-        )
-
-    def _present_box(self) -> Floats:
-        """OpenMM keeps one even for a system that is not periodic."""
-        if self._model.system.box is None:
-            return np.asarray(plain(self._idle.getState().getPeriodicBoxVectors(asNumpy=True)))
-        return np.asarray(self._ready().box if self._box is None else self._box)
-
-    def _ready(self) -> Simulation:
-        """The simulation, with all that the script has set."""
-        simulation, positions, box = self._simulation, self._positions, self._box
-        if simulation is None:
-            if positions is None:
-                raise openmm.OpenMMException("Particle positions have not been set")
-            simulation = self._simulation = self._new_simulation(positions, box)
-        elif positions is not None or box is not None:
-            simulation.set_positions(simulation.positions if positions is None else positions, box)
-        if self._velocities is not None:
-            simulation.velocities, self._stepped = self._velocities, False
-        self._positions = self._box = self._velocities = None
-        return simulation
-
-    def advance(self, steps: int) -> None:
-        """Like OpenMM, this reads the integrator and the barostat's frequency anew at each call."""
-        simulation, force = self._ready(), self._model.barostat
-        integrator = settings.read_integrator(self._integrator, self._model)
-        for live in self._system.getForces():
-            if type(live) is type(force):
-                force.setFrequency(live.getFrequency())
-        barostat = settings.read_barostat(force, self._parameters)
-        if barostat and self._model.system.has_frozen_atoms:
-            raise UnsupportedError(
-                "a barostat is not supported with frozen atoms, which OpenMM moves with the box"
-            )
-        if barostat:
-            settings.check_temperatures(force, self._parameters, integrator)
-        wanted = {"timestep": integrator.timestep, "barostat": barostat}
-        if integrator.temperature is not None:
-            wanted |= {"target_temperature": integrator.temperature}
-            wanted |= {"friction": integrator.friction}
-        for name, value in wanted.items():
-            if getattr(simulation, name) != value:
-                setattr(simulation, name, value)
-        self._stepped |= steps > 0
-        simulation.run(steps)
-
-    def minimize(self, tolerance: Any, iterations: int) -> None:
-        settings.read_integrator(self._integrator, self._model)
-        if unit.is_quantity(tolerance):  # which older scripts give as an energy
-            tolerance = tolerance.value_in_unit_system(unit.md_unit_system)
-        self._ready().minimize(tolerance, iterations)
-
-    def _kinetic_energy(self) -> float:
-        """For leapfrog, OpenMM takes the velocities half a kick on, at the positions' time."""
-        simulation = self._ready()
-        masses, velocities = simulation.system.masses[:, None], simulation.velocities
-        if isinstance(self._integrator, openmm.VerletIntegrator):
-            accelerations = simulation.forces() / np.where(masses > 0, masses, np.inf)
-            half_step = plain(self._integrator.getStepSize()) / 2
-            velocities = simulation.engine.along_constraints(velocities + half_step * accelerations)
-        return float((masses * self._recentered(velocities) ** 2).sum() / 2)
-
-    def _recentered(self, velocities: Floats) -> Floats:
-        """OpenMM stops the centre of mass at every step, and the engine only now and then."""
-        masses = self._model.system.masses[:, None]
-        if self._stepped and self._ready().engine.dynamics.stops_center_of_mass:
-            drift = (masses * velocities).sum(axis=0) / masses.sum()
-            velocities = velocities - (masses > 0) * drift
-        return velocities
-
-    def _wrapped(self) -> Floats:
+    def _wrapped(self, positions: Floats) -> Floats:
         """OpenMM puts each molecule's centre in the brick of the box's diagonal."""
-        simulation = self._ready()
-        positions, box = simulation.positions, self._present_box()
-        centers = molecule_means(simulation.system.molecules, positions)
+        box = _reduced(self.runner.present_box())
+        centers = molecule_means(self.runner.system.molecules, positions)
         for axis in 2, 1, 0:
             shifts = np.floor(centers[:, axis, None] / box[axis, axis]) * box[axis]
             positions, centers = positions - shifts, centers - shifts
         return positions
+
+
+def _reduced(box: Floats) -> Floats:
+    """The same lattice in the form that OpenMM takes, which shearing or rounding may have left."""
+    box = box.copy()
+    for row, axis in (2, 1), (2, 0), (1, 0):
+        half = box[axis, axis] / 2
+        if abs(box[row, axis]) > half * (1 + 1e-5):
+            box[row] -= box[axis] * round(box[row, axis] / box[axis, axis])
+        box[row, axis] = np.clip(box[row, axis], -half, half)
+    return box

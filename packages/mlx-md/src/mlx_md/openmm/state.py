@@ -3,6 +3,7 @@
 import functools
 from collections.abc import Mapping
 from typing import Any
+from xml.etree.ElementTree import Element, fromstring, tostring
 
 import openmm
 from openmm import unit
@@ -33,16 +34,17 @@ class State(openmm.State):  # type: ignore[misc]
         vectors: Mapping[str, Floats],
         energies: tuple[float, float] | None,
         parameters: Mapping[str, float] | None,
+        derivatives: Mapping[str, float] | None = None,
+        integrator: str = "",
     ) -> None:
-        self._vectors = vectors
+        """`integrator` is the XML element of the integrator's parameters."""
+        self._vectors, self._derivatives, self.integrator_xml = vectors, derivatives, integrator
+        self._parameters = None if parameters is None else dict(parameters)
         edges = "".join(_elements(name, row[None]) for name, row in zip("ABC", box, strict=True))
         self._opening = (
             f'<State stepCount="{step}" time="{float(time)!r}" type="State" version="1">'
             f"<PeriodicBoxVectors>{edges}</PeriodicBoxVectors>"
         )
-        if parameters is not None:
-            values = " ".join(f'{name}="{value!r}"' for name, value in parameters.items())
-            self._opening += f"<Parameters {values}/>"
         if energies is not None:
             kinetic, potential = map(float, energies)
             self._opening += (
@@ -53,8 +55,12 @@ class State(openmm.State):  # type: ignore[misc]
     @functools.cached_property
     def this(self) -> Any:
         """The attribute in which OpenMM's wrapper looks for the C++ object."""
-        sections = (f"<{k}>{_elements(ITEMS[k], v)}</{k}>" for k, v in self._vectors.items())
-        return openmm.XmlSerializer.deserialize(f"{self._opening}{''.join(sections)}</State>").this
+        parts = [f"<{k}>{_elements(ITEMS[k], v)}</{k}>" for k, v in self._vectors.items()]
+        if self._parameters is not None:
+            values = {name: repr(float(value)) for name, value in self._parameters.items()}
+            parts.append(tostring(Element("Parameters", values), "unicode"))
+        text = f"{self._opening}{''.join(parts)}{self.integrator_xml}</State>"
+        return openmm.XmlSerializer.deserialize(text).this
 
     def getPositions(self, asNumpy: bool = False) -> Any:
         return self._per_atom("Positions", asNumpy)
@@ -66,7 +72,11 @@ class State(openmm.State):  # type: ignore[misc]
         return self._per_atom("Forces", asNumpy)
 
     def getDataTypes(self) -> int:
-        return int(self._scalars.getDataTypes() + sum(KINDS[kind][0] for kind in self._vectors))
+        flags = [KINDS[kind][0] for kind in self._vectors]
+        flags += [self.Parameters] * (self._parameters is not None)
+        flags += [self.ParameterDerivatives] * (self._derivatives is not None)
+        flags += [self.IntegratorParameters] * bool(self.integrator_xml)
+        return int(self._scalars.getDataTypes() + sum(flags))
 
     def getStepCount(self) -> Any:
         return self._scalars.getStepCount()
@@ -87,7 +97,14 @@ class State(openmm.State):  # type: ignore[misc]
         return self._scalars.getPotentialEnergy()
 
     def getParameters(self) -> Any:
-        return self._scalars.getParameters()
+        if self._parameters is None:
+            raise openmm.OpenMMException("this State was made without parameters")
+        return dict(self._parameters)
+
+    def getEnergyParameterDerivatives(self) -> Any:
+        if self._derivatives is None:
+            raise openmm.OpenMMException("this State was made without parameter derivatives")
+        return dict(self._derivatives)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return openmm.State, (), self.__getstate__()
@@ -100,6 +117,15 @@ class State(openmm.State):  # type: ignore[misc]
             values.copy() if as_numpy else [openmm.Vec3(*row) for row in values.tolist()],
             KINDS[kind][1],
         )
+
+
+def integrator_element(state: Any) -> Element | None:
+    """The integrator's parameters, if this state of ours or of OpenMM's has them."""
+    if not state.getDataTypes() & openmm.State.IntegratorParameters:
+        return None
+    if isinstance(state, State):
+        return fromstring(state.integrator_xml)
+    return fromstring(openmm.XmlSerializer.serialize(state)).find("IntegratorParameters")
 
 
 def _elements(tag: str, rows: Floats) -> str:

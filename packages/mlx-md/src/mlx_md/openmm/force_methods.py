@@ -1,0 +1,175 @@
+"""The methods of OpenMM's forces that take a context, for one of ours."""
+
+import weakref
+from typing import Any
+
+import numpy as np
+import openmm
+from openmm import unit
+
+from ..files.from_openmm.nonbonded import read_nonbonded
+from ..files.from_openmm.reading import global_parameters
+from ..forces.libraries import dispersion_mesh, particle_mesh
+from ..forces.transfer import as_numpy
+from ..model.arrays import Floats
+from ..model.box import volume_of
+from ..model.units import BAR
+from ..system.molecules import molecule_means
+from ..terms import Pairs
+from . import barostats
+from .context import Context
+from .model import copy_of, variables_of
+
+# Where OpenMM's six components are in a tensor: xx, yy, zz, xy, xz and yz.
+_SIX = (0, 1, 2, 0, 0, 1), (0, 1, 2, 1, 2, 2)
+
+
+def updateParametersInContext(force: Any, context: Context) -> None:
+    """As in OpenMM, a CustomCVForce hands on only its tables."""
+    runner = context.runner
+    index = context.index_of(force) if isinstance(context, InnerContext) else _index(force, context)
+    old = runner.contents.forces[index]
+    if isinstance(force, openmm.CustomCVForce):
+        for k in range(old.getNumTabulatedFunctions()):
+            table, values = old.getTabulatedFunction(k), force.getTabulatedFunction(k)
+            parts = values.getFunctionParameters()
+            table.setFunctionParameters(*[parts] if "Discrete1D" in type(table).__name__ else parts)
+        _replace(context, index, old, only_tables=True)
+        return
+    new = copy_of(force)
+    for count in (name for name in dir(new) if name.startswith("getNum")):
+        if getattr(new, count)() != getattr(old, count)():
+            raise openmm.OpenMMException(
+                f"updateParametersInContext: {count}() has changed: call reinitialize"
+            )
+    new.setForceGroup(old.getForceGroup())
+    if hasattr(old, "getNumGlobalParameters"):
+        for k, (name, value) in enumerate(global_parameters(old).items()):
+            new.setGlobalParameterName(k, name)
+            new.setGlobalParameterDefaultValue(k, value)
+    _replace(context, index, new)
+
+
+def getCollectiveVariableValues(force: Any, context: Context) -> tuple[float, ...]:
+    index, loaded = _index(force, context), context.runner.loaded()
+    return tuple(loaded.simulation.collective_variables(loaded.model.names[index]).values())
+
+
+def getInnerContext(force: Any, context: Context) -> Context:
+    index, outer = _index(force, context), context.runner
+    if index not in context.inner_contexts:
+        context.inner_contexts[index] = InnerContext(context, index, force)
+    inner: InnerContext = context.inner_contexts[index]
+    runner = inner.runner
+    runner.box, runner.clock = outer.present_box(), outer.clock
+    runner.parameters = {name: outer.parameters[name] for name in runner.parameters}
+    if outer.has_positions:
+        runner.positions = outer.simulation().positions
+    return inner
+
+
+class InnerContext(Context):
+    """Has copies of the variables of a CustomCVForce, each in the force group of its index."""
+
+    def __init__(self, outer: Context, index: int, original: Any) -> None:
+        contents, system = outer.runner.contents, openmm.System()
+        for mass in contents.masses:
+            system.addParticle(mass)
+        system.setDefaultPeriodicBoxVectors(*contents.box)
+        for group, variable in enumerate(map(copy_of, variables_of(contents.forces[index]))):
+            variable.setForceGroup(group)
+            if isinstance(variable, openmm.NonbondedForce):
+                variable.setReciprocalSpaceForceGroup(-1)
+            system.addForce(variable)
+        super().__init__(system, openmm.VerletIntegrator(0.001))
+        self.outer: Any = weakref.proxy(outer)
+        self.index = index
+        self._originals = [int(variable.this) for variable in variables_of(original)]
+
+    def index_of(self, variable: Any) -> int:
+        """A script may change its own variable, or the copy."""
+        if int(variable.this) in self._originals:
+            return self._originals.index(int(variable.this))
+        return _index(variable, self)
+
+
+def getPMEParametersInContext(force: Any, context: Context) -> list[Any]:
+    system, box = _scheme(force, context, "PME", "LJPME")
+    mesh: Any = particle_mesh(system, box)
+    return [mesh.alpha, *mesh.grid]
+
+
+def getLJPMEParametersInContext(force: Any, context: Context) -> list[Any]:
+    system, box = _scheme(force, context, "LJPME")
+    mesh: Any = dispersion_mesh(system.nonbonded, box)
+    return [mesh.alpha, *mesh.grid]
+
+
+def computeCurrentPressure(force: Any, context: Context) -> Any:
+    tensor = _pressure_tensor(force, context, kinetic=True)
+    if isinstance(force, barostats.ANISOTROPIC | barostats.MEMBRANE):
+        return openmm.Vec3(*tensor.diagonal().tolist()) * unit.bar
+    if isinstance(force, openmm.MonteCarloFlexibleBarostat):
+        return unit.Quantity(tuple(tensor[_SIX].tolist()), unit.bar)
+    return float(tensor.trace()) / 3 * unit.bar
+
+
+def computeStressTensor(force: Any, context: Context, includeKinetic: bool = False) -> Any:
+    tensor = -_pressure_tensor(force, context, includeKinetic)
+    return unit.Quantity(tuple(tensor[_SIX].tolist()), unit.bar)
+
+
+def _index(force: Any, context: Context) -> int:
+    return context.runner.contents.index_of(force)
+
+
+def _replace(context: Context, index: int, force: Any, only_tables: bool = False) -> None:
+    context.runner.replace_force(index, force, only_tables)
+    if isinstance(context, InnerContext):
+        old = context.outer.runner.contents.forces[context.index]
+        _replace(context.outer, context.index, _with_variables(old, context.runner.contents.forces))
+
+
+def _with_variables(old: Any, variables: list[Any]) -> Any:
+    """A CustomCVForce like this one. OpenMM has no way to replace a variable."""
+    new = openmm.CustomCVForce(old.getEnergyFunction())
+    new.setName(old.getName())
+    new.setForceGroup(old.getForceGroup())
+    for k, variable in enumerate(variables):
+        new.addCollectiveVariable(old.getCollectiveVariableName(k), copy_of(variable))
+    for name, value in global_parameters(old).items():
+        new.addGlobalParameter(name, value)
+    for k in range(old.getNumEnergyParameterDerivatives()):
+        new.addEnergyParameterDerivative(old.getEnergyParameterDerivativeName(k))
+    for k in range(old.getNumTabulatedFunctions()):
+        table = openmm.XmlSerializer.clone(old.getTabulatedFunction(k))
+        new.addTabulatedFunction(old.getTabulatedFunctionName(k), table)
+    return new
+
+
+def _scheme(force: Any, context: Context, *methods: str) -> tuple[Any, Floats]:
+    """A system with only this NonbondedForce, and the box that its meshes are planned for."""
+    runner = context.runner
+    own = runner.contents.forces[_index(force, context)]
+    if own.getNonbondedMethod() not in [getattr(own, method) for method in methods]:
+        raise openmm.OpenMMException(f"This Context is not using {methods[0]}")
+    (nonbonded,), *_ = read_nonbonded([own], [], runner.system.atoms, periodic=True)
+    forces = runner.simulation().engine.field.forces if runner.has_positions else {}
+    box = np.array(forces["mesh"].saved()) if "mesh" in forces else runner.present_box()
+    return runner.system.with_only(nonbonded, Pairs()), box
+
+
+def _pressure_tensor(force: Any, context: Context, kinetic: bool) -> Floats:
+    """(3, 3) in bar. In OpenMM's virial, molecules move with the means of their positions."""
+    runner = context.runner
+    rigid = runner.contents.forces[_index(force, context)].getScaleMoleculesAsRigid()
+    simulation = runner.integrated().simulation
+    molecules, masses = simulation.system.molecules, simulation.system.masses
+    positions, velocities = simulation.positions, runner.present_velocities()
+    points = molecule_means(molecules, positions) if rigid else positions
+    arms = points - molecule_means(molecules, positions, masses + 1e-30)
+    total = as_numpy(simulation.engine.measured().state.virial()) + arms.T @ simulation.forces()
+    if kinetic:
+        velocities = molecule_means(molecules, velocities, masses + 1e-30) if rigid else velocities
+        total += (masses[:, None] * velocities).T @ velocities
+    return np.asarray((total + total.T) / (2 * BAR * volume_of(runner.present_box())))

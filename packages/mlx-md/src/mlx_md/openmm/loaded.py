@@ -1,0 +1,144 @@
+"""A model on the device, kept in step with a context's parameters."""
+
+import functools
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import openmm
+
+from mlx_constraints import Constraints
+
+from ..dynamics.integrators import Integrator, Verlet
+from ..engine.equivalence import equivalent
+from ..files.from_openmm.further import read_force
+from ..files.from_openmm.reading import tabulated_functions
+from ..forces.force_field import built
+from ..forces.interface import Setup
+from ..forces.libraries import ConstraintSolver, Libraries
+from ..forces.transfer import as_numpy
+from ..model.arrays import Floats
+from ..simulation import Simulation
+from ..system import System
+from .model import Model, with_variables
+
+_AT_REST = Verlet(0.001)  # for a simulation that only measures or minimizes
+
+
+class Loaded:
+    """It starts at rest. `tolerance` is that of the constraints."""
+
+    def __init__(
+        self,
+        model: Model,
+        positions: Floats,
+        box: Floats | None,
+        tolerance: float,
+        integrator: Integrator = _AT_REST,
+        seed: int | None = None,
+        step: int = 0,
+    ) -> None:
+        self.model, self.tolerance = model, tolerance
+        self.simulation = Simulation(
+            model.system,
+            integrator,
+            positions,
+            np.zeros_like(positions),
+            box,
+            seed=seed,
+            custom_forces=model.on_host,
+            step=step,
+            libraries=_libraries(tolerance),
+        )
+        # The context's parameters that some force reads, with the values that the device has.
+        defaults, on_device = model.contents.parameters, self.simulation.parameters
+        self._values = {name: value for name, value in defaults.items() if name in on_device}
+
+    def names(self, mask: int) -> tuple[str, ...]:
+        return self.model.groups(mask, self.simulation.engine.field.groups)
+
+    def follow(self, parameters: Mapping[str, float]) -> None:
+        if changed := {k: parameters[k] for k, v in self._values.items() if parameters[k] != v}:
+            self.simulation.parameters.update(changed)
+            self._values |= changed
+
+    def written(self) -> dict[str, float]:
+        """The parameters to which steps have given other values."""
+        engine = self.simulation.engine
+        table, changed = engine.field.parameters, {}
+        for key in table.written:
+            name, value = table.word_of(key), as_numpy(engine.snapshot.parameters[key][0])
+            if name in self._values and value != np.float32(self._values[name]):
+                changed[name] = float(value)
+        self._values |= changed
+        return changed
+
+    def energy(self, mask: int) -> float:
+        if not (names := self.names(mask)):
+            return 0.0
+        engine = self.simulation.engine
+        terms = engine.measured().energies
+        return sum(terms[term] for name in names for term in engine.field.forces[name].terms)
+
+    def forces(self, mask: int) -> Floats:
+        if not (names := self.names(mask)):
+            return np.zeros((self.model.system.atoms, 3))
+        return as_numpy(self.simulation.engine.measured().state.forces(*names))
+
+    def derivatives(self, mask: int) -> dict[str, float]:
+        """Of the energy of those forces that have asked for each."""
+        totals: dict[str, float] = {}
+        for index, force in enumerate(self.model.contents.forces):
+            name, counts = self.model.names.get(index), mask >> force.getForceGroup() & 1
+            for word in _asked_derivatives(force):
+                totals.setdefault(word, 0.0)
+                if counts and (key := f"{name}.{word}") in self.simulation.parameters:
+                    totals[word] += float(self.simulation.energy_derivative(key))
+        return dict(sorted(totals.items()))
+
+    def take_tables(self, index: int) -> bool:
+        """Those that the force of this index now has in the contents, if they have their shapes."""
+        name, tables = (
+            self.model.names[index],
+            tabulated_functions(self.model.contents.forces[index]),
+        )
+        (old,) = (each.functions for each in self.model.system.forces if each.name == name)
+        if any(table.values.shape != old[word].values.shape for word, table in tables.items()):
+            return False
+        self.simulation.parameters.update(
+            {f"{name}.{word}()": table.coefficients for word, table in tables.items()}
+        )
+        return True
+
+    def take_values(self, index: int) -> bool:
+        """Those of its terms, atoms and tables, if the force on the device can take them."""
+        force, name = self.model.contents.forces[index], self.model.names.get(index)
+        if not name or any(isinstance(f, openmm.NonbondedForce) for f in with_variables(force)):
+            return False
+        simulation, engine = self.simulation, self.simulation.engine
+        setup = Setup(simulation.system, simulation.positions, simulation.box, engine.kernels)
+        new, old = built(read_force(force, name), setup), engine.field.forces[name]
+        values: dict[str, Any] = {k: v for k, v in new.parameters.items() if k[-2:] in ("[]", "()")}
+        if not equivalent(new.identity, old.identity) or any(
+            np.shape(value) != np.shape(old.parameters[word]) for word, value in values.items()
+        ):
+            return False
+        simulation.parameters.update({f"{name}.{word}": value for word, value in values.items()})
+        return True
+
+
+def _asked_derivatives(outer: Any) -> set[str]:
+    return {
+        force.getEnergyParameterDerivativeName(k)
+        for force in with_variables(outer)
+        for k in range(getattr(force, "getNumEnergyParameterDerivatives", int)())
+    }
+
+
+@functools.cache
+def _libraries(tolerance: float) -> Libraries:
+    def solver(system: System) -> ConstraintSolver:
+        pairs, lengths = system.constraint_pairs, system.constraint_lengths
+        return Constraints(pairs, lengths, system.masses, tolerance)
+
+    return Libraries(constraints=solver)

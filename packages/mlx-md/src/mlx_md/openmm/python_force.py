@@ -1,0 +1,119 @@
+"""OpenMM's PythonForce, as a force on the host."""
+
+import operator
+import pickle
+import weakref
+from collections.abc import Callable
+from dataclasses import dataclass
+from types import MappingProxyType
+from typing import Any
+from xml.etree import ElementTree
+
+import numpy as np
+import openmm
+from openmm import unit
+
+from ..files.from_openmm.reading import refusal
+from ..forces.interface import Configuration, Contribution, Force, Setup, Wanted
+from ..forces.transfer import as_array, as_numpy, vectors_of
+from ..model.arrays import Floats
+from .quantities import in_unit
+from .state import State
+
+STRAIN = 1e-5  # for the virial, by central differences
+
+
+class Remembered:
+    """A PythonForce's function. OpenMM gives one back only pickled, which a closure cannot be."""
+
+    def __init__(self, function: Callable[[Any], Any]) -> None:
+        self.function = function
+
+    def __call__(self, state: Any) -> Any:
+        return self.function(state)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """As the function alone, so that a saved system opens without mlx-md."""
+        return operator.getitem, ([self.function], 0)
+
+
+# By the address of the force, which keeps its function alive.
+FUNCTIONS: "weakref.WeakValueDictionary[int, Remembered]" = weakref.WeakValueDictionary()
+
+
+def copied(force: Any) -> Any:
+    """With the same function, which OpenMM's own copy would pickle."""
+    twin = openmm.PythonForce(_function_of(force), dict(force.getGlobalParameters()))
+    twin.setParticles(force.getParticles())
+    twin.setUsesPeriodicBoundaryConditions(force.usesPeriodicBoundaryConditions())
+    twin.setForceGroup(force.getForceGroup())
+    return twin
+
+
+def _function_of(force: Any) -> Any:
+    if (remembered := FUNCTIONS.get(int(force.this))) is not None:
+        return remembered.function
+    try:
+        saved = ElementTree.fromstring(openmm.XmlSerializer.serialize(force))
+    except openmm.OpenMMException:
+        reason = "if its function cannot be pickled: import mlx_md.openmm before making it"
+        raise refusal(force, reason) from None
+    return pickle.loads(bytes.fromhex(saved.attrib["function"]))
+
+
+@dataclass(frozen=True, eq=False)
+class PythonForce:
+    function: Callable[[Any], Any]
+    parameters: dict[str, float]
+    atoms: tuple[int, ...]  # or none for all
+    periodic: bool
+    name: str
+
+    @classmethod
+    def of(cls, force: Any, name: str) -> "PythonForce":
+        parameters, atoms = dict(force.getGlobalParameters()), tuple(force.getParticles())
+        periodic = force.usesPeriodicBoundaryConditions()
+        return cls(_function_of(force), parameters, atoms, periodic, name)
+
+    def build(self, setup: Setup) -> Force:
+        for atom in self.atoms:
+            if not 0 <= atom < setup.system.atoms:
+                raise ValueError(f"'{self.name}' names the particle {atom}, which does not exist")
+        return _OnHost(self)
+
+
+class _OnHost(Force):
+    on_host = sees_images = True
+
+    def __init__(self, description: PythonForce) -> None:
+        self._description, self.name = description, description.name
+        self.parameters = MappingProxyType(description.parameters)
+
+    def evaluate(self, at: Configuration, wanted: Wanted) -> Contribution:
+        box, atoms = as_numpy(at.box), list(self._description.atoms) or np.arange(len(at.images))
+        near_box = vectors_of(at.near_box) + vectors_of(at.corrections)
+        positions = (near_box + as_numpy(at.images) @ box)[atoms]
+        values = {name: float(as_numpy(value)) for name, value in at.parameters.items()}
+
+        def computed(strain: Floats) -> tuple[float, Floats]:
+            vectors = {"Positions": positions + positions @ strain}
+            state = State(0, 0, box + box @ strain, vectors, None, values)
+            energy, forces = self._description.function(state)
+            forces = np.asarray(in_unit(forces, unit.kilojoule_per_mole / unit.nanometer))
+            if forces.shape != positions.shape:
+                raise ValueError(
+                    f"the forces of '{self.name}' have shape {forces.shape}, not {positions.shape}"
+                )
+            return float(in_unit(energy, unit.kilojoule_per_mole)), forces
+
+        energy, own = computed(np.zeros((3, 3)))
+        forces, virial = np.zeros_like(near_box), positions.T @ own
+        np.add.at(forces, atoms, own)
+        if wanted.virial and self._description.periodic:
+            strains = STRAIN * np.eye(9).reshape(9, 3, 3)
+            changes = [computed(-strain)[0] - computed(strain)[0] for strain in strains]
+            virial = np.reshape(changes, (3, 3)) / (2 * STRAIN)
+        # Two shares keep the digits of a large energy, as a quantum chemical one is.
+        rounded = float(np.float32(energy))
+        shares = np.array([rounded, energy - rounded])
+        return Contribution(as_array(forces), as_array(shares), as_array(virial))
