@@ -16,38 +16,21 @@ from ..model.box import volume_of
 from ..model.units import BAR
 from ..system.molecules import molecule_means
 from ..terms import Pairs
-from . import barostats
+from . import barostats, updates
 from .context import Context
 from .model import copy_of, variables_of
 
 # Where OpenMM's six components are in a tensor: xx, yy, zz, xy, xz and yz.
-_SIX = (0, 1, 2, 0, 0, 1), (0, 1, 2, 1, 2, 2)
+_SIX = (0, 1, 2, 1, 2, 2), (0, 1, 2, 0, 0, 1)
 
 
 def updateParametersInContext(force: Any, context: Context) -> None:
-    """As in OpenMM, a CustomCVForce hands on only its tables."""
-    runner = context.runner
     index = context.index_of(force) if isinstance(context, InnerContext) else _index(force, context)
-    old = runner.contents.forces[index]
-    if isinstance(force, openmm.CustomCVForce):
-        for k in range(old.getNumTabulatedFunctions()):
-            table, values = old.getTabulatedFunction(k), force.getTabulatedFunction(k)
-            parts = values.getFunctionParameters()
-            table.setFunctionParameters(*[parts] if "Discrete1D" in type(table).__name__ else parts)
-        _replace(context, index, old, only_tables=True)
-        return
-    new = copy_of(force)
-    for count in (name for name in dir(new) if name.startswith("getNum")):
-        if getattr(new, count)() != getattr(old, count)():
-            raise openmm.OpenMMException(
-                f"updateParametersInContext: {count}() has changed: call reinitialize"
-            )
-    new.setForceGroup(old.getForceGroup())
-    if hasattr(old, "getNumGlobalParameters"):
-        for k, (name, value) in enumerate(global_parameters(old).items()):
-            new.setGlobalParameterName(k, name)
-            new.setGlobalParameterDefaultValue(k, value)
-    _replace(context, index, new)
+    updates.update(context.runner, index, force)
+    while isinstance(context, InnerContext):
+        variables, index, context = context.runner.contents.forces, context.index, context.outer
+        old = context.runner.contents.forces[index]
+        updates.replace(context.runner, index, _with_variables(old, variables))
 
 
 def getCollectiveVariableValues(force: Any, context: Context) -> tuple[float, ...]:
@@ -123,13 +106,6 @@ def _index(force: Any, context: Context) -> int:
     return context.runner.contents.index_of(force)
 
 
-def _replace(context: Context, index: int, force: Any, only_tables: bool = False) -> None:
-    context.runner.replace_force(index, force, only_tables)
-    if isinstance(context, InnerContext):
-        old = context.outer.runner.contents.forces[context.index]
-        _replace(context.outer, context.index, _with_variables(old, context.runner.contents.forces))
-
-
 def _with_variables(old: Any, variables: list[Any]) -> Any:
     """A CustomCVForce like this one. OpenMM has no way to replace a variable."""
     new = openmm.CustomCVForce(old.getEnergyFunction())
@@ -172,4 +148,4 @@ def _pressure_tensor(force: Any, context: Context, kinetic: bool) -> Floats:
     if kinetic:
         velocities = molecule_means(molecules, velocities, masses + 1e-30) if rigid else velocities
         total += (masses[:, None] * velocities).T @ velocities
-    return np.asarray((total + total.T) / (2 * BAR * volume_of(runner.present_box())))
+    return np.asarray(total / (BAR * volume_of(runner.present_box())))

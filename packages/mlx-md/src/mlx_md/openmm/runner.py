@@ -1,7 +1,7 @@
 """What stands behind a context: its state, and the simulation that is made from that."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
@@ -18,6 +18,7 @@ from . import barostats, platforms
 from .integrators import Driver, force_masks
 from .loaded import Loaded
 from .model import EACH_GROUP, Contents, Model
+from .nonbonded_changes import NonbondedChanges
 from .quantities import mask_of
 
 # Beside outside forces, a CMMotionRemover acts at least once in so many steps for each atom, and
@@ -66,7 +67,8 @@ class Runner:
             if "driver" in before:
                 self.driver = self._new_driver()
             raise
-        self._apart, self._model_is_current = set[int](), True
+        self.apart, self._model_is_current = set[int](), True
+        self.nonbonded_changes: dict[int, NonbondedChanges] = {}
         self._loaded = self._probe = None
         self._probed: object = None  # the positions that the probe has
         self._bath: float | None = None  # the temperature that the barostat has on the device
@@ -148,7 +150,7 @@ class Runner:
             if self.positions is None:
                 raise openmm.OpenMMException("Particle positions have not been set")
             if not (divided and self._model_is_current):
-                self.model, self._model_is_current = Model(self.contents, masks, self._apart), True
+                self.model, self._model_is_current = Model(self.contents, masks, self.apart), True
             self._loaded = self._load(self.positions, box, tolerance)
         elif self.positions is not None or box is not None:
             simulation = self._loaded.simulation
@@ -207,15 +209,12 @@ class Runner:
         finally:
             self.parameters |= loaded.written()
 
-    def replace_force(self, index: int, force: Any, only_tables: bool = False) -> None:
-        """By a copy with other values. Where it can, the device just takes those."""
+    def replace_force(self, index: int, force: Any, take: Callable[[Loaded], bool]) -> None:
+        """By one with other values. A simulation is made again unless it can `take` them."""
         self.contents.forces[index], self._model_is_current = force, False
-        take = Loaded.take_tables if only_tables else Loaded.take_values
-        if self._probe and not take(self._probe, index):
+        if self._probe and not take(self._probe):
             self._probe = None
-        if not (self._loaded and take(self._loaded, index)):
-            if not isinstance(force, openmm.NonbondedForce):
-                self._apart.add(index)  # where its values can change
+        if not (self._loaded and take(self._loaded)):
             self.unload()
 
     def unload(self) -> None:

@@ -1,0 +1,67 @@
+"""`updateParametersInContext`, which keeps the simulation wherever it can take the new values."""
+
+from typing import Any
+
+import openmm
+
+from .loaded import Loaded
+from .model import copy_of
+from .nonbonded_changes import NonbondedChanges
+from .runner import Runner
+
+
+def update(runner: Runner, index: int, changed: Any) -> None:
+    """From the script's own force. As in OpenMM, a CustomCVForce hands on only its tables."""
+    old = runner.contents.forces[index]
+    if isinstance(old, openmm.CustomCVForce):
+        for k in range(old.getNumTabulatedFunctions()):
+            table = old.getTabulatedFunction(k)
+            parts = changed.getTabulatedFunction(k).getFunctionParameters()
+            is_one = isinstance(table, openmm.Discrete1DFunction)
+            table.setFunctionParameters(*[parts] if is_one else parts)
+        runner.replace_force(index, old, lambda loaded: loaded.take_tables(index))
+    elif isinstance(old, openmm.NonbondedForce):
+        _update_nonbonded(runner, index, changed)
+    else:
+        replace(runner, index, _checked_copy(changed, old))
+
+
+def replace(runner: Runner, index: int, force: Any) -> None:
+    runner.apart.add(index)  # where its values can change, should it have to be made again
+    runner.replace_force(index, force, lambda loaded: loaded.take_values(index))
+
+
+def _update_nonbonded(runner: Runner, index: int, changed: Any) -> None:
+    """The first update may be the only one, and so must not leave steps slower by offsets."""
+    changes = runner.nonbonded_changes.get(index)
+    new = _checked_copy(changed, changes.first if changes else runner.contents.forces[index])
+    if changes and (values := changes.follow(new)) is not None:
+
+        def take(loaded: Loaded) -> bool:
+            parameters = loaded.simulation.parameters
+            if has_all := all(name in parameters for name in values):
+                parameters.update(values)
+            return has_all
+
+        runner.replace_force(index, changes.force, take)
+    else:
+        runner.nonbonded_changes[index] = NonbondedChanges(new, f"change_of_force_{index}")
+        runner.replace_force(index, new, lambda _: False)
+
+
+def _checked_copy(changed: Any, old: Any) -> Any:
+    """With the force group and the global parameters of the old one, which an update leaves."""
+    new = copy_of(changed)
+    for count in (name for name in dir(new) if name.startswith("getNum")):
+        if getattr(new, count)() != getattr(old, count)():
+            raise openmm.OpenMMException(
+                f"updateParametersInContext: {count}() has changed: call reinitialize"
+            )
+    new.setForceGroup(old.getForceGroup())
+    if isinstance(old, openmm.NonbondedForce):
+        new.setReciprocalSpaceForceGroup(old.getReciprocalSpaceForceGroup())
+    if hasattr(old, "getNumGlobalParameters"):
+        for k in range(old.getNumGlobalParameters()):
+            new.setGlobalParameterName(k, old.getGlobalParameterName(k))
+            new.setGlobalParameterDefaultValue(k, old.getGlobalParameterDefaultValue(k))
+    return new
