@@ -12,6 +12,7 @@ import mlx_md
 import mlx_neighbor
 from mlx_constraints import Constraints
 from mlx_md.engine.checks import offsets
+from mlx_md.engine.checks.chain import compare as compare_chain
 from mlx_md.engine.checks.molecule import compare_forms
 from mlx_md.engine.checks.restraints import compare as compare_restraints
 from mlx_md.forces.bonded.forms import FORMS
@@ -88,6 +89,7 @@ def simulate(system, positions):
     sites = Sites(dataclasses.replace(system, masses=masses, offset_sites=site), kernels=True)
     rows = mx.zeros((system.atoms, 4))
     sites.spread(*sites.place(rows, rows), rows)
+    compare_chain()
     # These need more than two atoms.
     compare_forms(tuple(FORMS))
     ewald.compare()

@@ -1,5 +1,7 @@
 """A small system, and the least of a context that a `Driver` needs."""
 
+from xml.etree import ElementTree
+
 import numpy as np
 
 import mlx_md
@@ -21,18 +23,20 @@ def molecules(count=6, constrained=True):
     Returns the system, the positions and the velocities.
     """
     random, system = np.random.default_rng(0), openmm.System()
-    springs = openmm.CustomBondForce("4000*(r-length)^2")
+    springs = openmm.CustomBondForce("stiffness*(r-length)^2")
     springs.addPerBondParameter("length")
     well = openmm.CustomExternalForce("k*((x-20-shift)^2+y^2+z^2)")
     well.addGlobalParameter("k", 30)
     well.addGlobalParameter("shift", 0)
+    springs.addGlobalParameter("stiffness", 4000)
+    springs.addEnergyParameterDerivative("stiffness")
     well.setForceGroup(WELL)
     shape = np.array([[0, 0, 0], [0.1, 0, 0], [0, 0.1, 0], [0.025, 0.025, 0]])
     for _ in range(count):
         o, a, b, site = map(system.addParticle, (16, 3, 2, 0))
         system.setVirtualSite(site, openmm.ThreeParticleAverageSite(o, a, b, 0.5, 0.25, 0.25))
         springs.addBond(a, b, [0.15])
-        well.addParticle(site)
+        well.addParticle(o)
         for end in a, b:
             system.addConstraint(o, end, 0.1) if constrained else springs.addBond(o, end, [0.1])
     system.addParticle(0)
@@ -57,7 +61,10 @@ def reference(system, integrator, positions, velocities):
 
 class Host:
     def __init__(self, system, integrator, positions, velocities, thermostats=(), **parameters):
-        self.system, self.parameters = from_openmm(system), {"k": 30, "shift": 0, **parameters}
+        self.system, self.parameters = (
+            from_openmm(system),
+            {"k": 30, "shift": 0, "stiffness": 4000, **parameters},
+        )
         self._groups = {0: self.system.forces[0].name, WELL: self.system.forces[1].name}
         self.driver = Driver(integrator, thermostats, self)
         self.ours = mlx_md.Simulation(
@@ -82,9 +89,25 @@ class Pair:
 
     def __init__(self, make, constrained=True):
         system, *start = molecules(constrained=constrained)
+        self._make = make
         self.integrators = self.ours, self.theirs = make(), make()
         self.host = Host(system, self.ours, *start)
         self.context = reference(system, self.theirs, *start)
+
+    def move_to_a_new_host(self):
+        """With a new integrator, from the state that OpenMM has reached."""
+        state = self.context.getState(True, True, integratorParameters=True)
+        self.ours = self._make()
+        if hasattr(self.ours, "setTemperature"):
+            self.ours.setTemperature(self.theirs.getTemperature())
+        self.integrators = self.ours, self.theirs
+        start = plain(state.getPositions(asNumpy=True)), plain(state.getVelocities(asNumpy=True))
+        self.host = Host(self.context.getSystem(), self.ours, *start)
+        saved = ElementTree.fromstring(openmm.XmlSerializer.serialize(state))
+        self.host.driver.set_parameters_xml(saved.find("IntegratorParameters"))
+        self.host.driver.set_parameters_xml(
+            ElementTree.fromstring(self.host.driver.parameters_xml())
+        )
 
     def step(self, steps):
         """And check that the two agree."""

@@ -4,10 +4,10 @@ import copy
 
 import numpy as np
 import pytest
-from integrator_cases import KT, WELL, Host, Pair, molecules
 
 import mlx_md
 from cases import openmm
+from integrator_cases import KT, WELL, Host, Pair, molecules, plain
 
 
 def only_the_well():
@@ -21,6 +21,7 @@ DETERMINISTIC = {
     "one group": only_the_well,
     "cold langevin": lambda: openmm.LangevinMiddleIntegrator(0, 5, 0.002),
     "cold brownian": lambda: openmm.BrownianIntegrator(0, 50, 0.002),
+    "nose-hoover": lambda: openmm.NoseHooverIntegrator(400, 20, 0.002),
 }
 
 
@@ -47,6 +48,18 @@ def test_a_compound_integrator_runs_its_current_member():
             integrator.getIntegrator(1).setFriction(10)
         pair.step(15)
     assert pair.host.ours.time == pytest.approx(0.075)
+
+
+def test_a_chain_has_openmms_energy_and_goes_on_from_openmms_state():
+    pair = Pair(lambda: openmm.NoseHooverIntegrator(400, 20, 0.002, 3, 2, 3))
+    pair.step(20)
+    for integrator in pair.integrators:
+        integrator.setTemperature(200)
+    pair.step(20)
+    ours, theirs = (plain(each.computeHeatBathEnergy()) for each in pair.integrators)
+    assert ours == pytest.approx(theirs, rel=1e-3)
+    pair.move_to_a_new_host()
+    pair.step(20)
 
 
 def test_andersen_collisions_give_the_temperature():

@@ -91,6 +91,7 @@ class Stepper:
         self._moves = tuple(moves)
         self._seeds: tuple[int, ...] = (0,)
         self._drawn: dict[tuple[int, int], mx.array] = {}
+        self._compiled_steps: Callable[..., Callable[..., Any]]
         self.recompile()
 
     @property
@@ -102,6 +103,13 @@ class Stepper:
         self._moves, self._drawn = tuple(moves), {}
         self._compiled_move = functools.cache(self._compile)
 
+    def switch_to(self, step: Step) -> None:
+        """What was compiled for the present step function is kept for its return."""
+        if step is not self.step:
+            self._set_aside[self.step] = self._compiled_steps
+            self.step = step
+            self._compiled_steps = self._set_aside.pop(step, functools.cache(self._compile))
+
     def reseed(self, seeds: Sequence[int]) -> None:
         self._seeds, self._drawn = tuple(seeds), {}
 
@@ -109,6 +117,7 @@ class Stepper:
         """Call this when a force has changed other than through its parameters."""
         self.compilation = object()  # a new one each time, for those who compile the same forces
         self._compiled_steps = functools.cache(self._compile)
+        self._set_aside: dict[Step, Any] = {}
         self._compiled_move = functools.cache(self._compile)
 
     def restored(self, progress: Progress, plan: Plan) -> Progress:

@@ -16,7 +16,7 @@ from ..._simt.route import KERNEL_ERRORS, Comparison
 from ...forces.bonded.forms import FORMS
 from ...forces.expression import checks as expressions
 from ...forces.nonbonded import ewald
-from . import merging, minimizer, molecule, offsets, pairs, restraints, steps
+from . import chain, merging, minimizer, molecule, offsets, pairs, restraints, steps
 from .building import build_common_kernels
 
 # Of the forces that only some systems have.
@@ -37,7 +37,7 @@ def _common_kernels() -> Comparison:
 
 def _own_kernels() -> Comparison:
     comparison = {**_common_kernels(), **molecule.compare_forms(tuple(FORMS))}
-    comparison |= {**minimizer.compare(), **merging.compare_on_sample()}
+    comparison |= {**minimizer.compare(), **chain.compare(), **merging.compare_on_sample()}
     for compare in FORCE_CHECKS:
         comparison |= compare()
     for label, variant in steps.VARIANTS.items():

@@ -5,9 +5,10 @@ subclass may call its parent's `step`. So the methods are replaced in OpenMM's c
 the C++ object. For one that serves no context of ours, they do what they did.
 """
 
+import contextlib
 import functools
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, Protocol
 
 import openmm
@@ -39,6 +40,17 @@ def bind(integrator: Any, owner: Owner, methods: tuple[str, ...]) -> None:
     for method in methods:
         _divert(class_of(integrator), method)
     _OWNERS[address(integrator)] = owner
+
+
+@contextlib.contextmanager
+def undiverted(integrator: Any) -> Iterator[None]:
+    """Within it, the integrator's methods are OpenMM's own."""
+    owner = _OWNERS.pop(address(integrator), None)
+    try:
+        yield
+    finally:
+        if owner is not None:
+            _OWNERS[address(integrator)] = owner
 
 
 @functools.cache

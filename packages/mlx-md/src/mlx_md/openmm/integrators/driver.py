@@ -15,6 +15,8 @@ from ...files.from_openmm import UnsupportedError
 from ...files.from_openmm.reading import plain
 from ...simulation import Simulation, checked_count
 from . import andersen, binding
+from .custom import Custom, masks_of
+from .nose_hoover import NoseHoover
 from .scheme import Host, Scheme, Stretch, integration_mask
 from .standard import Brownian, LangevinMiddle, Leapfrog
 
@@ -24,12 +26,16 @@ SCHEMES: dict[type, type[Scheme]] = {
     openmm.LangevinIntegrator: LangevinMiddle,  # OpenMM's older name for it
     openmm.VerletIntegrator: Leapfrog,
     openmm.BrownianIntegrator: Brownian,
+    openmm.NoseHooverIntegrator: NoseHoover,
+    openmm.CustomIntegrator: Custom,
 }
 
 
 def force_masks(integrator: Any) -> set[int]:
     """The bit masks of OpenMM's force groups whose forces or energy a step takes by themselves."""
-    return {integration_mask(member) for member in _members(integrator)}
+    members = _members(integrator)
+    named = (masks_of(each) for each in members if isinstance(each, openmm.CustomIntegrator))
+    return {integration_mask(member) for member in members}.union(*named)
 
 
 class Driver:
@@ -163,9 +169,7 @@ class Driver:
             variables[andersen.VARIABLE] = self._andersen.settings(scheme.host.parameters, timestep)
         if variables:
             engine.replace(variables=engine.snapshot.variables | variables)
-        if engine.loop.stepper.step is not step:
-            engine.loop.stepper.step = step
-            engine.loop.stepper.recompile()
+        engine.loop.stepper.switch_to(step)
 
 
 def _members(integrator: Any) -> list[Any]:

@@ -103,5 +103,7 @@ def kinetic_energy_of(simulation: Simulation, velocities: Floats) -> float:
 
 def parameter_of(host: Host, simulation: Simulation, name: str) -> float:
     """The present value of a context parameter."""
-    on_device = simulation.parameters
-    return float(on_device[name] if name in on_device else host.parameters[name])
+    value, on_device = host.parameters[name], simulation.parameters
+    if name in on_device and (rounded := float(on_device[name])) != np.float32(value):
+        return rounded
+    return float(value)
