@@ -74,6 +74,31 @@ def test_steering_keeps_the_simulation_and_the_centre_of_mass():
     assert contexts[0].getParameters() == dict(contexts[1].getParameters())
 
 
+@pytest.mark.parametrize("method", ["NoCutoff", "CutoffNonPeriodic"])
+def test_a_periodic_restraint_leaves_the_other_forces_without_a_box(method):
+    system, positions = chains(method, 2)
+    positions[4:, 2] += 1.1 * (method == "NoCutoff")  # where an image is nearer
+    system.getForce(3).setUseSwitchingFunction(True)
+    system.getForce(3).setSwitchingDistance(0.5)
+    system.getForce(3).setCutoffDistance(1.5)
+    restraint = openmm.CustomExternalForce("100*periodicdistance(x, y, z, 2, 0, 0)^2")
+    restraint.addParticle(0)
+    system.addForce(restraint)
+    system.addForce(born())
+    contexts = both(system, positions)
+    assert_same_path(contexts, 5)
+    for groups in -1, {3}:
+        assert_same_energy(contexts, groups)
+
+
+def test_a_run_that_blows_up_raises_what_either_kind_of_script_catches():
+    context = both(*chains("NoCutoff", 2), lambda: openmm.VerletIntegrator(0.05))[0]
+    with pytest.raises(openmm.OpenMMException) as failure:
+        context.getIntegrator().step(100)
+    assert isinstance(failure.value, mlx_md.SimulationError)
+    assert failure.value.step == context.getStepCount()
+
+
 def test_derivatives_are_those_of_the_forces_that_ask_for_them():
     system, positions = chains("NoCutoff", 2)
     for group, asks in (5, True), (6, True), (7, False):

@@ -1,5 +1,6 @@
 """Scripts that know nothing of mlx-md, under `install` and under the command."""
 
+import multiprocessing
 import random
 import subprocess
 import sys
@@ -47,6 +48,13 @@ def test_the_command(tmp_path, as_module):
     assert (done.stdout, done.returncode) == ("__main__ ['-h', '-m', 'a b'] MLX found\n", 7)
     (line,) = done.stderr.splitlines()
     assert all(word in line for word in ("MLX on", "mixed precision", "CUDA"))
+
+
+@pytest.mark.usefixtures("installed")
+def test_a_new_process_has_only_our_platform_too():
+    with multiprocessing.get_context("spawn").Pool(1) as pool:
+        name = "__import__('openmm').Platform.getPlatform(0).getName()"
+        assert pool.apply(eval, [name]) == "MLX"
 
 
 @pytest.mark.usefixtures("installed", "plain_route")

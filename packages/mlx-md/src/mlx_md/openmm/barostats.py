@@ -113,7 +113,6 @@ def read_barostat(
     """With the context's `parameters`. None if it is switched off."""
     if not force.getFrequency():
         return None
-    check_barostat(force, system)
     pressures = [parameters[name] for name in _pressure_names(force)]
     kind: dict[str, Any] = {"flexible": isinstance(force, openmm.MonteCarloFlexibleBarostat)}
     if isinstance(force, ANISOTROPIC):

@@ -180,7 +180,8 @@ class Context(openmm.Context):  # type: ignore[misc]
         runner, mask = self.runner, mask_of(groups)
         vectors, energies, derivatives, of_integrator = {}, None, None, ""
         if positions or getPositions:
-            given = runner.simulation().positions
+            unset = np.zeros((runner.system.atoms, 3))
+            given = runner.simulation().positions if runner.has_positions else unset
             vectors["Positions"] = self._wrapped(given) if enforcePeriodicBox else given
         if velocities or getVelocities:
             vectors["Velocities"] = runner.present_velocities()

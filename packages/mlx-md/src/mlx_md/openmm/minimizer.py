@@ -6,10 +6,10 @@ from typing import Any
 
 from ..dynamics.integrators import not_negative
 from ..dynamics.minimizer import Minimization
-from ..errors import SimulationError
 from ..simulation import Simulation, checked_count
 from .context import Context
 from .quantities import number
+from .runner import Failure
 
 
 def minimize(
@@ -36,7 +36,7 @@ def minimize(
             if simulation is not runner.simulation():
                 runner.positions = simulation.positions
     if not math.isfinite(result.energy):
-        raise SimulationError("the energy stays infinite: atoms overlap", runner.clock[0])
+        raise Failure("the energy stays infinite: atoms overlap", runner.clock[0])
 
 
 def _for_reporter(simulation: Simulation) -> tuple[Any, ...]:

@@ -9,6 +9,7 @@ from ..files.from_openmm import translate
 from ..files.from_openmm.further import Refusals
 from ..files.from_openmm.reading import global_parameters, plain, refusal
 from . import barostats
+from .open_nonbonded import as_custom_forces
 from .python_force import PythonForce, copied
 
 # They act on the state, and have no energy.
@@ -53,6 +54,12 @@ class Contents:
         own = (f for f in self.source.getForces() if int(f.this) == address)
         return next((force for force in own if isinstance(force, kind)), self.forces[index])
 
+    def is_open_nonbonded(self, index: int) -> bool:
+        """Whether it is a NonbondedForce that ignores the box which another force has."""
+        force = self.forces[index]
+        is_nonbonded = isinstance(force, openmm.NonbondedForce)
+        return is_nonbonded and self.periodic and not force.usesPeriodicBoundaryConditions()
+
     def indices(self, kinds: Any) -> list[int]:
         return [index for index, force in enumerate(self.forces) if isinstance(force, kinds)]
 
@@ -66,7 +73,8 @@ class Model:
     Attributes:
         system: Ours.
         on_host: The PythonForces, which are not in `system`.
-        names: By index, our name for each force that is a group of its own.
+        names: By index, our name for each force that is a group of its own. Where one has become
+            two, the second is under `~index`.
     """
 
     def __init__(
@@ -85,6 +93,7 @@ class Model:
         nonbonded = [k for k in contents.indices(openmm.NonbondedForce) if k in acting]
         first = next((1 << forces[k].getForceGroup() for k in (*nonbonded, *acting)), 0)
         apart = {*apart, *(k for k in acting if _differ(first, _bit(forces[k]), masks))}
+        apart |= set(filter(contents.is_open_nonbonded, acting))
 
         refusals, given, self.on_host = Refusals(), {}, []
         self.names: dict[int, str] = {}
@@ -94,18 +103,20 @@ class Model:
                 if isinstance(force, openmm.PythonForce):
                     self.names[index] = f"PythonForce of index {index}"
                     self.on_host.append(PythonForce.of(force, self.names[index]))
+                elif contents.is_open_nonbonded(index):
+                    given[index], given[~index] = as_custom_forces(force)
                 elif index in nonbonded and index in apart:
                     given[index] = _as_variable(force, masks)
                 else:
                     given[index] = force
         given |= {k: forces[k] for k in contents.indices(openmm.CMMotionRemover)}
         with refusals.gathering():
-            places = [place for place, index in enumerate(given) if index in apart]
+            places = [place for place, index in enumerate(given) if max(index, ~index) in apart]
             self.system, names = translate(_View(contents, [*given.values()]), apart=places)
         refusals.raise_any()
         self.names |= {index: name for index, name in zip(given, names, strict=True) if name}
 
-        self._own = {name: _bit(forces[index]) for index, name in self.names.items()}
+        self._own = {name: _bit(forces[max(index, ~index)]) for index, name in self.names.items()}
         shared = [index for index in acting if index not in self.names]
         self._shared = sum({_bit(forces[index]) for index in shared})
         for number, index in enumerate((k for k in nonbonded if k in shared), 1):

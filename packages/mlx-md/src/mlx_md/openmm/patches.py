@@ -7,6 +7,7 @@ Methods that are given a context go to us from the import of this package, if th
 import functools
 import inspect
 from collections.abc import Callable
+from multiprocessing import spawn
 from typing import Any
 
 import openmm
@@ -35,19 +36,30 @@ _OUR_LOOKUPS: dict[str, Callable[..., Any]] = {
     "findPlatform": lambda kernelNames: Platform(),
 }
 _THEIR_LOOKUPS = {name: getattr(openmm.Platform, name) for name in _OUR_LOOKUPS}
+_PREPARATION = spawn.get_preparation_data
 
 
 def install() -> None:
     """From now on, every `openmm.Context` and `app.Simulation` of this process runs on mlx-md.
 
-    Every platform that is looked up is "MLX". OpenMM may have been imported already.
+    Every platform that is looked up is "MLX". OpenMM may have been imported already. The same holds
+    in the processes that `multiprocessing` starts.
     """
+    spawn.get_preparation_data = lambda name: _PREPARATION(name) | {"mlx-md": _Installer()}
     _choose(_OUR_LOOKUPS, Context)
 
 
 def uninstall() -> None:
     """Give new contexts and the platforms back to OpenMM. A context that is ours stays so."""
+    spawn.get_preparation_data = _PREPARATION
     _choose(_THEIR_LOOKUPS, openmm.Context)
+
+
+class _Installer:
+    """Calls `install` where it is unpickled, which a new process does before all else."""
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return install, ()
 
 
 def _choose(lookups: dict[str, Callable[..., Any]], chosen: type) -> None:

@@ -9,6 +9,7 @@ import openmm
 
 from ..dynamics.moves.barostat import HISTORY
 from ..dynamics.moves.center_of_mass import StopCenterOfMass
+from ..errors import SimulationError
 from ..files.from_openmm.further import Refusals
 from ..files.from_openmm.reading import plain, refusal
 from ..model.arrays import Floats
@@ -21,9 +22,13 @@ from .model import EACH_GROUP, Contents, Model
 from .nonbonded_changes import NonbondedChanges
 from .quantities import mask_of
 
-# Beside outside forces, a CMMotionRemover acts at least once in so many steps for each atom, and
-# in so many in all. The centre of mass then drifts no more than that of 500 atoms does in OpenMM.
-REMOVAL_STEPS_PER_ATOM, MOST_REMOVAL_STEPS = 1 / 500, 25
+# Beside outside forces, a CMMotionRemover may skip a step for so many atoms. The centre of mass then
+# drifts no more than that of so many does in OpenMM. These intervals fall on those of reporters.
+ATOMS_PER_REMOVAL_STEP, REMOVAL_INTERVALS = 500, (1, 5, 10, 25, 50, 100)
+
+
+class Failure(SimulationError, openmm.OpenMMException):  # type: ignore[misc]
+    """A script that retries a run which has blown up catches OpenMM's error."""
 
 
 class Runner:
@@ -88,8 +93,13 @@ class Runner:
     @property
     def asked_seed(self) -> int | None:
         """One from the integrator's and the barostat's. OpenMM's zero asks for a fresh one."""
-        seeds = [self.contents.forces[k].getRandomNumberSeed() for k in self._barostats]
-        return self.driver.seed + (sum(seeds) % 2**31 << 32) if self.driver.seed else None
+        of_barostat = sum(self.contents.forces[k].getRandomNumberSeed() for k in self._barostats)
+        draws_none = isinstance(
+            self.integrator, openmm.VerletIntegrator | openmm.NoseHooverIntegrator
+        )
+        if self.contents.indices(openmm.AndersenThermostat) or not draws_none:
+            return self.driver.seed + (of_barostat % 2**31 << 32) if self.driver.seed else None
+        return of_barostat % 2**32 or None
 
     @property
     def clock(self) -> tuple[int, float]:
@@ -206,6 +216,8 @@ class Runner:
                 simulation.velocities = velocities - drift
         try:
             self.driver.run(simulation, steps)
+        except SimulationError as error:
+            raise Failure(str(error), self.clock[0], error.atoms) from None
         finally:
             self.parameters |= loaded.written()
 
@@ -293,9 +305,10 @@ class Runner:
         simulation, contents, acts = loaded.simulation, self.contents, self.driver.updates_context
         moves: tuple[StopCenterOfMass, ...] = ()
         if acts and not simulation.engine.dynamics.stops_center_of_mass:
-            least = min(int(self.system.atoms * REMOVAL_STEPS_PER_ATOM), MOST_REMOVAL_STEPS)
+            most = self.system.atoms / ATOMS_PER_REMOVAL_STEP
+            least = max((steps for steps in REMOVAL_INTERVALS if steps <= most), default=1)
             removers = (contents.forces[k] for k in contents.indices(openmm.CMMotionRemover))
-            moves = tuple(StopCenterOfMass(max(r.getFrequency(), least, 1)) for r in removers)
+            moves = tuple(StopCenterOfMass(max(r.getFrequency(), least)) for r in removers)
         if moves != simulation.moves:
             simulation.moves = moves
         for index in self._barostats:
@@ -304,6 +317,7 @@ class Runner:
             barostat = barostats.read_barostat(force, self.parameters, self.system, groups)
             barostat = barostat if acts else None
             if barostat != simulation.barostat:
+                barostats.check_barostat(force, self.system)
                 simulation.barostat = barostat
             if barostat and (temperature := self.parameters[force.Temperature()]) != self._bath:
                 simulation.variables[barostats.BATH] = barostats.bath_at(temperature)

@@ -35,7 +35,8 @@ def _update_nonbonded(runner: Runner, index: int, changed: Any) -> None:
     """The first update may be the only one, and so must not leave steps slower by offsets."""
     changes = runner.nonbonded_changes.get(index)
     new = _checked_copy(changed, changes.first if changes else runner.contents.forces[index])
-    if changes and (values := changes.follow(new)) is not None:
+    can_follow = not runner.contents.is_open_nonbonded(index)
+    if changes and can_follow and (values := changes.follow(new)) is not None:
 
         def take(loaded: Loaded) -> bool:
             parameters = loaded.simulation.parameters
