@@ -99,6 +99,13 @@ def test_a_run_that_blows_up_raises_what_either_kind_of_script_catches():
     assert failure.value.step == context.getStepCount()
 
 
+def test_atoms_at_one_place_have_an_energy_that_is_not_finite():
+    system, positions = chains("NoCutoff", 2)
+    positions[4] = positions[0]
+    state = both(system, positions)[0].getState(energy=True)
+    assert not np.isfinite(plain(state.getPotentialEnergy()))
+
+
 def test_derivatives_are_those_of_the_forces_that_ask_for_them():
     system, positions = chains("NoCutoff", 2)
     for group, asks in (5, True), (6, True), (7, False):

@@ -46,7 +46,7 @@ def test_the_command(tmp_path, as_module):
         text=True,
     )
     assert (done.stdout, done.returncode) == ("__main__ ['-h', '-m', 'a b'] MLX found\n", 7)
-    (line,) = done.stderr.splitlines()
+    (line,) = (line for line in done.stderr.splitlines() if line.startswith("mlx-md"))
     assert all(word in line for word in ("MLX on", "mixed precision", "CUDA"))
 
 

@@ -22,8 +22,8 @@ from .model import EACH_GROUP, Contents, Model
 from .nonbonded_changes import NonbondedChanges
 from .quantities import mask_of
 
-# Beside outside forces, a CMMotionRemover may skip a step for so many atoms. The centre of mass then
-# drifts no more than that of so many does in OpenMM. These intervals fall on those of reporters.
+# Beside outside forces, a CMMotionRemover may skip a step for so many atoms. The centre of mass
+# then drifts no more than that of so many does in OpenMM. These intervals fall on reporters'.
 ATOMS_PER_REMOVAL_STEP, REMOVAL_INTERVALS = 500, (1, 5, 10, 25, 50, 100)
 
 
@@ -140,7 +140,10 @@ class Runner:
     def kinetic_energy(self) -> float:
         simulation = self.simulation()
         of_drift = self.system.masses.sum() * np.square(self._drift(simulation.velocities)).sum()
-        return self.driver.kinetic_energy(simulation) - float(of_drift) / 2
+        try:
+            return self.driver.kinetic_energy(simulation) - float(of_drift) / 2
+        except SimulationError:  # it may depend on the forces, and those on atoms that overlap
+            return math.nan
 
     def simulation(self) -> Simulation:
         """With all that the script has set."""
