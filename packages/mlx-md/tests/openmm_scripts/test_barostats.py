@@ -3,10 +3,9 @@
 import numpy as np
 import pytest
 
-import mlx_md
 from cases import openmm, unit
 from mlx_md.openmm import Context
-from script_cases import both, chains, plain
+from script_cases import EDGE, both, chains, plain
 
 MEMBRANE, ATOMS, KELVIN = openmm.MonteCarloMembraneBarostat, 1000, 500
 KT = KELVIN * 0.138065  # bar nm^3
@@ -108,9 +107,20 @@ def test_the_current_pressure(barostat):
             assert ours == pytest.approx(theirs, rel=1e-3, abs=0.02)
 
 
-def test_frozen_atoms_are_refused():
-    system, _ = chains()
-    system.setParticleMass(0, 0)
-    system.addForce(openmm.MonteCarloBarostat(1, 300))
-    with pytest.raises(mlx_md.UnsupportedError, match="frozen atoms"):
-        Context(system, openmm.VerletIntegrator(0.001))
+@pytest.mark.usefixtures("plain_route")
+def test_a_frozen_molecule_moves_rigidly_with_the_box_as_in_openmm():
+    system, positions = chains("CutoffPeriodic", 2)
+    for atom in range(4, 8):
+        system.setParticleMass(atom, 0)
+    system.addForce(barostat := openmm.MonteCarloBarostat(1000, 300, 1))
+    barostat.setRandomNumberSeed(1)
+    contexts = both(system, positions + 5)
+    ours, theirs = (barostat.computeCurrentPressure(c) / unit.bar for c in contexts)
+    assert ours == pytest.approx(theirs, rel=1e-3, abs=0.02)
+    contexts[0].getIntegrator().step(10)
+    state = contexts[0].getState(positions=True)
+    factor = plain(state.getPeriodicBoxVectors(asNumpy=True))[0, 0] / EDGE
+    shifts = plain(state.getPositions(asNumpy=True))[4:] - (positions[4:] + 5)
+    assert factor < 0.99
+    assert np.ptp(shifts, axis=0).max() < 1e-6
+    assert shifts[0] == pytest.approx((factor - 1) * (positions[4:] + 5).mean(axis=0), rel=0.03)

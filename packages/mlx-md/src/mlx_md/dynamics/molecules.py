@@ -32,6 +32,11 @@ class Molecules:
         self.movable = int((~pinned).sum())
         self.set_anchors(middle_atoms(system.molecules, positions))
 
+    def unpin(self) -> None:
+        """Let all molecules move with the box, as OpenMM does. Call it before any step."""
+        self._pinned, self.movable = np.zeros_like(self._pinned), self._count
+        self.set_anchors(self.anchors)
+
     def set_anchors(self, anchors: Indices) -> None:
         self.anchors, self._anchors = anchors, _simt.to_device(anchors, np.int32)
         self._follows_anchor = self._anchors

@@ -99,12 +99,9 @@ def check_barostat(force: Any, system: System) -> None:
         raise openmm.OpenMMException("A barostat cannot be used with a non-periodic system")
     if isinstance(force, ANISOTROPIC) and _fixed_axes(force) == "xyz":
         raise openmm.OpenMMException("MonteCarloAnisotropicBarostat scales no axis")
-    if not force.getFrequency():
-        return
-    if system.has_frozen_atoms:
-        raise refusal(force, "with frozen atoms, which OpenMM moves with the box")
-    if not force.getScaleMoleculesAsRigid() and len(system.constraint_pairs):
-        raise refusal(force, "with setScaleMoleculesAsRigid(False), which breaks the constraints")
+    is_held = system.has_frozen_atoms or len(system.constraint_pairs)
+    if force.getFrequency() and is_held and not force.getScaleMoleculesAsRigid():
+        raise refusal(force, "with setScaleMoleculesAsRigid(False) and constraints or frozen atoms")
 
 
 def read_barostat(

@@ -143,8 +143,9 @@ def _pressure_tensor(force: Any, context: Context, kinetic: bool) -> Floats:
     molecules, masses = simulation.system.molecules, simulation.system.masses
     positions, velocities = simulation.positions, runner.present_velocities()
     points = molecule_means(molecules, positions) if rigid else positions
-    arms = points - molecule_means(molecules, positions, masses + 1e-30)
-    total = as_numpy(simulation.engine.measured().state.virial()) + arms.T @ simulation.forces()
+    engine = simulation.engine
+    arms = points - positions + as_numpy(engine.molecules.unstrained(engine.snapshot))
+    total = as_numpy(engine.measured().state.virial()) + arms.T @ simulation.forces()
     if kinetic:
         velocities = molecule_means(molecules, velocities, masses + 1e-30) if rigid else velocities
         total += (masses[:, None] * velocities).T @ velocities

@@ -20,7 +20,7 @@ from ..forces.transfer import as_numpy
 from ..model.arrays import Floats
 from ..simulation import Simulation
 from ..system import System
-from .model import Model, with_variables
+from .model import Model, asked_derivatives, with_variables
 
 _AT_REST = Verlet(0.001)  # for a simulation that only measures or minimizes
 
@@ -50,6 +50,7 @@ class Loaded:
             step=step,
             libraries=_libraries(tolerance),
         )
+        self.simulation.engine.molecules.unpin()
         # The context's parameters that some force reads, with the values that the device has.
         defaults, on_device = model.contents.parameters, self.simulation.parameters
         self._values = {name: value for name, value in defaults.items() if name in on_device}
@@ -90,7 +91,7 @@ class Loaded:
         totals: dict[str, float] = {}
         for index, force in enumerate(self.model.contents.forces):
             name, counts = self.model.names.get(index), mask >> force.getForceGroup() & 1
-            for word in _asked_derivatives(force):
+            for word in asked_derivatives(force):
                 totals.setdefault(word, 0.0)
                 if counts and (key := f"{name}.{word}") in self.simulation.parameters:
                     totals[word] += float(self.simulation.energy_derivative(key))
@@ -125,14 +126,6 @@ class Loaded:
             return False
         simulation.parameters.update({f"{name}.{word}": value for word, value in values.items()})
         return True
-
-
-def _asked_derivatives(outer: Any) -> set[str]:
-    return {
-        force.getEnergyParameterDerivativeName(k)
-        for force in with_variables(outer)
-        for k in range(getattr(force, "getNumEnergyParameterDerivatives", int)())
-    }
 
 
 @functools.cache

@@ -165,6 +165,14 @@ def with_variables(force: Any) -> list[Any]:
     return [force, *(each for own in variables_of(force) for each in with_variables(own))]
 
 
+def asked_derivatives(outer: Any) -> set[str]:
+    return {
+        force.getEnergyParameterDerivativeName(k)
+        for force in with_variables(outer)
+        for k in range(getattr(force, "getNumEnergyParameterDerivatives", int)())
+    }
+
+
 def _defaults(outer: Any) -> Iterator[tuple[str, float]]:
     for force in with_variables(outer):
         if isinstance(force, barostats.KINDS):

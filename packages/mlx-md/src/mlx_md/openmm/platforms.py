@@ -1,6 +1,5 @@
 """The one platform, which answers to the names of OpenMM's."""
 
-import functools
 import sys
 from collections.abc import Mapping
 from typing import Any, ClassVar
@@ -31,6 +30,7 @@ PROPERTIES = {
     "Threads": "",
 }
 _PREFIXES = ("", "Cuda", "OpenCL", "Hip", "Metal", "Cpu")
+_SAID: set[str] = set()
 
 
 class Platform(openmm.Platform):  # type: ignore[misc]
@@ -110,19 +110,17 @@ def held_tolerance(asked: float) -> float:
     return min(max(asked, TIGHTEST_TOLERANCE), CONSTRAINT_TOLERANCE)
 
 
-@functools.cache
 def announce(replaced: tuple[str, ...], tolerance: float) -> None:
-    """Say where a context runs, unless an earlier one has said the same."""
+    """Say where a context runs, unless earlier ones have said all of that."""
+    news = {NAME, *replaced, *[str(tolerance)] * (tolerance < TIGHTEST_TOLERANCE)} - _SAID
+    if not news:
+        return
+    _SAID.update(news)
     line = f"mlx-md: platform {NAME} on {device_name()}, in mixed precision"
     if replaced:
         line += f", in place of {', '.join(replaced)}"
     if tolerance < TIGHTEST_TOLERANCE:
         line += f"; constraints are held to {TIGHTEST_TOLERANCE:g}, not {tolerance:g}"
-    say_once(line)
-
-
-@functools.cache
-def say_once(line: str) -> None:
     print(line, file=sys.stderr)
 
 

@@ -18,7 +18,7 @@ from ..system import System
 from . import barostats, platforms
 from .integrators import Driver, force_masks
 from .loaded import Loaded
-from .model import EACH_GROUP, Contents, Model
+from .model import EACH_GROUP, Contents, Model, asked_derivatives
 from .nonbonded_changes import NonbondedChanges
 from .quantities import mask_of
 
@@ -153,6 +153,12 @@ class Runner:
         """Our force groups for a mask that the integrator has."""
         return (self._loaded or self.loaded()).names(mask)
 
+    def differentiated(self, parameter: str) -> set[str]:
+        """Our names for the forces that have asked for the derivative by this parameter."""
+        forces, names = self.contents.forces, self.model.names
+        asking = (k for k, force in enumerate(forces) if parameter in asked_derivatives(force))
+        return {names[index] for index in asking if index in names}
+
     def loaded(self) -> Loaded:
         masks, tolerance = force_masks(self.integrator), self._held_tolerance()
         divided = all(map(self.model.tells_apart, masks))
@@ -226,10 +232,16 @@ class Runner:
 
     def replace_force(self, index: int, force: Any, take: Callable[[Loaded], bool]) -> None:
         """By one with other values. A simulation is made again unless it can `take` them."""
-        self.contents.forces[index], self._model_is_current = force, False
+        forces, self._model_is_current = self.contents.forces, False
+        old, forces[index] = forces[index], force
+        try:
+            taken = self._loaded and take(self._loaded)
+        except ValueError:
+            forces[index] = old
+            raise
         if self._probe and not take(self._probe):
             self._probe = None
-        if not (self._loaded and take(self._loaded)):
+        if not taken:
             self.unload()
 
     def unload(self) -> None:

@@ -32,6 +32,7 @@ class Simulation(app.Simulation):  # type: ignore[misc]
         self.topology, self.system, self.integrator = topology, _loaded(system), _loaded(integrator)
         self.reporters: list[Any] = []
         self.context = Context(self.system, self.integrator, platform, platformProperties)
+        self._usesPBC = self.system.usesPeriodicBoundaryConditions()  # which OpenMM's class has
         if state is not None:
             self.context.setState(_loaded(state))
 
