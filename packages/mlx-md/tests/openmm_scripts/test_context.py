@@ -329,3 +329,42 @@ def test_a_tight_constraint_tolerance_is_met_or_said(capsys):
         Context(
             system, openmm.VerletIntegrator(0.001), context.getPlatform(), {"Precision": "double"}
         )
+
+
+@pytest.mark.parametrize("seed", range(2))
+def test_calls_in_any_order_leave_what_openmm_has(seed):
+    system, positions = chains("CutoffPeriodic", 2)
+    for force in spring(), openmm.CMMotionRemover():
+        system.addForce(force)
+    contexts, random = both(system, positions), np.random.default_rng(seed)
+    saved = [context.getState(True, True, parameters=True) for context in contexts]
+
+    def updated(index, setter, *values):
+        getattr(system.getForce(index), setter)(*values)
+        return lambda context: system.getForce(index).updateParametersInContext(context)
+
+    calls = [
+        lambda x: lambda c: c.getIntegrator().step(2),
+        lambda x: lambda c: c.setParameter("k", 100 * x),
+        lambda x: lambda c: c.setPositions(positions + x),
+        lambda x: lambda c: c.setVelocities(x * np.cos(30 * positions)),
+        lambda x: lambda c: c.setPeriodicBoxVectors(*(2.1 + x) * np.eye(3)),
+        lambda x: lambda c: c.setTime(x),
+        lambda x: lambda c: c.reinitialize(True),
+        lambda x: lambda c: c.loadCheckpoint(c.createCheckpoint()),
+        lambda x: lambda c: c.setState(saved[contexts.index(c)]),
+        lambda x: lambda c: c.getIntegrator().setIntegrationForceGroups(1 + int(63 * x)),
+        lambda x: updated(0, "setBondParameters", 0, 0, 1, 0.14 + x / 50, 1e5),
+        lambda x: updated(3, "setParticleParameters", 0, x, 0.3, 0.5),
+        lambda x: updated(4, "setParticleParameters", 0, 0, [x]),
+    ]
+    for index in np.r_[random.permutation(len(calls)), random.permutation(len(calls))]:
+        call = calls[index](random.uniform())
+        for context in contexts:
+            call(context)
+        if random.uniform() < 0.4:
+            assert_same_path(contexts, 1)
+            assert_same_energy(contexts, int(random.integers(64)))
+    assert_same_path(contexts, 1)
+    assert contexts[0].getStepCount() == contexts[1].getStepCount()
+    assert plain(contexts[0].getTime()) == pytest.approx(plain(contexts[1].getTime()))
