@@ -73,5 +73,15 @@ def analyse(
     raise typer.Exit(any(row.verdict not in ("pass", "") for row in rows))
 
 
+@app.command()
+def integrators(samples: Annotated[int, typer.Option(min=100)] = 1000) -> None:
+    """Put the thermostats of OpenMM scripts to the kinetic-energy test, on a small system."""
+    from validation import integrators, results
+
+    rows = list(integrators.rows(samples))
+    print(results.table(rows))
+    raise typer.Exit(any(row.verdict != "pass" for row in rows))
+
+
 if __name__ == "__main__":
     app()

@@ -1,5 +1,8 @@
 """CustomIntegrator under our driver, beside OpenMM's Reference platform."""
 
+import copy
+import functools
+
 import mlx.core as mx
 import numpy as np
 import pytest
@@ -9,6 +12,7 @@ from hypothesis import strategies as st
 import mlx_md
 from cases import openmm
 from integrator_cases import KT, WELL, Host, Pair, molecules
+from mlx_md import _simt
 from mlx_md.dynamics.update import Updater
 from mlx_md.expressions import evaluate_float64, parse
 from mlx_md.openmm.integrators.custom.symbols import Symbols, Trait
@@ -29,20 +33,21 @@ BATH = {"a": 0.8, "b": 0.6, "kT": KT, "new": 1}
 
 
 def custom(text, timestep=0.002, **values):
-    """Computations between bars. X and V constrain, and "+=" is a sum."""
+    """Computations between bars. X and V constrain, U updates the context, and "+=" is a sum."""
     integrator = openmm.CustomIntegrator(timestep)
     for name, value in values.items():
         integrator.addGlobalVariable(name, value)
     for name in PER_DOF[2:]:
         integrator.addPerDofVariable(name, 0)
     integrator.addTabulatedFunction("table", openmm.Continuous1DFunction([0, 1, 0.5, 2], 0, 60))
-    integrator.addUpdateContextState()
     for line in text.split(" | "):
         match line.split(" ", 2):
             case ["X"]:
                 integrator.addConstrainPositions()
             case ["V"]:
                 integrator.addConstrainVelocities()
+            case ["U"]:
+                integrator.addUpdateContextState()
             case ["end"]:
                 integrator.endBlock()
             case ["if" | "while" as word, *rest]:
@@ -70,6 +75,9 @@ PROGRAMS = {
     "cold baoab": lambda: custom(BAOAB, a=0.95, b=0.3, kT=0),
     "one formula": lambda: custom(
         "x0 := x | x := x+dt*v+dt^2*f/m | X | v := (x-x0)/dt | v0 := v | w := w+v0"
+    ),
+    "velocity in a variable": lambda: custom(
+        "x0 := x | x := x+dt*w | X | v := (x-x0)/dt | w := v+dt*f/m"
     ),
     "scaling between drifts": lambda: custom(
         "v := v+dt*f/m | x := x+dt*v/2 | e += m*v^2/2 | v := v*(40/e)^0.05 | x := x+dt*v/2"
@@ -224,16 +232,39 @@ def test_work_keeps_its_digits_beside_a_large_energy():
     assert integrator.getGlobalVariable(1) == pytest.approx(0.01 * (held**2).sum(), rel=1e-2)
 
 
-def test_a_step_can_be_traced(monkeypatch):
-    """As on a GPU, it reads no array."""
+def test_a_copy_has_the_present_variables():
     system, *start = molecules()
-    integrator = PROGRAMS["switching"]()
+    integrator = custom("w := w+v", 0)
     host = Host(system, integrator, *start)
-    integrator.step(1)
-    step, state = host.ours.engine.loop.stepper.step, host.ours.engine.measured().state
-    for name in "item", "tolist", "__bool__", "__float__":
-        monkeypatch.setattr(mx.array, name, None)
-    assert isinstance(step(state), mlx_md.State)
+    integrator.step(2)
+    values = copy.deepcopy(integrator).getPerDofVariableByName("w")
+    assert np.array(values) == pytest.approx(2 * host.ours.velocities)
+
+
+def test_moves_act_only_in_steps_that_update_the_context():
+    class Count(mlx_md.Move):
+        every = 1
+
+        def variables(self, system):
+            return {"count": 0.0}
+
+        def apply(self, state):
+            return state.with_variables(count=state.variables["count"] + 1)
+
+    system, *start = molecules()
+    integrator = custom("n := n+1 | if n > 7 | U | end", n=0)
+    host = Host(system, integrator, *start)
+    host.ours.moves = [Count()]
+    integrator.step(10)
+    assert host.ours.variables["count"] == 3
+
+
+def test_work_between_steps_is_refused_beside_a_barostat():
+    system, *start = molecules()
+    text = f"work := work+energy-old | U | {VERLET} | old := energy"
+    Host(system, custom(text, work=0, old=0), *start)
+    with pytest.raises(mlx_md.UnsupportedError, match="beside a barostat"):
+        Host(system, custom(text, work=0, old=0), *start, MonteCarloPressure=1)
 
 
 def test_every_cause_of_a_refusal_is_named():
@@ -276,3 +307,31 @@ def test_terms_add_up_to_their_expression(text):
     nodes = node, symbols.joined(symbols.terms(node))
     before, after = evaluate_float64(nodes, {"a": 1.3, "b": -0.7, "c": 0.4})
     assert after == pytest.approx(before, rel=1e-9, abs=1e-9)
+
+
+@pytest.mark.parametrize("name", ["switching", "loop until slow", "rejection", "vectors"])
+def test_steps_can_be_traced_as_on_a_gpu(name, monkeypatch):
+    """Kernels give zeros here, as the CPU's cannot be traced. Reading an array would raise."""
+    system, *start = molecules()
+    integrator = PROGRAMS[name]()
+    host = Host(system, integrator, *start)
+    engine = host.ours.engine
+
+    def zeros(kernel, target, count, arguments):
+        dtypes = _simt.kernel.DTYPES
+        return [mx.zeros(arguments[p.name], dtypes[p.type]) for p in kernel.source.outputs]
+
+    def trace(steps):
+        stepper = engine.loop.stepper
+        snapshot, lists = stepper.maker.build(engine.snapshot)
+        monkeypatch.setattr(_simt.Kernel, "launch", zeros)
+        chunk = mx.compile(functools.partial(stepper._steps, steps, ()))
+        after = chunk(snapshot, lists, stepper.settings).snapshot.variables
+        assert {k: v.shape for k, v in after.items()} == {
+            k: v.shape for k, v in snapshot.variables.items()
+        }
+        raise StopIteration
+
+    monkeypatch.setattr(engine, "run", trace)
+    with pytest.raises(StopIteration):
+        integrator.step(2)

@@ -96,7 +96,7 @@ class Loop:
             stops = [stop for stop in stops if stop > self.progress.step]
             stop = min([target, self._review_at, *stops])
             try:
-                suspect = self._run_to(stop, self._cutoff / timestep)
+                suspect = self._run_to(stop, self._cutoff / (timestep or 1))
             except SimulationError:
                 raise
             except (RuntimeError, MemoryError):

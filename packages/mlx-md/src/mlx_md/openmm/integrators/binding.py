@@ -18,6 +18,9 @@ class Owner(Protocol):
     def answer(self, integrator: Any, method: str, original: Callable[..., Any]) -> Any:
         """What stands for this method of that integrator. It takes the method's arguments."""
 
+    def release(self) -> None:
+        """Write into the integrator whatever only the device has."""
+
 
 _OWNERS: "weakref.WeakValueDictionary[int, Owner]" = weakref.WeakValueDictionary()
 
@@ -39,6 +42,8 @@ def bind(integrator: Any, owner: Owner, methods: tuple[str, ...]) -> None:
     """For as long as `owner` lives, which must keep the integrator alive."""
     for method in methods:
         _divert(class_of(integrator), method)
+    _release_before("serialize")
+    _release_before("clone")
     _OWNERS[address(integrator)] = owner
 
 
@@ -65,3 +70,17 @@ def _divert(kind: type, method: str) -> None:
         return call(*arguments, **keywords)
 
     setattr(kind, method, diverted)
+
+
+@functools.cache
+def _release_before(method: str) -> None:
+    """Copying and pickling an integrator also go through these methods of XmlSerializer."""
+    original = getattr(openmm.XmlSerializer, method)
+
+    @functools.wraps(original)
+    def diverted(object: Any) -> Any:
+        if isinstance(object, openmm.Integrator) and (owner := owner_of(object)) is not None:
+            owner.release()
+        return original(object)
+
+    setattr(openmm.XmlSerializer, method, staticmethod(diverted))

@@ -95,9 +95,14 @@ class Driver:
         while (start := simulation.step) < end:
             stretch = scheme.stretch(simulation, end - start)
             self._prepare(simulation, scheme, stretch)
+            stepper = simulation.engine.loop.stepper
+            if paused := () if stretch.updates_context else stepper.moves:
+                stepper.moves = ()
             try:
                 simulation.run(stretch.steps)
             finally:
+                if paused:
+                    stepper.moves = paused
                 scheme.finish(simulation, simulation.step - start)
 
     def kinetic_energy(self, simulation: Simulation) -> float:
@@ -155,7 +160,7 @@ class Driver:
     def _prepare(self, simulation: Simulation, scheme: Scheme, stretch: Stretch) -> None:
         engine, step, variables = simulation.engine, stretch.step, dict(scheme.arrays)
         timestep = plain(scheme.integrator.getStepSize())
-        if not 0 < abs(timestep) < math.inf:
+        if not math.isfinite(timestep) or (timestep == 0 and scheme.moves_atoms):
             raise ValueError(f"the step size must be finite and not zero, and it is {timestep}")
         wanted = {
             "timestep": timestep,
@@ -164,7 +169,7 @@ class Driver:
         }
         if changed := {k: v for k, v in wanted.items() if getattr(engine.settings, k) != v}:
             engine.configure(**changed)
-        if self._andersen and scheme.updates_context:
+        if self._andersen and stretch.updates_context:
             step = self._andersen.before(step)
             variables[andersen.VARIABLE] = self._andersen.settings(scheme.host.parameters, timestep)
         if variables:

@@ -44,6 +44,7 @@ class Stretch(NamedTuple):
     steps: int
     temperature: float = 0.0  # K
     friction: float = 0.0  # 1/ps
+    updates_context: bool = True  # whether barostats, thermostats and CMMotionRemover act
 
 
 class Scheme(ABC):
@@ -55,7 +56,8 @@ class Scheme(ABC):
         prefix: Of its variables' names, which keeps a CompoundIntegrator's members apart.
     """
 
-    updates_context = True  # whether barostats and thermostats act
+    updates_context = True  # in any of its stretches
+    moves_atoms = True
     methods: tuple[str, ...] = ()  # of the user's object, for which `answer` stands in
 
     def __init__(self, integrator: Any, host: Host, prefix: str) -> None:

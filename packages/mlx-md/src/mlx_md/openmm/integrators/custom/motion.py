@@ -17,6 +17,7 @@ import mlx.core as mx
 from ....dynamics import parts
 from ....dynamics.state import State
 from ....expressions import Node
+from ....expressions.graph import ZERO
 from ..standard import Groups, forces_of, kicked
 from .program import Assignment, refusal
 from .symbols import Symbols, Terms, Trait
@@ -132,7 +133,13 @@ class Motion:
         point, x, symbols = self.point, self.values["x"], self._symbols
         if x is point.x and not point.drifts:
             return
-        moved_freely = Trait.MOTION in symbols.traits(x) and self._constrained
+        # Positions that are only mixed with others still meet the constraints. A step does not.
+        shift = symbols.cancelled(x - point.x)
+        is_step = Trait.MOTION in symbols.traits(x) or not (
+            symbols.is_large(shift) or Trait.MOTION in symbols.traits(shift)
+        )
+        moved_freely = is_step and self._constrained and Trait.EACH in symbols.traits(shift)
+        moved_freely |= bool(point.drifts) and self._constrained
         if x in self._visited:
             self.point = self._visited[x]
         elif moved_freely and purpose:
@@ -151,17 +158,15 @@ class Motion:
             correction = point.drifted * self._dt * (self.point.v - point.v)
             self._relate(point.x_before, x, correction)
         elif moved_freely:
-            speed = symbols.cancelled(x - point.x) / self._dt
-            self._arrive(point, self._tasks.add(_drifted, point.state, speed))
+            self._arrive(point, self._tasks.add(_drifted, point.state, shift / self._dt))
             symbols.relate(point.x, self.point.x - self._dt * self.point.v)
             self.unconstrained.add(x)
         else:
             # A mixture of positions is subtracted as it is, which needs none of the steps between.
-            is_step = Trait.MOTION in symbols.traits(x)
-            shift = symbols.cancelled(x - point.x) if is_step else x - point.x
+            shift = shift if is_step else x - point.x
             self._arrive(point, self._tasks.add(_displaced, point.state, shift), False)
             if is_step:
-                self._relate(point.x, x, shift * 0)
+                self._relate(point.x, x, ZERO)
 
     def hand_over_velocities(self) -> None:
         if (v := self.values["v"]) is not self.point.v:
@@ -259,7 +264,7 @@ class Motion:
     def _relate(self, before: Node, unconstrained: Node, correction: Node) -> None:
         """The state's x is `unconstrained` plus `correction`."""
         moved = self._symbols.cancelled(unconstrained - before) + correction
-        if Trait.LARGE not in self._symbols.traits(moved):
+        if not self._symbols.is_large(moved):
             self._symbols.relate(before, self.point.x - moved)
         if self._constrained:
             self.unconstrained.add(unconstrained)

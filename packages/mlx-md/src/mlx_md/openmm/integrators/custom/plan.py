@@ -28,6 +28,7 @@ class Plan:
         bath: The factors that `thermalize` stands for, if any, and `thermalizing` their statements.
         dropped: The per-DOF variables that it assigns to and never computes.
         kept: The variables that it changes on the device.
+        updates_context: Whether barostats and thermostats act before it.
     """
 
     def __init__(
@@ -44,6 +45,7 @@ class Plan:
             motion.bath,
             motion.thermalizing,
         )
+        self.updates_context = translation.updates_context
         changed = {name: values[name] for name in first if values[name] is not first[name]}
         on_device = program.on_device | {UNFINISHED}
         self.results = {name: value for name, value in changed.items() if name not in on_device}

@@ -43,7 +43,7 @@ class Block:
     body: list["Statement"]
 
 
-Statement = Assignment | Block | Literal["constrain positions", "constrain velocities"]
+Statement = Assignment | Block | Literal["constrain positions", "constrain velocities", "update"]
 
 
 def masks_of(integrator: Any) -> set[int]:
@@ -92,6 +92,12 @@ class Program:
         used = [name for name in self._parameters if name in targets | self.carried]
         self.scalars = self.globals + used
         self.on_device = self._on_device(everything)
+        self.moves_atoms = "x" in targets
+        if any("MonteCarlo" in name for name in parameters) and self._measures_around_update():
+            self.causes.append(
+                "beside a barostat if it carries an energy or positions over to the next step, and "
+                "reads them anew before addUpdateContextState: volume moves come between steps"
+            )
 
     def _statements(self, integrator: Any) -> list[Statement]:
         bodies: list[list[Statement]] = [[]]
@@ -109,6 +115,7 @@ class Program:
                 case _KINDS.ConstrainVelocities:
                     bodies[-1].append("constrain velocities")
                 case _KINDS.UpdateContextState:
+                    bodies[-1].append("update")
                     self.updates_context = True
                 case _KINDS.BlockEnd if len(bodies) == 1:
                     self.causes.append("with an endBlock that ends no block")
@@ -128,7 +135,7 @@ class Program:
         known = ["x", "v", *self.per_dof] if kind == "each" else self.globals + self._parameters
         if target == "dt":
             self.causes.append("with a computation that changes dt: use setStepSize")
-        elif target in self._parameters and target.startswith(("Andersen", "MonteCarlo")):
+        elif target in self._parameters and re.search("Andersen|MonteCarlo", target):
             self.causes.append(f"with a computation that changes {target}: use setParameter")
         elif target and target not in known:
             what = "per-DOF variable" if kind == "each" else "global variable or parameter"
@@ -168,6 +175,18 @@ class Program:
         if energy.value not in ENERGIES or parameter.value not in self._parameters:
             raise ValueError("takes an energy and a context parameter")
         return variable(f"deriv {energy.value} {parameter.value}")
+
+    def _measures_around_update(self) -> bool:
+        """Whether it would take a volume move's change for that between two steps."""
+        if "update" not in self.statements:
+            return False
+        first = self.statements[: self.statements.index("update")]
+        before, everywhere = (
+            {a.target for a, _ in _assignments(part, []) if {"x", *ENERGIES} & set(a.reads)}
+            for part in (first, self.statements)
+        )
+        own = self.carried - {"x", "v"}
+        return bool(before - {"x", "v"} and everywhere & own)
 
     def _on_device(self, everything: list[tuple[Assignment, list[str]]]) -> set[str]:
         own = {*self.scalars, *self.per_dof}

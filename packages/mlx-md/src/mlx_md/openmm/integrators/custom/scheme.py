@@ -46,7 +46,7 @@ class Custom(Scheme):
     def __init__(self, integrator: Any, host: Host, prefix: str) -> None:
         super().__init__(integrator, host, prefix)
         self._program = program = Program(integrator, host.parameters)
-        self.updates_context = program.updates_context
+        self.updates_context, self.moves_atoms = program.updates_context, program.moves_atoms
         self._masses = host.system.masses[:, None]
         self._tables = {name: table.coefficients for name, table in program.tables.items()}
         self._device_tables = {name: as_array(table) for name, table in self._tables.items()}
@@ -173,7 +173,8 @@ class Custom(Scheme):
         by_step[slice(None) if steady else (step + np.arange(len(rows))) % plan.rows] = rows
         if width:
             self.arrays[self.prefix + TABLE] = as_array(table)
-        return _Ahead(plan, results, Stretch(plan, 0 if steady else len(rows), *bath))
+        stretch = Stretch(plan, 0 if steady else len(rows), *bath, plan.updates_context)
+        return _Ahead(plan, results, stretch)
 
     def _without_bath(self, plan: Plan, values: Values, step: int, most: int) -> _Ahead:
         self._unfused.update(plan.thermalizing)

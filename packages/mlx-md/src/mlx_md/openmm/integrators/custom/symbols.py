@@ -80,11 +80,18 @@ class Symbols:
 
     def cancelled(self, node: Node) -> Node:
         """The node, or if it is a sum in which all that is large cancels, what is left of it."""
-        if node.operation in ("add", "subtract") and Trait.LARGE in self.traits(node):
-            terms = self.terms(node)
-            if not any(Trait.LARGE in self.traits(f) for term in terms for f in self.factors(term)):
-                return self.joined(terms)
+        is_sum = node.operation in ("add", "subtract")
+        if is_sum and any(map(self.is_large, node.arguments)) and not self.is_large(node):
+            return self.joined(self.terms(node))
         return node
+
+    def is_large(self, node: Node) -> bool:
+        """Whether a large symbol is a factor of any of its terms."""
+        return Trait.LARGE in self.traits(node) and any(
+            Trait.LARGE in self.traits(factor) and not factor.arguments
+            for product in self.terms(node)
+            for factor in self.factors(product)
+        )
 
     def terms(self, root: Node) -> Terms:
         """The coefficient of each product, with related symbols replaced."""

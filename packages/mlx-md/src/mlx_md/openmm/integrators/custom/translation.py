@@ -46,6 +46,7 @@ class Translation:
         values: Each variable's value at the end.
         end: The state at the end.
         guards: The conditions that `holds` has decided.
+        updates_context: Whether it has passed an addUpdateContextState.
     """
 
     def __init__(
@@ -67,7 +68,7 @@ class Translation:
         self.guards: dict[Node, bool] = {}
         self._measured: dict[object, Node] = {}
         self._first_energies: dict[Groups, tuple[Node, Node]] = {}  # with their states
-        self._count = 0
+        self._count, self.updates_context = 0, False
         self._follow(program.statements)
         self.end = self.motion.settled("ends the step")
 
@@ -79,8 +80,10 @@ class Translation:
                 self._block(statement)
             elif statement == "constrain positions":
                 self.motion.hand_over_positions(None)
-            else:
+            elif statement == "constrain velocities":
                 self.motion.constrain_velocities()
+            else:
+                self.updates_context = True
 
     def _assign(self, statement: Assignment) -> None:
         own: dict[str, Node] = {}  # what only this statement reads
