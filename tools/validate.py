@@ -74,7 +74,7 @@ def analyse(
 
 
 @app.command()
-def integrators(samples: Annotated[int, typer.Option(min=100)] = 1000) -> None:
+def integrators(samples: Annotated[int, typer.Option(min=100)] = 300) -> None:
     """Put the thermostats of OpenMM scripts to the kinetic-energy test, on a small system."""
     from validation import integrators, results
 

@@ -74,6 +74,9 @@ class Host:
     def names(self, mask):
         return tuple(name for group, name in self._groups.items() if mask >> group & 1)
 
+    def differentiated(self, parameter):
+        return {self._groups[0]} if parameter == "stiffness" else set()
+
     def simulation(self):
         return self.ours
 

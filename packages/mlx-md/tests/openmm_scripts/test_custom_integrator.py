@@ -10,8 +10,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import mlx_md
+import mlx_md.openmm
 from cases import openmm
-from integrator_cases import KT, WELL, Host, Pair, molecules
+from integrator_cases import KT, WELL, Host, Pair, molecules, reference
 from mlx_md import _simt
 from mlx_md.dynamics.update import Updater
 from mlx_md.expressions import evaluate_float64, parse
@@ -230,6 +231,20 @@ def test_work_keeps_its_digits_beside_a_large_energy():
     integrator.step(1)
     held = host.ours.positions[:-1:4] - [20, 0, 0]
     assert integrator.getGlobalVariable(1) == pytest.approx(0.01 * (held**2).sum(), rel=1e-2)
+
+
+def test_a_script_gets_the_derivative_of_the_forces_that_asked_for_it():
+    system, *start = molecules()
+    system.getForce(1).addGlobalParameter("stiffness", 4000)
+    system.getForce(1).setEnergyFunction("stiffness*y^2")
+    integrators = [custom("slope := deriv(energy, stiffness)", slope=0) for _ in range(2)]
+    contexts = (
+        mlx_md.openmm.Context(system, integrators[0]),
+        reference(system, integrators[1], *start),
+    )
+    contexts[0].setPositions(start[0])
+    ours, theirs = (each.step(1) or each.getGlobalVariable(0) for each in integrators)
+    assert ours == pytest.approx(theirs, rel=1e-3)
 
 
 def test_a_copy_has_the_present_variables():

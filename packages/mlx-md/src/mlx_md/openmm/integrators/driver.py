@@ -161,7 +161,7 @@ class Driver:
         engine, step, variables = simulation.engine, stretch.step, dict(scheme.arrays)
         timestep = plain(scheme.integrator.getStepSize())
         if not math.isfinite(timestep) or (timestep == 0 and scheme.moves_atoms):
-            raise ValueError(f"the step size must be finite and not zero, and it is {timestep}")
+            raise ValueError(f"the step size must be finite and above zero, not {timestep}")
         wanted = {
             "timestep": timestep,
             "temperature": checked_temperature(stretch.temperature),

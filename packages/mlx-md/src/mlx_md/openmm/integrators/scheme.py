@@ -30,6 +30,9 @@ class Host(Protocol):
     def names(self, mask: int) -> tuple[str, ...]:
         """Our force groups, for a bit mask of OpenMM's. If it is empty, no force acts."""
 
+    def differentiated(self, parameter: str) -> set[str]:
+        """Our force groups that have asked for the energy's derivative by this parameter."""
+
     def simulation(self) -> Simulation:
         """With all that the script has set."""
 

@@ -11,6 +11,7 @@ from xml.etree.ElementTree import Element
 
 import numpy as np
 
+from ....engine.stepper import Progress
 from ....errors import SimulationError
 from ....expressions import Node, evaluate_float64, variables_of
 from ....files.from_openmm import UnsupportedError
@@ -53,8 +54,10 @@ class Custom(Scheme):
         self._unfused: set[Assignment] = set()
         self._rounds = FIRST_ROUNDS
         self._plans: dict[tuple[Groups, ...], list[Plan]] = {}  # by `_all_groups`
+        self._start: tuple[Progress, Floats]  # of a stretch that may have to be repeated
         self._masks = sorted(masks_of(integrator))
         self._steady: tuple[object, _Ahead] | None = None  # and the values that it is for
+        self._last_bath: tuple[object, tuple[float, float] | None] = None, None  # likewise
         causes = [str(refusal(program.causes))] if program.causes else []
         if program.is_legible:
             try:
@@ -87,9 +90,8 @@ class Custom(Scheme):
 
     def finish(self, simulation: Simulation, done: int) -> None:
         (plan, results, _), engine = self._ahead, simulation.engine
-        if UNFINISHED in plan.kept and as_numpy(
-            engine.snapshot.variables[self.prefix + UNFINISHED]
-        ):
+        unfinished = engine.snapshot.variables[self.prefix + UNFINISHED]
+        if UNFINISHED in plan.kept and as_numpy(unfinished):
             engine.take_over(*self._start)
             if self._rounds >= MOST_ROUNDS:
                 message = (
@@ -100,9 +102,8 @@ class Custom(Scheme):
         elif done:
             super().finish(simulation, done)
             self._variables.fetch(plan.kept)
-            self._variables.dropped = self._variables.dropped.difference(plan.kept).union(
-                plan.dropped
-            )
+            self._variables.dropped.difference_update(plan.kept)
+            self._variables.dropped.update(plan.dropped)
             for name, value in results[min(done, len(results)) - 1].items():
                 if name in self._program.per_dof:
                     self._variables.set_per_dof(name, value)
@@ -138,9 +139,12 @@ class Custom(Scheme):
     def _look_ahead(self, values: Values, step: int, most: int) -> _Ahead:
         """Its stretch has no steps if it may go on for ever. It also fills the table."""
         plan = self._plan_for(values)
-        if (bath := self._bath(plan, values)) is None:
+        bath_names = [n for n in variables_of(plan.bath or ()) if np.ndim(values[n]) == 0]
+        key = plan, values["dt"], [values[n] for n in bath_names], self._variables.version
+        if self._last_bath[0] != key:
+            self._last_bath = key, self._bath(plan, values)
+        if (bath := self._last_bath[1]) is None:
             return self._without_bath(plan, values, step, most)
-        bath_names = [n for n in variables_of(plan.bath or ()) if n in plan.results]
         roots = [*plan.guards, *plan.inputs, *plan.results.values()]
         guards, width = len(plan.guards), len(plan.inputs)
         table, rows = np.zeros(TABLE_SIZE), list[Floats]()
@@ -149,11 +153,7 @@ class Custom(Scheme):
             numbers = self._computed(roots, now)
             if [*map(bool, numbers[:guards])] != [*plan.guards.values()]:
                 break
-            if any(
-                now[name] != values[name]
-                for name in bath_names
-                if name not in self._program.per_dof
-            ):
+            if any(now[name] != values[name] for name in bath_names):
                 return self._without_bath(plan, values, step, most)
             new = dict(zip(plan.results, numbers[guards + width :], strict=True))
             for name in new.keys() & self._program.per_dof:
@@ -192,8 +192,7 @@ class Custom(Scheme):
             return None
         if kept == 1 and not energies.any():
             return 0.0, 0.0
-        # Nearer to 1, float32 would change the friction by over a thousandth.
-        if not 0 <= kept < 1 - 1e-5:
+        if not 0 <= kept < 1:
             return None
         decay = min(-math.log(kept), FORGETFUL) if kept else FORGETFUL
         return float(energies.mean() / (1 - kept**2) / BOLTZMANN), decay / values["dt"]
@@ -214,7 +213,9 @@ class Custom(Scheme):
         self, holds: Callable[[Node, int], bool], groups: Callable[[str], Groups]
     ) -> Plan:
         constrained = bool(len(self.host.system.constraint_pairs))
-        choices = Choices(groups, constrained, self._unfused, self._rounds)
+        choices = Choices(
+            groups, self.host.differentiated, constrained, self._unfused, self._rounds
+        )
         return planned(self._program, choices, holds, self.prefix, self._device_tables)
 
     @property

@@ -26,6 +26,7 @@ class Choices(NamedTuple):
     """What a translation depends on, beside the program and its conditions."""
 
     groups: Callable[[str], Groups]  # for each ending of "f" or "energy"
+    differentiated: Callable[[str], set[str]]  # the groups that count in `deriv` by a parameter
     constrained: bool  # whether the system has constraints
     unfused: Collection[Assignment]
     rounds: int  # of a while block whose condition only the device knows
@@ -161,7 +162,9 @@ class Translation:
                 own[name] = self._energy(groups(ENERGIES[name]))
             elif name.startswith("deriv "):
                 _, energy, parameter = name.split(" ")
-                slope = functools.partial(_derivative, groups(ENERGIES[energy]), parameter)
+                asked = self._choices.differentiated(parameter)
+                keys = [f"{g}.{parameter}" for g in groups(ENERGIES[energy]) if g in asked]
+                slope = functools.partial(_derivative, keys)
                 place = self.motion.place("reads a derivative")
                 own[name] = self._once((place, name), slope, place)
             elif name in _DRAWS:
@@ -221,6 +224,6 @@ def _energy_change(groups: Groups, state: State, before: State, *_: mx.array) ->
     return state.potential_energy_change(before, *groups)
 
 
-def _derivative(groups: Groups, parameter: str, state: State) -> mx.array:
-    keys = [key for group in groups if (key := f"{group}.{parameter}") in state.parameters]
-    return sum(map(state.energy_derivative, keys), mx.array(0.0))
+def _derivative(keys: list[str], state: State) -> mx.array:
+    """A force may have asked for a parameter that it does not read."""
+    return sum((state.energy_derivative(k) for k in keys if k in state.parameters), mx.array(0.0))
