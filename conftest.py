@@ -22,7 +22,7 @@ def pytest_addoption(parser):
         "--gpu-sources",
         action="store_true",
         help="type-check the Metal source of each kernel variant (needs clang-19), "
-        "and compile its CUDA source where there is NVRTC",
+        "and its CUDA source where there is NVRTC",
     )
     parser.addoption(
         "--emulate-metal",
@@ -90,6 +90,6 @@ def launches(request, recorded_launches):
     if request.config.getoption("--gpu-sources"):
         problems = gpu_sources.metal_problems(pending.values())
         if gpu_sources.NVRTC:
-            problems += gpu_sources.cuda_problems(pending.values())
+            problems += gpu_sources.cuda_problems(pending.values(), syntax_only=True)
         assert not problems, "\n".join(problems)
         _sound.update(pending)

@@ -86,12 +86,14 @@ def metal_problems(launches):
     ]
 
 
-def cuda_problems(launches):
+def cuda_problems(launches, syntax_only=False):
+    """With `syntax_only`, which is ten times as quick, no machine code is made."""
+    options = ["--fdevice-syntax-only"] if syntax_only else []
     return [
         f"{kernel.path.name}: CUDA: {problem}"
         for simt, kernel, *_, stacked in launches
         for text in [simt.cuda.translation_unit(replace(kernel.source, stacked=stacked))]
-        for problem in _once(simt, _compile_cuda, text, *simt.cuda.OPTIONS)
+        for problem in _once(simt, _compile_cuda, text, *simt.cuda.OPTIONS, *options)
     ]
 
 
@@ -129,8 +131,12 @@ def _nvrtc():
 
 
 def _once(simt, check, *arguments):
-    """`check(*arguments)`, kept in the kernel cache so that no other worker or run repeats it."""
-    key = "\n".join([_checkers(), check.__name__, *arguments])
+    """`check(*arguments)`, kept in the kernel cache so that no other worker or run repeats it.
+
+    Sources that differ only in the values of computed constants share a verdict.
+    """
+    texts = (re.sub(r"\d\.\d{9}e[-+]\d+f", "1.f", text) for text in arguments)
+    key = "\n".join([_checkers(), check.__name__, *texts])
     path = simt.cache.cached(
         "check", key, lambda out: out.write_text(json.dumps(check(*arguments)))
     )
