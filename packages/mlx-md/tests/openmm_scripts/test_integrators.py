@@ -41,12 +41,14 @@ def test_a_compound_integrator_runs_its_current_member():
         compound.addIntegrator(openmm.LangevinMiddleIntegrator(0, 20, 0.001))
         return compound
 
-    pair = Pair(make)
+    pair, compiled = Pair(make), []
     for current in 0, 1, 0:
         for integrator in pair.integrators:
             integrator.setCurrentIntegrator(current)
             integrator.getIntegrator(1).setFriction(10)
         pair.step(15)
+        compiled.append(pair.host.ours.engine.loop.stepper._compiled_steps)
+    assert compiled[0] is compiled[2] is not compiled[1]
     assert pair.host.ours.time == pytest.approx(0.075)
 
 
