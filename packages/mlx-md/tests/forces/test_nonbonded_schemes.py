@@ -143,7 +143,7 @@ def test_the_tail_correction_follows_the_modifier():
         ({"lj_cutoff": 0.8, "switch": 0.9}, "start below the cutoff"),
         ({"lj_pme": True, "switch": 0.8}, "LJ-PME cannot be combined"),
         ({"lj_alpha": 3.0}, "both the LJ-PME alpha and the grid"),
-        ({"electrostatics": "ewald"}, "pme, reaction-field"),
+        ({"electrostatics": "wolf"}, "pme, ewald, reaction-field"),
         ({"epsilon_r": 0}, "epsilon_r must be positive"),
         ({"epsilon_rf": 0}, "epsilon_rf must be positive, or infinite"),
     ],
