@@ -173,6 +173,7 @@ def test_langevin_is_fused_and_has_its_temperature(text, runs, monkeypatch):
     host = Host(system, integrator, *start)
     integrator.step(2)
     step, applied, apply = host.ours.engine.loop.stepper.step, [], Updater.apply
+    host.ours.engine.loop.stepper.recompile()  # or a GPU would run the step as it was traced before
     with monkeypatch.context() as patch:
         patch.setattr(Updater, "apply", lambda *a: applied.append(a[1]) or apply(*a))
         integrator.step(1)
