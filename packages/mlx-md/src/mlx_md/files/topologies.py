@@ -112,7 +112,7 @@ def _read_top(path: Path, request: Request, source: Path, saved: Coordinates, bo
         request.distance_restraint_k,
     )
     top = gromacs.read_top(path, box, options, source, saved)
-    if top.is_martini and request.options.cutoff is None:
+    if top.is_martini and None in (request.options.cutoff, request.options.epsilon_r):
         raise FileError(
             path,
             "the default cutoff scheme is wrong for Martini; give the mdp file, or the scheme, "

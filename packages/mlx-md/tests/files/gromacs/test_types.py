@@ -126,9 +126,10 @@ def test_the_header_names_a_type_that_is_given_again_with_other_values():
 
 def test_martini_does_not_get_the_scheme_of_atoms():
     text = topology(types="\n".join(f"{bead} 72 0 A 0 0" for bead in ("P1", "P5", "C1", "C5")))
-    with pytest.raises(ValueError, match="wrong for Martini; give the mdp file"):
-        read(text)
-    assert read(text, cutoff=1.1).nonbonded.cutoff == 1.1
+    for options in {}, {"cutoff": 1.1}, {"epsilon_r": 15}:
+        with pytest.raises(ValueError, match="wrong for Martini; give the mdp file"):
+            read(text, **options)
+    assert read(text, cutoff=1.1, epsilon_r=15).nonbonded.cutoff == 1.1
     Path("a.mdp").write_text("epsilon-r = 15\n")
     assert read(text, mdp="a.mdp").nonbonded.epsilon_r == 15
     assert read(text.replace(" 72 ", " 30.97 ")).nonbonded.cutoff == 0.9
