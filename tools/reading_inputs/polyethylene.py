@@ -28,7 +28,7 @@ def chain(carbons: int) -> str:
     """The sections of a chain of CH2 groups, with every angle, pair and dihedral."""
 
     def lines(function: int, *atoms: np.ndarray) -> Iterator[str]:
-        pattern = "%7d" * len(atoms) + f" {function}"
+        pattern = " %6d" * len(atoms) + f" {function}"
         return (pattern % tuple(row) for row in np.column_stack(atoms).tolist())
 
     text = ["[ atoms ]"]
