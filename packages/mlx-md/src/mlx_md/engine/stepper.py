@@ -14,6 +14,7 @@ from ..dynamics.moves.interface import Move
 from ..dynamics.snapshot import Snapshot
 from ..dynamics.state import State
 from ..forces.interface import Lists
+from ..forces.parameters import Values
 from .lists import ListMaker, Origin
 from .tuner import Plan
 
@@ -88,6 +89,8 @@ class Stepper:
         # For lists within a step, which is already compiled and stacked as a whole.
         self.maker_within = maker.another(self.transform._replace(lazy=False, replicas=None))
         self.settings = mx.array([])
+        # If set, it gives the arrays of some parameters for each step.
+        self.parameters_at: Callable[[int], Values] | None = None
         self._moves = tuple(moves)
         self._seeds: tuple[int, ...] = (0,)
         self._drawn: dict[tuple[int, int], mx.array] = {}
@@ -169,6 +172,8 @@ class Stepper:
                 record.prunes += 1
             count = min(count, plan.inner_life - inner_age)
         record.needed_words = lists.needed_words
+        if parameters_at := self.parameters_at:
+            snapshot = _with_parameters(snapshot, parameters_at(step))
 
         def take(outcome: Outcome) -> tuple[Snapshot, Lists]:
             for k, by_stop in enumerate(outcome.skin_used):
@@ -186,7 +191,8 @@ class Stepper:
                     function(snapshot, lists, self.settings, self._draw(index, step))
                 )
         function = self._compiled_steps(self._steps, count, rebuild_at, True)
-        snapshot, lists = take(function(snapshot, lists, self.settings))
+        later = [parameters_at(step + k) for k in range(1, count)] if parameters_at else []
+        snapshot, lists = take(function(snapshot, lists, self.settings, later))
         ages = outer_age + count, inner_age + count
         progress = Progress(step + count, snapshot, lists, built, pruned, *ages)
         return progress.unlisted() if rebuild_at else progress
@@ -204,6 +210,7 @@ class Stepper:
         snapshot: Snapshot,
         lists: Lists,
         settings: mx.array,
+        later: list[Values],
     ) -> Outcome:
         outcome, first_lists = Outcome(snapshot, [], [], []), lists
         for left in reversed(range(count)):
@@ -219,6 +226,8 @@ class Stepper:
                 for name, value in snapshot.variables.items()
             }
             snapshot = snapshot._replace(variables=variables)
+            if later and left:
+                snapshot = _with_parameters(snapshot, later[-left])
             outcome.skin_used.append(record.skin_used)
         return outcome._replace(snapshot=snapshot, lists=[] if lists is first_lists else [lists])
 
@@ -263,6 +272,10 @@ class Stepper:
             self._drawn = {key: a for key, a in self._drawn.items() if key[0] != index}
             self._drawn |= {(index, n): trials[k, ...] for k, n in enumerate(steps)}
         return [self._drawn[index, step]]
+
+
+def _with_parameters(snapshot: Snapshot, values: Values) -> Snapshot:
+    return snapshot.forgetting()._replace(parameters=snapshot.parameters | values)
 
 
 def _applied(
