@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import mlx_neighbor
-from mlx_neighbor import AllPairs, GeneralPairKernel, _all_pairs
+from mlx_neighbor import AllPairs, GeneralPairKernel, _all_pairs, _pair_sums
 from mlx_neighbor._check_general import BOX, SOURCE, expected_sums
 from schedule_cases import SOFT, build, f32
 
@@ -58,6 +58,30 @@ def test_sums_for_each_atom(atoms, monkeypatch):
         np.testing.assert_allclose(np.hstack(sums.columns)[:, :5], columns, atol=1e-4)
         np.testing.assert_allclose(np.array(sums.totals[0])[:, 0].sum(), total, rtol=1e-5)
         np.testing.assert_allclose(sums.virial, virial, atol=1e-5 * (1 + np.abs(virial).max()))
+
+
+@pytest.mark.parametrize("halvings", [0, 1, 4])
+def test_groups_that_share_a_block_count_everything_once(halvings, monkeypatch):
+    monkeypatch.setattr(_pair_sums, "halvings_of", lambda blocks: halvings)
+    rng, atoms = np.random.default_rng(halvings), 500
+    positions, (weights, second) = rng.random((atoms, 3)) @ BOX, rng.random((2, atoms))
+    excluded = random_exclusions(rng, atoms)
+    columns, total, _ = expected_sums(positions, BOX, weights, second, excluded)
+    schedule, _ = build(positions, BOX, 0.2, excluded, weights)
+    rows = schedule.pack(f32(positions + np.array([0.05, 0, 0])), f32(weights))
+    sums = GENERAL(schedule, rows, {"second": f32(second)}, True)
+    by_atom = np.hstack([schedule.to_atoms(c, atoms) for c in sums.columns])
+    np.testing.assert_allclose(by_atom[:, :5], columns, atol=2e-4)
+    np.testing.assert_allclose(np.array(sums.totals[0])[:, 0].sum(), total, rtol=1e-5)
+    assert np.max(np.array(sums.skin_used)) == pytest.approx(0.5, abs=0.01)
+
+    parameters = mx.ones((len(rows), 2))
+    shared = SOFT(schedule, rows, parameters, energy=True)
+    monkeypatch.setattr(_pair_sums, "halvings_of", lambda blocks: 0)
+    for found, whole in zip(
+        shared[:3], SOFT(schedule, rows, parameters, energy=True), strict=False
+    ):
+        np.testing.assert_allclose(found, whole, atol=1e-5 * np.abs(whole).max())
 
 
 def test_an_expired_schedule_gives_nan():

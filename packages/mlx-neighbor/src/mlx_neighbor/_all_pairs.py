@@ -13,14 +13,13 @@ from . import _simt
 from ._columns import BLOCK
 from ._exclusions import Exclusions
 from ._lattice import Ints
+from ._pair_sums import GPU_GROUPS
 from ._structure import checked_lengths, exclusions_of
 from ._transfer import download
 
 STRIP = 32  # the right atoms that a GPU takes at a time. Tiles are whole strips.
 # Longer tiles would save no more time, and their float32 sums would lose digits.
 LONGEST_TILE = 64
-# A large GPU is full with this many groups, so with fewer pairs, tiles get shorter.
-GPU_TILES = 4096
 MAX_PAIRS = 2e10  # those of 200,000 atoms
 
 
@@ -71,7 +70,7 @@ class AllPairs:
             )
         length = LONGEST_TILE
         if _simt.backend() != "host":
-            length = min(max(round(pairs / (BLOCK * STRIP * GPU_TILES)), 2), LONGEST_TILE)
+            length = min(max(round(pairs / (BLOCK * STRIP * GPU_GROUPS)), 2), LONGEST_TILE)
         tiles, orders, masks = [], [], [np.zeros(STRIP, np.int64)]
         places, words = 0, STRIP
         for left, right in parts:

@@ -12,7 +12,7 @@ import mlx.core as mx
 from . import _simt
 from ._all_pairs import AllPairs, tile_arrays
 from ._columns import BLOCK
-from ._pair_sums import STACK, VIRIAL_PARTS, list_arguments, summed_virial
+from ._pair_sums import STACK, VIRIAL_PARTS, list_launch, summed_virial
 from ._schedule import KERNELS, LEFT_WORDS, Schedule, check_array
 
 # Eight atoms' values must fit in scratch, and a lane's sums should fit in registers.
@@ -77,17 +77,19 @@ class GeneralVariants:
             places, arguments = pairs.atoms, _tile_arguments(pairs, rows, corrections, box)
             if self.own_terms and not pairs.complete:
                 raise ValueError("atoms have their own terms only in `AllPairs` of all atoms")
-            groups, file, output = len(tile_arrays(pairs)["tiles"]), "all_pair_sums.h", "out"
+            groups = shares = len(tile_arrays(pairs)["tiles"])
+            file, output = "all_pair_sums.h", "out"
             kind = pairs.cutoff < math.inf, box is not None, corrections is not None
         else:
             if corrections is not None or box is not None:
                 raise ValueError("a schedule has its own box, and takes corrections in `pack`")
-            places, arguments = len(pairs.atoms), list_arguments(pairs) | {"atoms": pairs.atoms}
-            groups, file, output = places // BLOCK, "listed_pair_sums.h", "skins"
+            places, (groups, arguments) = len(pairs.atoms), list_launch(pairs)
+            arguments["atoms"] = pairs.atoms
+            shares, file, output = places // BLOCK, "listed_pair_sums.h", "skins"
             kind = True, False, False
         check_array("rows", rows, (places, 4))
         planes, skins = -(-(3 * self.forces + self.sums) // 4), output == "skins"
-        sizes = [groups] * skins + [places] * planes + [groups] * -(-self.totals // 4)
+        sizes = [shares] * skins + [places] * planes + [shares] * -(-self.totals // 4)
         sizes += [3 * VIRIAL_PARTS] * virial
         arguments |= {f"in_{name}": array for name, array in inputs.items()}
         arguments |= {"rows": rows, output: (sum(sizes), 4)}

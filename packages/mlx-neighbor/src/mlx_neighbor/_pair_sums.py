@@ -1,5 +1,6 @@
 """The launch of kernels/pair_forces.h, and what it adds up."""
 
+import math
 from typing import NamedTuple
 
 import mlx.core as mx
@@ -13,6 +14,9 @@ from ._schedule import KERNELS, LEFT_WORDS, Schedule, check_array
 STACK = 128
 # Blocks add their virials into this many partial sums, so that float32 keeps its digits.
 VIRIAL_PARTS = 64
+# A large GPU is full with this many groups.
+GPU_GROUPS = 4096
+MOST_HALVINGS = 4
 
 LIST_INVALID = float(np.float32(1e15))
 """The exact value of `PairSums.skin_used` for a list that overflowed, or has no skin left in this
@@ -46,8 +50,19 @@ class PairSums(NamedTuple):
     virial: mx.array | None = None
 
 
-def list_arguments(schedule: Schedule) -> dict[str, object]:
-    return {
+def halvings_of(blocks: int) -> int:
+    """How often a block's entries are halved among groups, so that a GPU is full."""
+    if _simt.backend() == "host" or _simt.is_vmappable():  # replicas fill it with their blocks
+        return 0
+    return min(max(round(math.log2(GPU_GROUPS / blocks)), 0), MOST_HALVINGS)
+
+
+def list_launch(schedule: Schedule) -> tuple[int, dict[str, object]]:
+    """The groups of a kernel that walks the schedule, and its arguments for that."""
+    blocks = len(schedule.atoms) // BLOCK
+    halvings = halvings_of(blocks)
+    return blocks << halvings, {
+        "halvings": halvings,
         "header": schedule.header,
         "blocks": schedule.inner.blocks,
         "entries": schedule.inner.entries,
@@ -83,12 +98,13 @@ class PairVariants:
         blocks = slots // BLOCK
         first_energy = slots + blocks
         first_virial = first_energy + (blocks if energy else 0)
+        groups, of_list = list_launch(schedule)
         (out,) = self.kernel(bool(energy), bool(virial))(
-            blocks,
+            groups,
             rows=rows,
             parameters=parameters,
             table=parameters if table is None else table,
-            **list_arguments(schedule),
+            **of_list,
             out=(first_virial + (3 * VIRIAL_PARTS if virial else 0), 4),
         )
         cuts = [slots]

@@ -1,8 +1,9 @@
-// A general pair function over a schedule. One group owns one block of left atoms.
+// A general pair function over a schedule. A group has one block of left atoms.
 // `out` starts with a row for each block, with how much of the outer and inner skins it has used.
 #include "schedule.h"
 #include "header.h"
 #include "left_block.h"
+#include "share.h"
 #include "skin_used.h"
 #include "add_virial.h"
 #include "general_pair.h"
@@ -23,22 +24,21 @@ FN vint parted_mask(vint mask, vint entry, int first) {
   return repeats | (mask << BLOCK);
 }
 
-KERNEL listed_pair_sums(Group block, vint lane, Scratch scratch, IN(float) rows, IN(int) atoms, IN(float) header,
+KERNEL listed_pair_sums(Group group, vint lane, Scratch scratch, IN(float) rows, IN(int) atoms, IN(float) header,
                         IN(int) blocks, IN(int) entries, IN(float) outer_reference, IN(float) inner_reference,
 #include "parameters"
-                        SUM(float) skins, int slots) {
+                        SUM(float) skins, int slots, int halvings) {
 #include "inputs"
   const Matrix box = load_matrix(header);
   const float cutoff = header[CUTOFF];
   const Space space = {box, box, cutoff};
-  const int first = BLOCK * block, masked = blocks[4 * block + 1], count = blocks[4 * block + 2];
-  const DEVICE int* masks = entries + blocks[4 * block];
-  const DEVICE int* right = masks + masked;
+  const Share share = share_of(group, halvings, blocks);
+  const int block = share.block, first = BLOCK * block;
   DEVICE float* out = skins + 4 * (slots / BLOCK);
 
-  const float outer_used = count < 0 ? FAR_AWAY : skin_used(rows, outer_reference, block, lane, box, header[OUTER + LIMIT]);
+  const float outer_used = share.fitted ? skin_used(rows, outer_reference, block, lane, box, header[OUTER + LIMIT]) : FAR_AWAY;
   const float inner_used = skin_used(rows, inner_reference, block, lane, box, header[INNER + LIMIT]);
-  add_rows(skins, vint(block), vrow{outer_used, inner_used, 0.f, 0.f}, lane == 0);
+  add_rows(skins, vint(block), vrow{outer_used, inner_used, 0.f, 0.f}, lane == (share.first ? 0 : -1));
   Sums sums;
   start_sums(sums, max(outer_used, inner_used) <= 1.f ? 0.f : not_a_number());
 
@@ -58,8 +58,8 @@ KERNEL listed_pair_sums(Group block, vint lane, Scratch scratch, IN(float) rows,
 
   UNROLL for (int i = 0; i < BLOCK; i += AT_ONCE) {
     const vint slot = first + i + (lane & (AT_ONCE - 1));
-    const vbool real = lane < AT_ONCE;
-    add_left(i, lane, atom_in(slot, atoms, rows), real, real & (gather(atoms, slot) >= 0), in, out, slots, sums);
+    const vbool real = lane < AT_ONCE, own = (lane < (share.first ? AT_ONCE : 0)) & (gather(atoms, slot) >= 0);
+    add_left(i, lane, atom_in(slot, atoms, rows), real, own, in, out, slots, sums);
   }
   add_totals(block, slots / BLOCK, lane, out + 4 * PLANES * slots, sums);
 }

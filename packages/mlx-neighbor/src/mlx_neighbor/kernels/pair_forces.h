@@ -1,4 +1,4 @@
-// Forces of any pair function over a schedule. One group owns one block of left atoms, which all
+// Forces of any pair function over a schedule. A group has one block of left atoms, which all
 // lanes see, and a lane owns one right atom.
 //
 // `out` has a row of force for each slot, then one for each block with how much of the outer and
@@ -7,6 +7,7 @@
 #include "schedule.h"
 #include "header.h"
 #include "left_block.h"
+#include "share.h"
 #include "skin_used.h"
 #include "add_virial.h"
 
@@ -50,16 +51,15 @@ FN void meet_left(const SHARED float* left, vrow b, vint j, vint mask, vbool rea
   add_rows(out, j, with_w(on_right, 0.f), real);
 }
 
-KERNEL pair_forces(Group block, vint lane, Scratch scratch, IN(float) rows, IN(float) parameters, IN(float) table,
+KERNEL pair_forces(Group group, vint lane, Scratch scratch, IN(float) rows, IN(float) parameters, IN(float) table,
                    IN(float) header, IN(int) blocks, IN(int) entries, IN(float) outer_reference,
-                   IN(float) inner_reference, SUM(float) out, int slots) {
+                   IN(float) inner_reference, SUM(float) out, int slots, int halvings) {
   const Matrix box = load_matrix(header);
   const float cutoff = header[CUTOFF];
-  const int first = BLOCK * block, masked = blocks[4 * block + 1], count = blocks[4 * block + 2];
-  const DEVICE int* masks = entries + blocks[4 * block];
-  const DEVICE int* right = masks + masked;
+  const Share share = share_of(group, halvings, blocks);
+  const int block = share.block, first = BLOCK * block;
 
-  const float outer_used = count < 0 ? FAR_AWAY : skin_used(rows, outer_reference, block, lane, box, header[OUTER + LIMIT]);
+  const float outer_used = share.fitted ? skin_used(rows, outer_reference, block, lane, box, header[OUTER + LIMIT]) : FAR_AWAY;
   const float inner_used = skin_used(rows, inner_reference, block, lane, box, header[INNER + LIMIT]);
   const bool valid = max(outer_used, inner_used) <= 1.f;
   const float start = valid ? 0.f : not_a_number();
@@ -87,8 +87,8 @@ KERNEL pair_forces(Group block, vint lane, Scratch scratch, IN(float) rows, IN(f
 #define MEET(MASKED, b, j, mask, real) meet_left<MASKED>(left, b, j, mask, real, cutoff, parameters, table, out, sums)
 #include "walk_entries.h"
 
-  if (count != 0 || !valid) add_eight_lane_sums(out, first, lane, sums.x, sums.y, sums.z);
-  add_rows(out, vint(slots + block), vrow{outer_used, inner_used, 0.f, 0.f}, lane == 0);
+  if (share.count != 0 || !valid) add_eight_lane_sums(out, first, lane, sums.x, sums.y, sums.z);
+  add_rows(out, vint(slots + block), vrow{outer_used, inner_used, 0.f, 0.f}, lane == (share.first ? 0 : -1));
   if (ENERGY) {
     const vrow totals = {lane_sum(sums.totals[0]), lane_sum(sums.totals[1]), lane_sum(sums.totals[2]),
                          lane_sum(sums.totals[3])};

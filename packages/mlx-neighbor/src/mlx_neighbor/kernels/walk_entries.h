@@ -1,8 +1,11 @@
-// Statements of a kernel, which take a block's entries through MEET(masked, position, slot, mask, real).
+// Statements of a kernel, which take its `share` of a block's entries through MEET(masked, position, slot, mask, real).
 // Where `masked` is true, MEET may also read `entry`.
 //
 // Most entries of a list with a skin are out of the cutoff of all eight left atoms. With COMPACT
 // these are dropped first, and the rest are stacked in scratch, so that every lane has work to do.
+  const int masked = share.masked, count = share.count;
+  const DEVICE int* masks = entries + share.masks;
+  const DEVICE int* right = entries + share.right;
   const vint itself = first | (NO_IMAGE << SLOT_BITS);  // stands in past the last entry
   vint ahead = load(right, lane);                       // loaded early, as the gather waits for it
   int next = 0;
