@@ -30,7 +30,7 @@ from .tuner import COSTS, WIDEST_PRUNED, Plan, Tuner
 REVIEW_EVERY = 2000
 # A GPU is given several chunks of steps at a time. Longer ones cost the host less for each step,
 # so they are as long as fits in this memory. Sizes are in bytes an atom, for water at 0.9 nm.
-MEMORY, LEAST_MEMORY_IN_ALL = 3000, 325e6
+MEMORY, LEAST_MEMORY_IN_ALL = 3000, 270e6
 # With so few atoms, the host's cost is nearly all of a step, so they get more memory.
 FEW_ATOMS, MEMORY_FOR_FEW = 50_000, 400e6
 HELD, HELD_BY_A_STEP = 1900, 250
@@ -324,7 +324,7 @@ def _gpu_pace(atoms: int) -> Pace:
     in_all = MEMORY_FOR_FEW if atoms < FEW_ATOMS else LEAST_MEMORY_IN_ALL
     steps = int((max(MEMORY, in_all / atoms) - HELD) / HELD_BY_A_STEP)
     longest = EVALUATIONS - 2  # a volume move adds two
-    # One short chunk does not keep the GPU busy while the host queues a new list, but two do.
-    chunks = 3 if 6 <= steps < 2 * SHORT else 2
+    # The device must have work while the host queues a new list: one long chunk, or several short.
+    chunks = 2 if steps >= 2 * SHORT else 3 if steps >= 6 else steps
     chunk = min(steps // chunks, longest)
-    return Pace(chunk, min(5 * chunk, longest), (chunks - 1) * chunk)
+    return Pace(chunk, min(max(5 * chunk, SHORT), longest), (chunks - 1) * chunk)
