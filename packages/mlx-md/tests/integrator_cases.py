@@ -83,6 +83,9 @@ class Host:
     def advance(self, steps):
         self.driver.run(self.ours, steps)
 
+    def catch_up(self):
+        pass
+
     def kinetic_energy(self):
         return self.driver.kinetic_energy(self.ours)
 

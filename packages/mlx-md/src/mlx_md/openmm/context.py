@@ -37,13 +37,17 @@ class Context(openmm.Context):  # type: ignore[misc]
         properties: Mapping[str, Any] | None = None,
     ) -> None:
         self._system, self._integrator = system, integrator
-        self.runner = Runner(system, integrator, platform, properties)
-        self.inner_contexts: dict[
-            int, Any
-        ] = {}  # by the index of a CustomCVForce: its inner context
+        self._runner = Runner(system, integrator, platform, properties)
+        self.inner_contexts: dict[int, Any] = {}  # by the index of their CustomCVForce
+
+    @property
+    def runner(self) -> Runner:
+        """With all steps done. It is for this package's use."""
+        self._runner.catch_up()
+        return self._runner
 
     def __repr__(self) -> str:
-        return f"<mlx_md.openmm.Context of {self.runner.system.atoms} particles>"
+        return f"<mlx_md.openmm.Context of {self._runner.system.atoms} particles>"
 
     def reinitialize(self, preserveState: bool = False) -> None:
         """Read the System again, as after adding a barostat."""
@@ -109,7 +113,7 @@ class Context(openmm.Context):  # type: ignore[misc]
 
     def getStepCount(self) -> int:
         """The steps so far."""
-        return self.runner.clock[0]
+        return self._runner.clock[0]
 
     def setStepCount(self, count: int) -> None:
         """The time stays."""
@@ -117,7 +121,7 @@ class Context(openmm.Context):  # type: ignore[misc]
 
     def getTime(self) -> Any:
         """In ps."""
-        return self.runner.clock[1] * unit.picosecond
+        return self._runner.clock[1] * unit.picosecond
 
     def setTime(self, time: Any) -> None:
         """The count of steps stays."""
@@ -125,20 +129,20 @@ class Context(openmm.Context):  # type: ignore[misc]
 
     def getParameters(self) -> dict[str, float]:
         """Those of all forces, barostats and thermostats, by name."""
-        return dict(sorted(self.runner.parameters.items()))
+        return dict(sorted(self._runner.parameters.items()))
 
     def getParameter(self, name: str) -> float:
         """In OpenMM's units."""
-        if name not in self.runner.parameters:
+        if name not in self._runner.parameters:
             raise openmm.OpenMMException(f"this context has no parameter named {name}")
-        return self.runner.parameters[name]
+        return self._runner.parameters[name]
 
     def setParameter(self, name: str, value: Any) -> None:
         """For a force's parameter, nothing is compiled and no list is rebuilt."""
         self.getParameter(name)
         if not math.isfinite(value := number(value)):
             raise ValueError(f"the parameter {name} must be finite, not {value}")
-        self.runner.parameters[name] = value
+        self._runner.parameters[name] = value
 
     def applyConstraints(self, tol: float) -> None:
         """Move the atoms so that they meet the constraints, to this relative tolerance."""

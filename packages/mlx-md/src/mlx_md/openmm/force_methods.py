@@ -35,7 +35,7 @@ def updateParametersInContext(force: Any, context: Context) -> None:
 
 def getCollectiveVariableValues(force: Any, context: Context) -> tuple[float, ...]:
     index, loaded = _index(force, context), context.runner.loaded()
-    return tuple(loaded.simulation.collective_variables(loaded.model.names[index]).values())
+    return loaded.readings.collective_variables(loaded.model.names[index])
 
 
 def getInnerContext(force: Any, context: Context) -> Context:

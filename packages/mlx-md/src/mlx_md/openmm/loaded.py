@@ -1,7 +1,8 @@
 """A model on the device, kept in step with a context's parameters."""
 
 import functools
-from collections.abc import Mapping
+import math
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
@@ -16,11 +17,13 @@ from ..files.from_openmm.reading import tabulated_functions
 from ..forces.force_field import built
 from ..forces.interface import Setup
 from ..forces.libraries import ConstraintSolver, Libraries
-from ..forces.transfer import as_numpy
+from ..forces.transfer import as_array, as_numpy
 from ..model.arrays import Floats
 from ..simulation import Simulation
 from ..system import System
+from .backlog import Backlog, lazy_scalar
 from .model import Model, asked_derivatives, with_variables
+from .readings import Readings
 
 _AT_REST = Verlet(0.001)  # for a simulation that only measures or minimizes
 
@@ -50,7 +53,9 @@ class Loaded:
             step=step,
             libraries=_libraries(tolerance),
         )
-        self.simulation.engine.molecules.unpin()
+        engine = self.simulation.engine
+        engine.molecules.unpin()
+        self.backlog, self.readings = Backlog(engine), Readings(engine)
         # The context's parameters that some force reads, with the values that the device has.
         defaults, on_device = model.contents.parameters, self.simulation.parameters
         self._values = {name: value for name, value in defaults.items() if name in on_device}
@@ -60,8 +65,18 @@ class Loaded:
 
     def follow(self, parameters: Mapping[str, float]) -> None:
         if changed := {k: parameters[k] for k, v in self._values.items() if parameters[k] != v}:
-            self.simulation.parameters.update(changed)
+            self._assign({name: lazy_scalar(value) for name, value in changed.items()})
             self._values |= changed
+
+    def put_off(self, steps: int, parameters: Mapping[str, float]) -> None:
+        self.backlog.add(steps, {name: parameters[name] for name in self._values}, self._values)
+
+    def catch_up(self, run: Callable[[Simulation, int], None]) -> None:
+        """With the steps that were put off."""
+        steps = self.backlog.steps
+        with self.backlog.followed() as varied:
+            self._values |= dict.fromkeys(varied, math.nan)  # as the run may stop anywhere
+            run(self.simulation, steps)
 
     def written(self) -> dict[str, float]:
         """The parameters to which steps have given other values."""
@@ -75,11 +90,7 @@ class Loaded:
         return changed
 
     def energy(self, mask: int) -> float:
-        if not (names := self.names(mask)):
-            return 0.0
-        engine = self.simulation.engine
-        terms = engine.measured().energies
-        return sum(terms[term] for name in names for term in engine.field.forces[name].terms)
+        return self.readings.energy(names) if (names := self.names(mask)) else 0.0
 
     def forces(self, mask: int) -> Floats:
         if not (names := self.names(mask)):
@@ -106,9 +117,7 @@ class Loaded:
         (old,) = (each.functions for each in self.model.system.forces if each.name == name)
         if any(table.values.shape != old[word].values.shape for word, table in tables.items()):
             return False
-        self.simulation.parameters.update(
-            {f"{name}.{word}()": table.coefficients for word, table in tables.items()}
-        )
+        self._assign({f"{name}.{word}()": table.coefficients for word, table in tables.items()})
         return True
 
     def take_values(self, index: int) -> bool:
@@ -124,8 +133,12 @@ class Loaded:
             np.shape(value) != np.shape(old.parameters[word]) for word, value in values.items()
         ):
             return False
-        simulation.parameters.update({f"{name}.{word}": value for word, value in values.items()})
+        self._assign({f"{name}.{word}": value for word, value in values.items()})
         return True
+
+    def _assign(self, values: Mapping[str, Any]) -> None:
+        """Each is uploaded once, however many forces share it."""
+        self.simulation.parameters.update({name: as_array(v) for name, v in values.items()})
 
 
 @functools.cache

@@ -23,6 +23,7 @@ class Contents:
     Attributes:
         forces: Copies, in the System's order.
         parameters: The default of each global one.
+        of_controls: The names of those that a barostat or a thermostat reads.
     """
 
     def __init__(self, system: Any) -> None:
@@ -41,6 +42,8 @@ class Contents:
                 raise openmm.OpenMMException(
                     f"Two Forces define different default values for the parameter '{name}'"
                 )
+        controls = (self.forces[index] for index in self.indices(CONTROLS))
+        self.of_controls = [name for force in controls for name, _ in _defaults(force)]
 
     def index_of(self, force: Any) -> int:
         """Of one of the script's own forces."""

@@ -1,7 +1,8 @@
 """What stands behind a context: its state, and the simulation that is made from that."""
 
+import contextlib
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -13,7 +14,7 @@ from ..errors import SimulationError
 from ..files.from_openmm.further import Refusals
 from ..files.from_openmm.reading import plain, refusal
 from ..model.arrays import Floats
-from ..simulation import Simulation
+from ..simulation import Simulation, checked_count
 from ..system import System
 from . import barostats, platforms
 from .integrators import Driver, force_masks
@@ -37,13 +38,16 @@ class Runner:
 
     The engine's step only ever goes up, as it keys the noise. The script's step and time are
     offsets from it.
+
+    Steps may be waiting in a backlog. Only `parameters` and `clock` may be used without `catch_up`.
     """
 
     contents: Contents
     model: Model
     driver: Driver
     parameters: dict[str, float]
-    _loaded: Loaded | None
+    _loaded: Loaded | None = None
+    _last_run: object = None  # its `_run_settings`, unless the script has looked since
     _probe: Loaded | None
 
     def __init__(
@@ -139,6 +143,9 @@ class Runner:
 
     def kinetic_energy(self) -> float:
         simulation = self.simulation()
+        stops = simulation.engine.dynamics.stops_center_of_mass
+        if self.driver.has_plain_kinetic_energy and stops == self._hides_drift:
+            return simulation.kinetic_energy()  # for which no velocity leaves the device
         of_drift = self.system.masses.sum() * np.square(self._drift(simulation.velocities)).sum()
         try:
             return self.driver.kinetic_energy(simulation) - float(of_drift) / 2
@@ -216,6 +223,14 @@ class Runner:
     # Changes
 
     def advance(self, steps: int) -> None:
+        steps, loaded = checked_count("number of steps", steps), self._loaded
+        repeats = self._last_run is not None and self._last_run == self._run_settings()
+        if loaded and repeats and 0 < steps <= loaded.backlog.room + loaded.backlog.steps:
+            if steps > loaded.backlog.room:
+                self._run_backlog()
+            loaded.put_off(steps, self.parameters)
+            return
+        self.catch_up()
         loaded = self.loaded()
         simulation = loaded.simulation
         self._set_moves(loaded)
@@ -224,11 +239,17 @@ class Runner:
             if (drift := self._drift(velocities := simulation.velocities)).any():
                 simulation.velocities = velocities - drift
         try:
-            self.driver.run(simulation, steps)
-        except SimulationError as error:
-            raise Failure(str(error), self.clock[0], error.atoms) from None
+            with self._failing_as_openmm():
+                self.driver.run(simulation, steps)
         finally:
             self.parameters |= loaded.written()
+        if steps and loaded.backlog.room:
+            self._last_run = self._run_settings()
+
+    def catch_up(self) -> None:
+        """Run the steps that are waiting. The script's next ones are then run at once."""
+        self._run_backlog()
+        self._last_run = None
 
     def replace_force(self, index: int, force: Any, take: Callable[[Loaded], bool]) -> None:
         """By one with other values. A simulation is made again unless it can `take` them."""
@@ -259,6 +280,29 @@ class Runner:
         self._variables = {k: v for k, v in variables.items() if k == HISTORY}
 
     # Internals
+
+    def _run_settings(self) -> object:
+        """All that steps depend on, but the forces' parameters. None if they cannot wait."""
+        assert self._loaded is not None
+        if (of_integrator := self.driver.settings(self._loaded.simulation)) is None:
+            return None
+        frequencies = [self.contents.live(index).getFrequency() for index in self._barostats]
+        controls = [self.parameters[name] for name in self.contents.of_controls]
+        return of_integrator, frequencies, controls
+
+    def _run_backlog(self) -> None:
+        if self._loaded and self._loaded.backlog.steps:
+            last_run, self._last_run = self._last_run, None
+            with self._failing_as_openmm():
+                self._loaded.catch_up(self.driver.go_on)
+            self._last_run = last_run
+
+    @contextlib.contextmanager
+    def _failing_as_openmm(self) -> Iterator[None]:
+        try:
+            yield
+        except SimulationError as error:
+            raise Failure(str(error), self.clock[0], error.atoms) from None
 
     def _bind(self, contents: Contents, refusals: Refusals) -> None:
         self.contents, masks = contents, set[int]()
@@ -305,13 +349,18 @@ class Runner:
     def _engine_clock(self) -> tuple[int, float]:
         if self._loaded is None:
             return self._first_step, 0.0
-        return self._loaded.simulation.step, self._loaded.simulation.time
+        engine, waiting = self._loaded.simulation.engine, self._loaded.backlog.steps
+        return engine.step + waiting, engine.time + waiting * engine.settings.timestep
 
-    def _drift(self, velocities: Floats) -> Floats:
+    @property
+    def _hides_drift(self) -> bool:
         """Of the centre of mass, which OpenMM stops at each step and the engine now and then."""
         assert self._loaded is not None
         stops = self._loaded.simulation.engine.dynamics.stops_center_of_mass
-        if not (self.stepped and stops and self.driver.updates_context):
+        return self.stepped and stops and self.driver.updates_context
+
+    def _drift(self, velocities: Floats) -> Floats:
+        if not self._hides_drift:
             return np.zeros(3)
         return np.asarray(self.system.masses @ velocities / self.system.masses.sum())
 

@@ -13,7 +13,7 @@ import openmm
 from ...dynamics.integrators import Integrator, checked_temperature, leapfrog, not_negative
 from ...files.from_openmm import UnsupportedError
 from ...files.from_openmm.reading import plain
-from ...simulation import Simulation, checked_count
+from ...simulation import Simulation
 from . import andersen, binding
 from .custom import Custom, masks_of
 from .nose_hoover import NoseHoover
@@ -61,6 +61,7 @@ class Driver:
         self._is_compound = isinstance(integrator, openmm.CompoundIntegrator)
         self._schemes: list[Scheme] = []
         self._asked: Scheme | None = None  # a member whose own `step` is being called
+        self._last: tuple[Scheme, Stretch]  # that was run
         causes = ["a second AndersenThermostat is not supported"] if thermostats[1:] else []
         for index, member in enumerate(members):
             try:
@@ -91,19 +92,35 @@ class Driver:
 
     def run(self, simulation: Simulation, steps: int) -> None:
         """Like OpenMM, this reads the integrator's settings anew at each call."""
-        scheme, end = self._current, simulation.step + checked_count("number of steps", steps)
+        scheme, end = self._current, simulation.step + steps
         while (start := simulation.step) < end:
             stretch = scheme.stretch(simulation, end - start)
             self._prepare(simulation, scheme, stretch)
-            stepper = simulation.engine.loop.stepper
-            if paused := () if stretch.updates_context else stepper.moves:
-                stepper.moves = ()
+            self._last = scheme, stretch
             try:
-                simulation.run(stretch.steps)
+                _run(simulation, stretch)
             finally:
-                if paused:
-                    stepper.moves = paused
                 scheme.finish(simulation, simulation.step - start)
+
+    def settings(self, simulation: Simulation) -> object:
+        """While these are as after the last `run`, `go_on` does the same. None if it does not."""
+        scheme, integrator = self._current, self._current.integrator
+        if scheme is not self._last[0] or (own := scheme.settings(simulation)) is None:
+            return None
+        timestep, tolerance = integrator.getStepSize(), self._integrator.getConstraintTolerance()
+        return own, plain(timestep), tolerance, integration_mask(integrator)
+
+    def go_on(self, simulation: Simulation, steps: int) -> None:
+        """As in the last `run`, whatever the script has set since."""
+        scheme, stretch = self._last
+        try:
+            _run(simulation, stretch._replace(steps=steps))
+        finally:
+            scheme.keep_arrays(simulation)
+
+    @property
+    def has_plain_kinetic_energy(self) -> bool:
+        return self._current.has_plain_kinetic_energy
 
     def kinetic_energy(self, simulation: Simulation) -> float:
         """As OpenMM reports it, in kJ/mol, with that of the centre of mass."""
@@ -132,6 +149,7 @@ class Driver:
 
     def release(self) -> None:
         """Write into the user's integrator whatever only the device has."""
+        self._catch_up()
         for scheme in self._schemes:
             scheme.release()
 
@@ -143,12 +161,17 @@ class Driver:
             host = self.host()
             return original if host is None else functools.partial(self._step, host, scheme)
         assert scheme is not None
+        self._catch_up()
         return scheme.answer(method, original)
 
     @property
     def _current(self) -> Scheme:
         index = self._integrator.getCurrentIntegrator() if self._is_compound else 0
         return self._asked or self._schemes[index]
+
+    def _catch_up(self) -> None:
+        if (host := self.host()) is not None:
+            host.catch_up()
 
     def _step(self, host: Host, scheme: Scheme | None, steps: int) -> None:
         self._asked = scheme
@@ -175,6 +198,17 @@ class Driver:
         if variables:
             engine.replace(variables=engine.snapshot.variables | variables)
         engine.loop.stepper.switch_to(step)
+
+
+def _run(simulation: Simulation, stretch: Stretch) -> None:
+    stepper = simulation.engine.loop.stepper
+    if paused := () if stretch.updates_context else stepper.moves:
+        stepper.moves = ()
+    try:
+        simulation.run(stretch.steps)
+    finally:
+        if paused:
+            stepper.moves = paused
 
 
 def _members(integrator: Any) -> list[Any]:

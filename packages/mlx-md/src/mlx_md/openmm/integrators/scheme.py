@@ -39,6 +39,9 @@ class Host(Protocol):
     def advance(self, steps: int) -> None:
         """What the integrator's `step` does. It ends in `Driver.run`."""
 
+    def catch_up(self) -> None:
+        """Run any steps that `advance` has put off."""
+
 
 class Stretch(NamedTuple):
     """Steps that all do the same."""
@@ -61,6 +64,7 @@ class Scheme(ABC):
 
     updates_context = True  # in any of its stretches
     moves_atoms = True
+    has_plain_kinetic_energy = True  # whether that is the sum of m v^2 / 2
     methods: tuple[str, ...] = ()  # of the user's object, for which `answer` stands in
 
     def __init__(self, integrator: Any, host: Host, prefix: str) -> None:
@@ -76,8 +80,15 @@ class Scheme(ABC):
     def stretch(self, simulation: Simulation, most: int) -> Stretch:
         """The next steps: at least one, and at most so many."""
 
+    def settings(self, simulation: Simulation) -> object:
+        """While these are equal, its last stretch may go on. None if it may not."""
+        return self.stretch(simulation, 0)
+
     def finish(self, simulation: Simulation, done: int) -> None:
         """Called after each stretch, also one that has failed, with the number of steps kept."""
+        self.keep_arrays(simulation)
+
+    def keep_arrays(self, simulation: Simulation) -> None:
         self.arrays = {name: simulation.engine.snapshot.variables[name] for name in self.arrays}
 
     def kinetic_energy(self, simulation: Simulation) -> float:

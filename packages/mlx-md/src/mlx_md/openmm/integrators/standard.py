@@ -24,6 +24,8 @@ class LangevinMiddle(Scheme):
 class Leapfrog(Scheme):
     """What OpenMM calls VerletIntegrator."""
 
+    has_plain_kinetic_energy = False
+
     def stretch(self, simulation: Simulation, most: int) -> Stretch:
         return Stretch(_leapfrog(self.groups), most)
 

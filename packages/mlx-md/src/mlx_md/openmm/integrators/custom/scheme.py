@@ -48,6 +48,8 @@ class Custom(Scheme):
         super().__init__(integrator, host, prefix)
         self._program = program = Program(integrator, host.parameters)
         self.updates_context, self.moves_atoms = program.updates_context, program.moves_atoms
+        kinetic = integrator.getKineticEnergyExpression().replace(" ", "")
+        self.has_plain_kinetic_energy = kinetic in ("m*v*v/2", "0.5*m*v*v")
         self._masses = host.system.masses[:, None]
         self._tables = {name: table.coefficients for name, table in program.tables.items()}
         self._device_tables = {name: as_array(table) for name, table in self._tables.items()}
@@ -88,6 +90,15 @@ class Custom(Scheme):
             self._start = simulation.engine.loop.progress, simulation.engine.loop.box
         return self._ahead.stretch._replace(steps=steps)
 
+    def settings(self, simulation: Simulation) -> object:
+        """A script reads the globals from its own object, so steps that change one cannot wait."""
+        program, plan = self._program, self._ahead.plan
+        if self._steady is None or program.written or not set(plan.kept) <= set(program.per_dof):
+            return None
+        globals_ = map(self.integrator.getGlobalVariable, range(len(program.globals)))
+        parameters = (self.host.parameters[n] for n in program.scalars[len(program.globals) :])
+        return *globals_, *parameters
+
     def finish(self, simulation: Simulation, done: int) -> None:
         (plan, results, _), engine = self._ahead, simulation.engine
         unfinished = engine.snapshot.variables[self.prefix + UNFINISHED]
@@ -100,7 +111,7 @@ class Custom(Scheme):
                 raise SimulationError(message, simulation.step)
             self._rounds, self._plans = 2 * self._rounds, {}
         elif done:
-            super().finish(simulation, done)
+            self.keep_arrays(simulation)
             self._variables.fetch(plan.kept)
             self._variables.dropped.difference_update(plan.kept)
             self._variables.dropped.update(plan.dropped)
