@@ -1,4 +1,4 @@
-"""Each public function under each of MLX's transforms, as in the README's table."""
+"""Each public function under `mx.vmap` and `mx.stop_gradient`, as in the README's table."""
 
 import mlx.core as mx
 import numpy as np
@@ -28,13 +28,6 @@ FUNCTIONS = {
     "solve_velocities": lambda c, *arrays: c.solve_velocities(*arrays)[0],
     "permuted": lambda c, *arrays: c.permuted(range(5)).solve(*arrays)[0],
 }
-DERIVATIVES = {
-    "grad": lambda f, x: mx.grad(lambda x: f(x).sum())(x),
-    "nested grad": lambda f, x: mx.grad(lambda s: mx.grad(lambda y: (f(s * x) * y).sum())(s))(
-        mx.array(1.0)
-    ),
-    "jvp": lambda f, x: mx.jvp(f, [x], [x]),
-}
 
 
 def as_function_of(name, function):
@@ -45,22 +38,6 @@ def as_function_of(name, function):
         return FUNCTIONS[function](Constraints(CASE.pairs, lengths, masses), *arrays)
 
     return call
-
-
-@pytest.mark.parametrize("transform", DERIVATIVES)
-@pytest.mark.parametrize("function", FUNCTIONS)
-def test_every_derivative_raises(function, transform):
-    for name, value in GIVEN.items():
-        with pytest.raises(ValueError, match=r"cannot be differentiated|Not implemented"):
-            mx.eval(DERIVATIVES[transform](as_function_of(name, function), float32(value)))
-
-
-def test_a_derivative_by_a_number_in_a_list_raises():
-    x = CASE.positions
-    with pytest.raises(ValueError, match="cannot be differentiated"):
-        mx.grad(lambda edge: CASE.constraints().project_positions(x, x, [edge, 3, 3]).sum())(
-            mx.array(3.0)
-        )
 
 
 @pytest.mark.parametrize("function", FUNCTIONS)

@@ -7,19 +7,29 @@ import numpy as np
 
 from . import _simt
 from ._check import ROUTES
+from ._derivative import Derivative, variation
 from ._graph import Floats, named
-from ._inputs import Array, check_lazy, checked_box, checked_graph, checked_vectors, on_host
+from ._inputs import (
+    Array,
+    check_lazy,
+    checked_box,
+    checked_graph,
+    checked_vectors,
+    on_host,
+    rows_of_edges,
+)
 from ._kernels import KernelSolver
 from ._partition import Clusters, Partition, clusters, partition
 from ._plain import PlainSolver
 from ._rank import independent_count
 from ._rigid_groups import check_rigid_groups
-from ._simt.arguments import as_number, traced
+from ._simt.arguments import as_number
 from ._units import in_working_units, scale_for, scaled
 
 # Rounding a bond to float32 already costs a fifth of this.
 MIN_TOLERANCE = 1e-6
-NO_DERIVATIVE = "a constraint projection cannot be differentiated"
+# Zeros that carry derivatives, for what is computed on the host. A plain 0.0 carries none.
+Variation = mx.array | float
 
 
 class ConstraintError(ValueError):
@@ -39,7 +49,8 @@ class Constraints:
     """Holds pairs of atoms at fixed distances, by SETTLE, SHAKE and RATTLE.
 
     The arguments are plain numbers, in any units. They are copied, and the object cannot be
-    changed. No method has a derivative: `mx.grad` and `mx.jvp` raise.
+    changed. Projections can be differentiated, to any order, by their arguments and by `lengths`
+    and `masses`. The derivative is that of the exact projection, by implicit differentiation.
 
     Args:
         pairs: (K, 2) atom indices. A repeated constraint counts once.
@@ -52,12 +63,13 @@ class Constraints:
         "__weakref__",
         "_clusters",
         "_count",
+        "_derivative",
         "_graph",
         "_partition",
         "_scale",
         "_solvers",
         "_tolerance",
-        "_traced",
+        "_variations",
         "_working",
     )
 
@@ -75,8 +87,14 @@ class Constraints:
         self._partition = partition(self._graph)
         self._clusters = clusters(self._working, self._partition)
         check_rigid_groups(self._working, self._partition, self._tolerance)
-        # What a transform may ask for a derivative by, besides the arguments of a call.
-        self._traced = traced(lengths, masses)
+        # Zeros that carry a transform's derivatives by the lengths and the masses, if it has any.
+        self._variations: dict[str, mx.array] = {}
+        if (of_lengths := variation(lengths)) is not None:
+            rows = mx.array(rows_of_edges(self._graph, pairs))
+            self._variations["lengths"] = of_lengths[rows] / mx.array(self._graph.lengths)
+        if (of_masses := variation(masses)) is not None:
+            self._variations["masses"] = of_masses * mx.array(self._graph.inverse_masses)
+        self._derivative = Derivative(self._working, self._partition)
         self._count: int | None = None
         self._solvers: dict[str, KernelSolver | PlainSolver] = {}
         self._solver()  # now, as checks and uploads cannot run under mx.compile
@@ -132,8 +150,13 @@ class Constraints:
         """
         start, end = self._vectors("reference", reference), self._vectors("proposed", proposed)
         cell = self._box(box)
-        change = self._change(start, self._relative(end - start, cell), cell, velocities=False)
-        return self._underived(_simt.to_device(end + change), reference, proposed, box)
+        (x, images), (step, jumps) = self._relative(start, cell), self._relative(end - start, cell)
+        of_x, of_end = (
+            _variation_in(reference, box, images),
+            _variation_in(proposed, box, images + jumps),
+        )
+        change, of_change = self._change(x, step, cell, of_x, of_end - of_x, velocities=False)
+        return _varied(_simt.to_device(end + change), of_change + _variation_in(proposed))
 
     def project_velocities(
         self, positions: Array, velocities: Array, box: Array | None = None
@@ -153,8 +176,11 @@ class Constraints:
             ConstraintError: If bonds are of zero length, or redundant in a line or plane.
         """
         x, v = self._vectors("positions", positions), self._vectors("velocities", velocities)
-        change = self._change(x, self._relative(v, None), self._box(box), velocities=True)
-        return self._underived(_simt.to_device(v + change), positions, velocities, box)
+        cell = self._box(box)
+        (x, images), (relative, _) = self._relative(x, cell), self._relative(v, None)
+        of_x, of_v = _variation_in(positions, box, images), _variation_in(velocities)
+        change, of_change = self._change(x, relative, cell, of_x, of_v, velocities=True)
+        return _varied(_simt.to_device(v + change), of_change + of_v)
 
     def solve(
         self,
@@ -221,7 +247,12 @@ class Constraints:
             raise ValueError(f"order must list each of the {len(masses)} atoms once, as integers")
         old = old.astype(np.int64)
         result = Constraints(np.argsort(old)[pairs], lengths, masses[old], self._tolerance)
-        result._traced = self._traced
+        result._variations = dict(self._variations)
+        if "lengths" in self._variations:
+            rows = mx.array(rows_of_edges(result._graph, np.argsort(old)[pairs]))
+            result._variations["lengths"] = self._variations["lengths"][rows]
+        if "masses" in self._variations:
+            result._variations["masses"] = self._variations["masses"][mx.array(old)]
         return result
 
     def _solver(self) -> KernelSolver | PlainSolver:
@@ -242,23 +273,28 @@ class Constraints:
         box: mx.array | None,
         velocities: bool,
     ) -> tuple[mx.array, mx.array]:
-        solver, scale = self._solver(), self._scale
-        # A kernel refuses by itself. MLX would differentiate the plain route's fixed iterations.
-        if self._traced or isinstance(solver, PlainSolver):
-            vectors = self._underived(vectors, reference, correction, vectors, box)
+        scale = self._scale
         vector_scale = 1.0 if velocities else scale
-        result, status = solver(
+        arrays = [
             scaled(reference, scale),
             scaled(correction, scale),
             scaled(vectors, vector_scale),
-            None if box is None else scaled(box, scale),
-            self._tolerance,
-            velocities,
+        ]
+        arrays += [] if box is None else [scaled(box, scale)]
+        traced = _simt.in_transform()
+        x, low, given, *cell = map(mx.stop_gradient, arrays) if traced else arrays
+        result, status = self._solver()(
+            x, low, given, cell[0] if cell else None, self._tolerance, velocities
         )
+        if traced:
+            result = self._with_derivatives(result, arrays, velocities)
         return scaled(result, 1 / vector_scale), status
 
-    def _underived(self, result: mx.array, *arguments: Array | None) -> mx.array:
-        return _simt.no_derivative(NO_DERIVATIVE, result, arguments, self._traced)
+    def _with_derivatives(
+        self, result: mx.array, arrays: list[mx.array], velocities: bool
+    ) -> mx.array:
+        named = dict(zip(("reference", "correction", "vectors", "box"), arrays, strict=False))
+        return self._derivative.attached(result, named | self._variations, velocities)
 
     def _check(self, box: mx.array | None, **arrays: mx.array) -> None:
         atoms = len(self._graph.masses)
@@ -273,26 +309,44 @@ class Constraints:
     def _box(self, box: Array | None) -> Floats | None:
         return None if box is None else checked_box(box, self._graph.lengths.max(initial=0))
 
-    def _relative(self, vectors: Floats, box: Floats | None) -> Floats:
-        """From one atom of each component, so that rounding to float32 loses the least."""
+    def _relative(self, vectors: Floats, box: Floats | None) -> tuple[Floats, Floats]:
+        """From one atom of each component, so that rounding to float32 loses the least, and the
+        box vectors that were taken off."""
         components = self._partition.components
         leaders = np.full(len(components), len(components))
         np.minimum.at(leaders, components, np.arange(len(components)))
         near: Floats = vectors - vectors[leaders[components]]
-        return near if box is None else near - np.rint(near @ np.linalg.inv(box)) @ box
+        if box is None:
+            return near, np.zeros_like(near)
+        images = np.rint(near @ np.linalg.inv(box))
+        return near - images @ box, images
 
-    def _change(self, x: Floats, vectors: Floats, box: Floats | None, velocities: bool) -> Floats:
+    def _change(
+        self,
+        x: Floats,
+        vectors: Floats,
+        box: Floats | None,
+        of_x: Variation,
+        of_vectors: Variation,
+        velocities: bool,
+    ) -> tuple[Floats, Variation]:
+        """What the projection adds to `vectors`, and its variation for those of the arguments."""
         vector_scale = scale_for(vectors) if velocities else self._scale
-        x, given = self._relative(x, box) * self._scale, (vectors * vector_scale).astype(np.float32)
-        reference, correction = _simt.to_device(x), _simt.to_device(x - x.astype(np.float32))
+        x, given = x * self._scale, (vectors * vector_scale).astype(np.float32)
+        arrays = [_simt.to_device(each) for each in (x, x - x.astype(np.float32), given)]
         cell = None if box is None else _simt.to_device(box * self._scale)
         result, status = self._solver()(
-            reference, correction, _simt.to_device(given), cell, self._tolerance, velocities
+            arrays[0], arrays[1], arrays[2], cell, self._tolerance, velocities
         )
         if failed := int(_simt.to_host(status).max()):
             raise self._failure(failed - 1, velocities)
-        change: Floats = _simt.to_host(result).astype(np.float64) - given
-        return change / vector_scale
+        change: Floats = (_simt.to_host(result).astype(np.float64) - given) / vector_scale
+        if not _simt.in_transform():
+            return change, 0.0
+        arrays[0], arrays[2] = arrays[0] + of_x * self._scale, arrays[2] + of_vectors * vector_scale
+        arrays += [] if cell is None else [cell]
+        result = self._with_derivatives(result, arrays, velocities)
+        return change, (result - mx.stop_gradient(result)) / vector_scale - of_vectors
 
     def _failure(self, atom: int, velocities: bool) -> ConstraintError:
         pairs = self._graph.pairs
@@ -302,3 +356,19 @@ class Constraints:
             cause = f"atoms moved too far, the lengths cannot all hold, or the reference {cause}"
         message = f"the constraints of {named(atoms)} cannot be met: the {cause}"
         return ConstraintError(message, tuple(atoms.tolist()))
+
+
+def _variation_in(
+    vectors: Array, box: Array | None = None, images: Floats | None = None
+) -> Variation:
+    """That of `vectors - images @ box`."""
+    own, of_box = variation(vectors), variation(box)
+    total = 0.0 if own is None else own
+    if of_box is None or images is None:
+        return total
+    of_box = mx.diag(of_box) if of_box.ndim == 1 else of_box
+    return total - (_simt.to_device(images)[:, :, None] * of_box).sum(axis=1)
+
+
+def _varied(result: mx.array, by: Variation) -> mx.array:
+    return result + by if isinstance(by, mx.array) else result

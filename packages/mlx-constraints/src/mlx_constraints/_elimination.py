@@ -9,9 +9,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.sparse import csr_array, eye_array
+from scipy.sparse import csr_array, diags_array, eye_array
 
-from ._graph import Indices
+from ._graph import Floats, Indices
+from ._partition import runs
 
 # These bound the work for each unknown. What they leave over, the core, keeps only its diagonal.
 MAX_DEGREE = 24
@@ -24,6 +25,13 @@ class Elimination(NamedTuple):
     levels: Indices  # (K,) of each unknown; MAX_LEVELS in the core
     pivots: Indices  # (E,) the column of each entry below the diagonal, fill included
     others: Indices  # (E,) its row. Entries are sorted by column, then row
+
+
+def couplings_of(pairs: Indices, weights: Floats) -> csr_array:
+    """For each two constraints, the inverse mass of the atom that they share, with its sign."""
+    edge_of_end, signs = np.repeat(np.arange(len(pairs)), 2), np.tile([-1.0, 1.0], len(pairs))
+    incidence = csr_array((signs, (edge_of_end, pairs.ravel())), shape=(len(pairs), len(weights)))
+    return csr_array(incidence @ diags_array(weights) @ incidence.T)
 
 
 def eliminate(pattern: csr_array, components: Indices) -> Elimination:
@@ -46,6 +54,19 @@ def eliminate(pattern: csr_array, components: Indices) -> Elimination:
         keys.append(left[chosen][rows] * count + left[~chosen][columns])
         graph, left = graph[~chosen][:, ~chosen] + links.T @ links, left[~chosen]
     return Elimination(levels, *np.divmod(np.sort(np.concatenate(keys)), count))
+
+
+def updates(order: Elimination) -> tuple[Indices, Indices, Indices]:
+    """Two entries of a column update the matrix where their rows meet: there, and which two."""
+    levels, pivots, others = order
+    count, partners = len(levels), runs(pivots)[1] + 1
+    first = np.repeat(np.arange(len(pivots)), partners)
+    second = first - runs(first)[1]
+    a, b = others[first], others[second]
+    keys = np.where(levels[a] < levels[b], a * count + b, b * count + a)
+    target = np.where(a == b, a, count + np.searchsorted(pivots * count + others, keys))
+    kept = (a == b) | (np.minimum(levels[a], levels[b]) < MAX_LEVELS)
+    return target[kept], first[kept], second[kept]
 
 
 def _independent(graph: csr_array, costs: NDArray[Any]) -> NDArray[np.bool_]:

@@ -67,6 +67,13 @@ def checked_graph(pairs: Array, lengths: Array, masses: Array) -> Graph:
     return graph
 
 
+def rows_of_edges(graph: Graph, pairs: Array) -> Indices:
+    """For each edge of the graph, the first row of `pairs` that names it."""
+    atoms = len(graph.masses)
+    keys, first = np.unique(_checked_pairs(pairs, atoms) @ [atoms, 1], return_index=True)
+    return first[np.searchsorted(keys, graph.pairs @ [atoms, 1])]
+
+
 def _checked_pairs(given: Array, atoms: int) -> Indices:
     pairs = on_host("pairs", given)
     if pairs.shape in ((0,), (0, 2)):

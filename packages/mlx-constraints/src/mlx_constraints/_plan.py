@@ -9,9 +9,8 @@ from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.sparse import csr_array, diags_array
 
-from ._elimination import MAX_LEVELS, Elimination, eliminate
+from ._elimination import MAX_LEVELS, couplings_of, eliminate, updates
 from ._graph import Graph, Indices
 from ._partition import COUPLED, SPAN, Partition, runs
 from ._rank import maybe_redundant
@@ -56,8 +55,7 @@ def plan(graph: Graph, parts: Partition) -> Plan:
     components, sizes = np.cumsum(place == 0) - 1, np.diff(starts, append=count)
 
     edge_of_end, signs = np.repeat(np.arange(count), 2), np.tile([-1.0, 1.0], count)
-    incidence = csr_array((signs, (edge_of_end, pairs.ravel())), shape=(count, len(weights)))
-    couplings = csr_array(incidence @ diags_array(weights) @ incidence.T)
+    couplings = couplings_of(pairs, weights)
     order = eliminate(couplings, components)
     levels, pivots, others = order
 
@@ -72,7 +70,7 @@ def plan(graph: Graph, parts: Partition) -> Plan:
 
     # The matrix is one array, with the pivot of edge k at k and then the entries.
     entry = count + np.arange(len(pivots))
-    target, first, second = _updates(order)
+    target, first, second = updates(order)
     column = pivots[first]
     factor = stage(FACTOR, column, levels[column])
     # A term of a push has the bits of the atom's signed inverse mass in place of an entry.
@@ -98,19 +96,6 @@ def plan(graph: Graph, parts: Partition) -> Plan:
         np.column_stack([pivots, others, shared, 0 * shared]).astype(np.float32),
         *tables,
     )
-
-
-def _updates(order: Elimination) -> tuple[Indices, Indices, Indices]:
-    """Two entries of a column update the matrix where their rows meet: there, and which two."""
-    levels, pivots, others = order
-    count, partners = len(levels), runs(pivots)[1] + 1
-    first = np.repeat(np.arange(len(pivots)), partners)
-    second = first - runs(first)[1]
-    a, b = others[first], others[second]
-    keys = np.where(levels[a] < levels[b], a * count + b, b * count + a)
-    target = np.where(a == b, a, count + np.searchsorted(pivots * count + others, keys))
-    kept = (a == b) | (np.minimum(levels[a], levels[b]) < MAX_LEVELS)
-    return target[kept], first[kept], second[kept]
 
 
 def _dealt(stages: Indices, targets: Indices, *fields: Indices) -> list[NDArray[np.int32]]:
