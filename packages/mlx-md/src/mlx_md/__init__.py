@@ -6,6 +6,7 @@ from . import _interrupt
 if not _interrupt.IS_COMMAND:
     # These come first: they check the libraries, and explain a missing back end.
     from . import _siblings, _simt  # noqa: F401
+    from .dynamics.annealing import TemperatureSchedule
     from .dynamics.integrators import Integrator, Langevin, VelocityRescale, Verlet
     from .dynamics.minimizer import Minimization
     from .dynamics.moves.barostat import MonteCarloBarostat
@@ -44,12 +45,15 @@ if not _interrupt.IS_COMMAND:
     from .forces.libraries import ConstraintSolver, Libraries, LongRange, NeighborSearch
     from .forces.pairs.description import CustomNonbondedForce
     from .jobs.mdp_stage import Stage
+    from .reporting.progress import ProgressReporter
+    from .reporting.reporters import CheckpointReporter, LogReporter, TrajectoryReporter
     from .simulation import Reporter, Simulation
     from .system import System
     from .system.hydrogen_mass import repartition_hydrogen_mass
     from .system.restraints import DihedralRestraints, DistanceRestraints, Restraints
 
 __all__ = [
+    "CheckpointReporter",
     "Configuration",
     "ConstraintSolver",
     "Contribution",
@@ -73,11 +77,13 @@ __all__ = [
     "Integrator",
     "Langevin",
     "Libraries",
+    "LogReporter",
     "LongRange",
     "Minimization",
     "MonteCarloBarostat",
     "Move",
     "NeighborSearch",
+    "ProgressReporter",
     "RGForce",
     "RMSDForce",
     "Reporter",
@@ -89,7 +95,9 @@ __all__ = [
     "State",
     "System",
     "TabulatedFunction",
+    "TemperatureSchedule",
     "Term",
+    "TrajectoryReporter",
     "UnsupportedError",
     "VelocityRescale",
     "Verlet",

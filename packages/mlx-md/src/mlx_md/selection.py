@@ -10,9 +10,11 @@ from collections.abc import Callable, Iterable
 from fnmatch import fnmatchcase
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
-from .model.arrays import Indices
+from .model.arrays import Floats, Indices, atom_vectors
+from .model.box import box_vectors
+from .model.distances import nearest_distances
 from .model.text import printable
 from .model.topology import ELEMENTS, Names, Topology, in_water_residue
 
@@ -34,12 +36,19 @@ _ON_BACKBONE = (
 _SUGAR_RING = ("C1'", "C2'", "C3'", "C4'", "O4'")
 _NO_ELEMENT_OR_NOBLE_GAS = (0, 2, 10, 18, 36, 54)  # atomic numbers
 _MAX_DEPTH = 100
+_UNITS = {"nm": 1.0, "a": 0.1, "å": 0.1, "angstrom": 0.1, "angstroms": 0.1}
+_LONGEST_WITHOUT_UNIT = 2.0  # nm; a greater number was probably meant in angstroms
 
 _TOKEN = re.compile(r"""[()]|"[^"]*"|'[^']*'|[^\s()]+""")
 _RANGE = re.compile(r"(-?\d{1,18})(?:(?: to |[-:])(-?\d{1,18}))?")
 
 
-def select(topology: Topology | None, text: str) -> Indices:
+def select(
+    topology: Topology | None,
+    text: str,
+    positions: ArrayLike | None = None,
+    box: ArrayLike | None = None,
+) -> Indices:
     """Find the atoms that a selection describes.
 
     Args:
@@ -47,7 +56,9 @@ def select(topology: Topology | None, text: str) -> Indices:
         text: Classes of atoms, such as `protein`, `backbone`, `water` and `heavy`, and properties
             with their values, such as `name CA C*`, `resname DPPC` and `resid 5 to 20`, and index
             groups, such as `group MEMB` or just `MEMB`. They are combined with `not`, `and`, `or`
-            and parentheses.
+            and parentheses, and widened with `within 0.5 of` and `same residue as`.
+        positions: (atoms, 3) in nm, which only `within` needs.
+        box: Three lengths or three row vectors in nm, for distances between the nearest images.
 
     Returns:
         (selected,) the indices of those atoms, counting from zero, in increasing order.
@@ -59,12 +70,18 @@ def select(topology: Topology | None, text: str) -> Indices:
     try:
         if topology is None:
             raise ValueError("the system has no atom names")
-        mask = _Parser(topology, text).parse()
+        if positions is not None:
+            positions = atom_vectors(positions, "positions", topology.atoms)
+        mask = _Parser(topology, text, positions, None if box is None else box_vectors(box)).parse()
         if not mask.any():
             raise ValueError("it matches no atom")
     except ValueError as error:
         raise ValueError(printable(f"the selection {text!r} is refused: {error}")) from None
     return np.flatnonzero(mask).astype(np.int32)
+
+
+def needs_positions(text: str) -> bool:
+    return "within" in _TOKEN.findall(text.lower())
 
 
 def find_group(topology: Topology, name: str) -> Indices | None:
@@ -121,14 +138,19 @@ _CLASSES: dict[str, Callable[[Topology], Mask]] = {
 }
 _PROPERTIES = ("name", "resname", "chain", "element", "resid", "index", "group")
 _SYNONYMS = {"ions": "ion", "waters": "water", "noh": "heavy", "resseq": "resid", "segid": "chain"}
-_OPERATORS = ("and", "or", "not", "(", ")")
+_OPERATORS = ("and", "or", "not", "within", "(", ")")
 
 
 class _Parser:
-    """Recursive descent, in which `not` binds tightest, then `and`, then `or`."""
+    """Recursive descent, in which `not` binds tightest, then `and`, then `or`.
 
-    def __init__(self, topology: Topology, text: str) -> None:
-        self.topology = topology
+    `within` and `same` take all that follows them, as in VMD and MDAnalysis.
+    """
+
+    def __init__(
+        self, topology: Topology, text: str, positions: Floats | None, box: Floats | None
+    ) -> None:
+        self.topology, self.positions, self.box = topology, positions, box
         self.tokens: list[str] = _TOKEN.findall(text)[::-1]  # the next one is the last
 
     def parse(self) -> Mask:
@@ -137,10 +159,12 @@ class _Parser:
             raise ValueError(f"expected 'and' or 'or' before {self.tokens[-1]!r}")
         return mask
 
+    def is_next(self, word: str) -> bool:
+        return bool(self.tokens) and self.tokens[-1].lower() == word
+
     def take(self, word: str) -> bool:
         """Whether `word` comes next. If so, it is consumed."""
-        found = bool(self.tokens) and self.tokens[-1].lower() == word
-        if found:
+        if found := self.is_next(word):
             self.tokens.pop()
         return found
 
@@ -152,7 +176,7 @@ class _Parser:
 
     def intersection(self, depth: int) -> Mask:
         mask = self.term(depth)
-        while self.take("and"):
+        while self.take("and") or self.is_next("within"):
             mask = mask & self.term(depth)
         return mask
 
@@ -167,6 +191,10 @@ class _Parser:
             if not self.take(")"):
                 raise ValueError("a parenthesis is not closed")
             return mask
+        if self.take("within"):
+            return self.within(depth + 1)
+        if self.take("same"):
+            return self.same(depth + 1)
         if not self.tokens:
             raise ValueError("it ends where a word is expected")
         given = self.tokens.pop()
@@ -180,7 +208,7 @@ class _Parser:
         if word not in _PROPERTIES:
             if find_group(self.topology, given) is not None:
                 return _group(self.topology, given)
-            known = [*_CLASSES, *_PROPERTIES, *groups]
+            known = [*_CLASSES, *_PROPERTIES, "within", "same", *groups]
             raise ValueError(f"unknown word {given!r}; {_hint(given, known)}")
         values = []
         while self.tokens and self.tokens[-1].lower() not in _OPERATORS:
@@ -189,6 +217,36 @@ class _Parser:
         if not values:
             raise ValueError(f"{given!r} needs a value")
         return self.by_property(word, values)
+
+    def within(self, depth: int) -> Mask:
+        words: list[str] = []
+        while self.tokens and len(words) < 2 and not self.is_next("of"):
+            words.append(self.tokens.pop().lower())
+        length = re.fullmatch(rf"(\d+\.?\d*|\.\d+) ?({'|'.join(_UNITS)})?", " ".join(words))
+        if not (length and self.take("of")):
+            raise ValueError("expected a distance and 'of', such as 'within 0.5 of protein'")
+        number, unit = length.groups()
+        if not unit and float(number) > _LONGEST_WITHOUT_UNIT:
+            raise ValueError(f"distances are in nm; write '{number} A', or else '{number} nm'")
+        around = self.union(depth)
+        if self.positions is None:
+            raise ValueError(
+                "'within' needs positions; give the indices from the `select` of an input or of a "
+                "simulation"
+            )
+        if not around.any():
+            raise ValueError("'within' takes all that follows it, and that matches no atom")
+        reach = float(number) * _UNITS[unit or "nm"]
+        distances = nearest_distances(self.positions, self.positions[around], self.box, reach)
+        return np.isfinite(distances)
+
+    def same(self, depth: int) -> Mask:
+        residues = self.topology.atom_residues
+        parts = {"residue": residues, "chain": self.topology.residue_chains[residues]}
+        part = next((parts[word] for word in parts if self.take(word)), None)
+        if part is None or not self.take("as"):
+            raise ValueError("expected 'same residue as' or 'same chain as'")
+        return np.isin(part, part[self.union(depth)])
 
     def by_property(self, word: str, values: list[str]) -> Mask:
         t = self.topology

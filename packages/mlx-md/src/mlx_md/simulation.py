@@ -5,6 +5,7 @@ import operator
 import os
 import secrets
 from collections.abc import Callable, Iterable, Mapping
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -12,6 +13,7 @@ import mlx.core as mx
 import numpy as np
 from numpy.typing import ArrayLike
 
+from .dynamics.annealing import TemperatureSchedule, ramp_from
 from .dynamics.integrators import Integrator, checked_temperature, checked_timestep, not_negative
 from .dynamics.minimizer import Minimization
 from .dynamics.moves.barostat import HISTORY, MonteCarloBarostat
@@ -29,11 +31,13 @@ from .forces.parameters import map_numbers
 from .forces.restraints.positions import FORCE_CONSTANT
 from .forces.restraints.sets import as_given
 from .forces.transfer import as_numpy, column_sums, rows_of, vectors_of
-from .model.arrays import Floats, bounded_vectors
+from .model.arrays import Floats, Indices, bounded_vectors
 from .model.box import NO_BOX, checked_box, volume_of
 from .model.units import in_units, temperature_of, thermal_energy
+from .selection import needs_positions, select
 from .system import System
 from .system.molecules import Complexes
+from .system.restraints import AnyRestraints, Restraints, sets_of
 from .system.whole import checked_positions
 
 VELOCITY_STREAM = 2  # keeps these random numbers apart from others made from the seed
@@ -41,7 +45,10 @@ GRAMS_PER_ML = 1.66053906892e-3  # in one amu/nm^3
 
 
 class Reporter(Protocol):
-    """Called after each step whose number is a multiple of `every`, once that step is checked."""
+    """Called after each step whose number is a multiple of `every`, once that step is checked.
+
+    If it also has a method `before_steps(simulation)`, each `run` starts by calling that.
+    """
 
     @property
     def every(self) -> int:
@@ -105,15 +112,20 @@ class Simulation:
         self._seed_given = seed is not None
         self._velocity_seed = secrets.randbits(31) if seed is None else checked_count("seed", seed)
         self._velocity_draws = 0
-        self._restraints = RestraintSets(system.restraints, restraints)
+        self._schedule: TemperatureSchedule | None = None
         self._custom = tuple(custom_forces)
         self._complexes = Complexes(system)
         self._kinetic: tuple[object, object, float] = None, None, 0.0  # and what it is of
         cell = _box_for(system, system.box if box is None else box, system.cutoff)
+        whole = checked_positions(positions, system, cell)
+        self._restraints = RestraintSets(
+            system.restraints,
+            _pinned(restraints, lambda text: select(system.topology, text, whole, cell)),
+        )
         self._engine = Engine(
             system,
             integrator,
-            checked_positions(positions, system, cell),
+            whole,
             NO_BOX if cell is None else cell,
             [*self._restraints.descriptions, *self._custom],
             libraries,
@@ -145,17 +157,27 @@ class Simulation:
     def run(self, steps: int) -> None:
         """Returns when the steps are done and checked. Raises SimulationError if one fails."""
         target = self.step + checked_count("number of steps", steps)
+        self.start_reporters()
         while self.step < target:
             self._engine.run(min(target - self.step, self.steps_to_report()))
             self.report()
 
+    def start_reporters(self) -> None:
+        """Call `before_steps` of the reporters that have it."""
+        for reporter in self.reporters:
+            if hasattr(reporter, "before_steps"):
+                reporter.before_steps(self)
+
     def steps_to_report(self) -> int:
-        """Until the next reporter is due, or 2^63 if there is none."""
+        """Until the next reporter or point of the temperature schedule is due, or else 2^63."""
         intervals = (checked_count("report interval", r.every, least=1) for r in self.reporters)
-        return min((every - self.step % every for every in intervals), default=2**63)
+        to_point = max(self._engine.ramp_steps, 1) if self._schedule else 2**63
+        return min([to_point, *(every - self.step % every for every in intervals)])
 
     def report(self) -> None:
         """Call the reporters that are due at this step."""
+        if not self._engine.ramp_steps:
+            self._follow_schedule()
         for reporter in self.reporters:
             if self.step % reporter.every == 0:
                 reporter.report(self)
@@ -206,6 +228,7 @@ class Simulation:
     ) -> None:
         """Write all state, and JSON `extra`. A file already there becomes `path`.previous."""
         more = {"extra": extra or {}, "velocity_draws": self._velocity_draws}
+        more["temperature_schedule"] = self._schedule and asdict(self._schedule)
         checkpoint.save(self._engine, Path(path), more)
 
     def load_checkpoint(self, path: str | os.PathLike[str]) -> dict[str, Any]:
@@ -220,6 +243,9 @@ class Simulation:
         content = checkpoint.load(self._engine, Path(path), self._seed_given)
         # Never fewer, or velocities drawn after each of several loads would be the same.
         self._velocity_draws = max(self._velocity_draws, content["velocity_draws"])
+        if content["thermostat"] and self._engine.dynamics.has_temperature:
+            schedule = content.get("temperature_schedule")
+            self._schedule = TemperatureSchedule(**schedule) if schedule else None
         extra: dict[str, Any] = content["extra"]
         return extra
 
@@ -295,6 +321,10 @@ class Simulation:
     def variables(self) -> VariableView:
         """Those of the integrator and the moves, by name. An item may be assigned."""
         return VariableView(self._engine)
+
+    def select(self, text: str) -> Indices:
+        """The atoms of a selection, as `mlx_md.selection.select` finds them at this step."""
+        return select(self.system.topology, text, self.positions, self.box)
 
     def set_positions(self, positions: ArrayLike, box: ArrayLike | None = None) -> None:
         """Go on from these (atoms, 3) positions in nm, perhaps in another box."""
@@ -437,6 +467,7 @@ class Simulation:
     @timestep.setter
     def timestep(self, timestep: float) -> None:
         self._engine.configure(timestep=checked_timestep(timestep))
+        self._follow_schedule()
 
     @property
     def friction(self) -> float:
@@ -460,14 +491,30 @@ class Simulation:
 
     def ramp_temperature(self, temperature: float, steps: int) -> None:
         """Let the target go linearly to `temperature`, in K, during the next `steps` steps."""
-        if not self._engine.dynamics.has_temperature:
-            raise ValueError("this integrator has no temperature to change")
+        self._check_thermostat()
         temperature = checked_temperature(temperature)
         if checked_count("length of a ramp", steps) >= 2**31:
             raise ValueError(f"a ramp must be shorter than {2**31} steps")
-        rate = (self.target_temperature - temperature) / max(steps, 1)
-        self._engine.ramp_end = self.step + int(steps)
-        self._engine.configure(temperature=temperature, ramp_rate=rate)
+        self._schedule = None
+        self._start_ramp(self.target_temperature, temperature, int(steps))
+
+    @property
+    def temperature_schedule(self) -> TemperatureSchedule | None:
+        """Which the thermostat follows. A new target, ramp or integrator ends it.
+
+        Assigning None keeps the temperature that it has reached.
+        """
+        return self._schedule
+
+    @temperature_schedule.setter
+    def temperature_schedule(self, schedule: TemperatureSchedule | None) -> None:
+        _require("a temperature schedule", schedule, TemperatureSchedule | None)
+        if schedule:
+            self._check_thermostat()
+            self._schedule = schedule
+            self._follow_schedule()
+        elif self._schedule:
+            self.ramp_temperature(self.target_temperature, 0)
 
     @property
     def integrator(self) -> Integrator:
@@ -479,6 +526,7 @@ class Simulation:
     def integrator(self, integrator: Integrator) -> None:
         _require("the integrator", integrator, Integrator)
         self._engine.set_integrator(integrator)
+        self._schedule = None
 
     @property
     def barostat(self) -> MonteCarloBarostat | None:
@@ -508,7 +556,7 @@ class Simulation:
 
     @restraints.setter
     def restraints(self, restraints: GivenRestraints) -> None:
-        sets = self._restraints.with_own(self._engine, restraints)
+        sets = self._restraints.with_own(self._engine, _pinned(restraints, self.select))
         self._engine.set_forces([*sets.descriptions, *self._custom])
         self._restraints = sets
 
@@ -555,6 +603,18 @@ class Simulation:
         self._velocity_seed, self._seed_given = checked_count("seed", seed), True
         self._engine.reseed(self._velocity_seed)
 
+    def _check_thermostat(self) -> None:
+        if not self._engine.dynamics.has_temperature:
+            raise ValueError("this integrator has no temperature to change")
+
+    def _follow_schedule(self) -> None:
+        if self._schedule:
+            self._start_ramp(*ramp_from(self._schedule, self.time, self.timestep))
+
+    def _start_ramp(self, start: float, end: float, steps: int) -> None:
+        self._engine.ramp_end = self.step + steps
+        self._engine.configure(temperature=end, ramp_rate=(start - end) / max(steps, 1))
+
     def _set_moves(self, moves: tuple[Move, ...], barostat: MonteCarloBarostat | None) -> None:
         _require("a barostat", barostat, MonteCarloBarostat | None)
         for move in moves:
@@ -568,6 +628,19 @@ def checked_count(name: str, value: int, least: int = 0) -> int:
     if not least <= operator.index(value) < 2**63:
         raise ValueError(f"the {name} must be a whole number from {least} to 2^63, not {value}")
     return int(value)
+
+
+def _pinned(restraints: GivenRestraints, find: Callable[[str], Indices]) -> GivenRestraints:
+    """With indices for a selection by distance, which would find other atoms at a later step."""
+    sets = [
+        replace(each, atoms=find(each.atoms))
+        if isinstance(each, Restraints)
+        and isinstance(each.atoms, str)
+        and needs_positions(each.atoms)
+        else each
+        for each in sets_of(restraints)
+    ]
+    return sets[0] if isinstance(restraints, AnyRestraints) else sets
 
 
 def _box_for(system: System, box: ArrayLike | None, cutoff: float) -> Floats | None:

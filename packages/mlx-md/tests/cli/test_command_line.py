@@ -258,6 +258,7 @@ def test_any_option_given_twice_is_refused(command):
     parameters = get_command(application([command])).commands[command].params
     options = [p for p in parameters if p.opts[0].startswith("--")]
     lists = {"--params", "--forcefield", "--include", "--define", "--temperatures"}
+    lists.add("--temperature-schedule")
     names = {option.opts[0]: option.is_flag for option in options if option.opts[0] not in lists}
     assert names
     for name, is_flag in names.items():

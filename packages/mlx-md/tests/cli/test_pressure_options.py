@@ -209,7 +209,7 @@ def test_the_logged_tensor_is_that_of_the_final_state_from_one_evaluation(monkey
     with monkeypatch.context() as patch:
         patch.setattr(mlx_md.Simulation, "pressure_tensor", counted)
         run("a", "--log-pressure --log-pressure-tensor --report-every 20 --seed 1", steps=40)
-    assert steps == [20, 40]
+    assert steps == [0, 20, 40]  # the first gives the names of the columns
     with Run.open("a") as opened:
         tensor, pressure = opened.simulation.pressure_tensor(), opened.simulation.pressure()
     last = {name: column[-1] for name, column in log_of("a").items()}
@@ -218,7 +218,7 @@ def test_the_logged_tensor_is_that_of_the_final_state_from_one_evaluation(monkey
     assert_allclose(logged, tensor, atol=0.1)
     assert last["pressure_bar"] == pytest.approx(pressure, abs=0.1)
     run("b", "--log-pressure-tensor")
-    assert list(log_of("b"))[9:] == [
+    assert list(log_of("b"))[9:-4] == [
         f"pressure_{n}_bar" for n in ["xx", "yy", "zz", "xy", "xz", "yz"]
     ]
 
@@ -227,7 +227,7 @@ def test_the_logged_tensor_is_that_of_the_final_state_from_one_evaluation(monkey
 def test_without_a_bath_the_conserved_energy_is_the_total(integrator):
     run("a", f"--integrator {integrator} --log-conserved")
     log = log_of("a")
-    assert list(log)[9:] == ["conserved_kj_mol"]
+    assert list(log)[9:-4] == ["conserved_kj_mol"]
     assert_allclose(log["conserved_kj_mol"], log["total_kj_mol"], atol=1e-3)
 
 
@@ -236,7 +236,7 @@ def test_the_conserved_energy_holds_while_a_thermostat_heats_and_across_a_resume
     run("a", f"{options} --report-every 10", steps=100)
     succeed("resume a --steps 200")
     log = log_of("a")
-    assert list(log)[9:] == ["conserved_kj_mol", "heat"]
+    assert list(log)[9:-4] == ["conserved_kj_mol", "heat"]
     assert np.ptp(log["conserved_kj_mol"]) < 0.02 * np.ptp(log["total_kj_mol"])
     assert log["heat"][0] - log["heat"][-1] == pytest.approx(
         log["total_kj_mol"][-1] - log["total_kj_mol"][0], rel=0.02

@@ -207,7 +207,7 @@ def test_bad_frames_are_never_written(tmp_path):
             with pytest.raises(ValueError, match=cause):
                 writer.write(0, 0, positions, box)
         assert writer.mark().size == 0
-    for name, selection in (("a.trr", None), ("b.xtc", [-1]), ("b.xtc", [ATOMS]), ("b.xtc", [])):
+    for name, selection in (("a.nc", None), ("b.xtc", [-1]), ("b.xtc", [ATOMS]), ("b.xtc", [])):
         with pytest.raises(ValueError, match=r"\.dcd|indices"):
             files.TrajectoryWriter(tmp_path / name, ATOMS, interval=1, selection=selection)
     assert [path.name for path in tmp_path.iterdir()] == ["a.xtc"]

@@ -13,6 +13,7 @@ from command_line import attempt, log_of, succeed
 from methanes import write_methanes
 from mlx_md import files
 from mlx_md.cli import progress
+from mlx_md.reporting import pace
 
 INPUT = "methanes.top shaken.xml --constraints none"
 
@@ -40,7 +41,7 @@ def energy_and_rms_force(source):
     ],
 )
 def test_it_says_how_far_it_got(options, verdict, least, most, monkeypatch):
-    monkeypatch.setattr(progress, "FIRST_LINE", 0)
+    monkeypatch.setattr(pace, "FIRST_LINE", 0)
     out = succeed(f"run {INPUT} --out a --minimize {options}")
     assert re.search(r"^iteration 2 .* RMS force", out, re.M)
     (line,) = re.findall(f"^Minimized.*{verdict}.*", out, re.M)

@@ -1,6 +1,7 @@
 """Topologies, and selections in them against MDTraj's."""
 
 import dataclasses
+import itertools
 
 import mdtraj
 import numpy as np
@@ -9,6 +10,7 @@ from numpy.testing import assert_array_equal
 from openmm import app
 
 from cases import DATA
+from mlx_md.model.distances import nearest_distances
 from mlx_md.model.topology import ELEMENTS, Topology
 from mlx_md.selection import select
 
@@ -106,9 +108,51 @@ def test_lipids_and_primed_names():
         ("(protein", "not closed"),
         ("(" * 500, "nested"),
         ("print('a')", "unknown word"),
+        ("within 5 of protein", "distances are in nm; write '5 A'"),
+        ("within -1 of protein", "expected a distance"),
+        ("within 0.5 protein", "expected a distance and 'of'"),
+        ("within 0.5 of protein", "needs positions"),
+        ("same molecule as protein", "expected 'same residue as'"),
+        ("same residue as " * 500, "nested"),
     ],
     ids=lambda value: value[:20],
 )
 def test_mistakes_are_named(villin, text, cause):
     with pytest.raises(ValueError, match=cause):
         select(villin, text)
+
+
+@pytest.mark.parametrize(
+    ("text", "theirs"),
+    [
+        (
+            "within 0.35 of resid 3 and protein",
+            "(resid 3 and protein) or around 3.5 (resid 3 and protein)",
+        ),
+        ("water within 4 A of name CA", "resname HOH and around 4 name CA"),
+        (
+            "same residue as water and within 0.3nm of index 8000",
+            "same residue as (resname HOH and around 3 index 8000)",
+        ),
+        ("name CA and not same residue as name SD", "name CA and not (same residue as name SD)"),
+    ],
+)
+@pytest.mark.filterwarnings("ignore:Element information is missing")
+def test_distances_and_whole_residues_as_in_mdanalysis(villin, text, theirs):
+    analysis = pytest.importorskip("MDAnalysis", reason="needs MDAnalysis")
+    universe = analysis.Universe(DATA / "test.pdb")
+    positions, box = universe.atoms.positions / 10, universe.dimensions[:3] / 10
+    assert_array_equal(select(villin, text, positions, box), universe.select_atoms(theirs).indices)
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_nearest_images_in_any_cell_are_those_of_a_search_of_all(seed):
+    random = np.random.default_rng(seed)
+    box = np.diag(random.uniform(1, 3, 3)) + random.uniform(-0.4, 0.4, (3, 3))
+    points, others, reach = random.random((40, 3)), random.random((3, 3)), random.uniform(0.2, 3)
+    shifts = np.array(list(itertools.product(range(-4, 5), repeat=3)))
+    spans = (points[:, None, None] - others[:, None] + shifts) @ box
+    expected = np.linalg.norm(spans, axis=3).min(axis=(1, 2))
+    far_away = (points + random.integers(-50, 50, (40, 3))) @ box
+    found = nearest_distances(far_away, others @ box, box, reach)
+    np.testing.assert_allclose(found, np.where(expected > reach, np.inf, expected), atol=1e-9)

@@ -17,6 +17,7 @@ _LISTS = {
     "--forcefield": r"[^-].*",
     "--include": r"[^-].*",
     "--box-nm": _NUMBER,
+    "--temperature-schedule": r"-?[\d.][\d.eE+:,-]*",
     "--temperatures": rf"{_NUMBER}(?:,{_NUMBER})*,?",
 }
 

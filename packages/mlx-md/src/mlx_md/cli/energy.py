@@ -10,12 +10,12 @@ import typer
 
 from ..dynamics.integrators import Verlet
 from ..files.reading import FileError
-from ..files.writing import whole_file
+from ..files.writing import check_new_file, whole_file
 from ..jobs.header import as_text, describe_forces
 from ..simulation import Simulation
 from .comparison import compare_with_openmm
 from .console import answer
-from .input_options import Device, InputOptions, check_new_file, use_device
+from .input_options import Device, InputOptions, use_device
 
 
 def energy(

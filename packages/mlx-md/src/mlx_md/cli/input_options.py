@@ -1,6 +1,5 @@
 """The options that say what is simulated, and on which device."""
 
-import os
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -11,7 +10,6 @@ import typer
 
 from ..files import Input, read_input
 from ..files.mdp import Mdp
-from ..files.reading import FileError
 from ..files.solvent import ImplicitSolvent
 from ..jobs import RunFolder
 from ..jobs.reference import with_reference
@@ -30,16 +28,6 @@ def use_device(device: str) -> None:
         )
     if device != "auto":
         mx.set_default_device(mx.Device(mx.gpu if device == "gpu" else mx.cpu))
-
-
-def check_new_file(path: Path) -> None:
-    """Before slow work whose result would go there."""
-    if os.path.lexists(path):
-        raise FileError(path, "exists already, and is never overwritten; choose another name")
-    if not path.parent.is_dir():
-        raise FileError(path, f"cannot be written: there is no folder {path.parent}")
-    if not os.access(path.parent, os.W_OK):
-        raise FileError(path, "cannot be written: its folder is read-only")
 
 
 @dataclass(frozen=True)

@@ -7,6 +7,7 @@ from typing import Annotated, Any, Literal
 import numpy as np
 import typer
 
+from ..dynamics.annealing import TemperatureSchedule
 from ..dynamics.integrators import LONGEST_TIMESTEP
 from ..jobs.settings import (
     BAROSTAT_MODES,
@@ -38,6 +39,7 @@ _EITHER = [
     *(("surface_tension", mode) for mode in MODE_OPTIONS if mode != "semi_isotropic"),
     ("temperatures", "temperature"),
     ("temperatures", "heat_from"),
+    *(("temperature_schedule", other) for other in ("temperature", "temperatures", "heat_from")),
 ]
 # What a run that only minimizes has no use for.
 _OF_DYNAMICS = (
@@ -45,7 +47,9 @@ _OF_DYNAMICS = (
     *("pressure", *BAROSTAT_MODES, "surface_tension", "barostat_every"),
     *("constant_volume", "isotropic", "report_every", "log_pressure", "log_pressure_tensor"),
     *("log_conserved", "trajectory_format", "checkpoint_every"),
+    *("temperature_schedule", "log_energy_terms", "save_velocities", "save_forces"),
 )
+OF_FRAMES = ("save", "trajectory_format", "save_velocities", "save_forces")
 _KEPT = "as in the last stage, or "
 
 
@@ -112,6 +116,10 @@ class RunOptions:
     heat_from: Annotated[
         float | None,
         option("Dynamics", "K", "Draw velocities at this, and ramp to --temperature over the run."),
+    ] = None
+    temperature_schedule: Annotated[
+        list[str] | None,
+        option("Dynamics", "PS:K...", "Ramp through these points, such as 0:50 100:400 300:300."),
     ] = None
     new_velocities: Annotated[
         bool, _flag("Dynamics", "--new-velocities", "Draw velocities even if the input has some.")
@@ -180,15 +188,25 @@ class RunOptions:
         bool,
         _flag("Output", "--log-conserved", "Add conserved_kj_mol and the integrator's variables."),
     ] = False
+    log_energy_terms: Annotated[
+        bool, _flag("Output", "--log-energy-terms", "Add a column for each term of the energy.")
+    ] = False
     frame_every: Annotated[
         int | None, option("Output", "N", "Steps between frames; 0 for none.", "up to 5000")
     ] = None
     trajectory_format: Annotated[
-        Literal["xtc", "dcd"] | None, option("Output", "FORMAT", "xtc or dcd.", "xtc")
+        Literal["xtc", "dcd", "trr"] | None,
+        option("Output", "FORMAT", "xtc, dcd or trr.", "xtc, or trr for velocities and forces"),
     ] = None
     save: Annotated[
         str | None, option("Output", "SELECTION", "Atoms of the trajectory.", "all")
     ] = None
+    save_velocities: Annotated[
+        bool, _flag("Output", "--save-velocities", "Add velocities to each frame.")
+    ] = False
+    save_forces: Annotated[bool, _flag("Output", "--save-forces", "Add forces to each frame.")] = (
+        False
+    )
     checkpoint_every: Annotated[
         int | None, option("Output", "N", "Steps between checkpoints.", "each minute")
     ] = None
@@ -223,7 +241,25 @@ class RunOptions:
         for name in ("restrain", "save"):
             if getattr(self, name) == "":
                 self.refuse((name,), "needs a selection, such as 'protein'")
+        if self.trajectory_format not in (None, "trr"):
+            cause = f"needs the format trr, as {self.trajectory_format} holds only positions"
+            self.refuse(("save_velocities", "save_forces"), cause)
         self._check_length(length, stated_length)
+
+    def schedule(self) -> TemperatureSchedule | None:
+        if not self.temperature_schedule:
+            return None
+        words = " ".join(self.temperature_schedule).replace(",", " ").split()
+        try:
+            points = [(float(time), float(k)) for time, k in (word.split(":") for word in words)]
+        except ValueError:
+            points = []
+        if len(points) < 2 or not all(0 <= t <= 1e15 and 0 <= k <= 1e6 for t, k in points):
+            raise ValueError(
+                "--temperature-schedule takes two or more points, each a time in ps and a "
+                f"temperature in K, such as 0:50 100:300, not {' '.join(words)}"
+            )
+        return TemperatureSchedule(points)
 
     def ladder(self) -> list[float] | None:
         """The temperatures to exchange, one for each replica."""
@@ -267,13 +303,14 @@ class RunOptions:
         if without_length or length.steps == 0:
             if self.has_replicas:
                 raise ValueError("replicas need a length: give --steps or --time-ns")
-            self.refuse(("heat_from",), "needs a length: give --steps or --time-ns")
+            ramps = "heat_from", "temperature_schedule"
+            self.refuse(ramps, "needs a length: give --steps or --time-ns")
         if without_length:
             unused = (*_OF_DYNAMICS, "frame_every") if self.frame_every else _OF_DYNAMICS
             cause = "has no effect on a minimization; give it to the stage with the dynamics"
             self.refuse(unused, f"{cause}, or give this one --steps or --time-ns")
         elif self.frame_every == 0:
-            self.refuse(("save", "trajectory_format"), "has no effect with --frame-every 0")
+            self.refuse(OF_FRAMES, "has no effect with --frame-every 0")
 
 
 def _flag_of(name: str) -> str:

@@ -2,6 +2,7 @@
 
 import math
 import secrets
+import warnings
 from dataclasses import fields, replace
 from typing import Any
 
@@ -10,7 +11,7 @@ from ..jobs import RunSettings
 from ..jobs.mdp_settings import stated_settings
 from ..jobs.settings import BAROSTAT_MODES, MOST_ITERATIONS, OF_A_BAROSTAT
 from ..jobs.stages import KEPT
-from .run_options import MODE_OPTIONS, Length, RunOptions
+from .run_options import MODE_OPTIONS, OF_FRAMES, Length, RunOptions
 
 _EXCHANGE_EVERY = 500
 
@@ -36,7 +37,7 @@ def make_settings(
     if mdp and mdp.has("mass-repartition-factor"):
         keepable.remove("hydrogen_mass")
     kept = {name: getattr(last, name) for name in keepable if last and name not in given}
-    first: dict[str, Any] = {"seed": secrets.randbits(31), "steps": 0}
+    first: dict[str, Any] = {"seed": secrets.randbits(31), "steps": 0, "log_box": True}
     settings = RunSettings(**first | kept | stated | given)
     # Constant energy means constant volume.
     if settings.pressure is None or options.constant_volume or not settings.has_thermostat:
@@ -51,11 +52,16 @@ def make_settings(
         mdp.refuse("nsteps", "replicas and --heat-from need a length; give --steps or --time-ns")
     if mdp and steps and not settings.frame_every:
         cause = f"has no effect, as {mdp.path} writes no trajectory; give --frame-every"
-        options.refuse(("save", "trajectory_format"), cause)
-    if annealing := settings.make_annealing():  # the next stage keeps the last temperature
-        settings = replace(
-            settings, temperature=annealing.ramp_from(settings.first_step + steps).start
-        )
+        options.refuse(OF_FRAMES, cause)
+    if schedule := settings.make_schedule():  # the next stage keeps the last temperature
+        end = settings.time_at(settings.first_step + steps)
+        settings = replace(settings, temperature=schedule.temperature_at(end, settings.timestep))
+        if (
+            options.temperature_schedule
+            and (point := schedule.points[-1][0]) > end + settings.timestep
+        ):
+            cause = f"the run ends at {end:g} ps, before the temperature schedule's {point:g} ps"
+            warnings.warn(cause, stacklevel=2)
     intervals: dict[str, Any] = {
         "report_every": _interval(steps, 20, RunSettings.report_every),
         "frame_every": _interval(steps, 10, RunSettings.frame_every),
@@ -112,6 +118,12 @@ def _given(options: RunOptions) -> dict[str, Any]:
             given["surface_tension"] = 0.0
     if options.minimize_tolerance is not None:
         given["minimize_each_atom"] = False
+    if options.save_velocities or options.save_forces:
+        given["trajectory_format"] = "trr"
+    if schedule := options.schedule():
+        times, temperatures = map(list, zip(*schedule.points, strict=True))
+        given |= {"annealing_times": times, "annealing_temperatures": temperatures}
+        given["temperature"] = temperatures[0]  # which replaces an mdp file's, and its annealing
     if ladder := options.ladder():
         given |= {"temperatures": ladder, "replicas": len(ladder)}
     return given
@@ -129,12 +141,12 @@ def _check(
 
     if not settings.has_thermostat:
         options.refuse(
-            ("friction", "heat_from", "pressure", "temperatures"),
+            ("friction", "heat_from", "pressure", "temperatures", "temperature_schedule"),
             f"needs an --integrator with a thermostat{origin('integrator')}",
         )
     elif settings.friction == 0:
         cause = f"needs a --friction above 0{origin('friction')}"
-        options.refuse(("temperatures", "heat_from"), cause)
+        options.refuse(("temperatures", "heat_from", "temperature_schedule"), cause)
         if settings.integrator == "rescale":
             raise ValueError(f"--integrator rescale {cause}")
     if settings.pressure is None:
@@ -152,7 +164,7 @@ def _check(
         not mdp
         and last
         and last.temperatures
-        and not any(map(options.given, ("temperature", "temperatures")))
+        and not any(map(options.given, ("temperature", "temperatures", "temperature_schedule")))
     ):
         raise ValueError(
             "the replica's checkpoint is gone, which had its last temperature; give --temperature"

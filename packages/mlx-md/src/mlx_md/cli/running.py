@@ -24,6 +24,11 @@ from .progress import Progress
 from .run_options import Length, RunOptions
 from .run_settings import as_minimization, check_velocities, make_settings
 
+MaxHours = Annotated[
+    float | None,
+    typer.Option(metavar="H", help="Stop with a checkpoint just before this time is up."),
+]
+
 
 def run(
     source: InputOptions,
@@ -31,8 +36,10 @@ def run(
     length: Length,
     options: RunOptions,
     device: Device = "auto",
+    max_hours: MaxHours = None,
 ) -> None:
     """Minimize or run dynamics, in a new folder."""
+    stop = Stop(max_hours)
     mdp = source.mdp_file
     if mdp and minimizes(mdp) and options.integrator is None:
         length, options = as_minimization(mdp, length, options)
@@ -44,15 +51,17 @@ def run(
     def read() -> Start:
         return _start(source, options, length)
 
-    _complete(create_job(out, read, options.has_replicas, progress.say), progress)
+    _complete(create_job(out, read, options.has_replicas, progress.say), progress, stop)
 
 
 def resume(
     folder: Annotated[Path, typer.Argument(metavar="DIR", help="The folder of a run.")],
     length: Length,
     device: Device = "auto",
+    max_hours: MaxHours = None,
 ) -> None:
     """Go on from a run's last checkpoint, to its original length or to a new one."""
+    stop = Stop(max_hours)
     use_device(device)
     files, progress = RunFolder(folder), Progress()
     try:
@@ -67,7 +76,7 @@ def resume(
         for line in ways_on.new_stage(files):
             error.add_note(line)
         raise
-    _complete(job, progress)
+    _complete(job, progress, stop)
 
 
 def demo(
@@ -109,16 +118,16 @@ def _start(source: InputOptions, options: RunOptions, length: Length) -> Start:
     return Start(start, settings, reference)
 
 
-def _complete(job: Job, progress: Progress) -> None:
+def _complete(job: Job, progress: Progress, stop: Stop) -> None:
     speaks = job.ranks.leads
     show = progress.running if speaks else lambda _: None
 
     def watch(so_far: Minimization) -> bool:
         if speaks:
             progress.minimizing(so_far, job.settings)
-        return stop.signal is not None
+        return stop.asked
 
-    with Stop() as stop, closing(job):
+    with stop, closing(job):
         try:
             with progress:
                 begun = drive(job, stop, watch, show)
@@ -129,11 +138,11 @@ def _complete(job: Job, progress: Progress) -> None:
             report(error)
             raise typer.Exit(1) from error
     if not begun or job.steps_left:
-        assert stop.signal
         if speaks:
             where = f"at step {job.checkpoint_step:,}" if begun else "of the minimization"
-            say(f"Stopped by {stop.signal.name}, with a checkpoint {where}.")
+            cause = stop.signal.name if stop.signal else "--max-hours"
+            say(f"Stopped by {cause}, with a checkpoint {where}.")
             say(f"To go on: {ways_on.resume_command(job.folder)}")
-        raise typer.Exit(128 + stop.signal)
+        raise typer.Exit(128 + stop.signal if stop.signal else 0)
     if speaks:
         say(f"Finished. The results are in {printable(str(job.folder.path))}.")

@@ -7,10 +7,11 @@ import typer
 
 from .. import files
 from ..engine.checks.report import report
+from ..files.writing import check_new_file
 from ..jobs import RunFolder
 from ..model.text import printable
 from .console import answer, say
-from .input_options import Device, InputOptions, check_new_file, use_device
+from .input_options import Device, InputOptions, use_device
 
 
 def prepare(

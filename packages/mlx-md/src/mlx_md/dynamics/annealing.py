@@ -1,9 +1,14 @@
 """A thermostat's temperature that follows straight lines through given points."""
 
 import bisect
+import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable
+from dataclasses import dataclass
 from typing import NamedTuple
+
+from ..model.units import in_units
+from .integrators import checked_temperature
 
 _LONGEST_RAMP = 2**30  # steps
 
@@ -14,29 +19,58 @@ class Ramp(NamedTuple):
     steps: int
 
 
-class Annealing(NamedTuple):
-    """Before the first point and after the last, the temperature is constant."""
+@dataclass(frozen=True, init=False)
+class TemperatureSchedule:
+    """Assign it to `mlx_md.Simulation.temperature_schedule`, for heating or annealing.
 
-    steps: Sequence[float]  # of each point, rising; two that are equal make a jump
-    temperatures: Sequence[float]  # K
-    period: float | None  # in steps, if the points repeat
-    origin: float = 0.0  # the step from which both are counted
+    The temperature goes linearly from point to point, each at its nearest step. Before the first
+    and after the last, it is constant.
 
-    def ramp_from(self, step: int) -> Ramp:
-        """Up to the next point."""
-        now = step - self.origin
-        if self.period:
-            now -= math.floor((now + 0.5) / self.period) * self.period
-        after = bisect.bisect_right(self.steps, now + 0.5)
-        if after == len(self.steps):
-            return Ramp(self.temperatures[-1], self.temperatures[-1], _LONGEST_RAMP)
-        steps = min(max(round(self.steps[after] - now), 1), _LONGEST_RAMP)
-        if after == 0:
-            return Ramp(self.temperatures[0], self.temperatures[0], steps)
-        first, last = self.steps[after - 1 : after + 1]
-        start, end = self.temperatures[after - 1 : after + 1]
+    Args:
+        points: Pairs of a time in ps, as `mlx_md.Simulation.time` counts it, and a temperature in
+            K. Times must not fall, and two that are equal make a jump.
+        repeat: Whether the schedule starts again each time that its last point is reached.
+    """
 
-        def at(point: float) -> float:
-            return float(start + (end - start) * min(max((point - first) / (last - first), 0), 1))
+    points: tuple[tuple[float, float], ...]
+    repeat: bool
 
-        return Ramp(at(now), at(now + steps), steps)
+    def __init__(self, points: Iterable[tuple[float, float]], repeat: bool = False) -> None:
+        pairs = tuple((float(in_units(t, "ps")), checked_temperature(k)) for t, k in points)
+        times = [time for time, _ in pairs]
+        if not pairs or not all(map(math.isfinite, times)):
+            raise ValueError("a temperature schedule needs points, each with a finite time in ps")
+        for earlier, later in itertools.pairwise(times):
+            if later < earlier:
+                raise ValueError(
+                    f"a temperature schedule goes back from {earlier:g} to {later:g} ps"
+                )
+        if repeat and times[-1] <= 0:
+            raise ValueError("a temperature schedule that repeats must end after 0 ps")
+        object.__setattr__(self, "points", pairs)
+        object.__setattr__(self, "repeat", bool(repeat))
+
+    def temperature_at(self, time: float, timestep: float) -> float:
+        """In K, at a time in ps, for steps of `timestep` ps."""
+        return ramp_from(self, time, timestep).start
+
+
+def ramp_from(schedule: TemperatureSchedule, time: float, timestep: float) -> Ramp:
+    """From `time` up to the next point. Both times are in ps."""
+    steps = [at / timestep for at, _ in schedule.points]
+    temperatures, now = [temperature for _, temperature in schedule.points], time / timestep
+    if schedule.repeat:
+        now -= math.floor((now + 0.5) / steps[-1]) * steps[-1]
+    after = bisect.bisect_right(steps, now + 0.5)
+    if after == len(steps):
+        return Ramp(temperatures[-1], temperatures[-1], _LONGEST_RAMP)
+    count = min(max(round(steps[after] - now), 1), _LONGEST_RAMP)
+    if after == 0:
+        return Ramp(temperatures[0], temperatures[0], count)
+    first, last = steps[after - 1 : after + 1]
+    start, end = temperatures[after - 1 : after + 1]
+
+    def at(point: float) -> float:
+        return float(start + (end - start) * min(max((point - first) / (last - first), 0), 1))
+
+    return Ramp(at(now), at(now + count), count)

@@ -18,8 +18,9 @@ from ..expressions import TabulatedFunction
 from ..forces.expression import centroids, collective, hbonds, listed, rmsd
 from ..forces.implicit.description import CustomGBForce
 from ..forces.pairs.description import CustomNonbondedForce
-from ..model.arrays import Floats, atom_vectors
+from ..model.arrays import Floats, Indices, atom_vectors
 from ..model.topology import Topology
+from ..selection import select
 from ..system import MixedLennardJones, Nonbonded, System, TabulatedLennardJones
 from ..system.offsets import OffsetPairs, Offsets
 from ..system.restraints import DihedralRestraints, DistanceRestraints, Restraints
@@ -137,6 +138,10 @@ class Input:
         for name in ("positions", "velocities")[: 1 if self.velocities is None else 2]:
             checked = atom_vectors(getattr(self, name), name, self.system.atoms)
             object.__setattr__(self, name, checked)
+
+    def select(self, text: str) -> Indices:
+        """The atoms of a selection, as `mlx_md.selection.select` finds them at these positions."""
+        return select(self.system.topology, text, self.positions, self.system.box)
 
 
 Input.openmm_system = _OpenMMSystem()

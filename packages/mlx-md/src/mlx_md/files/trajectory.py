@@ -1,6 +1,7 @@
-"""XTC and DCD trajectories.
+"""XTC, DCD and TRR trajectories.
 
 Chemfiles encodes each frame, and we append the bytes: its own files cannot be flushed or cut back.
+It writes no forces, so a TRR frame, which is a header and plain arrays, is packed here.
 """
 
 import errno
@@ -20,7 +21,7 @@ from .boxes import box_to_write
 from .reading import FileError, PathLike
 from .writing import GrowingFile, Mark
 
-_STEP_LIMIT = 2**31  # both formats hold steps as signed 32-bit integers
+_STEP_LIMIT = 2**31  # all formats hold steps as signed 32-bit integers
 _XTC_REACH = 1e6  # nm; XTC holds differences between positions as 32-bit counts of 0.001 nm
 _XTC_HEADER = 56  # bytes of a frame before its positions
 _XTC_PACKED = 92  # offset of packed positions, which follow their length in bytes
@@ -29,6 +30,7 @@ _DCD_HEADER = 116  # bytes, with no title
 _DCD_COUNTS = 8  # offset of the frame count, first step, steps between frames and last step
 _DCD_TIMESTEP = 44
 _DCD_HAS_CELL = slice(48, 52)
+_TRR_START = struct.pack(">3i12s", 1993, 13, 12, b"GMX_trn_file")
 
 
 def header_size(path: PathLike) -> int:
@@ -36,13 +38,25 @@ def header_size(path: PathLike) -> int:
     return _DCD_HEADER if Path(path).suffix.upper() == ".DCD" else 0
 
 
+def _trr_frame(
+    step: int, time: float, box: Floats | None, positions: Floats, *more: Floats | None
+) -> bytes:
+    """In single precision. `more` are the velocities and the forces."""
+    blocks = [b"" if a is None else a.astype(">f4").tobytes() for a in (box, positions, *more)]
+    cell, *vectors = map(len, blocks)
+    # The sizes that are zero are those of blocks that GROMACS no longer writes.
+    sizes = 0, 0, cell, 0, 0, 0, 0, *vectors
+    header = struct.pack(">13i2f", *sizes, len(positions), step, 0, time, 0.0)
+    return b"".join([_TRR_START, header, *blocks])
+
+
 class TrajectoryWriter(GrowingFile):
-    """Writes XTC or DCD, by the suffix of `path`. Each frame reaches the file at once.
+    """Writes XTC, DCD or TRR, by the suffix of `path`. Each frame reaches the file at once.
 
     A `with` block closes the file.
 
     Args:
-        path: A new file, unless `resume` is given. Its name ends in .xtc or .dcd.
+        path: A new file, unless `resume` is given. Its name ends in .xtc, .dcd or .trr.
         atoms: How many the whole system has.
         interval: The steps between frames, from which readers of DCD work out times.
         selection: (kept,): the increasing indices of the atoms to write. By default all.
@@ -61,8 +75,8 @@ class TrajectoryWriter(GrowingFile):
         import chemfiles  # type: ignore[import-untyped]
 
         self._format = Path(path).suffix[1:].upper()
-        if self._format not in ("XTC", "DCD"):
-            raise FileError(path, "the name of a trajectory must end in .xtc or .dcd")
+        if self._format not in ("XTC", "DCD", "TRR"):
+            raise FileError(path, "the name of a trajectory must end in .xtc, .dcd or .trr")
         if atoms < 1 or not 1 <= interval < _STEP_LIMIT:
             raise FileError(path, "a trajectory needs atoms, and 1 to 2^31 steps between frames")
         self._atoms, self._interval = atoms, interval
@@ -78,7 +92,15 @@ class TrajectoryWriter(GrowingFile):
             self._has_cell = any(self._stream.read(_DCD_HEADER)[_DCD_HAS_CELL])
             self._write_dcd_counts(first, between)
 
-    def write(self, step: int, time: float, positions: ArrayLike, box: ArrayLike | None) -> None:
+    def write(
+        self,
+        step: int,
+        time: float,
+        positions: ArrayLike,
+        box: ArrayLike | None,
+        velocities: ArrayLike | None = None,
+        forces: ArrayLike | None = None,
+    ) -> None:
         """Add a frame.
 
         Args:
@@ -88,9 +110,21 @@ class TrajectoryWriter(GrowingFile):
             box: Three lengths in nm, those and three angles in degrees, or (3, 3) row vectors with
                 a along +x and b in the xy plane. A tilt beyond half a box is taken out of it,
                 which leaves the same lattice. None is no box.
+            velocities: (atoms, 3), in nm/ps. Only TRR holds them.
+            forces: (atoms, 3), in kJ/mol/nm. Only TRR holds them.
         """
         step, time = int(step), float(in_units(time, "ps"))
         kept = atom_vectors(positions, "positions", self._atoms)[self._kept]
+        more = [
+            None if values is None else atom_vectors(values, name, self._atoms)[self._kept]
+            for name, values in (("velocities", velocities), ("forces", forces))
+        ]
+        if self._format == "TRR":
+            cell = None if box is None else box_to_write(box)
+            self._append(_trr_frame(step % _STEP_LIMIT, time, cell, kept, *more))
+            return
+        if velocities is not None or forces is not None:
+            raise FileError(self.path, "only a TRR file holds velocities and forces")
         if self._format == "XTC" and abs(kept).max() >= _XTC_REACH:
             raise FileError(self.path, f"XTC cannot hold positions beyond {_XTC_REACH:g} nm")
         if self._format == "DCD" and self._size and self._has_cell == (box is None):

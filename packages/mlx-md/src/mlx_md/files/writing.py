@@ -38,6 +38,16 @@ def flush_folder(path: PathLike) -> None:
             os.close(folder)
 
 
+def check_new_file(path: Path) -> None:
+    """Before slow work whose result would go there."""
+    if os.path.lexists(path):
+        raise _exists(path)
+    if not path.parent.is_dir():
+        raise FileError(path, f"cannot be written: there is no folder {path.parent}")
+    if not os.access(path.parent, os.W_OK):
+        raise FileError(path, "cannot be written: its folder is read-only")
+
+
 @contextmanager
 def whole_file(path: PathLike, *, replace: bool = False) -> Iterator[BinaryIO]:
     """A stream whose content appears at `path`, complete and on disk, or not at all."""

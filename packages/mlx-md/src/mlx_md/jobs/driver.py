@@ -7,7 +7,7 @@ import math
 import signal
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from time import perf_counter
+from time import perf_counter, time
 from typing import Any, NamedTuple, Self
 
 from ..ensemble import Ensemble
@@ -20,13 +20,22 @@ from .run import Run
 
 # Each slice drains a GPU's queue, and a request to stop waits for the end of one.
 SLICE_SECONDS = 0.5
+# Of a time limit. The rest is for the last checkpoint, and for what came before this process.
+USED_SHARE = 0.99
 
 
 class Stop:
-    """While entered, in the main thread, signals that would end the process only set `signal`."""
+    """While entered, in the main thread, signals that would end the process only set `signal`.
 
-    def __init__(self) -> None:
+    With `max_hours`, it also asks for a stop shortly before so many have passed.
+    """
+
+    def __init__(self, max_hours: float | None = None) -> None:
+        if max_hours is not None and not 0 < max_hours < math.inf:
+            raise ValueError(f"--max-hours must be a number above 0, not {max_hours}")
         self.signal: signal.Signals | None = None
+        # By the calendar, as a queue also counts the time for which a machine was suspended.
+        self._deadline = time() + USED_SHARE * 3600 * (max_hours or math.inf)
         self._handlers: dict[signal.Signals, Any] = {}
 
     def __enter__(self) -> Self:
@@ -39,6 +48,10 @@ class Stop:
     def __exit__(self, *_: object) -> None:
         for number, handler in self._handlers.items():
             signal.signal(number, handler)
+
+    @property
+    def asked(self) -> bool:
+        return self.signal is not None or time() >= self._deadline
 
     def _note(self, number: int, _: object) -> None:
         self.signal = signal.Signals(number)
@@ -54,19 +67,19 @@ class _Slice(NamedTuple):
 
 
 def drive(job: Job, stop: Stop, watch: Watch, show: Callable[[Job], None]) -> bool:
-    """Finish the job, unless `stop` gets a signal first. `show` is called after each slice.
+    """Finish the job, unless `stop` asks first. `show` is called after each slice.
 
-    A signal to any rank stops all, and each `stop` then has it. Returns false if `watch`
+    One rank that asks stops all, and each `stop` then has its signal. Returns false if `watch`
     interrupted a minimization.
     """
     ranks = job.ranks
     if not job.begin(watch):
-        _share_signal(stop, ranks)
+        _any_asks(stop, ranks)
         return False
     ensemble = Ensemble([run.simulation for run in job.runs])
     with ranks.watched():
         longest = 1
-        while job.steps_left and not _share_signal(stop, ranks):
+        while job.steps_left and not _any_asks(stop, ranks):
             steps = min(longest, job.next_meeting - job.step)
             pace = _run_slice(job, ensemble, steps) / steps
             longest = _longest_slice(longest, steps, pace)
@@ -79,11 +92,11 @@ def drive(job: Job, stop: Stop, watch: Watch, show: Callable[[Job], None]) -> bo
     return True
 
 
-def _share_signal(stop: Stop, ranks: Ranks) -> bool:
-    """Whether any rank has got one."""
-    if number := max(ranks.each(lambda: stop.signal or 0)):
+def _any_asks(stop: Stop, ranks: Ranks) -> bool:
+    asked, number = max(ranks.each(lambda: [stop.asked, stop.signal or 0]))
+    if number:
         stop.signal = signal.Signals(number)
-    return bool(number)
+    return bool(asked)
 
 
 def _longest_slice(longest: int, steps: int, pace: float) -> int:

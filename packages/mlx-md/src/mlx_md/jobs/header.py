@@ -11,7 +11,6 @@ from ..files.scheme import describe
 from ..model.arrays import Floats
 from ..model.box import lengths_and_angles
 from ..model.text import printable
-from ..selection import select
 from ..simulation import Simulation
 from ..system.restraints import AnyRestraints, DihedralRestraints, Restraints
 from .settings import RunSettings
@@ -117,7 +116,7 @@ def _describe_restraints(restraints: AnyRestraints) -> str:
     return f"{count} {kind}{axes}, {span} kJ/mol/nm^2, to {origin} (scaling {restraints.scaling})"
 
 
-def describe_velocities(start: Input, settings: RunSettings) -> str:
+def _describe_velocities(start: Input, settings: RunSettings) -> str:
     if start.velocities is None:
         return f"drawn at {settings.drawing_temperature:g} K"
     if start.velocities.any():
@@ -125,15 +124,11 @@ def describe_velocities(start: Input, settings: RunSettings) -> str:
     return "zero, as the input has none and gen-vel = no"
 
 
-def describe_run(
-    simulation: Simulation, settings: RunSettings, origin: Origin, velocities: str
-) -> Lines:
-    topology = simulation.system.topology
-
+def describe_run(simulation: Simulation, settings: RunSettings, start: Input) -> Lines:
     def atoms(selection: str) -> str:
-        return f"{len(select(topology, selection)):,} atoms ({selection})"
+        return f"{len(start.select(selection)):,} atoms ({selection})"
 
-    lines = {"mlx-md": version(), **describe_forces(simulation, origin)}
+    lines = {"mlx-md": version(), **describe_forces(simulation, start.origin)}
     restraints, frames = list(lines["restraints"]), "none"
     if settings.restrain:
         restraints += [f"{atoms(settings.restrain)}, k = {settings.restraint_k:g} kJ/mol/nm^2"]
@@ -141,6 +136,8 @@ def describe_run(
     mdp = {"mdp": [settings.mdp, *settings.mdp_notes]} if settings.mdp else {}
     if settings.frame_every:
         frames = f"{atoms(settings.save or 'all')} every {settings.frame_every:,} steps"
+        more = ["velocities"] * settings.save_velocities + ["forces"] * settings.save_forces
+        frames += f", with {' and '.join(more)}" if more else ""
     name = _INTEGRATORS.get(settings.integrator, f"splitting {settings.integrator}")
     if settings.minimize:
         force = "a largest" if settings.minimize_each_atom else "an RMS"
@@ -162,7 +159,7 @@ def describe_run(
         "thermostat": _describe_thermostat(settings),
         "barostat": _describe_barostat(settings),
         **_describe_kept(settings),
-        "velocities": velocities,
+        "velocities": _describe_velocities(start, settings),
         "seed": f"{seed}, stage {stage}" if stage > 1 else f"{seed}",
         "steps": f"{simulation.step:,} to {settings.last_step:,}, of {length:g} ps in all",
         "log": log,

@@ -129,7 +129,8 @@ def _output(mdp: Mdp, given: Mapping[str, Any], notes: list[str]) -> Fields:
         mdp.count(first, 0, most) or mdp.count(second, 0, most)
         for first, second in (("nstenergy", "nstlog"), ("nstxout-compressed", "nstxout"))
     )
-    unwritten = [key for key in ("nstvout", "nstfout") if mdp.count(key)]
+    options = {"nstvout": "save_velocities", "nstfout": "save_forces"}
+    unwritten = [key for key, name in options.items() if mdp.count(key) and name not in given]
     if mdp.count("nstxout") not in (0, frames) and "frame_every" not in given:
         unwritten.insert(0, "nstxout")
     if _names_parts(mdp, "energygrps"):

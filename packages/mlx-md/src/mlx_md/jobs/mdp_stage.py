@@ -4,7 +4,7 @@ import secrets
 
 from ..files import Input
 from ..files.reading import PathLike
-from .header import as_text, describe_run, describe_velocities
+from .header import as_text, describe_run
 from .mdp_settings import as_stated, stated_settings
 from .minimizing import minimize
 from .reference import with_reference
@@ -45,14 +45,7 @@ class Stage:
             start, _ = with_reference(start, restraint_reference)
         self.simulation = make_simulation(self._settings, start, None)
         self.steps = settings.steps
-        self.header = as_text(
-            describe_run(
-                self.simulation,
-                self._settings,
-                start.origin,
-                describe_velocities(start, self._settings),
-            )
-        )
+        self.header = as_text(describe_run(self.simulation, self._settings, start))
 
     def run(self) -> None:
         """Minimize, or run to the last of the file's steps."""

@@ -1,22 +1,19 @@
 """The log and the trajectory of a run."""
 
-import math
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import ExitStack, suppress
-from time import perf_counter
 from typing import Any
 
-from ..errors import SimulationError
 from ..files import LogWriter, Mark, TrajectoryWriter
 from ..files.trajectory import header_size
 from ..files.writing import ChangedByOthers, GrowingFile, check_mark
-from ..model.arrays import Floats
-from ..model.units import temperature_of
-from ..selection import select
-from ..simulation import GRAMS_PER_ML, Simulation
+from ..model.arrays import Floats, Indices
+from ..reporting.log_rows import LogRows
+from ..reporting.reporters import frame_of
+from ..simulation import Simulation
 from .folder import RunFolder
 from .held_folder import Displaced
-from .log_columns import extra_columns, extra_values
+from .log_columns import extra_columns
 from .settings import RunSettings
 
 Marks = dict[str, Mark]
@@ -24,10 +21,6 @@ Marks = dict[str, Mark]
 # Encoding a frame takes as long as dozens of steps on a GPU, and needs no device. Replicas share
 # these threads, as each has scratch files open.
 _ENCODERS = ThreadPoolExecutor(4)
-
-
-def ns_per_day(picoseconds: float, seconds: float) -> float:
-    return 86.4 * picoseconds / seconds
 
 
 def check_marks(folder: RunFolder, settings: RunSettings, marks: Marks) -> None:
@@ -48,7 +41,8 @@ def check_in_place(folder: RunFolder, file: GrowingFile, read_through: bool) -> 
 class Outputs:
     """New files, or with `marks` the old ones cut back to those.
 
-    `masses` are for the density, if the system lacks those of frozen atoms.
+    `saved` are the atoms of the trajectory. `masses` are for the density, if the system lacks
+    those of frozen atoms.
     """
 
     def __init__(
@@ -56,30 +50,30 @@ class Outputs:
         folder: RunFolder,
         settings: RunSettings,
         simulation: Simulation,
+        saved: Indices,
         marks: Marks | None = None,
         masses: Floats | None = None,
     ) -> None:
-        self._mass = float((simulation.system.masses if masses is None else masses).sum())
+        mass = None if masses is None else float(masses.sum())
+        self._rows = LogRows(simulation, extra_columns(settings), mass)
         self._folder, self._settings, self._simulation = folder, settings, simulation
         self.last_row: dict[str, Any] = {}
-        self._last_time, self._last_clock = simulation.time, perf_counter()
         self._trajectory: TrajectoryWriter | None = None
         self._frame_in_writing: Future[None] | None = None
         marks = {name: Mark(*mark) for name, mark in (marks or {}).items()}
         with ExitStack() as stack, folder.writing() as here:
             if settings.frame_every:
-                system = simulation.system
                 self._trajectory = stack.enter_context(
                     TrajectoryWriter(
                         here.trajectory(settings),
-                        system.atoms,
+                        simulation.system.atoms,
                         interval=settings.frame_every,
-                        selection=select(system.topology, settings.save) if settings.save else None,
+                        selection=saved,
                         resume=marks.get("trajectory"),
                     )
                 )
                 self._trajectory.path = folder.trajectory(settings)
-            extra = extra_columns(simulation, settings)
+            extra = self._rows.extra
             self._log = stack.enter_context(LogWriter(here.log, extra, resume=marks.get("log")))
             self._log.path = folder.log
             stack.callback(lambda: wait([self._frame_in_writing] if self._frame_in_writing else []))
@@ -93,11 +87,11 @@ class Outputs:
         if simulation.step % settings.report_every == 0 or (
             only_row and simulation.step == settings.last_step
         ):
-            self.last_row = self._row()
+            self.last_row = self._rows.row()
             with suppress(ChangedByOthers):  # which `check` reports, once the step is complete
                 self._log.write(self.last_row)
         if self._trajectory and simulation.step % settings.frame_every == 0:
-            frame = simulation.step, simulation.time, simulation.wrapped_positions, simulation.box
+            frame = frame_of(simulation, settings.save_velocities, settings.save_forces)
             self._wait()
             self._frame_in_writing = _ENCODERS.submit(self._trajectory.write, *frame)
         elif self._frame_in_writing and self._frame_in_writing.done():
@@ -123,30 +117,3 @@ class Outputs:
             with suppress(ChangedByOthers):
                 self._frame_in_writing.result()
             self._frame_in_writing = None
-
-    def _row(self) -> dict[str, float | None]:
-        simulation = self._simulation
-        step, potential = simulation.step, simulation.potential_energy()
-        kinetic = simulation.kinetic_energy()
-        if not math.isfinite(potential + kinetic):
-            raise SimulationError(
-                f"the energy at step {step} is not finite. The usual causes are overlapping atoms "
-                "(minimize first) and too long a time step.",
-                step,
-            )
-        time, clock = simulation.time, perf_counter()
-        speed = ns_per_day(time - self._last_time, clock - self._last_clock)
-        self._last_time, self._last_clock = time, clock
-        volume = None if simulation.box is None else simulation.volume()
-        row: dict[str, float | None] = {
-            "step": step,
-            "time_ps": simulation.time,
-            "potential_kj_mol": potential,
-            "kinetic_kj_mol": kinetic,
-            "total_kj_mol": potential + kinetic,
-            "temperature_k": temperature_of(kinetic, simulation.degrees_of_freedom),
-            "volume_nm3": volume,
-            "density_g_ml": volume and self._mass * GRAMS_PER_ML / volume,
-            "ns_per_day": float(f"{speed:.4g}"),
-        }
-        return row | extra_values(simulation, self._settings)

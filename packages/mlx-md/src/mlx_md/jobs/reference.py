@@ -34,7 +34,7 @@ def with_reference(
     positions, box = _read_reference(source, system)
     if not (own or selection):
         return start, None
-    chosen = [Restraints(selection)] if selection else []
+    chosen = [Restraints(start.select(selection))] if selection else []
     references = [positions] * len(own + chosen)
     if box is not None and system.box is not None:
         references = carried(system, own + chosen, positions, box_like(box, system.box), system.box)

@@ -13,9 +13,8 @@ from ..files.reading import FileError, PathLike, blame
 from ..files.writing import flush_folder, whole_file
 from ..model.arrays import Floats
 from ..model.box import fits_cutoff
-from ..selection import select
 from .folder import RunFolder
-from .header import as_text, describe_run, describe_velocities
+from .header import as_text, describe_run
 from .held_folder import Displaced
 from .minimizing import Watch, describe_result, minimize
 from .outputs import Marks, Outputs, check_marks
@@ -48,11 +47,9 @@ class Run:
         say: Say,
     ) -> None:
         self.folder, self.settings, self._say = folder, settings, say
-        self._new_velocities = start.velocities is None
-        if settings.save:
-            select(start.system.topology, settings.save)
+        self._saved_atoms = start.select(settings.save or "all")
         self.simulation = make_simulation(settings, start, reference)
-        self._origin, self._velocities = start.origin, describe_velocities(start, settings)
+        self._input = start
         self.checkpoint_step = self._written = self.simulation.step
         self._checkpoint_time = monotonic() + CHECKPOINT_SECONDS
         self._outputs: Outputs | None = None
@@ -287,18 +284,18 @@ class Run:
         """The first checkpoint comes before any row or frame."""
         simulation, settings, folder = self.simulation, self.settings, self.folder
         folder.remove_drafts()
-        self._announce(as_text(describe_run(simulation, settings, self._origin, self._velocities)))
+        self._announce(as_text(describe_run(simulation, settings, self._input)))
         if not self._marks:
             if settings.minimize and not self._minimize(watch):
                 return False
-            topology = simulation.system.topology
+            topology, kept = simulation.system.topology, self._saved_atoms
             assert topology is not None
-            kept = select(topology, settings.save or "all")
             positions = simulation.wrapped_positions[kept]
             with folder.writing() as here:
                 write_pdb(here.topology, topology.subset(kept), positions, simulation.box)
+        masses = self._input.origin.thawed_masses
         self._outputs = Outputs(
-            folder, settings, simulation, self._marks, self._origin.thawed_masses
+            folder, settings, simulation, self._saved_atoms, self._marks, masses
         )
         if not self._marks:
             self.checkpoint()
@@ -336,7 +333,7 @@ class Run:
     def _write_state(self, name: str) -> None:
         simulation = self.simulation
         # Velocities that were drawn and never used would set the next stage's temperature.
-        unused = self._new_velocities and not self.settings.steps
+        unused = self._input.velocities is None and not self.settings.steps
         velocities = None if unused else simulation.velocities
         unwrapped = any(force.sees_images for force in simulation.engine.field.forces.values())
         positions = simulation.positions if unwrapped else simulation.wrapped_positions

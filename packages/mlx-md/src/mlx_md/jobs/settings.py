@@ -9,7 +9,7 @@ from typing import Any, Self, get_args, get_origin
 
 import numpy as np
 
-from ..dynamics.annealing import Annealing
+from ..dynamics.annealing import TemperatureSchedule
 from ..dynamics.integrators import (
     LONGEST_TIMESTEP,
     Integrator,
@@ -60,7 +60,7 @@ RANGES: dict[str, tuple[float, float]] = {
 # The fields that choose how a barostat changes the box. With none of them, it is isotropic.
 BAROSTAT_MODES = ("semi_isotropic", "anisotropic", "flexible_cell")
 OF_A_BAROSTAT = ("pressure", *BAROSTAT_MODES, "surface_tension", "barostat_every", "fixed_axes")
-_WORDS = {"integrator": "langevin|verlet|rescale|[VRO ]+", "trajectory_format": "xtc|dcd"}
+_WORDS = {"integrator": "langevin|verlet|rescale|[VRO ]+", "trajectory_format": "xtc|dcd|trr"}
 
 
 @dataclass(frozen=True)
@@ -77,6 +77,8 @@ class RunSettings:
     friction: float = 1.0  # 1/ps
     heat_from: float | None = None  # K
     heat_steps: int = 0
+    annealing_times: list[float] = field(default_factory=list)  # ps
+    annealing_temperatures: list[float] = field(default_factory=list)  # K, at those times
     pressure: float | None = None  # bar
     barostat_every: int = 25
     semi_isotropic: bool = False  # at most one of these three is set
@@ -92,9 +94,13 @@ class RunSettings:
     log_pressure: bool = False
     log_pressure_tensor: bool = False
     log_conserved: bool = False
+    log_energy_terms: bool = False
+    log_box: bool = False  # as the logs of older runs have no such columns
     frame_every: int = 5000  # zero for no trajectory
     trajectory_format: str = "xtc"
     save: str | None = None
+    save_velocities: bool = False
+    save_forces: bool = False
     checkpoint_every: int | None = None  # None goes by the clock
     replicas: int = 0  # zero for a plain run
     temperatures: list[float] | None = None  # ascending, one for each replica that exchanges them
@@ -108,8 +114,6 @@ class RunSettings:
     time_origin: float = 0.0  # ps, at step zero
     velocity_temperature: float | None = None  # K, of new velocities, if not the thermostat's
     thermostat_every: int = 1  # steps between rescalings; one for any other integrator
-    annealing_times: list[float] = field(default_factory=list)  # ps
-    annealing_temperatures: list[float] = field(default_factory=list)  # K, at those times
     annealing_repeats: bool = False
     fixed_axes: str = ""  # those of x, y and z that the barostat leaves alone
     minimize_each_atom: bool = False  # whether the tolerance is for the largest force, not the RMS
@@ -120,8 +124,8 @@ class RunSettings:
 
     @property
     def start_temperature(self) -> float:
-        if annealing := self.make_annealing():
-            return annealing.ramp_from(self.first_step).start
+        if schedule := self.make_schedule():
+            return schedule.temperature_at(self.time_at(self.first_step), self.timestep)
         return self.temperature if self.heat_from is None else self.heat_from
 
     @property
@@ -145,6 +149,10 @@ class RunSettings:
     def random(self, *key: int) -> np.random.Generator:
         """Unrelated for each seed, stage and key, where zeros at a key's end count for nothing."""
         return np.random.default_rng([self.seed, self.stage, *key])
+
+    def time_at(self, step: int) -> float:
+        """In ps."""
+        return self.time_origin + step * self.timestep
 
     def exchanges_at(self, step: int) -> bool:
         return bool(self.temperatures) and step % self.exchange_every == 0
@@ -184,13 +192,11 @@ class RunSettings:
             fixed_axes=self.fixed_axes,
         )
 
-    def make_annealing(self) -> Annealing | None:
+    def make_schedule(self) -> TemperatureSchedule | None:
         if not self.annealing_times:
             return None
-        steps = [time / self.timestep for time in self.annealing_times]
-        period = steps[-1] if self.annealing_repeats else None
-        origin = -self.time_origin / self.timestep
-        return Annealing(steps, self.annealing_temperatures, period, origin)
+        points = zip(self.annealing_times, self.annealing_temperatures, strict=True)
+        return TemperatureSchedule(points, self.annealing_repeats)
 
     def to_json(self) -> str:
         document = {"format": FORMAT, "version": VERSION, "settings": asdict(self)}

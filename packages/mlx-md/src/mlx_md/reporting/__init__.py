@@ -1,0 +1,1 @@
+"""What is written or shown while a simulation runs, for Python programs and the command alike."""
