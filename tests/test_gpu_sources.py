@@ -76,7 +76,7 @@ def simulate(system, positions):
 
     mlx_md.Simulation(system, mlx_md.Integrator(noisy, 0.001, 300), positions, seed=0).run(1)
     mlx_md.Simulation(system, integrator, positions).minimize(0, max_iterations=1)
-    mlx_neighbor.find_pairs(positions, 0.9, system.box)
+    mlx_neighbor.NeighborList(0.9, exclusions=[(0, 1)]).build(positions, system.box).padded.check()
     builder = mlx_neighbor.ScheduleBuilder(system.atoms, system.box, cutoff=0.9, skin=0.1)
     schedule, rows = builder.build(mx.array(positions), mx.ones(system.atoms), mx.array(system.box))
     schedule.pruned(rows, 0.05)

@@ -136,7 +136,7 @@ def test_a_droplet_among_far_flung_atoms_takes_linear_work(box, monkeypatch):
     droplet = rng.random((30_000, 3)) * 15
     alone = np.sort(codes(*find_pairs(droplet, 1.0, half=True)))
     positions = np.concatenate([droplet, rng.uniform(100, 9900, (1000, 3))])
-    monkeypatch.setattr(mlx_neighbor._grid, "MAX_TESTS", 1000 * len(positions))
+    monkeypatch.setattr(mlx_neighbor._limits, "MAX_TESTS", 1000 * len(positions))
     tracemalloc.start()
     pairs = find_pairs(positions, 1.0, box, half=True)
     peak = tracemalloc.get_traced_memory()[1]
@@ -258,7 +258,7 @@ def test_a_search_runs_under_grad_but_not_under_compile():
 
 
 def test_too_many_pairs_are_refused(monkeypatch):
-    monkeypatch.setattr(mlx_neighbor._search, "MAX_PAIRS", 10**5)
+    monkeypatch.setattr(mlx_neighbor._limits, "MAX_PAIRS", 10**5)
     with pytest.raises(ValueError, match="159,600 pairs"):
         find_pairs(np.zeros((400, 3)), 1.0)
 

@@ -6,10 +6,12 @@ import subprocess
 import sys
 from pathlib import Path
 
+import mlx.core as mx
 import pytest
 
 import mlx_neighbor
 from mlx_neighbor import _check, _simt
+from mlx_neighbor._kernel_search import Counted
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
 
@@ -38,13 +40,12 @@ def test_the_first_use_checks_the_pair_kernel_without_energies(monkeypatch):
 
 
 def test_a_kernel_that_loses_one_pair_is_replaced(monkeypatch):
-    search = _check.kernel_search
+    written = Counted.written
 
-    def faulty(*arguments):
-        return mlx_neighbor.Pairs(*(column[1:] for column in search(*arguments)))
+    def faulty(counted, capacity):
+        return [mx.roll(column, -1, axis=0) for column in written(counted, capacity)]
 
-    for module in _check, mlx_neighbor._find:
-        monkeypatch.setattr(module, "kernel_search", faulty)
+    monkeypatch.setattr(Counted, "written", faulty)
     monkeypatch.setattr(_check.SEARCH, "_usable", {})
     with pytest.warns(RuntimeWarning, match="plain-MLX route"):
         assert len(mlx_neighbor.find_pairs([[0, 0, 0], [0, 0, 1]], 2.0).i) == 2

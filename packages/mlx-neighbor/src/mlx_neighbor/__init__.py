@@ -6,12 +6,13 @@ from ._builder import ScheduleBuilder
 from ._check import route, self_check
 from ._columns import Region
 from ._exclusions import Exclusions
-from ._find import find_nearest, find_pairs
+from ._find import find_padded, find_pairs
 from ._general_sums import GeneralSums
 from ._list import NeighborList
+from ._nearest import find_nearest
 from ._pair_kernel import GeneralPairKernel, PairKernel
 from ._pair_sums import LIST_INVALID, POSITION_LOST, PairSums
-from ._pairs import PaddedPairs, Pairs
+from ._pairs import PaddedPairs, Pairs, padded_size
 from ._region import occupied_region
 from ._schedule import SCHEDULE_FRAGMENT, SCHEDULE_VERSION, BlockList, Schedule
 from ._scheduled import PairResult, Scheduled
@@ -41,8 +42,10 @@ __all__ = [
     "Scheduled",
     "Tiles",
     "find_nearest",
+    "find_padded",
     "find_pairs",
     "occupied_region",
+    "padded_size",
     "route",
     "self_check",
     "vmappable",

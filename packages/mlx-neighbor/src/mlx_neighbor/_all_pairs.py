@@ -12,9 +12,9 @@ from numpy.typing import ArrayLike, NDArray
 from . import _simt
 from ._columns import BLOCK
 from ._exclusions import Exclusions
+from ._given import checked_lengths, exclusions_of
 from ._lattice import Ints
 from ._pair_sums import GPU_GROUPS
-from ._structure import checked_lengths, exclusions_of
 from ._transfer import download
 
 STRIP = 32  # the right atoms that a GPU takes at a time. Tiles are whole strips.

@@ -14,6 +14,7 @@ from numpy.typing import ArrayLike
 from . import _simt
 from ._columns import BLOCK, Columns, Region, plan_columns, plan_in_part, widths
 from ._exclusions import Exclusions
+from ._given import checked_lengths, exclusions_of
 from ._schedule import (
     HEADER_WORDS,
     KERNELS,
@@ -26,7 +27,6 @@ from ._schedule import (
     with_atom_count,
 )
 from ._simt.arguments import as_number
-from ._structure import checked_lengths, exclusions_of
 from ._transfer import download
 
 MAX_CAPACITY = 2**31 - 128

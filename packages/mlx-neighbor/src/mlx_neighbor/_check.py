@@ -1,7 +1,7 @@
 """Compares every kernel with the plain-MLX route, and decides which of the two a device uses."""
 
 import itertools
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Literal
 
 import mlx.core as mx
@@ -19,14 +19,12 @@ from ._builder import (
 )
 from ._check_general import ALL_PAIRS, LISTED, compare_all_pairs, compare_listed
 from ._check_regions import compare_region
+from ._check_search import compare_search, plain_rows
 from ._exclusions import Exclusions
-from ._grid import bin_atoms, list_runs
+from ._given import Cutoffs, Query, given_of
 from ._lattice import Floats
 from ._pair_sums import PairVariants
-from ._pairs import Pairs
 from ._schedule import _CHANGE_BOX, _PACK, _PRUNE, Schedule
-from ._search import kernel_search, plain_search
-from ._structure import excluded_images, structure_of
 from ._transfer import download, upload
 
 Comparison = Mapping[str, tuple[float, float]]
@@ -77,37 +75,9 @@ def _case() -> tuple[np.random.Generator, Floats, Exclusions]:
     return rng, positions, Exclusions(ATOMS, np.vstack([near, far[::8]]))
 
 
-def _pairs(
-    search: Callable[..., Pairs],
-    positions: Floats,
-    box: Floats,
-    reach: float,
-    half: bool,
-    exclusions: Exclusions | None,
-) -> np.ndarray:
-    """Sorted rows of i, j and shifts."""
-    structure = structure_of(positions, box, True, None, reach)
-    bins = bin_atoms(structure, reach)
-    runs = list_runs(structure, bins, reach)
-    with mx.stream(mx.cpu if search is plain_search else mx.default_device()):
-        pairs = search(bins, runs, reach, half, excluded_images(structure, exclusions))
-        rows = np.column_stack([download(column) for column in pairs])
-    return np.asarray(rows[np.lexsort(rows.T)])
-
-
 def _compare_search() -> Comparison:
     _, positions, exclusions = _case()
-    results = {}
-    for name, *arguments in (
-        ("half list", positions, BOX, 1.0001, True, exclusions),
-        ("full list", positions, BOX, 1.0001, False, exclusions),
-        # Atoms meet their own images, and have more pairs than a group holds at a time.
-        ("long list", positions[:24], BOX / 2, 2.5 + 2**-14, False, None),
-    ):
-        found, wanted = (_pairs(search, *arguments) for search in (kernel_search, plain_search))
-        wrong = (found != wanted).any(axis=1).mean() if found.shape == wanted.shape else 1
-        results[name] = (float(wrong), 0.0)
-    return results
+    return compare_search(positions, BOX, exclusions)
 
 
 def _compare_schedule(every_variant: bool = False) -> Comparison:
@@ -188,7 +158,7 @@ def _soft_sums(
     positions: Floats, box: Floats, exclusions: Exclusions, weights: Floats, parameters: Floats
 ) -> tuple[Floats, Floats, Floats]:
     """In float64: the (atoms, 3) forces, the energy and r . f of each pair, and the virial."""
-    pairs = _pairs(plain_search, positions, box, 1.0, True, exclusions)
+    pairs = plain_rows(given_of(positions, box), Query(Cutoffs(1.0), True, exclusions))
     i, j = pairs[:, :2].T
     d = positions[j] - positions[i] + pairs[:, 2:] @ box
     gap = 1 - (d * d).sum(axis=1)
@@ -199,7 +169,7 @@ def _soft_sums(
     return forces, np.stack([strength * gap * gap, 4 * strength * gap * (1 - gap)]), d.T @ on_j
 
 
-# Apart, so that someone who only wants pairs compiles one kernel.
+# Apart, so that someone who only wants pairs compiles no others.
 SEARCH = _simt.Route("mlx-neighbor", _compare_search)
 SCHEDULE = _simt.Route("mlx-neighbor", _compare_schedule)
 VIRIAL = _simt.Route("mlx-neighbor", _compare_virial)

@@ -1,7 +1,6 @@
 """Periodic cells in the form that suits a search: short vectors, and a basis for the open axes."""
 
 import functools
-import itertools
 from typing import NamedTuple
 
 import numpy as np
@@ -51,24 +50,6 @@ def times(
     else:
         product = np.einsum("nkl,kn->ln", matrices[system], vectors, out=out)
     return np.asarray(product, np.float64)
-
-
-def nearest_shifts(separations: Floats, lattice: Lattice, system: Ints) -> Floats:
-    """The (3, n) multiples of the caller's box that make these (3, n) separations shortest."""
-    periodic = lattice.periodic[system].T
-    images = -np.rint(times(separations, lattice.inverse, system)) * periodic
-    rounded = separations + times(images, lattice.cell, system)
-    least = (rounded**2).sum(axis=0)
-    # Rounding finds the nearest image of whatever is within half the least width.
-    safe = np.where(lattice.periodic, lattice.widths, np.inf).min(axis=1)[system] / 2
-    far = np.flatnonzero(least > safe**2)
-    start = images[:, far]
-    for offset in itertools.product((-1, 0, 1), repeat=3) if len(far) else ():
-        step = np.array(offset)[:, None] * periodic[:, far]
-        squares = ((rounded[:, far] + times(step, lattice.cell, system[far])) ** 2).sum(axis=0)
-        better = squares < least[far]
-        least[far[better]], images[:, far[better]] = squares[better], (start + step)[:, better]
-    return times(images, lattice.steps, system)
 
 
 @functools.lru_cache(maxsize=4)

@@ -1,27 +1,58 @@
 """The Verlet lifecycle that all representations share."""
 
+import functools
 from collections.abc import Callable
 from typing import Any, TypeVar
 
 import mlx.core as mx
 import numpy as np
 
+from . import _simt
 from ._builder import ScheduleBuilder
-from ._check import SCHEDULE
+from ._check import SCHEDULE, SEARCH
 from ._exclusions import Exclusions
-from ._find import check_method, search
-from ._grid import Method
-from ._lattice import times
+from ._given import (
+    Cutoffs,
+    Given,
+    Method,
+    Query,
+    Values,
+    checked_lengths,
+    checked_method,
+    cutoffs_of,
+    exclusions_of,
+    given_of,
+)
+from ._kernel_search import Placed, compared, place
 from ._pair_kernel import PairKernel
-from ._pairs import PaddedPairs, Pairs, padded, room_for
+from ._pairs import PaddedPairs, Pairs, room_for
+from ._plain_search import plain_holds
 from ._scheduled import PairResult, PlacedSchedule, Scheduled, evaluate
-from ._separations import Searched
+from ._search import boxes_in, check_values, exact_search, sized_search
 from ._simt.arguments import traced
-from ._structure import Structure, Values, checked_lengths, exclusions_of, structure_of
+from ._structure import Structure, structure_of
 from ._tiles import Tiles, tiles_of
-from ._transfer import download
+from ._transfer import download, upload
 
 View = TypeVar("View")
+
+
+class Visit:
+    """The positions and box of one call, copied. They go to the host only if they are asked for."""
+
+    def __init__(self, given: Given, cutoffs: Cutoffs, placed: Placed | None) -> None:
+        self.given, self._cutoffs, self.placed = given, cutoffs, placed
+        self.boxes = 0
+
+    @functools.cached_property
+    def structure(self) -> Structure:
+        return structure_of(self.given, self._cutoffs)
+
+    def is_like(self, other: "Visit") -> bool:
+        """Whether both have the same atoms, systems and periodic axes."""
+        a, b = self.given, other.given
+        same_size = (a.atoms, a.systems) == (b.atoms, b.systems)
+        return same_size and (a.box is None) == (b.box is None)
 
 
 class NeighborList:
@@ -31,39 +62,42 @@ class NeighborList:
     changed: make a new list.
 
     Args:
-        cutoff: The distance within which pairs are wanted, in any unit of length.
-        skin: How much further to search, in that unit. The default is a tenth of the cutoff.
+        cutoff: The distance within which pairs are wanted, in any unit of length. With `species`,
+            a table or a dictionary as in `find_pairs`.
+        skin: How much further to search, in that unit. The default is a tenth of the longest
+            cutoff.
         exclusions: (n, 2) atoms, or `Exclusions`: pairs whose nearest image is left out.
         half: Whether to list each pair once, with `i <= j`, and not from both ends.
         periodic: One flag, or one for each box vector.
         batch: (atoms,), the system of each atom. Then `box` may be (systems, 3, 3), and `periodic`
             (systems, 3).
-        method: "cells" sorts atoms into cells, "dense" tests all pairs, and "auto" takes the latter
-            for small systems.
+        species: (atoms,) integers from zero, such as atomic numbers.
+        method: As in `find_pairs`.
     """
 
     def __init__(
         self,
-        cutoff: float,
+        cutoff: Values,
         skin: float | None = None,
         exclusions: Values = None,
         half: bool = False,
         *,
         periodic: Values = True,
         batch: Values = None,
+        species: Values = None,
         method: Method = "auto",
     ) -> None:
-        cutoff, _ = checked_lengths(cutoff)
-        self._cutoff, self._skin = checked_lengths(cutoff, cutoff / 10 if skin is None else skin)
-        check_method(method)
-        self._half, self._method = bool(half), method
-        self._periodic, self._batch = _snapshot(periodic, "periodic"), _snapshot(batch, "batch")
+        self._cutoffs = cutoffs_of(cutoff, species)
+        _, self._skin = checked_lengths(self.cutoff, self.cutoff / 10 if skin is None else skin)
+        self._half, self._method = bool(half), checked_method(method)
+        self._periodic = periodic if type(periodic) is bool else _snapshot(periodic, "periodic")
+        self._batch, self._species = _labels(batch, "batch"), _labels(species, "species")
         self._excluded = _snapshot(exclusions, "exclusions")
         # The latest positions and box, if a transform may ask for a derivative by them.
         self._traced: list[mx.array] = []
         self._exclusions: Exclusions | None = None
         self._generation = 0
-        self._structures: tuple[Structure, Structure] | None = None
+        self._visits: tuple[Visit, Visit] | None = None
         # What lasts until the next build, and what only until the next update.
         self._lasting: dict[str, Any] = {}
         self._current: dict[str, Any] = {}
@@ -77,8 +111,8 @@ class NeighborList:
 
     @property
     def cutoff(self) -> float:
-        """The distance within which pairs are wanted."""
-        return self._cutoff
+        """The distance within which pairs are wanted: the longest, if it depends on species."""
+        return self._cutoffs.longest
 
     @property
     def skin(self) -> float:
@@ -100,12 +134,14 @@ class NeighborList:
         Returns:
             The list itself.
         """
-        self._restart(self._structure(positions, box))
+        self._restart(self._visit(positions, box, None)[0])
         self._traced = traced(positions, box)
         return self
 
     def update(self, positions: Values, box: Values = None) -> bool:
         """Move to these positions and this box, and build again if the skin is used up.
+
+        MLX arrays stay on the device, and only the answer is read.
 
         Args:
             positions: (atoms, 3), in the unit of the cutoff, inside the box or not.
@@ -114,29 +150,30 @@ class NeighborList:
         Returns:
             Whether that took a new build.
         """
-        now = self._structure(positions, box)
-        generation = self._generation
-        if self._structures is None or not self._holds(self._structures[0], now):
-            self._restart(now)
+        built = self._visits[0] if self._visits else None
+        now, holds = self._visit(positions, box, built)
+        if built and holds:
+            self._visits, self._current = (built, now), {}
         else:
-            self._structures, self._current = (self._structures[0], now), {}
+            self._restart(now)
         self._traced = traced(positions, box)
-        return self._generation > generation
+        return not holds
 
     @property
     def pairs(self) -> Pairs:
         """Exactly the pairs within the cutoff, at the latest positions."""
-        return _kept(self._current, "pairs", lambda: self._search(self._state()[1], self._cutoff))
+        now = self._state()[1]
+        return _kept(self._current, "pairs", lambda: exact_search(now.given, self._query(0)))
 
     @property
     def padded(self) -> PaddedPairs:
         """The pairs within cutoff + skin at the last build. The arrays only ever grow."""
 
         def make() -> PaddedPairs:
-            built, reach = self._state()[0], self._cutoff + self._skin
-            pairs = self._search(built, reach)
-            self._capacity = room_for(max(len(pairs.i), 1), self._capacity) if built.atoms else 0
-            return padded(pairs, Searched.of(built), self._capacity, reach)
+            built, size = self._state()[0], functools.partial(room_for, capacity=self._capacity)
+            pairs = sized_search(built.given, self._query(self._skin), size, built.placed)
+            self._capacity = len(pairs.i)
+            return pairs
 
         return _kept(self._lasting, "padded", make)
 
@@ -145,9 +182,9 @@ class NeighborList:
         """The pairs of `padded` in masked 4x4 tiles. In a half list, i may be above j."""
 
         def make() -> Tiles:
-            built, reach = self._state()[0], self._cutoff + self._skin
-            pairs = self._search(built, reach)
-            tiles = tiles_of(pairs, built, reach, self._half, self._tile_capacity)
+            built, reach = self._state()[0], self.cutoff + self._skin
+            pairs = exact_search(built.given, self._query(self._skin), built.placed)
+            tiles = tiles_of(pairs, built.structure, reach, self._half, self._tile_capacity)
             self._tile_capacity = len(tiles.left)
             return tiles
 
@@ -157,18 +194,20 @@ class NeighborList:
     def schedule(self) -> Scheduled:
         """The 32-atom schedule, which has each pair once, and the latest positions in its box."""
         built, now = self._state()
+        if self._species is not None:
+            raise ValueError("a schedule has one cutoff for all species: use padded or tiles")
         if not SCHEDULE.use_kernels():
             raise RuntimeError("a schedule needs kernels, which do not work here: use padded")
 
         def make() -> PlacedSchedule:
             placed = PlacedSchedule(
-                built, self._cutoff, self._skin, self._exclusions, self._builder
+                built.structure, self.cutoff, self._skin, self._exclusions, self._builder
             )
             self._builder = placed.builder
             return placed
 
         placed = _kept(self._lasting, "schedule", make)
-        return _kept(self._current, "schedule", lambda: placed.at(now, self._traced))
+        return _kept(self._current, "schedule", lambda: placed.at(now.structure, self._traced))
 
     def evaluate(
         self,
@@ -190,43 +229,46 @@ class NeighborList:
         """
         return evaluate(self.schedule, kernel, weights, parameters, table)
 
-    def _structure(self, positions: Values, box: Values) -> Structure:
-        return structure_of(positions, box, self._periodic, self._batch, self._cutoff)
+    def _visit(self, positions: Values, box: Values, built: Visit | None) -> tuple[Visit, bool]:
+        """The checked arguments, and whether the search of `built` holds for them."""
+        given = given_of(positions, box, self._periodic, self._batch, self._species)
+        check_values(given)
+        given = given._replace(positions=_copy(given.positions), box=_copy(given.box))
+        cutoffs, skin = self._cutoffs, self._skin
+        on_device = given.atoms > 0 and SEARCH.use_kernels()
+        now = Visit(
+            given, cutoffs, place(given, self.cutoff + skin, self._method) if on_device else None
+        )
+        built = built if built and built.is_like(now) else None
+        if now.placed is None:
+            now.boxes = now.structure.boxes
+            holds = (
+                built is not None
+                and built.boxes == now.boxes
+                and plain_holds(built.structure, now.structure, self.cutoff, skin)
+            )
+            return now, holds
+        note, holds = compared(now.placed, (built and built.placed) or now.placed, cutoffs, skin)
+        now.boxes = boxes_in(given, cutoffs, note)
+        return (
+            now,
+            holds and built is not None and built.placed is not None and built.boxes == now.boxes,
+        )
 
-    def _state(self) -> tuple[Structure, Structure]:
+    def _state(self) -> tuple[Visit, Visit]:
         """At the last build, and now."""
-        if self._structures is None:
+        if self._visits is None:
             raise ValueError("this list has no positions yet: call build or update first")
-        return self._structures
+        return self._visits
 
-    def _search(self, structure: Structure, reach: float) -> Pairs:
-        return search(structure, reach, self._half, self._exclusions, self._method)
+    def _query(self, skin: float) -> Query:
+        return Query(self._cutoffs.plus(skin), self._half, self._exclusions, self._method)
 
-    def _restart(self, now: Structure) -> None:
-        if self._exclusions is None or self._exclusions.atoms != now.atoms:
-            self._exclusions = exclusions_of(self._excluded, now.atoms)
-        self._structures, self._lasting, self._current = (now, now), {}, {}
+    def _restart(self, now: Visit) -> None:
+        if self._exclusions is None or self._exclusions.atoms != now.given.atoms:
+            self._exclusions = exclusions_of(self._excluded, now.given.atoms)
+        self._visits, self._lasting, self._current = (now, now), {}, {}
         self._generation += 1
-
-    def _holds(self, built: Structure, now: Structure) -> bool:
-        """Whether no pair from beyond cutoff + skin can have come within the cutoff.
-
-        Motion is measured from where the change of box alone would have carried each atom.
-        """
-        lattice = built.lattice
-        if Searched.of(built) != Searched.of(now) or not np.array_equal(
-            lattice.periodic, now.lattice.periodic
-        ):
-            return False
-        carried, stretch = built.positions, 1.0
-        if not np.array_equal(built.box, now.box):
-            deformation = lattice.inverse @ lattice.in_box(now.box)
-            carried = times(carried, deformation, built.system)
-            # Gershgorin's bound on the least singular value, which schedules also go by.
-            symmetric = (deformation + deformation.mT) / 2
-            stretch = (2 * symmetric.diagonal(0, 1, 2) - np.abs(symmetric).sum(axis=2)).min()
-        furthest = np.sqrt(((now.positions - carried) ** 2).sum(axis=0).max(initial=0))
-        return bool(stretch * (self._cutoff + self._skin) - 2 * furthest >= self._cutoff)
 
 
 def _kept(views: dict[str, Any], name: str, make: Callable[[], View]) -> View:
@@ -241,3 +283,17 @@ def _snapshot(values: Values, name: str) -> Values:
     if values is None or isinstance(values, Exclusions):
         return values
     return download(values, name).copy()
+
+
+def _labels(values: Values, name: str) -> Values:
+    """A copy of integers for each atom, kept on the device if int32 holds them."""
+    labels = _snapshot(values, name)
+    fits = labels is not None and labels.dtype.kind in "iu" and (abs(labels) < 2**31).all()
+    return upload(labels)[0] if fits else labels
+
+
+def _copy(values: Values) -> Values:
+    """The caller may assign to its array later. An MLX array's copy shares its memory till then."""
+    if isinstance(values, mx.array):
+        return mx.stop_gradient(values) if _simt.in_transform() else values.astype(values.dtype)
+    return None if values is None else np.array(values)

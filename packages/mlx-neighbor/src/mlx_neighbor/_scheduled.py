@@ -12,12 +12,13 @@ import numpy as np
 from . import _simt
 from ._builder import ScheduleBuilder
 from ._exclusions import Exclusions
+from ._given import Values
 from ._grid import bin_atoms, cell_mates, wrapped_fractions
 from ._lattice import Floats, times
 from ._pair_kernel import PairKernel
 from ._schedule import Schedule
 from ._simt.arguments import as_array
-from ._structure import Structure, Values
+from ._structure import Structure
 from ._transfer import upload
 
 # Empty layers keep this many reaches. Over two, an exclusion's nearest image stays the same one.

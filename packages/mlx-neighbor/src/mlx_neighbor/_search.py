@@ -1,119 +1,85 @@
-"""The distance tests of a search, as a kernel and in plain MLX. Both give pairs sorted by i."""
+"""One search, by the kernels or in plain MLX, with exactly its pairs or padded."""
+
+import contextlib
+from collections.abc import Callable
 
 import mlx.core as mx
 import numpy as np
 
 from . import _simt
-from ._grid import Bins, Runs, candidates
-from ._lattice import Ints
-from ._pairs import Pairs, no_pairs
-from ._schedule import KERNELS
-from ._structure import Excluded
-from ._transfer import SLACK, download, upload
-
-# Three shifts for each must be within reach of a 32-bit index.
-MAX_PAIRS = 700_000_000
-# Candidates that the plain route holds at a time.
-CHUNK = 1 << 19
-# Pairs that a group gathers before it writes them.
-STACK = 256
-
-_CELL_PAIRS = _simt.Kernel(
-    KERNELS / "cell_pairs.h", defines={"STACK": STACK}, scratch=4 * STACK, grain=64
-)
-_INPUTS = [p.name for p in _CELL_PAIRS.source.inputs if p.name != "through"]
+from ._check import SEARCH
+from ._given import Cutoffs, Given, Query
+from ._kernel_search import Counted, Placed, place
+from ._limits import Note, checked_pairs, refusal
+from ._pairs import PaddedPairs, Pairs, no_pairs, padded, with_searched
+from ._plain_search import plain_padded, plain_pairs
+from ._separations import Searched
+from ._structure import structure_of
 
 
-def kernel_search(
-    bins: Bins, runs: Runs, reach: float, half: bool, excluded: Excluded | None
-) -> Pairs:
-    atoms = len(bins.atoms)
-    local, labels = np.zeros((3, atoms + SLACK), np.float32), np.zeros((5, atoms + SLACK), np.int32)
-    local[:, :atoms], labels[:3, :atoms], labels[3, :atoms] = bins.local, bins.images, bins.atoms
-    labels[4, :atoms] = _cells(bins)
-    bounds = np.zeros((2, 3, len(runs.cells) + SLACK), np.float32)
-    for side, extreme in zip(bounds, (np.minimum, np.maximum), strict=True):
-        of_cells = extreme.reduceat(bins.local, bins.starts[:-1], axis=1)
-        side[:, :-SLACK] = of_cells.take(runs.cells, axis=1) + runs.offsets.T
-    tables = runs.of_cell, runs.slots, runs.shifts, runs.offsets
-    arrays = upload(local, labels, bounds, *tables, *(excluded or ()))
-    unread = arrays[1]
-    if excluded is None:
-        arrays += [unread, unread]
-    given: dict[str, object] = dict(zip(_INPUTS, arrays, strict=True))
-    given |= {
-        "counts": (atoms,),
-        "stride": atoms + SLACK,
-        "run_stride": bounds.shape[2],
-        "halved": half,
-        "excluding": excluded is not None,
-        "reach": reach,
-    }
-    counts, *_ = _CELL_PAIRS(
-        atoms, **given, through=unread, first=(8,), second=(8,), shifts=(8,), total=0
-    )
-    total = _checked(int(_simt.to_host(counts.astype(mx.int64).sum())))
-    if total == 0:
-        return no_pairs()
-    _, i, j, shifts = _CELL_PAIRS(
-        atoms,
-        **given,
-        through=mx.cumsum(counts),
-        first=(total,),
-        second=(total,),
-        shifts=(3, total),
-        total=total,
-    )
-    return Pairs(i, j, shifts.T)
+def exact_search(given: Given, query: Query, placed: Placed | None = None) -> Pairs:
+    """With one small read. `placed` saves placing `given` again."""
+    pairs, _, searched = _search(given, query, lambda needed: needed, placed)
+    return with_searched(pairs, searched)
 
 
-def plain_search(
-    bins: Bins, runs: Runs, reach: float, half: bool, excluded: Excluded | None
-) -> Pairs:
-    """MLX has no operation of variable output size, so NumPy lists and picks the candidates."""
-    local, offsets = upload(bins.local, runs.offsets)
-    slot_of, cell_of = np.argsort(bins.atoms), _cells(bins)
-    work = np.cumsum(candidates(runs)[cell_of[slot_of]]) // CHUNK
-    found, total = [], 0
-    for slots in np.split(slot_of, np.flatnonzero(np.diff(work)) + 1):
-        owner, run = _expanded(runs.of_cell[cell_of[slots]])
-        which, b = _expanded(runs.slots[run])
-        a, run = slots[owner][which], run[which]
-        if half:
-            ordered = np.flatnonzero(bins.atoms[a] <= bins.atoms[b])
-            a, b, run = a[ordered], b[ordered], run[ordered]
-        left, right, seen = upload(a, b, run)
-        x, y, z = ((local[k][right] - local[k][left]) + offsets[:, k][seen] for k in range(3))
-        near = np.flatnonzero(download(x * x + y * y + z * z < reach * reach))
-        a, b, run = a[near], b[near], run[near]
-
-        i, j = bins.atoms[a], bins.atoms[b]
-        shifts = runs.shifts[run] + (bins.images[:, b] - bins.images[:, a]).T
-        leading = np.sign(shifts) @ [4, 2, 1]
-        keep = (i != j) | (leading > 0 if half else leading != 0)
-        if excluded is not None:
-            pair, row = _expanded(np.column_stack([excluded.starts[i], excluded.starts[i + 1]]))
-            same = excluded.rows[row, 3] == j[pair]
-            pair, row = pair[same], row[same]
-            keep[pair[(excluded.rows[row, :3] == shifts[pair]).all(axis=1)]] = False
-        found.append([column[keep].astype(np.int32) for column in (i, j, shifts)])
-        total = _checked(total + int(keep.sum()))
-    return Pairs(*upload(*map(np.concatenate, zip(*found, strict=True))))
+def sized_search(
+    given: Given, query: Query, size: Callable[[int], int], placed: Placed | None = None
+) -> PaddedPairs:
+    """With one small read, padded to `size` of the number of pairs."""
+    pairs, needed, searched = _search(given, query, size, placed)
+    far = _simt.to_device(2 * query.cutoffs.longest, wait=False).reshape(())
+    count = _simt.to_device(needed, np.int32, wait=False).reshape(())
+    listed = PaddedPairs(*pairs, mx.arange(len(pairs.i)) < count, far, searched.as_array(), count)
+    return listed.padded_to(size(needed)) if given.atoms else listed
 
 
-def _cells(bins: Bins) -> Ints:
-    """The cell of each slot."""
-    return np.repeat(np.arange(len(bins.keys)), np.diff(bins.starts))
+def fixed_search(given: Given, query: Query, capacity: int) -> PaddedPairs:
+    """With no read, so that it may be traced."""
+    if given.atoms == 0:
+        raise ValueError("a list of no atoms cannot be padded, as padding names atoms")
+    if SEARCH.use_kernels() and (_simt.backend() != "host" or given.has_values):
+        with _simt.vmappable() if _simt.in_transform() else contextlib.nullcontext():
+            counted = Counted(place(given, query.cutoffs.longest), query)
+            arrays = (*counted.written(capacity), counted.needed)
+    else:
+        arrays = plain_padded(given, query, capacity)
+    is_open = isinstance(given.periodic, int) and given.periodic == 0
+    boxes = 0 if is_open else len(given.box) if given.box.ndim == 3 else 1
+    return padded(*arrays, Searched(query.half, given.atoms, boxes), query.cutoffs.longest)
 
 
-def _expanded(ranges: Ints) -> tuple[Ints, Ints]:
-    """For every number in the (n, 2) ranges: which range it is from, and the number."""
-    sizes = ranges[:, 1] - ranges[:, 0]
-    which = np.repeat(np.arange(len(sizes)), sizes)
-    return which, np.arange(len(which)) + (ranges[:, 1] - np.cumsum(sizes))[which]
+def boxes_in(given: Given, cutoffs: Cutoffs, note: int) -> int:
+    """How many different boxes there are, by the kernels' note. A grave one raises its cause."""
+    if note < Note.DOUBTFUL_BOX:
+        return len(given.box) if note == Note.BOXES_DIFFER else note
+    structure = structure_of(given, cutoffs)
+    if note > Note.DOUBTFUL_BOX:
+        raise refusal(note, cutoffs.longest)
+    return structure.boxes
 
 
-def _checked(pairs: int) -> int:
-    if pairs > MAX_PAIRS:
-        raise ValueError(f"the cutoff gives {pairs:,} pairs or more; the limit is {MAX_PAIRS:,}")
-    return pairs
+def check_values(given: Given) -> None:
+    if not given.has_values:
+        raise ValueError(
+            "under mx.compile and mx.vmap, a search cannot count its pairs: "
+            "use find_padded with a capacity, or search outside"
+        )
+
+
+def _search(
+    given: Given, query: Query, size: Callable[[int], int], placed: Placed | None
+) -> tuple[Pairs, int, Searched]:
+    """Pairs, how many of them are real, and what they are of. Kernels also pad them to `size`."""
+    check_values(given)
+    if given.atoms and SEARCH.use_kernels():
+        counted = Counted(placed or place(given, query.cutoffs.longest, query.method), query)
+        needed, note = _simt.read_staged(counted.report)[0][:2].tolist()
+        boxes = boxes_in(given, query.cutoffs, note)
+        capacity = size(checked_pairs(needed))
+        pairs = Pairs(*counted.written(capacity)) if capacity else no_pairs()
+    else:
+        boxes = structure_of(given, query.cutoffs).boxes
+        pairs = Pairs(*plain_pairs(given, query)) if given.atoms else no_pairs()
+        needed = len(pairs.i)
+    return pairs, needed, Searched(query.half, given.atoms, boxes)

@@ -9,29 +9,30 @@ import mlx.core as mx
 import numpy as np
 
 from . import _simt
+from ._given import Values, check_box, check_positions, for_each_atom
 from ._simt.arguments import as_array
-from ._structure import Structure, Values, check_box, check_positions
+from ._structure import Structure
 from ._transfer import download, upload
 
 
 class Searched(NamedTuple):
-    """The size of what a list was made for."""
+    """The kind of a list, and the size of what it was made for."""
 
+    half: bool
     atoms: int
     boxes: int  # none in open space, and one if all systems have the same
 
     @classmethod
-    def of(cls, structure: Structure) -> "Searched":
-        boxes = len(structure.box) if (structure.box != structure.box[:1]).any() else 1
-        return cls(structure.atoms, boxes if structure.lattice.periodic.any() else 0)
+    def of(cls, structure: Structure, half: bool = False) -> "Searched":
+        return cls(half, structure.atoms, structure.boxes)
 
     @classmethod
     def from_array(cls, array: mx.array | None) -> "Searched | None":
-        return None if array is None else cls(*array.shape[-3:-1])
+        return None if array is None else cls(bool(array.shape[-4]), *array.shape[-3:-1])
 
     def as_array(self) -> mx.array:
         """An empty array of this shape, which is known under `mx.compile` and `mx.vmap` too."""
-        return mx.zeros((*self, 0))
+        return mx.zeros((*map(int, self), 0))
 
 
 def separations(
@@ -104,9 +105,7 @@ def _box_of_each_pair(boxes: Values, batch: Values, left: Values, atoms: int) ->
         if len(boxes) != 1:
             raise ValueError(f"{len(boxes)} boxes need batch, the system of each atom")
         return boxes[0]
-    batch = as_array("batch", batch)
-    if batch.shape != (atoms,) or (atoms and "int" not in str(batch.dtype)):
-        raise ValueError(f"batch must be {atoms} integers, not {batch.dtype} {batch.shape}")
+    batch = for_each_atom("batch", batch, atoms, "iu")
     by_atom = _rows(boxes, batch if atoms else np.zeros(0, int), "box")
     return by_atom[left if isinstance(left, np.ndarray) else mx.clip(left, 0, atoms - 1)]
 

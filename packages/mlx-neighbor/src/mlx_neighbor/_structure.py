@@ -1,22 +1,19 @@
-"""The caller's atoms and boxes, checked, and copied to the host in float64."""
+"""The caller's atoms and boxes on the host in float64, with their values checked.
+
+A search on the device comes here only to say what is wrong. Tiles and schedules are planned here.
+"""
 
 import math
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-from ._exclusions import Exclusions
-from ._lattice import Floats, Ints, Lattice, lattice_of, nearest_shifts
-from ._simt.arguments import as_number
+from ._given import FURTHEST, LONGEST, Cutoffs, Given, Values
+from ._lattice import Flags, Floats, Ints, Lattice, lattice_of
 from ._transfer import download
 
-# MLX or NumPy arrays, or nested sequences.
-Values = Any
-
-# In cutoffs from the origin. Further out, neighboring float32 numbers are a cutoff apart.
-FURTHEST = 1e7
-# Distances are squared in float32, so those that matter must lie between these.
-SHORTEST, LONGEST = 1e-15, 1e18
+# In cutoffs. A count of bins must be a whole number that float32 holds.
+WIDEST_BOX = 2e7
 
 
 class Structure(NamedTuple):
@@ -29,94 +26,50 @@ class Structure(NamedTuple):
     def atoms(self) -> int:
         return len(self.system)
 
-
-class Excluded(NamedTuple):
-    """Atom a does not meet `rows[starts[a] : starts[a + 1]]`, each a shift and then an atom."""
-
-    starts: Ints
-    rows: Ints
-
-
-def checked_lengths(cutoff: float, skin: float = 0.0) -> tuple[float, float]:
-    cutoff, skin = as_number("cutoff", cutoff), as_number("skin", skin)
-    if not 0 < cutoff < math.inf:
-        raise ValueError(f"cutoff must be positive and finite, not {cutoff}")
-    if not 0 <= skin < math.inf:
-        raise ValueError(f"skin must be finite and not negative, not {skin}")
-    if not SHORTEST <= cutoff <= cutoff + skin < 1e38:
-        raise ValueError(f"a cutoff of {cutoff:g} is beyond float32: choose another unit of length")
-    return cutoff, skin
+    @property
+    def boxes(self) -> int:
+        """None in open space, and one if all systems have the same."""
+        boxes = len(self.box) if (self.box != self.box[:1]).any() else 1
+        return boxes if self.lattice.periodic.any() else 0
 
 
-def check_positions(positions: Values) -> None:
-    if positions.ndim != 2 or positions.shape[1] != 3 or not _is_real(positions):
-        raise ValueError(
-            "positions must be numbers of shape (atoms, 3), "
-            f"not {positions.dtype} {positions.shape}"
-        )
-
-
-def check_box(box: Values) -> None:
-    if box.shape != (3,) and (box.shape[-2:] != (3, 3) or box.ndim > 3):
-        raise ValueError(f"box must have shape (3,), (3, 3) or (systems, 3, 3), not {box.shape}")
-    if not _is_real(box):
-        raise ValueError(f"box must hold numbers, not {box.dtype}")
-
-
-def structure_of(
-    positions: Values, box: Values, periodic: Values, batch: Values, cutoff: float
-) -> Structure:
-    coordinates = _coordinates(positions, cutoff)
-    boxes, flags = _boxes(box), download(periodic, "periodic")
-    if flags.dtype.kind not in "biu" or flags.ndim > 2 or flags.shape[-1:] not in ((), (3,)):
-        raise ValueError(f"periodic must be one flag, three, or three a system, not {periodic}")
-    counts = {len(a) for a, stacked in ((boxes, 3), (flags, 2)) if a.ndim == stacked}
-    if len(counts) > 1:
-        raise ValueError(f"box has {len(boxes)} systems, but periodic has {len(flags)}")
-    system, systems = _systems(batch, coordinates.shape[1], counts.pop() if counts else None)
+def structure_of(given: Given, cutoffs: Cutoffs) -> Structure:
+    """An atom that is left out is put at the origin of the first system."""
+    real = np.ones(given.atoms, bool) if given.roles is None else download(given.roles) > 0
+    coordinates = _coordinates(given.positions, real, cutoffs.longest)
+    boxes = _boxes(given.box)
+    system, systems = _systems(given.batch, real, given.systems)
     if systems == 3 and boxes.ndim == 2 and (boxes > 0).all():
         raise ValueError(
             "with three systems, this (3, 3) box is ambiguous: it may be one cell, or three "
             "lengths for each system. Pass (3, 3, 3) row vectors"
         )
-    if cutoff > LONGEST and max(np.abs(coordinates).max(initial=0), np.abs(boxes).max()) > LONGEST:
+    largest = max(np.abs(coordinates).max(initial=0), np.abs(boxes).max(initial=0))
+    if min(cutoffs.longest, largest) > LONGEST:
         raise ValueError(f"distances over {LONGEST:g} are beyond float32: choose another unit")
+    if cutoffs.table is not None:
+        kinds = math.inf if cutoffs.open_ended else len(cutoffs.table)
+        _labels(
+            given.species, real, kinds, "species gives atom {} the species {}, which has no cutoff"
+        )
+
+    bits = given.periodic
+    flags = bits >> np.arange(3) & 1 if isinstance(bits, int) else download(bits)
     boxes = np.broadcast_to(boxes, (systems, 3, 3))
-    flags = np.broadcast_to(flags.astype(bool) & (box is not None), (systems, 3))
-    return Structure(coordinates, boxes, system, lattice_of(boxes, flags))
+    lattice = lattice_of(boxes, np.broadcast_to(flags.astype(bool), (systems, 3)))
+    widest = (lattice.widths * lattice.periodic).max(initial=0) / cutoffs.longest
+    if widest > WIDEST_BOX:
+        raise ValueError(
+            f"box or positions span {widest:.1e} cutoffs, and the limit is {WIDEST_BOX:.0e}. "
+            "For open space, pass periodic=False"
+        )
+    return Structure(coordinates, boxes, system, lattice)
 
 
-def exclusions_of(exclusions: Values, atoms: int) -> Exclusions | None:
-    if exclusions is None:
-        return None
-    if not isinstance(exclusions, Exclusions):
-        return Exclusions(atoms, exclusions)
-    if exclusions.atoms != atoms:
-        raise ValueError(f"exclusions are for {exclusions.atoms} atoms, but there are {atoms}")
-    return exclusions
-
-
-def excluded_images(structure: Structure, exclusions: Exclusions | None) -> Excluded | None:
-    if exclusions is None or exclusions.most == 0:
-        return None
-    starts, j = exclusions.offsets[1:], exclusions.partners
-    i = np.repeat(np.arange(structure.atoms), np.diff(starts))
-    # Both directions take the lower atom's choice, which may be between two equally near images.
-    low, high = np.minimum(i, j), np.maximum(i, j)
-    separations = structure.positions.take(high, axis=1) - structure.positions.take(low, axis=1)
-    shifts = nearest_shifts(separations, structure.lattice, structure.system[low]) * np.sign(j - i)
-    return Excluded(starts, np.column_stack([shifts.T.astype(np.int64), j]))
-
-
-def _is_real(array: Values) -> bool:
-    """For NumPy and MLX alike."""
-    return "float" in str(array.dtype) or "int" in str(array.dtype)
-
-
-def _coordinates(positions: Values, cutoff: float) -> Floats:
-    given = download(positions, "positions")
-    check_positions(given)
+def _coordinates(positions: Values, real: Flags, cutoff: float) -> Floats:
+    given = download(positions)
     coordinates = np.array(given.T, np.float64, order="C")
+    coordinates[:, ~real] = 0
     limit = FURTHEST * cutoff
     if not -limit <= coordinates.min(initial=0) <= coordinates.max(initial=0) <= limit:
         atom = (np.abs(coordinates) <= limit).all(axis=0).argmin()
@@ -130,27 +83,26 @@ def _coordinates(positions: Values, cutoff: float) -> Floats:
 def _boxes(box: Values) -> Floats:
     if box is None:
         return np.zeros((3, 3))
-    given = download(box, "box")
-    check_box(given)
-    given = given.astype(np.float64)
+    given = download(box).astype(np.float64)
     if not (np.abs(given) < 1e30).all():
         raise ValueError(f"box must be finite and under 1e30, but holds {np.abs(given).max()}")
     return np.diag(given) if given.ndim == 1 else given
 
 
-def _systems(batch: Values, atoms: int, systems: int | None) -> tuple[Ints, int]:
-    if batch is None:
-        if systems not in (None, 1):
-            raise ValueError(f"{systems} systems need batch, the system of each atom")
-        return np.zeros(atoms, np.int64), 1
-    given = download(batch, "batch")
-    if given.shape != (atoms,) or (atoms and given.dtype.kind not in "iu"):
-        raise ValueError(f"batch must be {atoms} integers, not {given.dtype} {given.shape}")
-    outside = (given < 0) | (given >= (math.inf if systems is None else systems))
+def _labels(labels: Values, real: Flags, count: float, complaint: str) -> Ints:
+    given = np.where(real, download(labels), 0)
+    outside = (given < 0) | (given >= count)
     if outside.any():
-        atom = outside.argmax()
-        raise ValueError(f"batch puts atom {atom} in system {given[atom]}, which does not exist")
+        raise ValueError(complaint.format(outside.argmax(), given[outside.argmax()]))
+    return given.astype(np.int64)
+
+
+def _systems(batch: Values, real: Flags, systems: int | None) -> tuple[Ints, int]:
+    if batch is None:
+        return np.zeros(len(real), np.int64), 1
+    complaint = "batch puts atom {} in system {}, which does not exist"
+    given = _labels(batch, real, math.inf if systems is None else systems, complaint)
     if systems is None:
         labels, given = np.unique(given, return_inverse=True)
         systems = max(len(labels), 1)
-    return given.astype(np.int64), systems
+    return given, systems

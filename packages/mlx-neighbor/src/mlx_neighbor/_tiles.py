@@ -6,11 +6,12 @@ import mlx.core as mx
 import numpy as np
 
 from . import _simt
+from ._given import Values
 from ._grid import bin_atoms, spans_of
 from ._lattice import Floats, Ints
 from ._pairs import Pairs, room_for
 from ._separations import Searched, lengths, masked, separations
-from ._structure import Structure, Values
+from ._structure import Structure
 from ._transfer import upload
 
 GROUP = 4
@@ -132,7 +133,7 @@ def tiles_of(pairs: Pairs, structure: Structure, reach: float, half: bool, capac
         left, right = (mx.concatenate([s[sample] // GROUP, left[needed:]]) for s in (a, b))
         shifts[:needed] = between[sample]
     table = table.reshape(groups, GROUP, 4)
-    far, searched = mx.array(2 * reach, mx.float32), Searched.of(structure).as_array()
+    far, searched = mx.array(2 * reach, mx.float32), Searched.of(structure, half).as_array()
     return Tiles(table[..., 0], table[..., 1:], left, right, shifts, mask, far, searched)
 
 

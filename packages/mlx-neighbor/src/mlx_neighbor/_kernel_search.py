@@ -1,0 +1,267 @@
+"""A search as kernels, which never leaves the device. kernels/grid.h describes its arrays."""
+
+import functools
+import math
+from typing import Any, NamedTuple
+
+import mlx.core as mx
+import numpy as np
+
+from . import _limits, _simt
+from ._given import LONGEST, Cutoffs, Given, Method, Query, Values
+from ._limits import Note
+from ._schedule import KERNELS
+from ._structure import WIDEST_BOX
+from ._transfer import SLACK, upload
+
+GRID_WORDS, FIELDS, UNIT = 80, 14, 2.0**22
+# The slots that a group owns. More share the cost of gathering, but test more in vain.
+HOMES = 16
+# Candidates that a group gathers before it tests them.
+STACK = 256
+# Bins are this much wider than the cutoff, which covers the rounding of an atom's bin.
+MARGIN = 1.001
+# In cutoffs: the least width of a bin for the method "dense".
+DENSE_BIN = 8
+# `running_sums` reads this far past its sizes.
+SUM_SLACK = 8 * 32
+
+_DEFINES = {
+    **{note.name: note.value for note in Note},
+    "GRID_WORDS": GRID_WORDS,
+    "REPORT_WORDS": _simt.STAGING_WORDS,
+    "MAX_BINS": 1.01 * WIDEST_BOX,
+    "MAX_IMAGES": _limits.MAX_IMAGES,
+    "HOMES": HOMES,
+    "STACK": STACK,
+}
+_PLAN = _simt.Kernel(KERNELS / "plan_grids.h", defines=_DEFINES, members=1, grain=128)
+_LOCATE = _simt.Kernel(KERNELS / "locate_atoms.h", defines=_DEFINES)
+_SUMS = _simt.Kernel(KERNELS / "running_sums.h", defines=_DEFINES, scratch=32, members=16)
+_SORT = _simt.Kernel(KERNELS / "sort_atoms.h", defines=_DEFINES, grain=8192)
+_EXCLUDED = _simt.Kernel(KERNELS / "excluded_images.h", defines=_DEFINES)
+_LIST = _simt.Kernel(
+    KERNELS / "list_pairs.h", defines=_DEFINES, scratch=8 * STACK + 32, members=1, grain=8
+)
+_MOVED = _simt.Kernel(KERNELS / "moved_atoms.h", defines=_DEFINES, grain=4096)
+SEARCH_KERNELS = _PLAN, _LOCATE, _SUMS, _SORT, _EXCLUDED, _LIST, _MOVED
+
+
+class Placed(NamedTuple):
+    """Positions and grids on the device."""
+
+    given: Given
+    positions: mx.array
+    low: mx.array | None  # what float32 rounded off
+    batch: mx.array | None
+    grids: mx.array
+    scale: float
+
+
+def place(given: Given, reach: float, method: Method = "auto") -> Placed:
+    """With bins that are at least `reach` wide. There must be atoms."""
+    systems, scale = given.systems or 1, 2.0 ** max(1 - math.frexp(reach)[1], -126)
+    box = given.box
+    if box is None:
+        box = np.zeros((3, 3), np.float32)
+    elif box.ndim == 1 and isinstance(box, np.ndarray):
+        box = np.diag(box)
+    known = isinstance(given.periodic, int)
+    flags = None if known else _integers(given.periodic)
+    boxes, boxes_low = _floats(box)
+    (grids,) = _PLAN(
+        systems,
+        boxes=boxes,
+        boxes_low=boxes if boxes_low is None else boxes_low,
+        flags=_unread(mx.int32) if flags is None else flags,
+        grids=(systems * GRID_WORDS,),
+        box_words=9 * (box.ndim == 3),
+        fine=boxes_low is not None,
+        lengths=box.ndim == 1,
+        flag_words=0 if flags is None or flags.ndim == 1 else 3,
+        axes=given.periodic if known else -1,
+        shared_by_a_batch=box.ndim == 2 and given.batch is not None,
+        scale=scale,
+        reach=MARGIN * reach * scale,
+        least_bin=MARGIN * reach * scale * (DENSE_BIN if method == "dense" else 1),
+        longest=LONGEST if reach > LONGEST else 1e30,
+    )
+    batch = None if given.batch is None else _integers(given.batch)
+    return Placed(given, *_floats(given.positions), batch, grids, scale)
+
+
+class Counted:
+    """The first half of a search: how many pairs each atom has. Lazy on a GPU.
+
+    Attributes:
+        report: For `read_staged`: the number of pairs, or -1, and then the gravest `Note`.
+    """
+
+    def __init__(self, placed: Placed, query: Query) -> None:
+        given, cutoffs, grids = placed.given, query.cutoffs, placed.grids
+        atoms, own_grids = given.atoms, given.systems is not None
+        buckets = 1 << max(atoms.bit_length(), 6)
+        note_at, unread = buckets + SUM_SLACK, _unread(mx.int32)
+        kinds = 0 if cutoffs.table is None else len(cutoffs.table)
+        located, sizes = _LOCATE(
+            max(atoms, given.systems or 1),
+            **_position_arguments(placed, cutoffs),
+            species=_integers(given.species, cutoffs.open_ended) if kinds else unread,
+            roles=unread if given.roles is None else _integers(given.roles),
+            located=(atoms * FIELDS,),
+            sizes=(note_at + 2,),
+            buckets=buckets,
+            note_at=note_at,
+            kinds=kinds,
+            more_kinds=cutoffs.open_ended,
+            has_roles=given.roles is not None,
+            max_tests=_limits.MAX_TESTS,
+        )
+
+        def running_sums(of: mx.array, count: int) -> list[mx.array]:
+            shapes = {"starts": (max(count + 1, 8),), "report": (_simt.STAGING_WORDS,)}
+            return _SUMS(1, sizes=of, notes=sizes, count=count, note_at=note_at, **shapes)
+
+        starts, _ = running_sums(sizes, buckets + 1)
+        stride = atoms + SLACK
+        (in_order,) = _SORT(
+            atoms, located=located, starts=starts, sorted=((FIELDS - 1) * stride,), stride=stride
+        )
+        offsets = excluded = unread
+        excluding = query.exclusions is not None and query.exclusions.most > 0
+        if query.exclusions is not None and excluding:
+            offsets, partners = query.exclusions.on_device
+            (excluded,) = _EXCLUDED(
+                atoms,
+                located=located,
+                grids=grids,
+                offsets=offsets,
+                partners=partners,
+                excluded=(4 * len(query.exclusions.partners),),
+                own_grids=own_grids,
+            )
+        units = placed.scale * UNIT
+        squares = None if cutoffs.table is None else (cutoffs.table.ravel() * units) ** 2
+        self._atoms, self._groups = atoms, -(-atoms // HOMES)
+        self._arguments = {
+            "grids": grids,
+            "sorted": in_order,
+            "starts": starts,
+            "offsets": offsets,
+            "excluded": excluded,
+            "limits": grids if squares is None else _moved(np.pad(squares, (0, 8)), np.float32),
+            "atoms": atoms,
+            "stride": stride,
+            "buckets": buckets,
+            "own_grids": own_grids,
+            "halved": query.half,
+            "excluding": excluding,
+            "kinds": kinds,
+            "limit": (cutoffs.longest * units) ** 2,
+        }
+        counts, *_ = self._list(unread, -1, (atoms + SUM_SLACK,), (8,), (8,))
+        self._pair_starts, self.report = running_sums(counts, atoms)
+
+    @property
+    def needed(self) -> mx.array:
+        """A scalar: the number of pairs, or -1 if the search is refused."""
+        return self._pair_starts[self._atoms, ...]
+
+    def written(self, capacity: int) -> tuple[mx.array, mx.array, mx.array]:
+        """i, j and shifts, padded to `capacity`. If the pairs do not fit, all is padding."""
+        i, j, shifts = self._list(
+            self._pair_starts, capacity, (capacity,), (capacity,), (3, capacity)
+        )
+        return i, j, shifts.T
+
+    def _list(
+        self, pair_starts: mx.array, capacity: int, *shapes: tuple[int, ...]
+    ) -> list[mx.array]:
+        return _LIST(
+            self._groups,
+            **self._arguments,
+            pair_starts=pair_starts,
+            first=shapes[0],
+            second=shapes[1],
+            shifts=shapes[2],
+            capacity=capacity,
+            padding_share=max(-(-capacity // self._groups), 0),
+        )
+
+
+def compared(now: Placed, then: Placed, cutoffs: Cutoffs, skin: float) -> tuple[int, bool]:
+    """The gravest note of `now`, and whether a search of `then` holds for it, in one small read.
+
+    Both must have the same atoms and systems, and have been placed for cutoff + skin.
+    """
+    given = now.given
+    (report,) = _MOVED(
+        max(given.atoms, given.systems or 1),
+        **_position_arguments(now, cutoffs),
+        then=then.positions,
+        then_low=then.positions if then.low is None else then.low,
+        then_grids=then.grids,
+        report=(_simt.STAGING_WORDS,),
+        then_fine=then.low is not None,
+        reach=(cutoffs.longest + skin) * now.scale,
+        skin=skin * now.scale,
+    )
+    met = _simt.read_staged(report)[0][: len(Note)].tolist()
+    return max(note for note in range(Note.USED_UP) if met[note]), not met[Note.USED_UP]
+
+
+def _position_arguments(placed: Placed, cutoffs: Cutoffs) -> dict[str, Any]:
+    return {
+        "positions": placed.positions,
+        "positions_low": placed.positions if placed.low is None else placed.low,
+        "grids": placed.grids,
+        "batch": _unread(mx.int32) if placed.batch is None else placed.batch,
+        "atoms": placed.given.atoms,
+        "systems": placed.given.systems or 1,
+        "fine": placed.low is not None,
+        "batched": placed.batch is not None,
+        "own_grids": placed.given.systems is not None,
+        "scale": placed.scale,
+        "furthest": min(cutoffs.furthest, 3e38),
+    }
+
+
+@functools.cache
+def _unread(dtype: mx.Dtype) -> mx.array:
+    """Stands in for an input that a kernel will not look at."""
+    return mx.array([0] * 8, dtype)
+
+
+def _moved(values: np.ndarray, dtype: type[np.float32 | np.int32]) -> mx.array:
+    """To the device. A few values, such as a box, go without a wait."""
+    if values.size <= _simt.STAGING_WORDS:
+        return _simt.to_device(values, dtype, wait=False)
+    return upload(values.astype(dtype, copy=False))[0]
+
+
+def _floats(values: Values) -> tuple[mx.array, mx.array | None]:
+    """As float32 with no derivative, and what that rounds off, if anything."""
+    if isinstance(values, mx.array):
+        values = mx.stop_gradient(values) if _simt.in_transform() else values
+        if values.dtype != mx.float64:
+            return values.astype(mx.float32), None
+        with mx.stream(mx.cpu):
+            high = values.astype(mx.float32)
+            return high, (values - high).astype(mx.float32)
+    if values.dtype == np.float32:
+        return _moved(values, np.float32), None
+    with np.errstate(over="ignore", invalid="ignore"):  # the kernels report what is not finite
+        rounded = values.astype(np.float32)
+        return _moved(rounded, np.float32), _moved(values - rounded, np.float32)
+
+
+def _integers(values: Values, open_ended: bool = False) -> mx.array:
+    """As int32. What that cannot hold becomes -1, unless all large numbers mean the same."""
+    if values.itemsize == 8:
+        library: Any = mx if isinstance(values, mx.array) else np
+        largest = 2**31 - 1
+        values = library.where(
+            values > largest, largest if open_ended else -1, values.astype(library.int64)
+        )
+        values = library.maximum(values, -1)
+    return values.astype(mx.int32) if isinstance(values, mx.array) else _moved(values, np.int32)
