@@ -26,6 +26,7 @@ if not _interrupt.IS_COMMAND:
     from .errors import SimulationError
     from .expressions import ExpressionError, TabulatedFunction
     from .files import read_input
+    from .files.from_ase import from_ase
     from .files.from_openmm import UnsupportedError, from_openmm
     from .files.solvent import ImplicitSolvent
     from .forces.custom import CustomForce
@@ -106,6 +107,7 @@ __all__ = [
     "constrain_positions",
     "constrain_velocities",
     "drift",
+    "from_ase",
     "from_openmm",
     "kick",
     "read_input",

@@ -48,7 +48,7 @@ class Molecules:
         if self._system.box is None:
             return np.zeros_like(positions)
         images: Floats = np.floor(positions[self.anchors] @ np.linalg.inv(box))
-        return images
+        return images * self._system.periodic
 
     def wrapped(self, snapshot: Snapshot) -> Snapshot:
         """Bring back molecules that have left the box, and count that in the images."""
@@ -56,6 +56,7 @@ class Molecules:
             return snapshot
         fractions = times(snapshot.near_box[self._anchors], inverse(snapshot.box))
         crossings = mx.clip(mx.floor(fractions), -2, 2)  # so that each product is exact
+        crossings = self._if_periodic(crossings)
         vectors = mx.pad(snapshot.box, [(0, 0), (0, 1)])
         for axis in range(3):
             snapshot = snapshot.moved(-crossings[:, axis : axis + 1] * vectors[axis, ...])
@@ -75,7 +76,7 @@ class Molecules:
         crossings = mx.round(times(way, back))
         cells = mx.floor(times(snapshot.near_box[self._anchors][:, :3] + way, back) - crossings)
         crossings = movable * (crossings + cells - mx.clip(cells, -1, 1))
-        crossings = mx.clip(crossings, -MOST_CROSSINGS, MOST_CROSSINGS)
+        crossings = self._if_periodic(mx.clip(crossings, -MOST_CROSSINGS, MOST_CROSSINGS))
         images = snapshot.images + crossings.astype(mx.int32)
         return snapshot._replace(images=images), displacement - times(crossings, snapshot.box)
 
@@ -122,6 +123,9 @@ class Molecules:
     def center_velocities(self, snapshot: Snapshot) -> mx.array:
         """(atoms, 3): of the centre of mass of each atom's molecule, or zero if that is pinned."""
         return self._means(snapshot.velocities)[:, :3]
+
+    def _if_periodic(self, crossings: mx.array) -> mx.array:
+        return crossings * mx.array(self._system.periodic) if self._system.open_axes else crossings
 
     def _to_centers(self, snapshot: Snapshot) -> mx.array:
         from_anchors = snapshot.near_box - snapshot.near_box[self._anchors]

@@ -25,6 +25,16 @@ def virial(state: LazyState) -> mx.array:
     return total - sum_of_outer(state.dynamics.molecules.unstrained(state.snapshot), forces)
 
 
+def atomic_virial(state: LazyState) -> mx.array:
+    """(3, 3) in kJ/mol, for a strain that carries each atom along, as a crystal's stress has it.
+
+    Constraints add nothing to it.
+    """
+    total = virial(state)
+    forces = state.dynamics.forces.total_force(state.forces(()), state.configuration())
+    return total + sum_of_outer(state.dynamics.molecules.unstrained(state.snapshot), forces)
+
+
 def pressure_tensor(state: LazyState) -> mx.array:
     """(3, 3) in bar, and symmetric. Its mean is what a barostat holds."""
     snapshot, dynamics = state.settled(), state.dynamics

@@ -108,6 +108,7 @@ class ListMaker:
                 NeighborList(
                     force.cutoff,
                     skin=max(1.2, force.cutoff / checked) * plan.skin + 0.1 * force.cutoff,
+                    periodic=field.system.periodic,
                 )
                 for _ in range(self.transform.replicas or 1)
             ]

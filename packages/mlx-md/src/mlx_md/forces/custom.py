@@ -15,6 +15,7 @@ from .interface import Configuration, Contribution, Force, Setup, Wanted
 from .parameters import numbers_of, with_numbers
 
 Energy = Callable[[mx.array], mx.array]
+Sum = tuple[mx.array, mx.array]  # an energy, and its shares
 
 # In nm: how far from the start a gradient is tested, so that a term which is flat there shows too,
 # and the steps of the finite differences.
@@ -30,7 +31,8 @@ class CustomForce:
     Args:
         energy: Gets the unwrapped (atoms, 3) positions, as `Simulation.positions` has them, and the
             (3, 3) box, in nm, or None if there is no box. On a GPU it is compiled, and whatever it
-            captures is then fixed.
+            captures is then fixed. It returns the energy, or an array of shares such as one for
+            each atom. Those are summed with more digits than float32 has, as a volume move needs.
         name: Of its force group and energy term.
         cutoff: In nm. If given, `energy` also gets `neighbors`, a padded full list of mlx-neighbor
             that holds at least every pair within it, bonded or not.
@@ -84,7 +86,7 @@ class _CustomForce(Force):
             return self._energy(positions, box, with_numbers(at.parameters, numbers), at.neighbors)
 
         def energy(positions: mx.array) -> mx.array:
-            return self._energy(positions, at.box, at.parameters, at.neighbors)
+            return self._energy(positions, at.box, at.parameters, at.neighbors).sum()
 
         start = at.positions
         try:  # this computes nothing, and raises if the function reads a value
@@ -107,20 +109,21 @@ class _CustomForce(Force):
 
         varied = {name: at.parameters[name] for name in wanted.derivatives}
 
-        def energy(positions: mx.array, box: mx.array, *numbers: mx.array) -> mx.array:
+        def energy(positions: mx.array, box: mx.array, *numbers: mx.array) -> Sum:
             parameters = {**at.parameters, **with_numbers(varied, numbers)}
-            return self._energy(positions, box, parameters, at.neighbors)
+            shares = self._energy(positions, box, parameters, at.neighbors)
+            return shares.sum(), shares
 
         # A derivative by a whole number would be rounded to one.
         positions, chosen = at.positions, [a.astype(mx.float32) for a in numbers_of(varied)]
         if self.on_host or not (wanted.virial or varied):
-            value, gradient = mx.value_and_grad(energy)(positions, at.box)
+            (_, shares), gradient = mx.value_and_grad(energy)(positions, at.box)
             virial = _virial_by_differences(energy, positions, at.box) if wanted.virial else None
-            return Contribution(-gradient, value, virial)
+            return Contribution(-gradient, shares, virial)
         by_all = mx.value_and_grad(energy, argnums=list(range(2 + len(chosen))))
-        value, (gradient, by_box, *derivatives) = by_all(positions, at.box, *chosen)
+        (_, shares), (gradient, by_box, *derivatives) = by_all(positions, at.box, *chosen)
         virial = -sum_of_outer(positions, gradient) - sum_of_outer(at.box, by_box)
-        return Contribution(-gradient, value, virial, with_numbers(varied, derivatives))
+        return Contribution(-gradient, shares, virial, with_numbers(varied, derivatives))
 
     def _energy(
         self, positions: mx.array, box: mx.array, parameters: Mapping[str, Any], neighbors: Any
@@ -129,16 +132,16 @@ class _CustomForce(Force):
         value = self._description.energy(
             positions, box if self._periodic else None, *listed, **parameters
         )
-        if not isinstance(value, mx.array) or value.size != 1:
-            raise ValueError(f"the energy of '{self.name}' must be one MLX number: {value!r}")
-        return value.reshape(())
+        if not isinstance(value, mx.array):
+            raise ValueError(f"the energy of '{self.name}' must be an MLX array: {value!r}")
+        return value.reshape(-1)
 
 
 def _virial_by_differences(
-    energy: Callable[..., mx.array], positions: mx.array, box: mx.array
+    energy: Callable[..., Sum], positions: mx.array, box: mx.array
 ) -> mx.array:
     def strained(strain: mx.array) -> mx.array:
-        return energy(positions + times(positions, strain), box + times(box, strain))
+        return energy(positions + times(positions, strain), box + times(box, strain))[0]
 
     strains = _STRAIN * mx.eye(9).reshape(9, 3, 3)
     return mx.stack([strained(-e) - strained(e) for e in strains]).reshape(3, 3) / (2 * _STRAIN)

@@ -26,7 +26,7 @@ from .interface import (
     Wanted,
 )
 from .parameters import Parameters, map_numbers, numbers_of
-from .skin import with_own_check
+from .skin import has_expired, with_own_check
 from .transfer import as_array, column_sums
 from .virtual_sites.sites import Sites
 
@@ -75,6 +75,11 @@ class ForceField:
         self.pair_lists: list[PairList] = []
         # By force with a pair list: which of those it has. The first gives the state its slots.
         self.list_of = {f.name: self._number(f.pair_list) for f in forces if f.pair_list}
+        if system.open_axes and self.list_of:
+            raise ValueError(
+                f"the force '{next(iter(self.list_of))}' is periodic along all box vectors or "
+                "along none, and the system has an open axis"
+            )
         # In nm, or zero: the longest of the pair lists', which the box must be twice as wide as.
         self.cutoff = max((each.cutoff for each in self.pair_lists), default=0.0)
         self.padded_cutoff = max((force.cutoff or 0.0 for force in forces), default=0.0)
@@ -128,13 +133,18 @@ class ForceField:
         relies = any(self.forces[group].cutoff is not None for group in groups)
         return tuple(dict.fromkeys(groups + self._checkers)) if relies else groups
 
-    def evaluate(self, group: str, at: Configuration, wanted: Wanted) -> Contribution:
-        """With forces and energies in four columns. `at.parameters` are those of the state."""
+    def evaluate(
+        self, group: str, at: Configuration, wanted: Wanted, expired: bool = False
+    ) -> Contribution:
+        """With forces and energies in four columns. `at.parameters` are those of the state.
+
+        `expired` says that another force has found its list to have expired.
+        """
         force, atoms = self.forces[group], len(at.near_box)
         # What follows an expired list is NaN, and is thrown away. Code on the host is spared it.
         on_host = force.on_host or not self.kernels
         furthest = FURTHEST if self.periodic else FURTHEST_WITHOUT_BOX
-        if on_host and not _simt.to_host((mx.abs(at.near_box) < furthest).all()):
+        if expired or (on_host and not _simt.to_host((mx.abs(at.near_box) < furthest).all())):
             lost = mx.full((len(at.by_slot) if self.in_slots(group) else atoms, 4), math.nan)
             given = self.parameters.of_force(force, dict(at.parameters))
             result = Contribution(lost, lost, mx.full((3, 3), math.nan), map_numbers(_lost, given))
@@ -153,7 +163,12 @@ class ForceField:
             (first, *others) = (wanted.get(group) for group in self.mergeable)
             if first is not None and self.merges.get(first) and all(w == first for w in others):
                 results = self.evaluate_merged(self.mergeable, at, first)
-        return {g: results.get(g) or self.evaluate(g, at, own) for g, own in wanted.items()}
+        # Forces on the host come last, and are spared a step that will be run again.
+        for group in sorted(wanted, key=lambda group: self.forces[group].on_host):
+            if group not in results:
+                expired = self.forces[group].on_host and any(map(has_expired, results.values()))
+                results[group] = self.evaluate(group, at, wanted[group], expired)
+        return {group: results[group] for group in wanted}
 
     def evaluate_merged(
         self, groups: Sequence[str], at: Configuration, wanted: Wanted

@@ -6,8 +6,14 @@ import mlx.core as mx
 
 from mlx_neighbor import LIST_INVALID, POSITION_LOST
 
+from .. import _simt
 from .geometry import inverse, times
 from .interface import Configuration, Contribution
+
+
+def has_expired(result: Contribution) -> bool:
+    """Whether its list did not reach. This waits for the device."""
+    return result.skin_used is not None and not _simt.to_host(result.skin_used[:, :2].max()) <= 1
 
 
 def with_own_check(

@@ -77,6 +77,8 @@ class System:
             each atom is taken in the image nearest to the one before it. They may join a molecule
             to its own image, as in an infinite polymer or sheet. Any sequence becomes a tuple.
         further_nonbonded: Nonbonded terms that act beside `nonbonded`, each with its own scheme.
+        open_axes: One or two box vectors, counted from zero, along which there are no periodic
+            images, as for a slab or a wire. Such a system has no `nonbonded`.
 
     Raises:
         ValueError: If a shape, an index or a value is wrong. The message names it.
@@ -120,9 +122,10 @@ class System:
     bisector_sites: terms.BisectorSites = field(default_factory=terms.BisectorSites)
     periodic_terms: tuple[terms.Table, ...] = ()
     further_nonbonded: tuple[Nonbonded, ...] = ()
+    open_axes: tuple[int, ...] = ()
 
     def __post_init__(self) -> None:
-        for name in "forces", "periodic_terms", "further_nonbonded":
+        for name in "forces", "periodic_terms", "further_nonbonded", "open_axes":
             object.__setattr__(self, name, tuple(getattr(self, name)))
         object.__setattr__(self, "restraints", sets_of(self.restraints))
         shape = self.nonbonded.charges.shape if self.nonbonded else (None,)
@@ -186,7 +189,16 @@ class System:
         """Whether any particle but a virtual site has no mass."""
         return int((self.masses == 0).sum()) > len(self.site_atoms)
 
+    @property
+    def periodic(self) -> tuple[bool, ...]:
+        """For each of the three box vectors, whether there are periodic images along it."""
+        return tuple(self.box is not None and axis not in self.open_axes for axis in range(3))
+
     def _check_box(self) -> None:
+        if self.open_axes and not (set(self.open_axes) < {0, 1, 2} and self.box is not None):
+            raise ValueError("open_axes are one or two of 0, 1 and 2, and need a box")
+        if self.open_axes and self.nonbonded:
+            raise ValueError("nonbonded terms are periodic along all box vectors or along none")
         for nonbonded in self.all_nonbonded:
             nonbonded.check_boundaries(periodic=self.box is not None)
         if self.box is None:

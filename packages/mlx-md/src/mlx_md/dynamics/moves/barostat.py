@@ -136,6 +136,12 @@ class MonteCarloBarostat(Move):
         if not has_temperature:
             raise ValueError("a barostat needs an integrator with a temperature")
         aligned = np.abs(box) <= 1e-6 * np.abs(box).max()
+        scaled = [axis not in self.fixed_axes for axis in "xyz"]
+        if not aligned[list(system.open_axes)][:, scaled].all():
+            raise ValueError(
+                "a barostat must leave the box vector of an open axis as it is: for a slab in the "
+                'xy plane, give semi_isotropic=True and fixed_axes="z"'
+            )
         if self.semi_isotropic and not aligned[:2, 2].all():
             need = "semi-isotropic barostat needs the first two box vectors in the xy plane"
         elif self.anisotropic and not (aligned | np.eye(3, dtype=bool)).all():
