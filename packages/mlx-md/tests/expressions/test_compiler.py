@@ -180,3 +180,10 @@ def test_powers_are_found_however_they_are_written():
         }
     for text in "step(1-r)/r^6", "1/(r+1)", "r^e", "(r+1)^100":
         assert ex.powers_of(ex.parse(text, "res"), "r") is None
+
+
+def test_a_cell_that_rounding_puts_off_the_end_of_a_table_reads_that_end():
+    tables = {"f": ex.TabulatedFunction([5.0, 6, 7])}
+    points = np.array([[x, 0, 0] for x in (-1.5, -1e-7, 1.5, 3, 4)])
+    found = in_mlx(value_and_gradient("f(floor(x))", tables)[:1], points, tables)[:, 0]
+    np.testing.assert_array_equal(found, [np.nan, 5, 6, 7, np.nan])

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from ..model.arrays import Floats
-from .graph import ONE, ZERO, Node, apply, lookup
+from .graph import ONE, ZERO, Node, apply, lookup, ordered
 from .parser import Function
 
 MAX_ENTRIES = 2**24  # float32 counts no further
@@ -25,7 +25,8 @@ class TabulatedFunction:
         values: With an axis for each argument: `values[i, j]` is at the ith x and the jth y.
         limits: (lowest, highest) for each argument, between which the values are evenly spaced.
             They are joined by a natural cubic spline, and the function is zero outside. Without
-            limits the arguments are rounded to indices, and one that is outside gives NaN.
+            limits the arguments are rounded to indices, and one that is outside gives NaN. But
+            one that comes from `floor` or `ceil` may be one off the end, and then reads the end.
         periodic: Whether the spline repeats. The first and last values along each axis must agree.
     """
 
@@ -91,6 +92,9 @@ class TabulatedFunction:
         row, inside = ZERO, ONE
         for argument, size in zip(arguments, self.values.shape, strict=True):
             index = apply("floor", argument + 0.5)
+            if any(node.operation in ("floor", "ceil") for node in ordered([argument])):
+                # In float32, a distance just within a table's range may fall into the next cell.
+                index = apply("select", _between(index, -1, size), _clamped(index, size - 1), index)
             row, inside = row * size + index, inside * _between(index, 0, size - 1)
         row = _clamped(row, self.values.size - 1)
         return apply("select", inside, lookup(table, _HEAD, row, 1), math.nan)
