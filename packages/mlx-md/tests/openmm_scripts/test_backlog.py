@@ -112,6 +112,50 @@ def test_a_setting_counts_only_for_later_steps(make, change, monkeypatch):
 
 
 @pytest.mark.usefixtures("plain_route")
+def test_restraints_are_moved_by_updates_without_a_pause(monkeypatch):
+    system, positions = chains("NoCutoff", 2)
+    trap = openmm.CustomExternalForce("k*(x-x0)^2")
+    for name in "k", "x0":
+        trap.addPerParticleParameter(name)
+    for atom in range(8):
+        trap.addParticle(atom, [900, positions[atom, 0]])
+    pull = openmm.CustomCentroidBondForce(2, "2000*(distance(g1,g2)-r0)^2")
+    pull.addPerBondParameter("r0")
+    pull.addBond([pull.addGroup([0, 1]), pull.addGroup([6, 7])], [0.7])
+    twist = openmm.PeriodicTorsionForce()
+    twist.addTorsion(0, 1, 2, 3, 1, 0, 90)
+    for group, force in enumerate((trap, pull, twist), 8):
+        force.setForceGroup(group)
+        system.addForce(force)
+    contexts, random = both(system, positions), np.random.default_rng(0)
+
+    def move(forces):
+        atom = int(random.integers(8))
+        trap.setParticleParameters(atom, atom, [random.uniform(500, 900), random.uniform(0, 0.5)])
+        pull.setBondParameters(0, [0, 1], [random.uniform(0.4, 1)])
+        twist.setTorsionParameters(0, 0, 1, 2, 3, 2, random.uniform(0, 3), 90)
+        for context in contexts:
+            for force in forces:
+                force.updateParametersInContext(context)
+
+    move([twist])  # which takes it out of the kernel of all bonded terms
+    assert_same_energy(contexts, {0, 8})
+    runs = count_runs(contexts[0], monkeypatch)
+    for call in range(12):
+        for context in contexts:
+            context.getIntegrator().step(3)
+        move([trap, pull, twist][: 1 + call % 3])
+    assert_same_path(contexts, 0)
+    assert runs == [3, 33]
+    for groups in -1, {0, 8}, {9}, {10}:
+        assert_same_energy(contexts, groups)
+    trap.setParticleParameters(0, 5, [900, 0])  # another atom, which OpenMM refuses
+    trap.updateParametersInContext(contexts[0])
+    contexts[1].reinitialize(preserveState=True)
+    assert_same_energy(contexts, {8})
+
+
+@pytest.mark.usefixtures("plain_route")
 def test_a_barostat_is_changed_only_for_later_steps():
     def volume(looks):
         system = openmm.System()

@@ -71,6 +71,7 @@ def test_steering_keeps_the_simulation_and_the_centre_of_mass():
         compilations.add(stepper.compilation)
     assert contexts[0].runner.simulation().engine.loop.stepper is stepper
     assert len(compilations) == 1
+    assert not stepper.moves, "which would end a chunk at each step"
     assert contexts[0].getParameters() == dict(contexts[1].getParameters())
 
 
@@ -97,6 +98,7 @@ def test_a_run_that_blows_up_raises_what_either_kind_of_script_catches():
         context.getIntegrator().step(100)
     assert isinstance(failure.value, mlx_md.SimulationError)
     assert failure.value.step == context.getStepCount()
+    assert "Particle coordinate is NaN" in str(failure.value)
 
 
 def test_atoms_at_one_place_have_an_energy_that_is_not_finite():
@@ -192,6 +194,15 @@ def test_an_alchemical_path_of_updates_soon_keeps_its_simulation():
         engines.append(contexts[0].runner.simulation().engine)
     assert engines[1] is engines[4]
     assert contexts[0].getParameters() == {}
+
+
+def test_an_update_that_changes_nothing_keeps_the_simulation():
+    system, positions = chains("NoCutoff", 2)
+    context = both(system, positions)[0]
+    engine = context.runner.simulation().engine
+    for force in system.getForces():
+        force.updateParametersInContext(context)
+    assert context.runner.simulation().engine is engine
 
 
 def test_an_update_cannot_add_terms():

@@ -53,7 +53,7 @@ def test_the_command(tmp_path, as_module):
 @pytest.mark.usefixtures("installed")
 def test_a_new_process_has_only_our_platform_too():
     with multiprocessing.get_context("spawn").Pool(1) as pool:
-        name = "__import__('openmm').Platform.getPlatform(0).getName()"
+        name = "__import__('openmm').Platform.getPlatform('CPU').getName()"
         assert pool.apply(eval, [name]) == "MLX"
 
 
@@ -63,7 +63,6 @@ def test_classes_that_were_imported_before_are_ours_until_it_is_undone():
         pass
 
     system, positions = chains("NoCutoff", 1)
-    assert [openmm.Platform.getPlatform(0).getName()] * openmm.Platform.getNumPlatforms() == ["MLX"]
     with pytest.raises(openmm.OpenMMException, match="Cuda"):
         openmm.Platform.getPlatformByName("Cuda")
     simulation = Own(None, system, openmm.VerletIntegrator(0.001))
@@ -74,6 +73,22 @@ def test_classes_that_were_imported_before_are_ours_until_it_is_undone():
     assert simulation.context.runner.simulation().step == 12
     theirs = Own(None, system, openmm.VerletIntegrator(0.001), openmm.Platform.getPlatform(0))
     assert theirs.context.getPlatform().getName() == "Reference"
+
+
+@pytest.mark.usefixtures("installed")
+def test_a_script_that_goes_through_the_platforms_finds_those_that_it_knows():
+    platforms = [*map(openmm.Platform.getPlatform, range(openmm.Platform.getNumPlatforms()))]
+    by_speed = sorted(platforms, key=lambda platform: -platform.getSpeed())
+    assert [platform.getName() for platform in by_speed] == ["CUDA", "OpenCL", "CPU", "Reference"]
+    system = openmm.System()
+    system.addParticle(1)
+    for platform in platforms:
+        context = openmm.Context(
+            system, openmm.VerletIntegrator(1), platform, {"Precision": "mixed"}
+        )
+        assert context.getPlatform().getName() == "MLX"
+    with pytest.raises(openmm.OpenMMException):
+        openmm.Platform.getPlatform(len(platforms))
 
 
 @pytest.mark.usefixtures("installed", "plain_route")

@@ -46,6 +46,10 @@ class Context(openmm.Context):  # type: ignore[misc]
         self._runner.catch_up()
         return self._runner
 
+    def take_term_values(self, force: Any) -> bool:
+        """The quick part of `updateParametersInContext`. It is for this package's use."""
+        return self._runner.take_term_values(self._runner.contents.index_of(force), force)
+
     def __repr__(self) -> str:
         return f"<mlx_md.openmm.Context of {self._runner.system.atoms} particles>"
 

@@ -25,6 +25,8 @@ _SIX = (0, 1, 2, 1, 2, 2), (0, 1, 2, 0, 0, 1)
 
 
 def updateParametersInContext(force: Any, context: Context) -> None:
+    if not isinstance(context, InnerContext) and context.take_term_values(force):
+        return
     index = context.index_of(force) if isinstance(context, InnerContext) else _index(force, context)
     updates.update(context.runner, index, force)
     while isinstance(context, InnerContext):

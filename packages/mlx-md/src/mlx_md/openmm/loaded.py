@@ -10,6 +10,7 @@ import openmm
 
 from mlx_constraints import Constraints
 
+from .. import _simt
 from ..dynamics.integrators import Integrator, Verlet
 from ..engine.equivalence import equivalent
 from ..files.from_openmm.further import read_force
@@ -21,7 +22,7 @@ from ..forces.transfer import as_array, as_numpy
 from ..model.arrays import Floats
 from ..simulation import Simulation
 from ..system import System
-from .backlog import Backlog, lazy_scalar
+from .backlog import Backlog
 from .model import Model, asked_derivatives, with_variables
 from .readings import Readings
 
@@ -59,24 +60,32 @@ class Loaded:
         # The context's parameters that some force reads, with the values that the device has.
         defaults, on_device = model.contents.parameters, self.simulation.parameters
         self._values = {name: value for name, value in defaults.items() if name in on_device}
+        # Values of terms by their parameters' names: the newest, and those that the device lacks.
+        self._columns: dict[str, Floats] = {}
+        self._unsent: dict[str, Floats] = {}
 
     def names(self, mask: int) -> tuple[str, ...]:
         return self.model.groups(mask, self.simulation.engine.field.groups)
 
     def follow(self, parameters: Mapping[str, float]) -> None:
-        if changed := {k: parameters[k] for k, v in self._values.items() if parameters[k] != v}:
-            self._assign({name: lazy_scalar(value) for name, value in changed.items()})
-            self._values |= changed
+        if changes := self._changes(parameters):
+            # These go to the device with the next steps, so that the host does not wait.
+            self._assign(
+                {k: _simt.to_device(v, wait=False).reshape(np.shape(v)) for k, v in changes.items()}
+            )
 
     def put_off(self, steps: int, parameters: Mapping[str, float]) -> None:
-        self.backlog.add(steps, {name: parameters[name] for name in self._values}, self._values)
+        self.backlog.add(steps, self._changes(parameters))
 
     def catch_up(self, run: Callable[[Simulation, int], None]) -> None:
         """With the steps that were put off."""
         steps = self.backlog.steps
-        with self.backlog.followed() as varied:
-            self._values |= dict.fromkeys(varied, math.nan)  # as the run may stop anywhere
-            run(self.simulation, steps)
+        try:
+            with self.backlog.followed():
+                run(self.simulation, steps)
+        except BaseException:  # the device has the values of some step among them
+            self._values, self._unsent = dict.fromkeys(self._values, math.nan), dict(self._columns)
+            raise
 
     def written(self) -> dict[str, float]:
         """The parameters to which steps have given other values."""
@@ -120,6 +129,21 @@ class Loaded:
         self._assign({f"{name}.{word}()": table.coefficients for word, table in tables.items()})
         return True
 
+    def term_parameters(self, index: int) -> list[str]:
+        """The names of those with a value for each term of a force that is a group of its own."""
+        name = self.model.names.get(index)
+        own = self.simulation.engine.field.forces[name].parameters if name else ()
+        return [word for word in own if word.endswith("[]")]
+
+    def take_columns(self, index: int, columns: Mapping[str, Floats]) -> bool:
+        """New values for some `term_parameters`, if it has them. It touches no step that waits."""
+        if not columns.keys() <= set(self.term_parameters(index)):
+            return False
+        named = {f"{self.model.names[index]}.{word}": each for word, each in columns.items()}
+        self._columns |= named
+        self._unsent |= named
+        return True
+
     def take_values(self, index: int) -> bool:
         """Those of its terms, atoms and tables, if the force on the device can take them."""
         force, name = self.model.contents.forces[index], self.model.names.get(index)
@@ -133,8 +157,19 @@ class Loaded:
             np.shape(value) != np.shape(old.parameters[word]) for word, value in values.items()
         ):
             return False
-        self._assign({f"{name}.{word}": value for word, value in values.items()})
+        named = {f"{name}.{word}": value for word, value in values.items()}
+        self._assign(named)
+        for stale in self._columns, self._unsent:
+            for key in named.keys() & stale:
+                del stale[key]
         return True
+
+    def _changes(self, parameters: Mapping[str, float]) -> dict[str, Any]:
+        """What the device lacks, and from now on is taken to have."""
+        changed = {k: parameters[k] for k, v in self._values.items() if parameters[k] != v}
+        self._values |= changed
+        unsent, self._unsent = self._unsent, {}
+        return changed | unsent
 
     def _assign(self, values: Mapping[str, Any]) -> None:
         """Each is uploaded once, however many forces share it."""

@@ -71,6 +71,12 @@ class NonbondedChanges:
         return name
 
 
+def same_values(first: Any, second: Any) -> bool:
+    """Of two NonbondedForces."""
+    (columns, rest), (other_columns, other_rest) = _read(first), _read(second)
+    return rest == other_rest and all(map(np.array_equal, columns, other_columns))
+
+
 def _read(force: Any) -> tuple[list[Floats], list[Any]]:
     """The three values of the atoms and then of the exceptions, and all else."""
     atoms = read_table(force.getParticleParameters, force.getNumParticles(), 3)

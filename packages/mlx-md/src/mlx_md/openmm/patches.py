@@ -16,7 +16,7 @@ from openmm import app
 from . import force_methods
 from .context import Context
 from .minimizer import minimize
-from .platforms import Platform, find_platform
+from .platforms import LISTED, Platform, find_platform
 from .python_force import FUNCTIONS, Remembered
 from .simulation import simulate
 
@@ -32,7 +32,7 @@ _FORCE_METHODS = (
 _OUR_LOOKUPS: dict[str, Callable[..., Any]] = {
     "getPlatform": find_platform,
     "getPlatformByName": lambda name: find_platform(name),
-    "getNumPlatforms": lambda: 1,
+    "getNumPlatforms": lambda: len(LISTED),
     "findPlatform": lambda kernelNames: Platform(),
 }
 _THEIR_LOOKUPS = {name: getattr(openmm.Platform, name) for name in _OUR_LOOKUPS}
@@ -42,8 +42,8 @@ _PREPARATION = spawn.get_preparation_data
 def install() -> None:
     """From now on, every `openmm.Context` and `app.Simulation` of this process runs on mlx-md.
 
-    Every platform that is looked up is "MLX". OpenMM may have been imported already. The same holds
-    in the processes that `multiprocessing` starts.
+    Every platform that is looked up stands for "MLX". OpenMM may have been imported already. The
+    same holds in the processes that `multiprocessing` starts.
     """
     spawn.get_preparation_data = lambda name: _PREPARATION(name) | {"mlx-md": _Installer()}
     _choose(_OUR_LOOKUPS, Context)

@@ -12,6 +12,9 @@ from ..forces.libraries import CONSTRAINT_TOLERANCE
 
 NAME = "MLX"
 NAMES = (NAME, "CUDA", "OpenCL", "HIP", "Metal", "CPU", "Reference")
+# Scripts go through the platforms to find a name that they know, and some reject any other. So the
+# list has OpenMM's usual ones, with their speeds.
+LISTED = {"Reference": 1.0, "CPU": 10.0, "OpenCL": 50.0, "CUDA": 100.0}
 TIGHTEST_TOLERANCE = 1e-6  # of constraints, in float32
 # Those of OpenMM's platforms. Older scripts put the platform's name in front.
 PROPERTIES = {
@@ -78,10 +81,18 @@ class Platform(openmm.Platform):  # type: ignore[misc]
         return () if double else ({"DeviceIndex": "0", "DeviceName": device_name()},)
 
 
+class _Listed(Platform):
+    def getName(self) -> str:
+        return self.asked
+
+    def getSpeed(self) -> float:
+        return LISTED[self.asked]
+
+
 def find_platform(which: str | int) -> Platform:
     """By name, or by its index."""
-    if which == 0:
-        return Platform()
+    if which in range(len(LISTED)):
+        return _Listed([*LISTED][int(which)])
     if which not in NAMES:
         raise openmm.OpenMMException(f'There is no registered Platform called "{which}"')
     return Platform(str(which))

@@ -22,6 +22,7 @@ from .loaded import Loaded
 from .model import EACH_GROUP, Contents, Model, asked_derivatives
 from .nonbonded_changes import NonbondedChanges
 from .quantities import mask_of
+from .term_values import TermValues
 
 # Beside outside forces, a CMMotionRemover may skip a step for so many atoms. The centre of mass
 # then drifts no more than that of so many does in OpenMM. These intervals fall on reporters'.
@@ -39,7 +40,8 @@ class Runner:
     The engine's step only ever goes up, as it keys the noise. The script's step and time are
     offsets from it.
 
-    Steps may be waiting in a backlog. Only `parameters` and `clock` may be used without `catch_up`.
+    Steps may be waiting in a backlog. Only `parameters`, `clock` and `take_term_values` may be used
+    without `catch_up`.
     """
 
     contents: Contents
@@ -78,6 +80,7 @@ class Runner:
             raise
         self.apart, self._model_is_current = set[int](), True
         self.nonbonded_changes: dict[int, NonbondedChanges] = {}
+        self._term_values: dict[int, TermValues] = {}
         self._loaded = self._probe = None
         self._probed: object = None  # the positions that the probe has
         self._bath: float | None = None  # the temperature that the barostat has on the device
@@ -225,8 +228,8 @@ class Runner:
     def advance(self, steps: int) -> None:
         steps, loaded = checked_count("number of steps", steps), self._loaded
         repeats = self._last_run is not None and self._last_run == self._run_settings()
-        if loaded and repeats and 0 < steps <= loaded.backlog.room + loaded.backlog.steps:
-            if steps > loaded.backlog.room:
+        if loaded and repeats and 0 < steps <= loaded.backlog.length:
+            if not loaded.backlog.has_room(steps):
                 self._run_backlog()
             loaded.put_off(steps, self.parameters)
             return
@@ -243,7 +246,7 @@ class Runner:
                 self.driver.run(simulation, steps)
         finally:
             self.parameters |= loaded.written()
-        if steps and loaded.backlog.room:
+        if steps and loaded.backlog.length:
             self._last_run = self._run_settings()
 
     def catch_up(self) -> None:
@@ -254,6 +257,7 @@ class Runner:
     def replace_force(self, index: int, force: Any, take: Callable[[Loaded], bool]) -> None:
         """By one with other values. A simulation is made again unless it can `take` them."""
         forces, self._model_is_current = self.contents.forces, False
+        self._term_values.pop(index, None)
         old, forces[index] = forces[index], force
         try:
             taken = self._loaded and take(self._loaded)
@@ -264,6 +268,28 @@ class Runner:
             self._probe = None
         if not taken:
             self.unload()
+
+    def take_term_values(self, index: int, changed: Any) -> bool:
+        """From the script's own force, if no more than those need to change."""
+        if not TermValues.suits(own := self.contents.forces[index]):
+            return False
+        if index not in self._term_values:
+            self._term_values[index] = TermValues(own)
+        values = self._term_values[index]
+        if np.array_equal(table := values.read(changed), values.table):
+            return True
+        names = self._loaded.term_parameters(index) if self._loaded else []
+        if (
+            not (self._loaded and names)
+            or (columns := values.follow(changed, table, names)) is None
+        ):
+            return False
+        self._model_is_current = False
+        self.apart.add(index)
+        self._loaded.take_columns(index, columns)
+        if self._probe and not self._probe.take_columns(index, columns):
+            self._probe = None
+        return True
 
     def unload(self) -> None:
         """Drop the simulation, and keep its state for the next."""
@@ -302,7 +328,9 @@ class Runner:
         try:
             yield
         except SimulationError as error:
-            raise Failure(str(error), self.clock[0], error.atoms) from None
+            # Scripts tell a run that has blown up by OpenMM's words.
+            words = " In OpenMM's words: Particle coordinate is NaN." * bool(len(error.atoms))
+            raise Failure(f"{error}{words}", self.clock[0], error.atoms) from None
 
     def _bind(self, contents: Contents, refusals: Refusals) -> None:
         self.contents, masks = contents, set[int]()
@@ -373,6 +401,8 @@ class Runner:
             least = max((steps for steps in REMOVAL_INTERVALS if steps <= most), default=1)
             removers = (contents.forces[k] for k in contents.indices(openmm.CMMotionRemover))
             moves = tuple(StopCenterOfMass(max(r.getFrequency(), least)) for r in removers)
+        self.driver.stops_center_of_mass = StopCenterOfMass(1) in moves
+        moves = () if self.driver.stops_center_of_mass else moves
         if moves != simulation.moves:
             simulation.moves = moves
         for index in self._barostats:

@@ -6,7 +6,7 @@ import openmm
 
 from .loaded import Loaded
 from .model import copy_of
-from .nonbonded_changes import NonbondedChanges
+from .nonbonded_changes import NonbondedChanges, same_values
 from .runner import Runner
 
 
@@ -34,9 +34,12 @@ def replace(runner: Runner, index: int, force: Any) -> None:
 def _update_nonbonded(runner: Runner, index: int, changed: Any) -> None:
     """The first update may be the only one, and so must not leave steps slower by offsets."""
     changes = runner.nonbonded_changes.get(index)
-    new = _checked_copy(changed, changes.first if changes else runner.contents.forces[index])
+    first = changes.first if changes else runner.contents.forces[index]
+    _check_counts(changed, first)
+    if not changes and same_values(changed, first):
+        return
     can_follow = not runner.contents.is_open_nonbonded(index)
-    if changes and can_follow and (values := changes.follow(new)) is not None:
+    if changes and can_follow and (values := changes.follow(changed)) is not None:
 
         def take(loaded: Loaded) -> bool:
             parameters = loaded.simulation.parameters
@@ -46,18 +49,23 @@ def _update_nonbonded(runner: Runner, index: int, changed: Any) -> None:
 
         runner.replace_force(index, changes.force, take)
     else:
+        new = _checked_copy(changed, first)
         runner.nonbonded_changes[index] = NonbondedChanges(new, f"change_of_force_{index}")
         runner.replace_force(index, new, lambda _: False)
 
 
-def _checked_copy(changed: Any, old: Any) -> Any:
-    """With the force group and the global parameters of the old one, which an update leaves."""
-    new = copy_of(changed)
-    for count in (name for name in dir(new) if name.startswith("getNum")):
-        if getattr(new, count)() != getattr(old, count)():
+def _check_counts(changed: Any, old: Any) -> None:
+    for count in (name for name in dir(old) if name.startswith("getNum")):
+        if getattr(changed, count)() != getattr(old, count)():
             raise openmm.OpenMMException(
                 f"updateParametersInContext: {count}() has changed: call reinitialize"
             )
+
+
+def _checked_copy(changed: Any, old: Any) -> Any:
+    """With the force group and the global parameters of the old one, which an update leaves."""
+    _check_counts(changed, old)
+    new = copy_of(changed)
     new.setForceGroup(old.getForceGroup())
     if isinstance(old, openmm.NonbondedForce):
         new.setReciprocalSpaceForceGroup(old.getReciprocalSpaceForceGroup())

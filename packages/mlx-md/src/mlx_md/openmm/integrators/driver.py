@@ -10,7 +10,8 @@ from xml.etree.ElementTree import Element, SubElement, tostring
 import numpy as np
 import openmm
 
-from ...dynamics.integrators import Integrator, checked_temperature, leapfrog, not_negative
+from ...dynamics.integrators import Integrator, Step, checked_temperature, leapfrog, not_negative
+from ...dynamics.moves.center_of_mass import StopCenterOfMass
 from ...files.from_openmm import UnsupportedError
 from ...files.from_openmm.reading import plain
 from ...simulation import Simulation
@@ -46,9 +47,15 @@ class Driver:
         thermostats: The system's `AndersenThermostat`s, whose settings are context parameters.
         host: The context, which is held weakly.
 
+    Attributes:
+        stops_center_of_mass: Whether each step starts with that. As a move, it would keep a GPU
+            from compiling several steps as one.
+
     Raises:
         UnsupportedError: With every cause, one to a line.
     """
+
+    stops_center_of_mass = False
 
     def __init__(self, integrator: Any, thermostats: Sequence[Any], host: Host) -> None:
         members = _members(integrator)
@@ -62,6 +69,7 @@ class Driver:
         self._schemes: list[Scheme] = []
         self._asked: Scheme | None = None  # a member whose own `step` is being called
         self._last: tuple[Scheme, Stretch]  # that was run
+        self._after_stop = functools.cache(_after_stop)
         causes = ["a second AndersenThermostat is not supported"] if thermostats[1:] else []
         for index, member in enumerate(members):
             try:
@@ -195,9 +203,15 @@ class Driver:
         if self._andersen and stretch.updates_context:
             step = self._andersen.before(step)
             variables[andersen.VARIABLE] = self._andersen.settings(scheme.host.parameters, timestep)
+        if self.stops_center_of_mass and stretch.updates_context:
+            step = self._after_stop(step)
         if variables:
             engine.replace(variables=engine.snapshot.variables | variables)
         engine.loop.stepper.switch_to(step)
+
+
+def _after_stop(step: Step) -> Step:
+    return lambda state: step(StopCenterOfMass().apply(state))
 
 
 def _run(simulation: Simulation, stretch: Stretch) -> None:
