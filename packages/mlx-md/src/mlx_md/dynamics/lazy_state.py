@@ -54,7 +54,8 @@ class StepRecord:
     purposes: int = 0  # each draw of random numbers has a purpose of its own
     stops: int = 0
     skin_used: dict[str, mx.array] = field(default_factory=dict)  # by stop
-    checked: set[tuple[str, int]] = field(default_factory=set)  # those stops, with each schedule
+    # Those stops, with the number of each schedule and the force of each padded list.
+    checked: set[tuple[str, int | str]] = field(default_factory=set)
     # What it began with, which no trial can have spoilt.
     first_lists: Lists = field(init=False)
     first_box: mx.array = field(init=False)
@@ -221,7 +222,7 @@ class LazyState:
         field, record = self.dynamics.forces, self.record
         results = field.evaluate_all(wanted, at)
         for group, result in results.items():
-            check = self._stop, field.list_of.get(group, 0)
+            check = self._stop, group if group in at.lists.padded else field.list_of.get(group, 0)
             if (used := result.skin_used) is not None and check not in record.checked:
                 record.checked.add(check)
                 if self._stop in record.skin_used:

@@ -44,6 +44,14 @@ class Jumps(NamedTuple):
         return Jumps(stops, self.first, math.gcd(self.every, step - self.first))
 
 
+class Rebuilt(NamedTuple):
+    """Of lists that were made within a step. Arrays have a first axis if replicas are stacked."""
+
+    needed_words: list[mx.array]  # one, if there is a schedule
+    overflows: dict[str, mx.array]
+    box: mx.array
+
+
 def prepare_search(maker: ListMaker, wanted: SearchPlan) -> bool:
     """Get `maker` ready for the jumps from that box. Returns whether its search has changed."""
     planned = maker.planned
@@ -54,19 +62,21 @@ def prepare_search(maker: ListMaker, wanted: SearchPlan) -> bool:
     return True
 
 
-def mend_search(maker: ListMaker, lists: Sequence[Sequence[mx.array]], step: int) -> bool:
+def mend_search(maker: ListMaker, lists: Sequence[Rebuilt], step: int) -> bool:
     """Make the search serve every box and size that a failed step has met. False if it does.
 
     Args:
         maker: That made the `lists`.
-        lists: The needed words and the box of each, with a first axis if replicas are stacked.
+        lists: Those that it made within that step.
         step: The last sound one.
     """
-    planned = maker.planned
-    if planned is None or not lists:
+    if maker.make_room(each.overflows for each in lists):
+        return True
+    planned, words = maker.planned, [words for each in lists for words in each.needed_words]
+    if planned is None or not words:
         return False
-    needed = max(int(_simt.to_host(words[..., -1]).max()) for words, _ in lists)
-    boxes = np.concatenate([_simt.to_host(box).reshape(-1, 3, 3) for _, box in lists])
+    needed = max(int(_simt.to_host(each[..., -1]).max()) for each in words)
+    boxes = np.concatenate([_simt.to_host(each.box).reshape(-1, 3, 3) for each in lists])
     boxes = boxes[np.isfinite(boxes).all(axis=(1, 2))].astype(np.float64)
     if not boxes.any() or _least_stretch(planned.box, boxes) > 0.9999:
         if maker.suffices(planned.box, needed):

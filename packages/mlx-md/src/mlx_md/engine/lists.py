@@ -1,20 +1,21 @@
 """Makes the pair lists, and keeps their search in step with the box, the skin and their size."""
 
 import functools
+from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
 import mlx.core as mx
-from mlx.utils import tree_map
 
-from mlx_neighbor import NeighborList, PaddedPairs, Region, Schedule, occupied_region
+from mlx_neighbor import Region, Schedule, occupied_region
 
 from .. import _simt
 from ..dynamics.snapshot import Snapshot
 from ..forces.force_field import ForceField
-from ..forces.interface import Lists, unwrapped
+from ..forces.interface import Lists
 from ..forces.libraries import Libraries, NeighborSearch
 from ..model.arrays import Floats
 from ..model.box import box_or_none, least_width, volume_of
+from .padded import PaddedSearch
 from .transform import Transform
 
 # Stands in where no force has a list. An atom that goes this far in a step, in nm, has blown up.
@@ -40,6 +41,7 @@ class SearchPlan(NamedTuple):
     skin: float  # nm
     room: int  # the words that a list is expected to take, or zero if that is not known
     region: Region | None = None  # where the atoms are, in open space or a nearly empty box
+    pairs: dict[str, int] | None = None  # by force, the room in its padded list, if that is known
 
 
 class ListMaker:
@@ -48,12 +50,12 @@ class ListMaker:
     def __init__(self, field: ForceField, libraries: Libraries, transform: Transform) -> None:
         self._field, self._libraries = field, libraries
         self.transform = transform
-        self.planned: SearchPlan | None = None
+        self._planned: SearchPlan | None = None
         self.region: Region | None = None  # for the next plan
         # In nm: the length by which skins are chosen.
         self.cutoff = field.cutoff or field.padded_cutoff or CUTOFF_WITHOUT_LISTS
         self._searches: tuple[NeighborSearch, ...] = ()  # for each pair list
-        self._padded: dict[str, list[NeighborList]] = {}  # for each replica
+        self._padded: PaddedSearch | None = None
         self._prune = functools.cache(functools.partial(transform.compiled, _pruned))
 
     def another(self, transform: Transform) -> "ListMaker":
@@ -61,9 +63,15 @@ class ListMaker:
         return ListMaker(self._field, self._libraries, transform)
 
     @property
-    def waits(self) -> bool:
-        """Whether making lists waits for the device, and so cannot be compiled."""
-        return bool(self._field.padded_cutoff)
+    def padded_pairs(self) -> int:
+        """The room in all padded lists of one replica."""
+        return sum(self._padded.capacities.values()) if self._padded else 0
+
+    @property
+    def planned(self) -> SearchPlan | None:
+        if self._planned is None or self._padded is None or self._padded.measures:
+            return self._planned
+        return self._planned._replace(pairs=dict(self._padded.capacities))
 
     @property
     def is_idle(self) -> bool:
@@ -79,9 +87,18 @@ class ListMaker:
     def suffices(self, box: Floats, needed: int) -> bool:
         return self._covers(box) and all(0 <= needed <= each.capacity for each in self._searches)
 
+    def make_room(self, overflows: Iterable[Mapping[str, mx.array]]) -> bool:
+        """Enlarge padded lists that have overflowed, by `Lists.overflows`. False if none has."""
+        return self._padded is not None and self._padded.make_room(overflows)
+
     def locate_atoms(self, snapshot: Snapshot, box: Floats) -> None:
-        """Set the `region`. Unless the box is well filled, that waits for the device."""
+        """Set the `region`, and have the next padded lists fitted to their pairs.
+
+        Unless the box is well filled, that waits for the device.
+        """
         field = self._field
+        if self._padded:
+            self._padded.measures = True
         is_full = field.periodic and field.system.atoms * field.cutoff**3 > SPARSE * volume_of(box)
         if is_full or not (field.kernels and field.pair_lists):
             self.region = None
@@ -99,22 +116,9 @@ class ListMaker:
             self.plan_search(planned._replace(room=needed))
 
     def plan_search(self, plan: SearchPlan) -> None:
-        self.planned, self.region, field = plan, plan.region, self._field
-        # With this skin, the check of the first schedule vouches for these too, in any box. A box
-        # that shrinks uses up the more of a skin, the longer the cutoff is.
-        checked = field.pair_lists[0].cutoff if field.pair_lists else self.cutoff
-        self._padded = {
-            name: [
-                NeighborList(
-                    force.cutoff,
-                    skin=max(1.2, force.cutoff / checked) * plan.skin + 0.1 * force.cutoff,
-                    periodic=field.system.periodic,
-                )
-                for _ in range(self.transform.replicas or 1)
-            ]
-            for name, force in field.forces.items()
-            if force.cutoff is not None
-        }
+        self._planned, self.region, field = plan._replace(pairs=None), plan.region, self._field
+        if field.padded_cutoff:
+            self._padded = PaddedSearch(field, self.transform, plan.skin, plan.pairs or {})
         if field.kernels and field.pair_lists:
             box, within = box_or_none(plan.box), {"region": plan.region} if plan.region else {}
             self._searches = tuple(
@@ -126,19 +130,19 @@ class ListMaker:
             self._build = self.transform.compiled(self._schedules, self._searches)
 
     def build(self, snapshot: Snapshot) -> tuple[Snapshot, Lists]:
-        """Lazy, unless it `waits`. What was known of the forces is dropped."""
+        """Lazy, unless padded lists are being fitted. What was known of the forces is dropped."""
         near_box, corrections = snapshot.near_box, snapshot.corrections
         if not self._field.kernels:  # the force field brings these up to date at each evaluation
-            lists = Lists((), {}, {name: each[0] for name, each in self._padded.items()})
+            lists = Lists((), {}, self._padded.for_plain_route if self._padded else {})
             by_slot = self._field.by_slot(near_box, corrections, lists)
             return snapshot.forgetting()._replace(by_slot=by_slot), lists
+        lists, by_slot = Lists((), {}, {}), near_box
         if self._searches:
             lists, by_slot = self._build(near_box, corrections, snapshot.box)
-        else:
-            made_at = self.transform.each(self._made_at)(snapshot) if self._padded else ()
-            lists, by_slot = Lists((), {}, {}, made_at), near_box
-        padded = {name: self._search_padded(each, snapshot) for name, each in self._padded.items()}
-        return snapshot.forgetting()._replace(by_slot=by_slot), lists._replace(padded=padded)
+        if self._padded:
+            padded, made_at = self._padded.build(snapshot)
+            lists = lists._replace(padded=padded, made_at=made_at)
+        return snapshot.forgetting()._replace(by_slot=by_slot), lists
 
     def prune(self, snapshot: Snapshot, lists: Lists, skin: float) -> Lists:
         if not lists.schedules:
@@ -182,30 +186,6 @@ class ListMaker:
         }
         kept = {name: arrays for name, arrays in prepared.items() if arrays is not None}
         return Lists(schedules, kept, {}), built[0][1]
-
-    def _made_at(self, snapshot: Snapshot) -> tuple[mx.array, ...]:
-        assert self.planned is not None
-        skin = self.planned.skin + 0.05 * min(each[0].cutoff for each in self._padded.values())
-        positions = unwrapped(snapshot.near_box, snapshot.images, snapshot.box)
-        return positions, snapshot.box, mx.array(skin)
-
-    def _search_padded(self, searches: list[NeighborList], snapshot: Snapshot) -> PaddedPairs:
-        stacked = self.transform.replicas is not None
-        for k, neighbors in enumerate(searches):
-            arrays = snapshot.near_box, snapshot.images, snapshot.box
-            near_box, images, box = (array[k, ...] if stacked else array for array in arrays)
-            positions = unwrapped(near_box, images, box)
-            # Steps queued after a failed one have wild positions, which a search would refuse.
-            # They are never kept, so any list will do.
-            sane = (mx.abs(positions) < 1e6 * neighbors.cutoff).all() & mx.isfinite(box).all()
-            if _simt.to_host(sane):
-                neighbors.build(positions, box if self._field.periodic else None)
-        if not stacked:
-            return searches[0].padded
-        capacity = max(len(neighbors.padded.i) for neighbors in searches)
-        each = [neighbors.padded.padded_to(capacity) for neighbors in searches]
-        stack: PaddedPairs = tree_map(lambda *arrays: mx.stack(list(arrays)), *each)
-        return stack
 
 
 def _pruned(

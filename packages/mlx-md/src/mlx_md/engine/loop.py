@@ -134,8 +134,8 @@ class Loop:
                 region = None
                 if stored := search.get("region"):
                     region = Region(tuple(stored[0]), tuple(stored[1]), stored[2])
-                search_box = np.array(search["box"])
-                maker.plan_search(SearchPlan(search_box, search["skin"], search["room"], region))
+                read = {"box": np.array(search["box"]), "region": region}
+                maker.plan_search(SearchPlan(**search | read))
         outer_age, inner_age = saved["ages"]
         self.progress = progress._replace(outer_age=outer_age, inner_age=inner_age)
         self.stepper.recompile()
@@ -240,7 +240,8 @@ class Loop:
         """Change what made this one step fail, so that it can be tried again."""
         self.counts["replays"] += 1
         self._needed = report.needed
-        if self.maker.suffices(self.box, report.needed):
+        overflowed = self.maker.make_room([batch.record.overflows])
+        if not overflowed and self.maker.suffices(self.box, report.needed):
             if not self._jumps.steps_until(use.step):
                 self._mend_jump(batch, use)
             elif not self._learn_from_expiry(use, used):
@@ -263,8 +264,6 @@ class Loop:
         return True
 
     def _expect_jump(self, batch: Batch, use: Use) -> None:
-        if self._replicas and self.maker.waits:
-            raise self._instability(batch.end)
         self._jumps = self._jumps.with_one(use.step, use.stop)
         wanted = SearchPlan(self.box, self.plan.outer_skin, self._needed, self.maker.region)
         if prepare_search(self.stepper.maker_within, wanted):
@@ -311,7 +310,10 @@ class Loop:
         if self.maker.is_idle:
             return
         before, widest = self.plan, self.maker.widest_skin(self.box)
-        self.plan = self.tuner.plan(before, self._needed * (self._replicas or 1), widest)
+        entries, pairs = (
+            n * (self._replicas or 1) for n in (self._needed, self.maker.padded_pairs)
+        )
+        self.plan = self.tuner.plan(before, entries, widest, pairs)
         if self.pace.chunk < self.plan.outer_life <= 1.2 * self.pace.chunk:
             # A second chunk would cost the host more than its few steps spare it in lists.
             self.plan = self.plan._replace(outer_life=self.pace.chunk)

@@ -15,6 +15,7 @@ from ..dynamics.snapshot import Snapshot
 from ..dynamics.state import State
 from ..forces.interface import Lists
 from ..forces.parameters import Values
+from .jumps import Rebuilt
 from .lists import ListMaker, Origin
 from .tuner import Plan
 
@@ -60,7 +61,8 @@ class Record:
     uses: list[Use] = field(default_factory=list)
     skin_used: list[mx.array] = field(default_factory=list)  # for each use
     needed_words: mx.array | None = None  # of the last schedule that a step started with
-    within_steps: list[list[mx.array]] = field(default_factory=list)  # see `Outcome.rebuilt`
+    overflows: dict[str, mx.array] = field(default_factory=dict)  # and of its padded lists
+    within_steps: list[Rebuilt] = field(default_factory=list)
     rebuilds: int = 0
     prunes: int = 0
 
@@ -71,7 +73,7 @@ class Outcome(NamedTuple):
     snapshot: Snapshot
     lists: list[Lists]  # the new ones, if they have changed
     skin_used: list[dict[str, mx.array]]  # for each step, by stop
-    rebuilt: list[list[mx.array]]  # the needed words and the box of each list made within a step
+    rebuilt: list[Rebuilt]  # the lists that were made within a step
 
 
 class Stepper:
@@ -171,7 +173,7 @@ class Stepper:
                 pruned, inner_age = Origin.of(snapshot), 0
                 record.prunes += 1
             count = min(count, plan.inner_life - inner_age)
-        record.needed_words = lists.needed_words
+        record.needed_words, record.overflows = lists.needed_words, lists.overflows
         if parameters_at := self.parameters_at:
             snapshot = _with_parameters(snapshot, parameters_at(step))
 
@@ -200,7 +202,7 @@ class Stepper:
     def _compile(
         self, function: Callable[..., Outcome], which: int, rebuild_at: tuple[str, ...], lazy: bool
     ) -> Callable[..., Any]:
-        lazy &= self.transform.lazy and not (rebuild_at and self.maker.waits)
+        lazy &= self.transform.lazy
         return self.transform._replace(lazy=lazy).compiled(function, which, rebuild_at)
 
     def _steps(
@@ -250,8 +252,9 @@ class Stepper:
     def _rebuilder(self, outcome: Outcome) -> Callable[[Snapshot], tuple[Snapshot, Lists]]:
         def rebuild(snapshot: Snapshot) -> tuple[Snapshot, Lists]:
             snapshot, lists = self.maker_within.build(snapshot)
-            if (needed := lists.needed_words) is not None:
-                outcome.rebuilt.append([needed, snapshot.box])
+            words = [] if lists.needed_words is None else [lists.needed_words]
+            if words or lists.padded:
+                outcome.rebuilt.append(Rebuilt(words, lists.overflows, snapshot.box))
             return snapshot, lists
 
         return rebuild

@@ -24,6 +24,8 @@ WIDEST_PRUNED = 0.42
 OUTER_DEVIATIONS, INNER_DEVIATIONS = 3.7, 5.0
 # Right atoms reach this much further than a pair does, in cutoffs, as a block is no point.
 BLOCK_RADIUS = 0.2
+# What a potential in MLX operations and its gradient spend on a pair, as in `Costs`. An estimate.
+PADDED_PAIR = 100.0
 
 
 class Costs(NamedTuple):
@@ -88,8 +90,8 @@ class Tuner:
     def first_plan(self, widest: float) -> Plan:
         return Plan(min(FIRST_SKIN * self._cutoff, widest), 4)
 
-    def plan(self, current: Plan, entries: int, widest: float) -> Plan:
-        """`entries` is the size of the `current` outer list. No skin is over `widest`."""
+    def plan(self, current: Plan, entries: int, widest: float, padded_pairs: int = 0) -> Plan:
+        """`entries` and `padded_pairs` are of the `current` lists. No skin is over `widest`."""
         if not any(row[0] for row in self.moments):
             skin = min(max(current.outer_skin, self.least_skin), widest)
             return current._replace(outer_skin=skin, outer_life=max(current.outer_life, 4))
@@ -112,7 +114,13 @@ class Tuner:
         pruning = prunes * (costs.prune * outer + costs.prune_launch)
         allowed = (inner_skins >= self.least_skin) & (skins <= WIDEST_PRUNED * self._cutoff)
         pruned = np.where(allowed, unit * self._size(inner_skins) + pruning, np.inf)
-        total = np.vstack([outer, pruned]) + building
+        padded = (
+            PADDED_PAIR
+            * padded_pairs
+            * self._size(skins)
+            / self._size(np.array(current.outer_skin))
+        )
+        total = np.vstack([outer, pruned]) + building + padded
         total[:, skins == current.outer_skin] *= 0.95
         life, k = np.unravel_index(total.argmin(), total.shape)
         inner_skin = float(inner_skins[life - 1, 0]) if life else 0.0

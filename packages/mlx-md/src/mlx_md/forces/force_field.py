@@ -150,8 +150,9 @@ class ForceField:
             result = Contribution(lost, lost, mx.full((3, 3), math.nan), map_numbers(_lost, given))
         else:
             result = self._evaluated(force, self._for(force, at), wanted)
-        if force.cutoff is not None and at.lists.made_at:
-            return with_own_check(result, at, self.padded_cutoff, self.periodic)
+        if force.cutoff is not None and self.kernels:
+            pairs = at.lists.padded[group]
+            return with_own_check(result, at, pairs, self.padded_cutoff, self.periodic)
         return result
 
     def evaluate_all(

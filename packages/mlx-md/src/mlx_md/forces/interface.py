@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, Protocol
 
 import mlx.core as mx
 
-from mlx_neighbor import Schedule
+from mlx_neighbor import PaddedPairs, Schedule
 
 from ..model.arrays import Floats, Indices
 from ..system import Nonbonded, System
@@ -51,6 +51,15 @@ class Lists(NamedTuple):
         return functools.reduce(
             mx.maximum, (each.needed_words[..., -8:] for each in self.schedules)
         )
+
+    @property
+    def overflows(self) -> dict[str, mx.array]:
+        """By force: the count of its pairs if its padded list was too short, or zero. Lazy."""
+        return {
+            name: mx.where(pairs.needed > pairs.i.shape[-1], pairs.needed, 0)
+            for name, pairs in self.padded.items()
+            if isinstance(pairs, PaddedPairs) and pairs.needed is not None
+        }
 
 
 class Configuration(NamedTuple):

@@ -1,10 +1,10 @@
-"""The check of padded lists, where no schedule's check vouches for them."""
+"""The check that a padded list has all its pairs."""
 
 import math
 
 import mlx.core as mx
 
-from mlx_neighbor import LIST_INVALID, POSITION_LOST
+from mlx_neighbor import LIST_INVALID, POSITION_LOST, PaddedPairs
 
 from .. import _simt
 from .geometry import inverse, times
@@ -17,12 +17,29 @@ def has_expired(result: Contribution) -> bool:
 
 
 def with_own_check(
-    result: Contribution, at: Configuration, cutoff: float, periodic: bool
+    result: Contribution, at: Configuration, pairs: PaddedPairs, cutoff: float, periodic: bool
 ) -> Contribution:
-    """With `skin_used` as a pair kernel gives it, and with NaN if the lists have expired.
+    """With `skin_used` as a pair kernel gives it, and with NaN if the `pairs` are not all there.
 
-    `cutoff` is the longest of the lists', in nm.
+    `cutoff` is the longest of the padded lists', in nm.
     """
+    assert pairs.needed is not None
+    used = _skin_used(at, cutoff, periodic) if at.lists.made_at else 0.0
+    used = mx.where(pairs.needed < 0, POSITION_LOST, used)
+    used = mx.where(pairs.needed > len(pairs.i), LIST_INVALID, used)
+    spoilt = mx.where(used <= 1, 0, math.nan)
+    skin_used = used * mx.ones((2, 4))
+    if result.skin_used is not None:
+        skin_used = mx.concatenate([result.skin_used, skin_used])
+    return result._replace(
+        forces=result.forces + spoilt,
+        energies=None if result.energies is None else result.energies + spoilt,
+        skin_used=skin_used,
+    )
+
+
+def _skin_used(at: Configuration, cutoff: float, periodic: bool) -> mx.array:
+    """Where no schedule's check vouches for the padded lists."""
     reference, box, skin = at.lists.made_at
     limit = skin / 2
     if periodic:
@@ -31,10 +48,4 @@ def with_own_check(
         limit = limit - mx.sqrt(mx.square(strain).sum()) * (cutoff + skin) / 2
     moved = mx.sqrt(mx.square(at.positions - reference).sum(axis=1).max())
     used = mx.where(limit > 0, mx.minimum(moved / limit, POSITION_LOST), LIST_INVALID)
-    used = mx.where(mx.isnan(moved), POSITION_LOST, used)
-    spoilt = mx.where(used <= 1, 0, math.nan)
-    return result._replace(
-        forces=result.forces + spoilt,
-        energies=None if result.energies is None else result.energies + spoilt,
-        skin_used=used * mx.ones((2, 4)),
-    )
+    return mx.where(mx.isnan(moved), POSITION_LOST, used)
