@@ -114,6 +114,12 @@ def plan_for_a_gpu(gpu, atoms, launches):
         rows = mx.zeros((atoms, 4))
         for order, grid in MESHES.items():
             PME(3.0, grid, 0.9, order=order).mesh(rows, mx.eye(3))
+        for pme in (
+            PME(3.0, MESHES[5], 0.9),
+            PME.from_tolerance([1, 1, 1], 0.9),
+        ):  # a mesh, and waves
+            x = mx.zeros((min(atoms, 500), 3))
+            mx.jvp(lambda x: pme.potential(x, x[:, 0], [1, 1, 1], None, [(0, 1)]), [x], [x])  # noqa: B023
         chain = np.arange(atoms - 1)[:, None] + [0, 1]
         for pairs in chain[:1], chain[:100]:
             Constraints(pairs, np.ones(len(pairs)), np.ones(atoms)).solve(rows, rows, rows)

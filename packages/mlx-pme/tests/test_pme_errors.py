@@ -6,7 +6,7 @@ import mlx.core as mx
 import numpy as np
 import pytest
 
-from mlx_pme import PME, Ewald
+from mlx_pme import PME, Ewald, _simt
 from pme_reference import TRICLINIC, ions
 
 X, Q = ions(8)
@@ -81,7 +81,7 @@ def test_bad_pairs(arguments, message):
         (lambda: Ewald(3, 0, 0.9), "kmax must be"),
         (lambda: Ewald.from_tolerance([1e4] * 3, 0.9), "wave vectors; use PME"),
         (lambda: Ewald(3, 30, 0.9).reciprocal(*ions(2000), TRICLINIC), "terms; use PME"),
-        (lambda: PME(3, (8, 8, 8), 1e4).compute(**GOOD), "limited to 20,000,000 pairs"),
+        (lambda: PME(3, (8, 8, 8), 1e4).compute(**GOOD), "a million images"),
         (lambda: PME(3, (8, 8, 8), 0.9, slab=True).compute(**GOOD), "slab from atom"),
         (lambda: PME(3, (8, 8, 8), 0.9).compute(10 * X, Q, 10 * TRICLINIC), "far too coarse"),
         (lambda: Ewald(3, 4, 0.9).energy(10 * X, Q, 10 * TRICLINIC), "far too coarse"),
@@ -94,10 +94,37 @@ def test_bad_settings(make, message):
         make()
 
 
-def test_a_droplet_in_a_large_box_is_refused_by_its_pairs_not_its_mean_density():
+def test_without_kernels_a_droplet_is_refused_by_its_pairs_not_its_mean_density(monkeypatch):
+    monkeypatch.setattr(_simt.Route, "use_kernels", lambda _: False)
     x, q = ions(8000, 0.5 * np.eye(3))
     with pytest.raises(ValueError, match="limited to 20,000,000 pairs"):
-        PME(3, (8, 8, 8), 0.9).compute(x + 20, q, [50, 50, 50])
+        PME(0.5, (20, 20, 20), 0.9).compute(x + 20, q, [50, 50, 50])
+
+
+@pytest.mark.parametrize("convert", [np.asarray, mx.array], ids=["numpy", "mlx"])
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ({"batch": None}, r"with batch \(structures, 3, 3\)"),
+        ({"batch": np.zeros(7, int)}, r"batch must have shape \(8,\)"),
+        ({"batch": np.arange(8)}, "batch names structure 7, but there are 2"),
+        ({"batch": np.arange(8) % 2 - 1}, "batch names structure -1"),
+        ({"batch": np.zeros(8)}, "batch must hold integer"),
+        ({"box": np.stack([TRICLINIC, np.diag([2, 2, 0])])}, "structure 1: box is flat"),
+        ({"box": np.stack([TRICLINIC, np.nan * TRICLINIC])}, "structure 1: box must be finite"),
+        ({"charges": np.ones((7, 2))}, r"charges must have shape \(8,\) or \(8, channels\)"),
+        ({"charges": changed(np.ones((8, 2)), (3, 1), np.inf)}, "charges: atom 3"),
+        ({"exclusions": np.array([[0, 1]])}, "atoms 0 and 1, of different structures"),
+        ({"positions": changed(X, 6, X[2])}, "atoms (2 and 6|6 and 2) coincide"),
+        ({"positions": changed(X, 7, X[3])}, "atoms (3 and 7|7 and 3) coincide"),
+    ],
+)
+def test_bad_batches(convert, arguments, message):
+    good = GOOD | {"box": np.stack([TRICLINIC, np.zeros((3, 3))]), "batch": np.arange(8) % 2}
+    given = {key: convert(v) for key, v in (good | arguments).items() if v is not None}
+    for call in PME.energy, PME.potential:
+        with pytest.raises(ValueError, match=message):
+            call(PME(3.0, (8, 8, 8), 0.9), **given)
 
 
 @pytest.mark.parametrize("solver", [lambda: PME(3.0, (8, 10, 6), 0.9), lambda: Ewald(3.0, 4, 0.9)])

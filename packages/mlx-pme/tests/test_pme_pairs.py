@@ -6,7 +6,9 @@ import mlx.core as mx
 import numpy as np
 import pytest
 
-from mlx_pme import PME, _lattice
+from mlx_pme import PME, _lattice, _simt
+from mlx_pme._whole import pair_lists
+from pme_arrays import array
 from pme_reference import TRICLINIC, coulomb, ions, lattice, water, worst_error
 
 
@@ -33,13 +35,64 @@ FORMS = {
 }
 
 
+@pytest.fixture
+def by_the_list(monkeypatch):
+    """The potential as the CPU takes it under `mx.compile`, without the minutes of compiling."""
+    monkeypatch.setattr(_simt.Route, "use_kernels", lambda _: False)
+    monkeypatch.delattr(_lattice, "search")
+
+    def potential(pme, x, q, pairs, exclusions=None):
+        def one(x):
+            return pme.potential(x, q, TRICLINIC, pairs, exclusions)
+
+        with monkeypatch.context() as patch, mx.stream(mx.cpu):
+            patch.setattr(pair_lists, "readable", lambda *arrays: len(arrays) == 1)
+            return np.array(mx.vmap(one)(array(x)[None])[0])
+
+    return potential
+
+
 @pytest.mark.parametrize("form", FORMS)
-def test_pairs_in_any_form_and_with_a_skin(form):
+def test_pairs_in_any_form_and_with_a_skin(by_the_list, form):
     x, q, exclusions = water(27, TRICLINIC)
     expected = coulomb(x, q, TRICLINIC, exclusions)
     x += np.random.default_rng(0).integers(-1, 2, x.shape) @ TRICLINIC
-    result = solver().compute(x, q, TRICLINIC, FORMS[form](*full_list(x, 1.3)), exclusions)
-    assert worst_error(result.forces, expected.forces) < 2e-4
+    found = by_the_list(solver(0.9), x, q, FORMS[form](*full_list(x, 1.3)), exclusions)
+    assert worst_error(found, expected.potential) < 5e-5
+
+
+def test_a_list_with_several_images_of_a_pair_and_repeats(by_the_list):
+    x, q, exclusions = water(8, TRICLINIC)
+    pairs = tuple(np.concatenate([a, a[::3]]) for a in full_list(x, 4.1))
+    found = by_the_list(solver(4.0), x, q, pairs, exclusions)
+    assert worst_error(found, coulomb(x, q, TRICLINIC, exclusions).potential) < 5e-5
+
+
+def padded(x, reach, far):
+    """Only the mask tells its padding from pairs with an atom that does not exist."""
+    i, j, shifts = (np.concatenate([a, a[-9:]]) for a in full_list(x, reach))
+    j[-9:], shifts[-9:] = -1, 7
+    return SimpleNamespace(i=mx.array(i), j=mx.array(j), shifts=shifts, mask=j >= 0, far=far)
+
+
+def test_a_padded_list(by_the_list):
+    x, q = ions(27)
+    found = by_the_list(solver(), x, q, padded(x, 0.95, mx.array(1.9)))
+    assert worst_error(found, coulomb(x, q, TRICLINIC).potential) < 5e-5
+
+
+UNFIT = {
+    "a shorter cutoff": (0.95, lambda x: padded(x, 0.9, mx.array(1.8))),
+    "overflowed": (0.95, lambda x: padded(x, 0.95, mx.array(np.nan))),
+    "of more atoms": (0.95, lambda x: tuple(map(mx.array, full_list(np.r_[x, x + 0.1], 0.95)))),
+    "no shifts in a narrow box": (1.1, lambda x: full_list(x, 1.1)[:2]),
+}
+
+
+@pytest.mark.parametrize("kind", UNFIT)
+def test_a_list_that_is_relied_on_and_unfit_gives_nan(by_the_list, kind):
+    (x, q), (cutoff, listed) = ions(27), UNFIT[kind]
+    assert np.isnan(by_the_list(solver(cutoff), x, q, listed(x))).all()
 
 
 def test_several_images_of_a_pair_each_count_and_only_the_nearest_is_excluded():
@@ -48,8 +101,6 @@ def test_several_images_of_a_pair_each_count_and_only_the_nearest_is_excluded():
     for pairs in (None, full_list(x, 4.1)):
         result = solver(4.0).compute(x, q, TRICLINIC, pairs, exclusions)
         assert worst_error(result.potential, expected.potential) < 5e-5
-    with pytest.raises(ValueError, match="pairs need shifts"):
-        solver(1.1).compute(x, q, TRICLINIC, full_list(x, 1.1)[:2])
 
 
 def without_the_closest(x):
@@ -73,7 +124,7 @@ INCOMPLETE = {
 
 
 @pytest.mark.parametrize("kind", INCOMPLETE)
-def test_a_list_that_lacks_a_pair_gives_way_to_the_search(kind):
+def test_a_list_that_lacks_a_pair_changes_nothing(kind):
     x, q = ions(27)
     pairs, expected = INCOMPLETE[kind](x), coulomb(x, q, TRICLINIC)
     pme = solver()
@@ -81,17 +132,6 @@ def test_a_list_that_lacks_a_pair_gives_way_to_the_search(kind):
     assert worst_error(found.forces, expected.forces) < 1e-4
     assert found.terms["direct"] == pytest.approx(pme.compute(x, q, TRICLINIC).terms["direct"])
     assert pme.energy(x, q, TRICLINIC, pairs).item() == pytest.approx(expected.energy, abs=1e-4)
-
-
-@pytest.mark.parametrize("cutoff", [0.95, 2.5])
-def test_a_whole_list_saves_the_search_even_without_the_excluded_pairs(monkeypatch, cutoff):
-    x, q, exclusions = water(8, TRICLINIC)
-    i, j, shifts = full_list(x, cutoff)
-    kept = (i // 3 != j // 3) | shifts.any(axis=1)
-    expected = np.array(solver(cutoff).compute(x, q, TRICLINIC, exclusions=exclusions).forces)
-    monkeypatch.delattr(_lattice, "search")
-    result = solver(cutoff).compute(x, q, TRICLINIC, (i[kept], j[kept], shifts[kept]), exclusions)
-    assert worst_error(result.forces, expected) < 1e-5
 
 
 def test_exclusions_follow_an_atom_across_the_boundary_and_count_once():

@@ -184,17 +184,18 @@ def test_a_volume_change_of_100_000_atoms_is_within_a_tenth_of_kt():
     box, cutoff = 10.0 * np.eye(3), 0.4  # a short cutoff saves time, and enlarges the self term
     x, q, exclusions = water(33_334, box)
     pme = PME(4.0, (64, 64, 64), cutoff, prefactor=COULOMB)
-    errors = []
+    states, errors = [], []
     for scale in (1, 1.001 ** (1 / 3)):
         moved, cell = x + np.repeat(x[::3], 3, axis=0) * (scale - 1), box * scale
-        terms = pme.compute(moved, q, cell, exclusions=exclusions).terms
-        i, j = (
-            KDTree(moved % cell[0, 0], boxsize=cell[0, 0])
-            .query_pairs(cutoff, output_type="ndarray")
-            .T
-        )
+        tree = KDTree(moved % cell[0, 0], boxsize=cell[0, 0])
+        i, j = tree.query_pairs(cutoff + 1e-5, output_type="ndarray").T
         d = moved[i] - moved[j]
         r = np.linalg.norm(d - np.rint(d / cell[0, 0]) * cell[0, 0], axis=1)
+        # At so short a cutoff a pair still has 1 kT, and in float32 may fall on either side of it.
+        q.reshape(-1, 3)[i[r > cutoff - 1e-5] // 3] = 0
+        states.append((moved, cell, i, j, r))
+    for moved, cell, i, j, r in states:
+        terms = pme.compute(moved, q, cell, exclusions=exclusions).terms
         energy = q[i] * q[j] @ ((reference.erfc(4 * r) - (i // 3 == j // 3)) / r)
         energy += (
             reference.mesh_sum(moved, q, cell, 4.0, pme.grid, 5).energy - 4 / np.sqrt(np.pi) * q @ q

@@ -48,6 +48,9 @@ def field(method, name):
 
 FUNCTIONS = {
     "energy": lambda solver, *given: solver.energy(*given, exclusions=EXCLUDED),
+    "potential": lambda solver, *given: (
+        solver.potential(*given, exclusions=EXCLUDED) * array(WEIGHTS[:, 0])
+    ).sum(),
     "reciprocal_energy": lambda solver, *given: solver.reciprocal_energy(*given),
     "constant_energy": lambda solver, x, q, box: solver.constant_energy(q, volume(box)),
     "mesh": mesh,
@@ -72,6 +75,9 @@ def exact(solver, function, x, q, box):
         r = np.linalg.norm(x[1] - x[2])
         direct = reference.pair_sum(x, q, box, ALPHA, 4.0).energy
         return waves.energy + constant + direct - q[1] * q[2] / r
+    if function == "potential":  # the energy is quadratic in the charges
+        low, high = (exact(solver, "energy", x, q + s * WEIGHTS[:, 0], box) for s in (-1, 1))
+        return (high - low) / 2
     rows = np.c_[waves.forces, q * waves.potential / 2]
     found = {"reciprocal_energy": waves.energy, "constant_energy": constant}
     return (found | {"mesh": (rows * WEIGHTS).sum()})[function]
@@ -116,6 +122,8 @@ TRANSFORMS = {
     "vmap of grad": (1, lambda f: mx.vmap(mx.grad(f))),
     "grad of vmap": (1, grad_of_vmap),
     "vmap of jvp": (1, lambda f: mx.vmap(jvp(f))),
+    "vmap of grad of grad": (2, lambda f: mx.vmap(mx.grad(mx.grad(f)))),
+    "grad of vmap of grad": (2, lambda f: grad_of_vmap(mx.grad(f))),
 }
 STEPS = (0.0, 0.125)
 BY = [("positions",), ("charges",), ("box",), tuple(POINT)]
@@ -125,8 +133,6 @@ def raises(solver, function, transform, vmappable=False):
     """The table in the README. All other entries are right."""
     if function in FIELDS:
         return True
-    if function == "energy":
-        return "vmap" in transform
     if (solver, function) == ("PME", "mesh"):
         return transform != "vmap" or not vmappable
     return False

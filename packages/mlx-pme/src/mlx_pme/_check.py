@@ -1,4 +1,4 @@
-"""The comparisons with plain MLX that admit the kernels on a device.
+"""The comparisons with plain MLX that admit the kernels of `mesh` on a device.
 
 Spreading and interpolation are built for each spline order, and are checked when a `PME` of that
 order is first made. The convolution is built for each grid, so the very kernels that a `PME` will
@@ -8,7 +8,7 @@ launch are checked before their first use, which builds nothing more.
 import dataclasses
 import functools
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from typing import Any
 
 import mlx.core as mx
@@ -30,12 +30,7 @@ _SHAPE = np.array([[1.0, 0.0, 0.0], [0.19, 0.98, 0.0], [-0.21, 0.26, 0.94]])  # 
 Comparison = dict[str, tuple[float, float]]
 
 
-def self_check() -> Mapping[str, tuple[float, float]]:
-    """Compare every kernel with plain MLX on a small case, on the default device.
-
-    Returns:
-        For each result by name, its relative error and the largest that is allowed.
-    """
+def every_kernel() -> Comparison:
     found = _stencils(SMALL.order)
     for order in set(ORDERS) - {SMALL.order}:
         found |= {f"{name}, order {order}": pair for name, pair in _stencils(order).items()}

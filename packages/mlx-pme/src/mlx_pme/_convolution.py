@@ -169,7 +169,7 @@ class Convolution:
             "VIRIAL": virial,
         }
         if self._dispersion and name == "along_x":
-            defines |= _dispersion_defines()
+            defines |= dispersion_defines()
         scratch = tables.size + 2 * axis.size * width
         kernel = self._kernel(name, defines, tables, scratch)
         teams = self._points // (axis.size * columns) * -(-columns // width)
@@ -233,12 +233,13 @@ def _roots() -> str:
     return text
 
 
-def _dispersion_defines() -> dict[str, str]:
-    """The two polynomials in `v` that kernels/along_x.h needs for that law."""
+def horner(coefficients: NDArray[np.float64]) -> str:
+    """The source of a polynomial in `v`, from its coefficients with the lowest power first."""
+    return " + v * (".join(f"{c:.9e}f" for c in coefficients) + ")" * (len(coefficients) - 1)
 
-    def horner(coefficients: NDArray[np.float64]) -> str:
-        return " + v * (".join(f"{c:.9e}f" for c in coefficients) + ")" * (len(coefficients) - 1)
 
+def dispersion_defines() -> dict[str, str]:
+    """The two polynomials in `v` that the kernels need for that law."""
     weight, slope = dispersion_fits()
     return {"DISPERSION_WEIGHT": horner(weight), "DISPERSION_SLOPE": horner(slope)}
 

@@ -9,10 +9,11 @@ import mlx.core as mx
 import numpy as np
 
 from . import _inputs
-from ._geometry import long_sum, nan_if_too_long, parts, reciprocal_cell, repeated
+from ._geometry import long_sum, nan_if_too_long, parts, reciprocal_cell, repeated, times
+from ._indexed import added
 from ._inputs import Floats, Values
 from ._lattice import half_space
-from ._plan import Plan
+from ._plan import Plan, most_of
 from ._reciprocal import ReciprocalSum
 from ._sum import EwaldSum
 
@@ -37,22 +38,37 @@ class WaveVectorSum(ReciprocalSum):
         return self._kmax
 
     def energy(self, positions: mx.array, charges: mx.array, box: mx.array) -> mx.array:
-        if len(positions) * len(self._waves) > MAX_TERMS:
+        real, imaginary = self._terms(times(positions, reciprocal_cell(box)[0].T), charges)
+        return self._energy_of(long_sum(real), long_sum(imaginary), box)
+
+    def energies(
+        self, fractions: mx.array, charges: mx.array, boxes: mx.array, batch: mx.array
+    ) -> mx.array:
+        real, imaginary = (
+            long_sum(each)[None] if len(boxes) == 1 else added(each, batch, len(boxes))
+            for each in self._terms(fractions, charges)
+        )
+        found: mx.array = mx.vmap(self._energy_of)(real, imaginary, boxes)
+        return found
+
+    def _terms(self, fractions: mx.array, charges: mx.array) -> list[mx.array]:
+        """The real and the imaginary (atoms, waves) terms of the structure factor."""
+        waves, count = self._waves, len(self._waves)
+        if len(fractions) * count > MAX_TERMS:
             raise ValueError(
-                f"{len(positions):,} atoms and {len(self._waves):,} wave vectors are over plain "
+                f"{len(fractions):,} atoms and {count:,} wave vectors are over plain "
                 f"Ewald's limit of {MAX_TERMS:,} terms; use PME"
             )
-        reciprocal, volume = reciprocal_cell(box)
-        waves, count = self._waves, len(self._waves)
         # Arrays are (waves, atoms). A derivative sums over the waves, which takes `repeated`.
-        x, y, z = (
-            repeated((positions * vector).sum(axis=1), count) for vector in parts(reciprocal)
-        )
+        x, y, z = (repeated(along, count) for along in parts(fractions.T))
         turns = waves[:, :1] * x + waves[:, 1:2] * y + waves[:, 2:] * z
         phases = 2 * math.pi * (turns - mx.stop_gradient(mx.round(turns)))
         each = repeated(charges, count)
-        real, imaginary = (long_sum((each * f(phases)).T) for f in (mx.cos, mx.sin))
-        vectors = (waves[:, :, None] * repeated(reciprocal, count)).sum(axis=1)
+        return [(each * f(phases)).T for f in (mx.cos, mx.sin)]
+
+    def _energy_of(self, real: mx.array, imaginary: mx.array, box: mx.array) -> mx.array:
+        reciprocal, volume = reciprocal_cell(box)
+        vectors = (self._waves[:, :, None] * repeated(reciprocal, len(self._waves))).sum(axis=1)
         squares = mx.square(vectors).sum(axis=1)
         weights = mx.exp(-((math.pi / self._alpha) ** 2) * squares) / squares
         total = long_sum(weights * (real * real + imaginary * imaginary))
@@ -93,7 +109,7 @@ class Ewald(EwaldSum):
     @classmethod
     def from_tolerance(
         cls,
-        box: Values,
+        box: Values | None,
         cutoff: float,
         tolerance: float = 5e-4,
         prefactor: float = 1.0,
@@ -103,7 +119,8 @@ class Ewald(EwaldSum):
         """Choose the parameters that give an accuracy, in a liquid.
 
         Args:
-            box: Three lengths, or the (3, 3) box vectors as rows, in any unit of length.
+            box: Three lengths, or the (3, 3) box vectors as rows, in any unit of length. Or the
+                (structures, 3, 3) boxes of a data set, or None if all is in open space.
             cutoff: The distance at which the direct sum ends, in that unit.
             tolerance: The RMS force error over the RMS force, from 1e-6 to 0.1.
             prefactor: Coulomb's constant, which sets the units: 138.935458 for kJ/mol, nm and e, or
@@ -113,12 +130,12 @@ class Ewald(EwaldSum):
         Returns:
             An object that keeps to the tolerance: a later call with a larger box takes more waves.
         """
-        cell = _inputs.box(box)
+        cells = _inputs.planned_boxes(box, cutoff)
         decay = -math.log(_inputs.tolerance(tolerance) / 4)
         alpha = math.sqrt(decay) / _inputs.positive("cutoff", cutoff)
         rule = functools.partial(_kmax, alpha=alpha, decay=decay)
-        ewald = cls(alpha, rule(cell).tolist(), cutoff, prefactor, slab=slab)
-        ewald._keep_to(Plan.made(rule, cell, ewald.kmax))
+        ewald = cls(alpha, most_of(rule, cells).tolist(), cutoff, prefactor, slab=slab)
+        ewald._keep_to(Plan.made(rule, cells, ewald.kmax))
         return ewald
 
     @property

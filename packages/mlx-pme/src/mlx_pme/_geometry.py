@@ -18,6 +18,11 @@ def times(vectors: mx.array, matrix: mx.array) -> mx.array:
     return x * a + y * b + z * c
 
 
+def times_own(vectors: mx.array, matrices: mx.array) -> mx.array:
+    """Each vector times its own matrix. The leading axes broadcast."""
+    return (vectors[..., None] * matrices).sum(axis=-2)
+
+
 def outer_sum(a: mx.array, b: mx.array) -> mx.array:
     """`a.T @ b`, for two (n, 3) arrays."""
     return long_sum(a[:, :, None] * b[:, None, :])
@@ -44,6 +49,12 @@ def reciprocal_cell(box: mx.array) -> tuple[mx.array, mx.array]:
     return normals / determinant, mx.abs(determinant)
 
 
+def reciprocal_cells(boxes: mx.array) -> tuple[mx.array, mx.array]:
+    """`reciprocal_cell` of each of the (n, 3, 3) boxes."""
+    reciprocal, volumes = mx.vmap(reciprocal_cell)(boxes)
+    return reciprocal, volumes
+
+
 def strain_virial(energy: Callable[[mx.array], mx.array]) -> mx.array:
     """Minus the derivative of an energy by the (3, 3) deformation that it takes, at no strain."""
     slope: mx.array = mx.grad(energy)(mx.eye(3))
@@ -55,5 +66,10 @@ def nan_if_too_long(box: mx.array, inverse_longest: tuple[float, ...]) -> mx.arr
     if not any(inverse_longest):
         return 1.0
     squares = mx.square(mx.stop_gradient(box) * mx.array(inverse_longest)[:, None]).sum(axis=1)
+    return nan_unless(~(squares > 1).any())
+
+
+def nan_unless(sound: mx.array) -> mx.array:
+    """A factor of 1 or NaN."""
     # A root, as `mx.compile` would have to write a constant NaN into its source.
-    return mx.sqrt(mx.where((squares > 1).any(), -1.0, 1.0))
+    return mx.sqrt(mx.where(mx.stop_gradient(sound), 1.0, -1.0))

@@ -8,7 +8,7 @@ import mlx.core as mx
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from ._simt import to_device, to_host
+from ._simt import backend, evaluate, in_transform, to_device, to_host
 from ._simt.arguments import holds_mlx, refuse_unit
 
 Values = mx.array | ArrayLike
@@ -52,6 +52,41 @@ def argument(name: str, values: Any) -> Values:
 
 def arguments(positions: Values, charges: Values, box: Values) -> tuple[Values, Values, Values]:
     return argument("positions", positions), argument("charges", charges), argument("box", box)
+
+
+def array(name: str, values: Values) -> mx.array | NDArray[Any]:
+    """`values` with a shape. An MLX array is not read."""
+    values = argument(name, values)
+    return values if isinstance(values, mx.array) else on_host(name, values)
+
+
+def readable(*arrays: object) -> bool:
+    """Whether these have values. Under `mx.compile` and `mx.vmap`, the arguments have none."""
+    if in_transform():
+        try:
+            evaluate([array for array in arrays if isinstance(array, mx.array)])
+        except ValueError:
+            return False
+    return True
+
+
+def largest(name: str, values: mx.array | NDArray[Any]) -> float:
+    """The largest magnitude, or infinity for a NaN. An array on a GPU stays there."""
+    if isinstance(values, mx.array) and values.size and backend() != "host":
+        values = lazy(name, values)
+        values = mx.where(mx.isnan(values), math.inf, mx.abs(values)).max()
+    found = float(np.abs(on_host(name, values)).max(initial=0))
+    return math.inf if math.isnan(found) else found
+
+
+def lazy_indices(name: str, values: Values) -> mx.array:
+    """`values` in int32. An MLX array is not read."""
+    values = array(name, values)
+    if not isinstance(values, mx.array):
+        return mx.array(values.astype(np.int32))
+    if not mx.issubdtype(values.dtype, mx.integer):
+        raise ValueError(f"{name} must hold integers, not {values.dtype}")
+    return values.astype(mx.int32)
 
 
 def lazy(name: str, values: Values) -> mx.array:
@@ -100,29 +135,65 @@ def box(values: Values) -> Floats:
     return cell
 
 
+def boxes(values: Values) -> Floats:
+    """(structures, 3, 3), where zeros are open space."""
+    cells = on_host("box", values).astype(np.float64)
+    with np.errstate(invalid="ignore"):
+        spans = np.abs(np.linalg.det(cells)) > 1e-6 * np.linalg.norm(cells, axis=2).prod(axis=1)
+    for k in np.flatnonzero(~spans & periodic(cells)):
+        try:
+            box(cells[k])
+        except ValueError as error:
+            raise ValueError(f"structure {k}: {error}") from None
+    return cells
+
+
+def periodic(cells: Floats) -> NDArray[np.bool_]:
+    """Which of the (n, 3, 3) cells are not open space."""
+    return np.asarray(cells.any(axis=(1, 2)))
+
+
+def planned_boxes(values: Values | None, cutoff: float) -> Floats:
+    """The periodic ones of one or many boxes, as (n, 3, 3). If there is none, any will do."""
+    if values is not None:
+        given = array("box", values)
+        cells = boxes(given) if given.shape[1:] == (3, 3) else box(given)[None]
+        if cells.any():
+            return cells[periodic(cells)]
+    return 2 * positive("cutoff", cutoff) * np.eye(3)[None]
+
+
 def volume(cell: Floats) -> float:
     return abs(float(np.linalg.det(cell)))
 
 
-def charges(values: Values) -> Floats:
+def charges(values: Values, channels: bool = False) -> Floats:
     q = on_host("charges", values).astype(np.float64)
-    check_charges_shape(q.shape)
+    if not channels:
+        check_charges_shape(q.shape)
     if not np.isfinite(q).all():
-        atom = np.argmin(np.isfinite(q))
+        atom = np.argwhere(~np.isfinite(q))[0, 0]
         raise ValueError(f"charges: atom {atom} has the charge {q[atom]}")
     return q
 
 
-def atoms(positions: Values, given_charges: Values, cell: Floats) -> tuple[Floats, Floats]:
-    x, q = on_host("positions", positions).astype(np.float64), charges(given_charges)
-    check_shapes(x.shape, q.shape)
-    if not np.abs(x).max(initial=0) <= _reach(cell):
-        atom = np.argmin((np.abs(x) <= _reach(cell)).all(axis=1))
+def positions(values: Values, box_sizes: Floats | float) -> Floats:
+    """The size of the box is one for all atoms, or one for each."""
+    x = on_host("positions", values).astype(np.float64)
+    placed = np.abs(x).max(axis=1) <= MAX_IMAGES * box_sizes
+    if not placed.all():
+        atom = np.argmin(placed)
         raise ValueError(
             f"positions: atom {atom} is at {x[atom].tolist()}, which is not finite or over "
             f"{MAX_IMAGES:g} box lengths away"
         )
-    return x, q
+    return x
+
+
+def atoms(given_positions: Values, given_charges: Values, cell: Floats) -> tuple[Floats, Floats]:
+    x, q = on_host("positions", given_positions), charges(given_charges)
+    check_shapes(x.shape, q.shape)
+    return positions(x, float(np.abs(cell).max())), q
 
 
 def wrapped(positions: Floats, cell: Floats) -> tuple[Floats, Floats]:
@@ -152,22 +223,33 @@ def rows(positions: Values, charges: Values, cell: Floats) -> tuple[mx.array, fl
     return to_device(np.column_stack([wrapped(x, cell)[0], q])), float(np.abs(q).max(initial=0))
 
 
-def indices(name: str, values: Values, count: int) -> Integers:
-    """Numbers of atoms, of which there are `count`."""
+def indices(name: str, values: Values, count: int, what: str = "atom") -> Integers:
+    """Numbers of atoms or structures, of which there are `count`."""
     array = on_host(name, values)
-    if array.size and array.dtype.kind == "f":
-        raise ValueError(f"{name} must hold integer atom indices, not {array.dtype}")
-    outside = array[(array < 0) | (array >= count)]
-    if outside.size:
-        raise ValueError(f"{name} names atom {outside[0]}, but there are {count} atoms")
+    check_indices(name, array, count, what)
     return array.astype(np.int64)
 
 
-def check_shapes(positions: tuple[int, ...], charges: tuple[int, ...]) -> None:
+def check_indices(name: str, array: NDArray[Any], count: int, what: str = "atom") -> None:
+    if not array.size:
+        return
+    if array.dtype.kind == "f":
+        raise ValueError(f"{name} must hold integer {what} indices, not {array.dtype}")
+    for index in array.min(), array.max():
+        if not 0 <= index < count:
+            raise ValueError(f"{name} names {what} {index}, but there are {count} {what}s")
+
+
+def check_shapes(
+    positions: tuple[int, ...], charges: tuple[int, ...], channels: bool = False
+) -> None:
     if len(positions) != 2 or positions[1] != 3:
         raise ValueError(f"positions must have shape (n, 3), not {positions}")
+    if channels and len(charges) == 2 and charges[0] == positions[0] and charges[1]:
+        return
     if charges != positions[:1]:
-        raise ValueError(f"charges must have shape {positions[:1]}, one an atom, not {charges}")
+        also = f" or ({positions[0]}, channels)" if channels else ""
+        raise ValueError(f"charges must have shape {positions[:1]}{also}, not {charges}")
 
 
 def check_charges_shape(shape: tuple[int, ...]) -> None:
@@ -178,7 +260,3 @@ def check_charges_shape(shape: tuple[int, ...]) -> None:
 def _check_box_shape(shape: tuple[int, ...]) -> None:
     if shape not in ((3, 3), (3,)):
         raise ValueError(f"box must be three lengths or 3x3 row vectors, not shape {shape}")
-
-
-def _reach(cell: Floats) -> float:
-    return MAX_IMAGES * float(np.abs(cell).max())

@@ -1,4 +1,4 @@
-"""Nearest images and the search for pairs, in float64 on the host.
+"""The search for pairs, in float64 on the host.
 
 Throughout, a pair's separation is positions[j] - positions[i] + shifts @ box.
 """
@@ -10,12 +10,12 @@ import scipy
 
 from ._inputs import Floats, Integers, wrapped
 
-# A sum over them takes about 150 bytes a pair at its peak.
+# A sum over them takes several hundred bytes a pair at its peak.
 MAX_PAIRS = 20_000_000
 # Atoms whose neighbours are counted, to know the size of the list before it is made.
 SAMPLE = 200
 
-_AROUND = np.array(list(itertools.product((0, -1, 1), repeat=3)))
+AROUND = np.array(list(itertools.product((0, -1, 1), repeat=3)))
 
 
 def reduction(cell: Floats) -> Integers:
@@ -30,30 +30,13 @@ def reduction(cell: Floats) -> Integers:
             others = np.delete(change, k, axis=0)
             vectors = others @ cell
             along = vectors @ (change[k] @ cell) / (vectors**2).sum(axis=1)
-            steps = np.vstack([_AROUND[:9, 1:], np.diag(np.rint(along).astype(np.int64))])
+            steps = np.vstack([AROUND[:9, 1:], np.diag(np.rint(along).astype(np.int64))])
             choices = change[k] - steps @ others
             lengths = np.linalg.norm(choices @ cell, axis=1)
             if lengths.min() < lengths[0] * (1 - 1e-9):
                 change[k] = choices[lengths.argmin()]
         if (change == before).all():
             return change
-
-
-def shortest_period(cell: Floats) -> float:
-    return float(np.linalg.norm(reduction(cell) @ cell, axis=1).min())
-
-
-def nearest_shifts(differences: Floats, cell: Floats) -> Integers:
-    """The shifts that make each of the `differences` shortest."""
-    change = reduction(cell)
-    short = change @ cell
-    shifts = -np.rint(differences @ np.linalg.inv(short)).astype(np.int64)
-    vectors = differences + shifts @ short
-    # Rounding is enough for a vector under half the shortest period.
-    far = np.flatnonzero((vectors**2).sum(axis=1) > (short**2).sum(axis=1).min() / 4)
-    steps = _AROUND @ short
-    shifts[far] += _AROUND[(2 * vectors[far] @ steps.T + (steps**2).sum(axis=1)).argmin(axis=1)]
-    return shifts @ change
 
 
 def half_space(reach: Integers) -> Integers:
@@ -74,7 +57,7 @@ class _Copies:
         inverse = np.linalg.inv(short)
         self.home, images = wrapped(positions, short)
         margin = reach * np.linalg.norm(inverse, axis=0)
-        _admit(len(positions) * (2 * margin + 1).prod() / 2)
+        admit(len(positions) * (2 * margin + 1).prod() / 2)
 
         shifts = half_space(np.ceil(margin).astype(np.int64))
         fractions = self.home @ inverse
@@ -89,20 +72,13 @@ class _Copies:
         self.added = (shifts @ change)[shift_of]
 
 
-def count(positions: Floats, cell: Floats, cutoff: float) -> int:
-    """The number of pairs that `search` would find."""
-    copies = _Copies(positions, cell, cutoff)
-    own, other = (copies.inside.count_neighbors(t, cutoff) for t in (copies.inside, copies.outside))
-    return int((own - len(positions)) // 2 + other)
-
-
 def search(positions: Floats, cell: Floats, cutoff: float) -> tuple[Integers, Integers, Integers]:
     """Each pair within `cutoff` once, as i, j and shifts, over all images."""
     copies = _Copies(positions, cell, cutoff)
     inside, outside = copies.inside, copies.outside
     sample = copies.home[np.random.default_rng(0).permutation(len(positions))[:SAMPLE]]
     own, other = (t.query_ball_point(sample, cutoff, return_length=True) for t in (inside, outside))
-    _admit(len(positions) * np.mean((own - 1) / 2 + other))
+    admit(len(positions) * np.mean((own - 1) / 2 + other))
 
     within = inside.query_pairs(cutoff, output_type="ndarray")
     across = inside.sparse_distance_matrix(outside, cutoff, output_type="ndarray")
@@ -113,9 +89,9 @@ def search(positions: Floats, cell: Floats, cutoff: float) -> tuple[Integers, In
     return i, j, found
 
 
-def _admit(pairs: float) -> None:
+def admit(pairs: float) -> None:
     if pairs > MAX_PAIRS:
         raise ValueError(
-            f"the built-in search is limited to {MAX_PAIRS:,} pairs, and this needs about "
-            f"{pairs:,.0f}: shorten the cutoff, or pass a list of all the pairs within it"
+            f"without the kernels, a sum is limited to {MAX_PAIRS:,} pairs, and this has about "
+            f"{pairs:,.0f}"
         )

@@ -31,13 +31,18 @@ class MeshSum(ReciprocalSum):
         return "plain" if self._kernels(fused=True) is None else "kernels"
 
     @functools.cached_property
-    def _mesh(self) -> Mesh:
+    def mesh(self) -> Mesh:
         return Mesh(
             self._alpha, self._grid, self._order, self._prefactor, self.inverse_longest, self._law
         )
 
     def energy(self, positions: mx.array, charges: mx.array, box: mx.array) -> mx.array:
-        return self._mesh.energy(positions, charges, box)
+        return self.mesh.energy(positions, charges, box)
+
+    def energies(
+        self, fractions: mx.array, charges: mx.array, boxes: mx.array, batch: mx.array
+    ) -> mx.array:
+        return self.mesh.energies(fractions, charges, boxes, batch)
 
     def forces(self, rows: mx.array, box: mx.array) -> mx.array:
         kernels = self._kernels(fused=True)
@@ -73,7 +78,7 @@ class MeshSum(ReciprocalSum):
                 kernels = self._kernels(fused)
                 usable = kernels is not None and _check.virial_admitted(kernels, mapped)
             else:
-                kernels = MeshKernels(self._mesh, fused=fused)
+                kernels = MeshKernels(self.mesh, fused=fused)
                 usable = _check.ROUTES[self._order].use_kernels()
                 usable = usable and (not fused or _check.admitted(kernels, mapped))
             self._admitted[key] = kernels if usable else None

@@ -20,6 +20,8 @@ from ._laws import COULOMB, Law
 Grid = tuple[int, int, int]
 
 ORDERS = (4, 5, 6)
+# The kernels index the padded mesh in 32 bits, and a few copies of it must fit in memory.
+MAX_POINTS = 1 << 28
 
 
 @functools.cache
@@ -60,8 +62,13 @@ class Mesh:
 
     def spread(self, positions: mx.array, charges: mx.array, box: mx.array) -> mx.array:
         """The charge at each mesh point."""
+        scaled = times(positions, reciprocal_cell(box)[0].T * mx.array(self.grid))
+        index, shares = self._shares(scaled, charges)
+        return added(shares.flatten(), index.flatten(), math.prod(self.grid)).reshape(self.grid)
+
+    def _shares(self, scaled: mx.array, charges: mx.array) -> tuple[mx.array, mx.array]:
+        """From positions in mesh spacings, the points that each atom touches, and its shares."""
         sizes = mx.array(self.grid)
-        scaled = times(positions, reciprocal_cell(box)[0].T * sizes)
         cells = mx.stop_gradient(mx.floor(scaled))
         t = (scaled - cells)[:, :, None]
         coefficients = mx.array(spline_coefficients(self.order)[::-1].astype(np.float32))
@@ -70,8 +77,7 @@ class Mesh:
         points = (cells.astype(mx.int32)[:, :, None] + mx.arange(self.order)) % sizes[:, None]
         (i, j, k), (u, v, w) = _on_own_axes(points), _on_own_axes(weights)
         index = (i * self.grid[1] + j) * self.grid[2] + k
-        shares = charges.reshape(len(charges), 1, 1, 1) * u * v * w
-        return added(shares.flatten(), index.flatten(), math.prod(self.grid)).reshape(self.grid)
+        return index, charges.reshape(len(charges), 1, 1, 1) * u * v * w
 
     def influence(self, box: mx.array) -> mx.array:
         """The factor from the half spectrum of the charges to that of the potential."""
@@ -103,6 +109,16 @@ class Mesh:
 
     def energy(self, positions: mx.array, charges: mx.array, box: mx.array) -> mx.array:
         return self.energy_of(self.spread(positions, charges, box), box)
+
+    def energies(
+        self, fractions: mx.array, charges: mx.array, boxes: mx.array, batch: mx.array
+    ) -> mx.array:
+        index, shares = self._shares(fractions * mx.array(self.grid), charges)
+        points = math.prod(self.grid)
+        index = index + points * batch.reshape(len(batch), 1, 1, 1)
+        densities = added(shares.flatten(), index.flatten(), points * len(boxes))
+        found: mx.array = mx.vmap(self.energy_of)(densities.reshape(-1, *self.grid), boxes)
+        return found
 
     def energy_of(self, density: mx.array, box: mx.array) -> mx.array:
         """Half the sum of charge times potential, taken over the half spectrum."""

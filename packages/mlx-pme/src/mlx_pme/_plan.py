@@ -16,6 +16,12 @@ STRETCH = 1.25
 LEEWAY = 1.02
 
 
+def most_of(rule: Callable[[Floats], Floats], cells: Floats) -> Floats:
+    """Along each box vector, the most that any of the (n, 3, 3) cells calls for."""
+    most: Floats = np.max([rule(cell) for cell in cells], axis=0)
+    return most
+
+
 @dataclass(frozen=True)
 class Plan:
     """Sizes are mesh points, or the highest wave numbers, along the three box vectors."""
@@ -28,13 +34,13 @@ class Plan:
     def made(
         cls,
         rule: Callable[[Floats], Floats],
-        cell: Floats,
+        cells: Floats,
         sizes: tuple[float, ...],
         leeway: float = LEEWAY,
         stretch: float = STRETCH,
     ) -> Self:
-        """For `sizes` that were rounded up from `rule(cell)`."""
-        longest = stretch * np.linalg.norm(cell, axis=1) * sizes / rule(cell)
+        """For `sizes` that were rounded up from `most_of(rule, cells)`."""
+        longest = stretch * most_of(lambda c: np.linalg.norm(c, axis=1) * sizes / rule(c), cells)
         return cls(rule, leeway * np.array(sizes), longest)
 
     def serves(self, cell: Floats) -> bool:

@@ -10,17 +10,18 @@ import numpy as np
 from . import _inputs
 from ._inputs import Floats, Values
 from ._mesh_sum import MeshSum
-from ._plain import ORDERS, Grid
-from ._plan import Plan
+from ._plain import MAX_POINTS, ORDERS, Grid
+from ._plan import Plan, most_of
 from ._sum import EwaldSum
 
-# The kernels index the padded mesh in 32 bits, and a few copies of it must fit in memory.
-MAX_POINTS = 1 << 28
 # A mesh this small costs next to nothing, so `from_tolerance` refines one that is smaller. That
 # serves systems of a few ions, whose forces are weak beside the mesh's error.
 SMALL_SIDE = 40
 # OpenMM keeps its mesh as the box changes, and so does `like_openmm`, this far. See _plan.py.
 OPENMM_LEEWAY, OPENMM_STRETCH = 1.25, 1.5
+# Where wave vectors take the mesh's place, they end where their Gaussian is this much of the
+# tolerance.
+WAVE_SHARE = 0.02
 
 
 class PME(EwaldSum):
@@ -64,7 +65,7 @@ class PME(EwaldSum):
     @classmethod
     def from_tolerance(
         cls,
-        box: Values,
+        box: Values | None,
         cutoff: float,
         tolerance: float = 5e-4,
         prefactor: float = 1.0,
@@ -77,7 +78,8 @@ class PME(EwaldSum):
         that rule's error is in the direct sum, so a larger alpha meets the tolerance at no cost.
 
         Args:
-            box: Three lengths, or the (3, 3) box vectors as rows, in any unit of length.
+            box: Three lengths, or the (3, 3) box vectors as rows, in any unit of length. Or the
+                (structures, 3, 3) boxes of a data set, or None if all is in open space.
             cutoff: The distance at which the direct sum ends, in that unit.
             tolerance: The RMS force error over the RMS force, from 1e-6 to 0.1.
             prefactor: Coulomb's constant, which sets the units: 138.935458 for kJ/mol, nm and e, or
@@ -89,14 +91,14 @@ class PME(EwaldSum):
             points uses a mesh of its own.
         """
         rule = functools.partial(_refined_sizes, cutoff=cutoff, tolerance=tolerance)
-        cell = _inputs.box(box)
-        grid = _rounded(rule(cell))
+        cells = _inputs.planned_boxes(box, cutoff)
+        grid = _rounded(most_of(rule, cells))
         alpha = cls._alpha_for(cutoff, tolerance)
         # The spacing goes as the fifth root of the tolerance, and the error of order 5 only as
         # the fourth power of the spacing.
         order = 5 if tolerance >= 1e-4 else 6
         pme = cls(alpha, grid, cutoff, order, prefactor, slab=slab)
-        pme._keep_to(Plan.made(rule, cell, pme.grid))
+        pme._keep_to(Plan.made(rule, cells, pme.grid), WAVE_SHARE * tolerance)
         return pme
 
     @classmethod
@@ -122,7 +124,7 @@ class PME(EwaldSum):
         rule = functools.partial(cls._sizes_like_openmm, cutoff=cutoff, tolerance=tolerance)
         cell = _inputs.box(box)
         pme = cls(_openmm_alpha(cutoff, tolerance), _rounded(rule(cell)), cutoff, 5, prefactor)
-        pme._keep_to(Plan.made(rule, cell, pme.grid, OPENMM_LEEWAY, OPENMM_STRETCH))
+        pme._keep_to(Plan.made(rule, cell[None], pme.grid, OPENMM_LEEWAY, OPENMM_STRETCH))
         return pme
 
     @property

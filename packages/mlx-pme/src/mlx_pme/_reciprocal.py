@@ -6,6 +6,7 @@ import mlx.core as mx
 
 from . import _terms
 from ._inputs import Floats
+from ._plain import Mesh
 from ._terms import Derivatives
 
 
@@ -24,9 +25,19 @@ class ReciprocalSum(ABC):
     def route(self) -> str:
         return "plain"
 
+    @property
+    def mesh(self) -> Mesh | None:
+        return None
+
     @abstractmethod
     def energy(self, positions: mx.array, charges: mx.array, box: mx.array) -> mx.array:
         """In plain MLX."""
+
+    @abstractmethod
+    def energies(
+        self, fractions: mx.array, charges: mx.array, boxes: mx.array, batch: mx.array
+    ) -> mx.array:
+        """That of each structure of a batch, from the positions in fractions of the box vectors."""
 
     def forces(self, rows: mx.array, box: mx.array) -> mx.array:
         """From rows of position and charge, rows of force and energy."""

@@ -7,40 +7,23 @@ import contextlib
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from typing import NamedTuple
 
 import mlx.core as mx
 import numpy as np
 
-from . import _inputs, _terms
-from ._geometry import long_sum, outer_sum, reciprocal_cell, times
-from ._indexed import taken
+from . import _inputs
+from ._geometry import long_sum, outer_sum
 from ._inputs import Floats, Values
 from ._laws import COULOMB, Law
-from ._pairs import Pairs, PairsLike, direct_pairs, excluded_pairs
-from ._plan import Plan
+from ._pairs import PairsLike
+from ._plan import Plan, most_of
 from ._reciprocal import ReciprocalSum
 from ._result import Result, result
 from ._simt import in_transform, to_device, to_host
 from ._terms import Derivatives
 from ._units import Units, check_range
-
-# Pairs that `compute` evaluates at a time, which bounds the memory of the intermediate arrays.
-BATCH = 1 << 19
-
-PairFunction = Callable[[mx.array, float], mx.array]  # of squared distances and alpha
-
-
-class Structure(NamedTuple):
-    """One call's checked arguments: on the host, in float64 and in working units."""
-
-    home: Floats  # the positions, moved into the box
-    images: Floats  # the box vectors that were taken off them
-    charges: Floats
-    cell: Floats
-    slab: Floats | None  # the positions about their mean
-    lists: dict[str, tuple[PairFunction, Pairs]]
-    waves: ReciprocalSum  # the one that serves this box
+from ._whole import arguments, routes, rules
+from ._whole.structures import Settings, Structures, joined
 
 
 class EwaldSum(ABC):
@@ -60,6 +43,7 @@ class EwaldSum(ABC):
         self._alpha = self.alpha * units.length
         self._prefactor = self.prefactor * units.charge**2 / units.length**self._law.power
         self._plan: Plan | None = None  # of an object that was made from a tolerance
+        self._reach = 0.0  # as in `Settings`
 
     @property
     def alpha(self) -> float:
@@ -85,7 +69,7 @@ class EwaldSum(ABC):
         self,
         positions: Values,
         charges: Values,
-        box: Values,
+        box: Values | None,
         pairs: PairsLike | None = None,
         exclusions: Values | None = None,
         virial: bool = False,
@@ -95,92 +79,100 @@ class EwaldSum(ABC):
         Args:
             positions: (n, 3), inside the box or not, in the length unit of `prefactor`.
             charges: (n,), in its unit of charge.
-            box: Three lengths, or the (3, 3) box vectors as rows.
-            pairs: A neighbor list, which saves the search for pairs if it holds all that are within
-                the cutoff. It is an object with `i`, `j` and `shifts`, a tuple of those arrays, or
-                without shifts a tuple (i, j) or an (m, 2) array.
+            box: Three lengths, or the (3, 3) box vectors as rows. None is open space.
+            pairs: A neighbor list, as for `energy`. It is checked, and never changes the result.
             exclusions: (m, 2), the pairs of atoms whose nearest images do not interact.
             virial: Whether to compute the virial too.
 
         Returns:
             The energy, its terms and its derivatives, in the units of `prefactor`.
         """
-        arguments = _inputs.arguments(positions, charges, box)
-        s = self._structure(*arguments, pairs, exclusions)
-        rows = to_device(np.column_stack([s.home, s.charges]))
-        q, cell = to_device(s.charges), to_device(s.cell)
-
-        parts = {
-            name: self._pair_sum(function, listed, q, virial)
-            for name, (function, listed) in s.lists.items()
-        }
-        # Beside the pairs the FFT costs little, and building kernels for each new grid would not.
-        parts["reciprocal"] = s.waves.derivatives(rows, cell, virial, fused=False)
-        if s.slab is not None:
-            parts["slab"] = _terms.derivatives(
-                self._slab_energy, to_device(s.slab), q, cell, virial
+        given = [_inputs.argument("positions", positions), _inputs.argument("charges", charges)]
+        q = self._units.per_charge(_inputs.charges(given[1]))
+        given.append(_inputs.argument("box", box))
+        if not _inputs.readable(*given):
+            raise ValueError("compute does not run under mx.compile or vmap; use energy")
+        s = self._structures(given[0], given[1], given[2], pairs, exclusions, None).constant()
+        found = routes.evaluated(self._settings, s, strict=True)
+        names = ["direct", "exclusions", "reciprocal", *(["slab"] if self._slab else [])]
+        shares = to_host(mx.stack([found.shares.get(name, 0 * s.charges) for name in names]))
+        terms = dict(zip(names, shares.sum(axis=1, dtype=np.float64).tolist(), strict=True))
+        if not math.isfinite(sum(terms.values())):
+            self._explain_nan(s, any_charge=True)
+        terms |= {"self": 0.0, "background": 0.0}
+        if box is not None:
+            terms |= self._constant_terms(
+                q, _inputs.volume(self._units.per_length(self._cell(box)))
             )
-        terms = {name: _energy_of(part, q) for name, part in parts.items()}
-        volume = _inputs.volume(s.cell)
-        terms |= self._constant_terms(s.charges, volume)
 
-        # Both constant terms are squares, of each charge and of their sum.
-        own = self._law.own(self._alpha) * s.charges
-        background = self._law.background(self._alpha) / volume * s.charges.sum()
-        total = Derivatives(
-            mx.zeros((len(q), 3)),
-            to_device(2 * self._prefactor * (own + background)),
-            terms["background"] * mx.eye(3) if virial else None,
-        )
-        for part in parts.values():
-            total = _added(total, part)
-        return result(total, terms, self._units, *arguments)
+        x, potential, cell = found.gradient
+        strain = outer_sum(s.positions, x) + outer_sum(s.boxes[0, ...], cell[0, ...])
+        total = Derivatives(-x, potential, -strain if virial else None)
+        return result(total, terms, self._units, *given)
 
     def energy(
         self,
         positions: Values,
         charges: Values,
-        box: Values,
+        box: Values | None,
         pairs: PairsLike | None = None,
         exclusions: Values | None = None,
+        *,
+        batch: Values | None = None,
     ) -> mx.array:
-        """The energy of `compute`, for `mx.grad` and `mx.jvp` by positions, charges and box.
+        """The whole energy of a structure, or of each of a batch, for all of MLX's transforms.
 
-        The host checks the values and chooses the pairs, so `mx.compile` and `mx.vmap` raise.
+        It has derivatives by positions, charges and box. Bad values raise a ValueError, or give
+        NaN under `mx.compile` and `mx.vmap`.
 
         Args:
             positions: (n, 3), inside the box or not, in the length unit of `prefactor`.
-            charges: (n,), in its unit of charge.
-            box: Three lengths, or the (3, 3) box vectors as rows.
-            pairs: A neighbor list, which saves the search for pairs if it holds all that are within
-                the cutoff. It is an object with `i`, `j` and `shifts`, a tuple of those arrays, or
-                without shifts a tuple (i, j) or an (m, 2) array.
+            charges: (n,), in its unit of charge, or (n, channels). Channels do not interact. Atoms
+                without charge may pad a structure.
+            box: Three lengths, or the (3, 3) box vectors as rows. None is open space. With
+                `batch` it may be (structures, 3, 3), where zeros are open space.
+            pairs: A neighbor list with all pairs within the cutoff. The kernels find their own, so
+                it is needed only where they cannot run: under `mx.compile` on the CPU. It is an
+                object with `i`, `j` and `shifts`, a tuple of those arrays, or without shifts a
+                tuple (i, j) or an (m, 2) array.
             exclusions: (m, 2), the pairs of atoms whose nearest images do not interact.
+            batch: (n,) integers, the structure of each atom, in any order.
 
         Returns:
-            A float32 scalar, in the energy unit of `prefactor`.
+            Float32, in the energy unit of `prefactor`: a scalar, or (structures,) with `batch`.
+            Channels add a last axis.
         """
-        positions, charges, box = _inputs.arguments(positions, charges, box)
-        s, units = self._structure(positions, charges, box, pairs, exclusions), self._units
+        s = self._structures(positions, charges, box, pairs, exclusions, batch)
+        energies = self._by_channel(rules.energies, s)
+        return energies.squeeze(0) if batch is None else energies
 
-        # Each quantity is its value from the host, rounded only once, plus its dependence on the
-        # arguments through these changes, which are all zero.
-        moved = units.per_length(_change(positions, s.home.shape))
-        box_change = units.per_length(_inputs.lazy_box(_change(box, (3, 3))))
-        q = to_device(s.charges) + units.per_charge(_change(charges, s.charges.shape))
-        cell = to_device(s.cell) + box_change
-        home = to_device(s.home) + moved - times(to_device(s.images), box_change)
+    def potential(
+        self,
+        positions: Values,
+        charges: Values,
+        box: Values | None,
+        pairs: PairsLike | None = None,
+        exclusions: Values | None = None,
+        *,
+        batch: Values | None = None,
+    ) -> mx.array:
+        """The potential at each atom: the derivative of `energy` by its charge.
 
-        total = self._constant_energy(q, reciprocal_cell(cell)[1])
-        for function, listed in s.lists.values():
-            i, j = to_device(listed.i, np.int32), to_device(listed.j, np.int32)
-            change = taken(moved, j) - taken(moved, i) + times(to_device(listed.shifts), box_change)
-            squares = mx.square(to_device(units.per_length(listed.vectors)) + change).sum(axis=1)
-            products = taken(q, i) * taken(q, j)
-            total += self._prefactor * long_sum(products * function(squares, self._alpha))
-        if s.slab is not None:
-            total += self._slab_energy(to_device(s.slab) + moved, q, cell)
-        return total + s.waves.energy(home, q, cell)
+        It has the same transforms as `energy`, and is linear in the charges.
+
+        Args:
+            positions: (n, 3), inside the box or not, in the length unit of `prefactor`.
+            charges: (n,), in its unit of charge, or (n, channels). An uncharged atom is a probe.
+            box: As for `energy`.
+            pairs: As for `energy`.
+            exclusions: (m, 2), the pairs of atoms whose nearest images do not interact.
+            batch: (n,) integers, the structure of each atom, in any order.
+
+        Returns:
+            Float32, shaped like `charges`, in the units of `prefactor`.
+        """
+        s = self._structures(positions, charges, box, pairs, exclusions, batch)
+        return self._units.per_charge(self._by_channel(rules.potentials, s))
 
     def reciprocal(
         self, positions: Values, charges: Values, box: Values, virial: bool = False
@@ -200,7 +192,7 @@ class EwaldSum(ABC):
         cell, units = self._cell(box), self._units
         rows, largest_charge = _inputs.rows(positions, charges, cell)
         check_range(largest_charge, self.alpha, self.prefactor, self._law.power)
-        rows, waves = units.rows(rows), self._serving(cell)
+        rows, waves = units.rows(rows), self._serving(cell[None])
         part = waves.derivatives(
             rows, to_device(units.per_length(cell)), virial, fused=waves is self._reciprocal
         )
@@ -226,7 +218,7 @@ class EwaldSum(ABC):
         cell, units, waves = _inputs.lazy_box(box), self._units, self._reciprocal
         if self._plan is not None:
             with contextlib.suppress(ValueError):  # the box has no value yet, or is no box
-                waves = self._serving(_inputs.box(cell))
+                waves = self._serving(_inputs.box(cell)[None])
         return waves.energy(units.per_length(x), units.per_charge(q), units.per_length(cell))
 
     def mesh(self, rows: Values, box: Values) -> mx.array:
@@ -295,89 +287,109 @@ class EwaldSum(ABC):
             raise ValueError(f"rows must have shape (n, 4), not {rows.shape}")
         return units.rows(rows), units.per_length(_inputs.lazy_box(box))
 
-    def _keep_to(self, plan: Plan) -> None:
-        """Make a new object keep to its tolerance in other boxes."""
+    def _keep_to(self, plan: Plan, last_wave: float | None = None) -> None:
+        """Make a new object keep to its tolerance in other boxes.
+
+        With `last_wave`, a small structure takes the wave vectors whose Gaussian is at least that.
+        """
         self._plan = plan
         self._reciprocal.inverse_longest = tuple((self._units.length / plan.longest).tolist())
+        if last_wave is not None:
+            self._reach = self._alpha * math.sqrt(-math.log(last_wave)) / math.pi
 
-    def _serving(self, cell: Floats) -> ReciprocalSum:
-        """Our own, or one with more waves if the caller's `cell` needs that for the tolerance."""
-        if self._plan is None or self._plan.serves(cell):
+    def _serving(self, cells: Floats) -> ReciprocalSum:
+        """Our own, or one with more waves if the caller's (n, 3, 3) cells need that."""
+        if self._plan is None or all(map(self._plan.serves, cells)):
             return self._reciprocal
-        return self._resized(self._plan.rule(cell))
+        return self._resized(most_of(self._plan.rule, cells))
+
+    @property
+    def _settings(self) -> Settings:
+        def serving(boxes: Floats | None) -> ReciprocalSum:
+            if boxes is None:
+                return self._reciprocal
+            # Open space needs no mesh, and a box that is no box gives NaN on any.
+            lengths = np.linalg.norm(boxes, axis=2).prod(axis=1)
+            sound = np.isfinite(lengths) & (lengths > 0)
+            return self._serving(boxes[sound] * self._units.length)
+
+        cutoff = self._units.per_length(self.cutoff)
+        return Settings(
+            self._alpha, cutoff, self._prefactor, self._law, self._slab, serving, self._reach
+        )
 
     def _cell(self, box: Values) -> Floats:
         """The box in the caller's units."""
         cell = _inputs.box(box)
-        lengths = np.linalg.norm(cell, axis=1)
-        if not (lengths.min() * self.alpha > 1e-3 and lengths.max() * self.alpha < 1e6):
-            raise ValueError(
-                f"box vectors of lengths {lengths.tolist()} are out of all proportion to "
-                f"1 / alpha = {1 / self.alpha:g}; are the box and the cutoff in the same unit?"
-            )
+        self._check_proportion(np.linalg.norm(cell, axis=1)[None])
         return cell
 
-    def _structure(
+    def _structures(
         self,
         positions: Values,
         charges: Values,
-        box: Values,
+        box: Values | None,
         pairs: PairsLike | None,
         exclusions: Values | None,
-    ) -> Structure:
-        cell, units = self._cell(box), self._units
-        x, q = _inputs.atoms(positions, charges, cell)
-        check_range(float(np.abs(q).max(initial=0)), self.alpha, self.prefactor, self._law.power)
-        slab = units.per_length(_terms.centred_slab(x, cell, self.cutoff)) if self._slab else None
-        excluded = excluded_pairs(exclusions, x, cell)
-        direct = direct_pairs(pairs, excluded, x, cell, self.cutoff)
-        waves = self._serving(cell)
-        self._check_resolution(waves, cell)
-        home, images = _inputs.wrapped(x, cell)
-        return Structure(
-            units.per_length(home),
-            images,
-            units.per_charge(q),
-            units.per_length(cell),
-            slab,
-            {"direct": (self._law.screened, direct), "exclusions": (self._law.excluded, excluded)},
-            waves,
+        batch: Values | None,
+    ) -> Structures:
+        s, cells, largest_charge = arguments.read(
+            positions, charges, box, pairs, exclusions, batch, self.cutoff, self._slab
+        )
+        if cells is not None:
+            lengths = np.linalg.norm(cells[_inputs.periodic(cells)], axis=2)
+            self._check_proportion(lengths)
+            if self._plan is None:
+                self._check_resolution(lengths)
+        if largest_charge is not None:
+            check_range(largest_charge, self.alpha, self.prefactor, self._law.power)
+        length, charge = self._units.per_length, self._units.per_charge
+        s = s.at([length(s.positions), charge(s.charges), length(s.boxes)])
+        return routes.without_spare_pairs(self._settings, s)
+
+    def _by_channel(
+        self, function: Callable[[Settings, Structures], rules.Arrays], s: Structures
+    ) -> mx.array:
+        """The one result of `function`. Each channel of charge is a copy of the batch."""
+        if s.charges.ndim == 1:
+            (found,) = function(self._settings, s)
+        else:
+            channels = s.charges.shape[1]
+            (found,) = function(self._settings, joined(s, [None, 1, *[None] * 4], channels))
+            found = found.reshape(channels, len(found) // channels).T
+        if _inputs.readable(found) and _inputs.largest("the result", found) == math.inf:
+            self._explain_nan(s, any_charge=False)
+        return found
+
+    def _explain_nan(self, s: Structures, any_charge: bool) -> None:
+        """Raise for the faults that only the sum itself finds."""
+        settings = self._settings
+        arguments.name_coinciding_atoms(s, settings.cutoff, any_charge)
+        settings.waves(s)  # which refuses a box that is far too large
+        raise ValueError(
+            f"the sum is not finite: atoms all but coincide, or the cutoff {self.cutoff:g} reaches "
+            "over a million images of the box"
         )
 
-    def _check_resolution(self, waves: ReciprocalSum, cell: Floats) -> None:
-        """Refuse given parameters that leave out waves of over half the weight of the longest."""
-        lengths = np.linalg.norm(cell, axis=1)
-        weights = np.exp(-((math.pi * waves.highest_waves / (self.alpha * lengths)) ** 2))
-        if weights.max() > 0.5:
+    def _check_proportion(self, lengths: Floats) -> None:
+        """`lengths` are those of the vectors of each box, (n, 3)."""
+        wrong = ~((lengths * self.alpha > 1e-3) & (lengths * self.alpha < 1e6)).all(axis=1)
+        if wrong.any():
             raise ValueError(
-                f"{self!r} is far too coarse for box vectors of lengths {lengths.tolist()}; use "
-                "from_tolerance, and the same unit for the box and the cutoff"
+                f"box vectors of lengths {lengths[wrong][0].tolist()} are out of all proportion to "
+                f"1 / alpha = {1 / self.alpha:g}; are the box and the cutoff in the same unit?"
             )
 
-    def _pair_sum(
-        self, function: PairFunction, pairs: Pairs, charges: mx.array, virial: bool
-    ) -> Derivatives:
-        forces, potential = mx.zeros((charges.size, 3)), mx.zeros(charges.size)
-        stress = mx.zeros((3, 3))
-        for start in range(0, len(pairs.i), BATCH):
-            batch = pairs.chosen(slice(start, start + BATCH))
-            i, j = to_device(batch.i, np.int32), to_device(batch.j, np.int32)
-            vectors = to_device(self._units.per_length(batch.vectors))
-            x, y, z = vectors.T
-            qi, qj = charges[i] * self._prefactor, charges[j] * self._prefactor
-            (value,), (slope,) = mx.vjp(
-                lambda s: function(s, self._alpha), [x * x + y * y + z * z], [-2 * qi * charges[j]]
+    def _check_resolution(self, lengths: Floats) -> None:
+        """Refuse given parameters that leave out waves of over half the weight of the longest."""
+        highest = self._reciprocal.highest_waves
+        coarse = (np.exp(-((math.pi * highest / (self.alpha * lengths)) ** 2)) > 0.5).any(axis=1)
+        if coarse.any():
+            raise ValueError(
+                f"{self!r} is far too coarse for box vectors of lengths "
+                f"{lengths[coarse][0].tolist()}; use from_tolerance, and the same unit for the box "
+                "and the cutoff"
             )
-            on_j = vectors * slope[:, None]
-            forces = forces.at[j].add(on_j).at[i].subtract(on_j)
-            potential = potential.at[i].add(qj * value).at[j].add(qi * value)
-            if virial:
-                stress += outer_sum(vectors, on_j)
-            mx.eval(forces, potential, stress)  # none stems from an array of the caller's
-        return Derivatives(forces, potential, stress if virial else None)
-
-    def _slab_energy(self, positions: mx.array, charges: mx.array, box: mx.array) -> mx.array:
-        return self._prefactor * _terms.slab_energy(positions, charges, box)
 
     def _constant_energy(self, charges: mx.array, volume: mx.array) -> mx.array:
         own = self._law.own(self._alpha) * long_sum(charges * charges)
@@ -393,16 +405,3 @@ class EwaldSum(ABC):
 def _energy_of(part: Derivatives, charges: mx.array) -> float:
     """Every term is quadratic in the charges."""
     return 0.5 * float(to_host(charges * part.potential).sum(dtype=np.float64))
-
-
-def _added(a: Derivatives, b: Derivatives) -> Derivatives:
-    virial = None if a.virial is None or b.virial is None else a.virial + b.virial
-    return Derivatives(a.forces + b.forces, a.potential + b.potential, virial)
-
-
-def _change(values: Values, shape: tuple[int, ...]) -> mx.array:
-    """Zeros, with the derivatives of `values`."""
-    if not isinstance(values, mx.array):
-        return mx.zeros(shape)
-    rounded = _inputs.lazy("values", values)
-    return rounded - mx.stop_gradient(rounded)

@@ -9,16 +9,7 @@
 //
 // With VIRIAL, each group of a team also writes its share of the virial, as three rows of `virials`.
 #include "columns.h"
-
-// 2 to the power x <= 0, by Taylor's series about the nearest integer.
-FN vfloat power_of_two(vfloat x) {
-  x = max(x, vfloat(-126.f));
-  const vfloat whole = rint(x), r = (x - whole) * 0.69314718f;
-  vfloat sum = 1.f / 5040.f;
-  sum = (((sum * r + 1.f / 720.f) * r + 1.f / 120.f) * r + 1.f / 24.f) * r + 1.f / 6.f;
-  sum = ((sum * r + 0.5f) * r + 1.f) * r + 1.f;
-  return sum * as_float((to_int(whole) + 127) << 23);
-}
+#include "exponential.h"
 
 // A wave's weight as a function of its m^2, and twice the derivative of its logarithm by m^2.
 #ifdef DISPERSION_WEIGHT

@@ -1,0 +1,1 @@
+"""The whole Ewald sum of a batch of structures, with its first and second derivatives."""

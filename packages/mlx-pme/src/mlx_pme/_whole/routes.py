@@ -1,0 +1,75 @@
+"""One evaluation of the whole sum: by the kernels where they can run, and else in plain MLX."""
+
+import functools
+
+import mlx.core as mx
+
+from .._inputs import readable
+from .._simt import backend
+from .._simt.transforms import placeholder
+from . import check, kernels, pair_lists, plain
+from .plain import PlainTerms, Term
+from .structures import Coordinates, Found, Settings, Structures
+
+
+def evaluated(
+    settings: Settings, s: Structures, change: Coordinates | None = None, strict: bool = False
+) -> Found:
+    """The energies and the gradient, or its change. They have no derivatives of their own.
+
+    With `strict` they come with their shares by term.
+    """
+    s, change = s.constant(), change and Coordinates(*map(mx.stop_gradient, change))
+    if not len(s.positions):
+        return _filled(mx.array(0.0), s)
+    # On the CPU a launch is eager, and so needs values.
+    if backend() != "host" or readable(*s[:5], *change or ()):
+        reciprocal = _reciprocal(settings, s)
+        if _admitted(settings, s, change, reciprocal):
+            found = kernels.launch(settings, s, reciprocal, change, strict)
+            if reciprocal is not None and not settings.slab:
+                return found
+            rest = _beyond_pairs(settings, s, PlainTerms(settings, s), reciprocal is None)
+            return plain.together(found, plain.differentiated(rest, s.coordinates, change))
+    if not pair_lists.available(s):
+        # `mx.vmap` traces only for the shapes. Under `mx.compile`, these raise when evaluated.
+        return _filled(placeholder(), s)
+    return in_plain_mlx(settings, s, change)
+
+
+def without_spare_pairs(settings: Settings, s: Structures) -> Structures:
+    """A GPU's kernels can be traced, so a list would only cost the launches that prepare it."""
+    if s.pairs is None or backend() == "host":
+        return s
+    return s._replace(pairs=None) if _admitted(settings, s, None, _reciprocal(settings, s)) else s
+
+
+def in_plain_mlx(settings: Settings, s: Structures, change: Coordinates | None) -> Found:
+    """The same, with all derivatives."""
+    if not pair_lists.available(s):
+        raise ValueError("under mx.compile and mx.vmap, a third derivative is not available")
+    terms = PlainTerms(settings, s)
+    every = terms.local() | _beyond_pairs(settings, s, terms, reciprocal=True)
+    return plain.differentiated(every, s.coordinates, change)
+
+
+def _reciprocal(settings: Settings, s: Structures) -> kernels.Reciprocal:
+    return settings.reach if settings.by_wave_vectors(s) else settings.waves(s).mesh
+
+
+def _admitted(
+    settings: Settings, s: Structures, change: Coordinates | None, reciprocal: kernels.Reciprocal
+) -> bool:
+    return check.route(check.Kind.of(settings.law, change, reciprocal, s.exclusions)).use_kernels()
+
+
+def _beyond_pairs(
+    settings: Settings, s: Structures, terms: PlainTerms, reciprocal: bool
+) -> dict[str, Term]:
+    found = {"reciprocal": terms.reciprocal(settings.waves(s))} if reciprocal else {}
+    return found | ({"slab": terms.slab} if settings.slab else {})
+
+
+def _filled(value: mx.array, s: Structures) -> Found:
+    like = functools.partial(mx.broadcast_to, value)
+    return Found(like((len(s.boxes),)), Coordinates(*(like(a.shape) for a in s.coordinates)), {})
