@@ -7,11 +7,10 @@ import mlx.core as mx
 import numpy as np
 
 from .._laws import COULOMB, DISPERSION, Law
-from .._mesh_sum import MeshSum
 from .._plain import Mesh
 from .._simt import Route, disagreement
 from . import kernels, plain
-from .structures import Coordinates, Settings, Structures
+from .structures import Coordinates, Interaction, Structures
 
 LIMIT = 1e-4
 ALPHA, CUTOFF, REACH = 2.0, 1.1, 2.5
@@ -55,16 +54,16 @@ def every_kernel() -> dict[str, tuple[float, float]]:
 
 def compared(kind: Kind) -> tuple[float, float]:
     """The worst relative error of any result, and its limit."""
-    waves = MeshSum(ALPHA, GRID, ORDER, 1.0, kind.law)
-    settings = Settings(ALPHA, CUTOFF, 1.0, kind.law, False, lambda _: waves)
-    choices: dict[str, kernels.Reciprocal] = {"mesh": waves.mesh, "waves": REACH, "none": None}
+    mesh = Mesh(ALPHA, GRID, ORDER, 1.0, law=kind.law)
+    settings = Interaction(ALPHA, CUTOFF, 1.0, kind.law)
+    choices: dict[str, kernels.Reciprocal] = {"mesh": mesh, "waves": REACH, "none": None}
     reciprocal, (s, change) = choices[kind.reciprocal], _sample(kind)
     kernels.build(kind.dual, reciprocal, kind.excluding)
     found = kernels.launch(settings, s, reciprocal, change, strict=False)
     mx.eval(found)
     with mx.stream(mx.cpu):
         terms = plain.PlainTerms(settings, s)
-        every = terms.local() | ({"reciprocal": terms.reciprocal(waves)} if reciprocal else {})
+        every = terms.local() | ({"reciprocal": terms.reciprocal(mesh)} if reciprocal else {})
         expected = plain.differentiated(every, s.coordinates, change)
     results = ((f.energies, *f.gradient) for f in (found, expected))
     return max(map(disagreement, *results)), LIMIT

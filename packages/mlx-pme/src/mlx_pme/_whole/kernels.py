@@ -12,7 +12,7 @@ from .._convolution import FOLDER, dispersion_defines, horner
 from .._inputs import MAX_IMAGES
 from .._plain import MAX_POINTS, Grid, Mesh, spline_moduli
 from .._simt import Kernel, backend, build_together, lanes, to_device
-from .structures import Coordinates, Found, Settings, Structures
+from .structures import Coordinates, Found, Interaction, Structures
 
 # Groups in a team, which share the neighbours of the same atoms, or the atoms of a structure.
 MEMBERS = 8
@@ -36,7 +36,7 @@ def build(dual: bool, reciprocal: Reciprocal, excluding: bool) -> None:
 
 
 def launch(
-    settings: Settings,
+    settings: Interaction,
     s: Structures,
     reciprocal: Reciprocal,
     change: Coordinates | None,
@@ -55,7 +55,7 @@ def launch(
 class _Launches:
     """Sorts the atoms. `known` holds each array and number under its name in the kernels."""
 
-    def __init__(self, settings: Settings, s: Structures, change: Coordinates | None) -> None:
+    def __init__(self, settings: Interaction, s: Structures, change: Coordinates | None) -> None:
         self.settings, self.s, self.dual = settings, s, change is not None
         self.atoms, self.structures = atoms, structures = len(s.positions), len(s.boxes)
         self.sets = 1 + self.dual  # values, and their changes

@@ -8,9 +8,10 @@ import mlx.core as mx
 
 from .._geometry import long_sum, nan_unless, reciprocal_cells, times_own
 from .._indexed import added, taken
+from .._plain import Mesh
 from .._reciprocal import ReciprocalSum
 from . import pair_lists
-from .structures import Coordinates, Found, Settings, Structures
+from .structures import Coordinates, Found, Interaction, Structures
 
 Term = Callable[[Coordinates], mx.array]
 
@@ -51,7 +52,7 @@ def by_atom(values: mx.array, s: Structures) -> mx.array:
 class PlainTerms:
     """`s` decides which pairs count, and a term is then a smooth function of the coordinates."""
 
-    def __init__(self, settings: Settings, s: Structures) -> None:
+    def __init__(self, settings: Interaction, s: Structures) -> None:
         self._settings, self._s = settings, s.constant()
         self._open = (self._s.boxes == 0).all(axis=(1, 2))
 
@@ -69,7 +70,7 @@ class PlainTerms:
             "constant": self._constant,
         }
 
-    def reciprocal(self, waves: ReciprocalSum) -> Term:
+    def reciprocal(self, waves: ReciprocalSum | Mesh) -> Term:
         def energies(z: Coordinates) -> mx.array:
             charges = mx.where(by_atom(self._open, self._s), 0, z.charges)
             return waves.energies(self._fractions(z), charges, self._cells(z), _in_range(self._s))

@@ -51,11 +51,15 @@ class Found(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Settings:
+class Interaction:
     alpha: float
     cutoff: float
     prefactor: float
     law: Law
+
+
+@dataclass(frozen=True)
+class Settings(Interaction):
     slab: bool
     # The reciprocal sum for these (structures, 3, 3) boxes, or for boxes that cannot be read.
     serving: Callable[[Floats | None], ReciprocalSum]
