@@ -20,7 +20,7 @@ import functools
 import itertools
 import math
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -40,7 +40,6 @@ ON_GPU = mx.default_device().type == mx.gpu
 DEVICE = ("mps" if mx.metal.is_available() else "cuda") if ON_GPU else "cpu"
 EXACT = {"device": "cpu" if DEVICE == "mps" else DEVICE, "dtype": torch.float64}
 SINGLE = {"device": DEVICE, "dtype": torch.float32}
-MESH_METHODS = [(torchpme.P3MCalculator, 4), (torchpme.P3MCalculator, 5)]
 
 Step = Callable[[], Any]  # which gives the forces, and has finished when it returns
 
@@ -185,13 +184,12 @@ class Race:
         forces = to_host(forces) if isinstance(forces, mx.array) else forces.cpu().numpy()
         return float(np.linalg.norm(forces - self.reference) / np.linalg.norm(self.reference))
 
-    def enter(self, choices: Iterable[tuple[str, Step]]) -> bool:
-        """The first of torch-pme's choices, from coarse to fine, that is accurate enough."""
-        for name, step in choices:
-            if (error := self.error(step)) <= self.allowed:
-                self.theirs[name], self.errors[name] = step, error
-                return True
-        return False
+    def enter(self, name: str, step: Step) -> bool:
+        """Take a method of torch-pme into the race, if it is accurate enough."""
+        self.errors[name] = self.error(step)
+        if self.errors[name] <= self.allowed:
+            self.theirs[name] = step
+        return name in self.theirs
 
     def run(self, rounds: int) -> None:
         steps = self.ours | self.theirs
@@ -240,28 +238,17 @@ def training(options: argparse.Namespace) -> Race:
         one_by_one(exact, batch, EXACT, learn=False)(),
         variants("energy", step, x, q, to_device(boxes), members),
     )
-    ewalds = (
-        calculator(torchpme.EwaldCalculator, pme.alpha, SINGLE, lr_wavelength=wavelength)
-        for wavelength in 0.8 / pme.alpha * 0.95 ** np.arange(20)
-    )
-    for ewald in ewalds:
-        name = f"Ewald to {ewald.lr_wavelength:.2f} A"
-        if race.enter([(f"{name}, under vmap", padded_together(ewald, batch))]):
-            race.enter([(f"{name}, in a loop", one_by_one(ewald, batch, SINGLE))])
+    for wavelength in 0.7 / pme.alpha * 0.95 ** np.arange(20):
+        ewald = calculator(torchpme.EwaldCalculator, pme.alpha, SINGLE, lr_wavelength=wavelength)
+        name = f"Ewald to {wavelength:.2f} A"
+        if race.enter(f"{name}, in a loop", one_by_one(ewald, batch, SINGLE)):
+            race.enter(f"{name}, under vmap", padded_together(ewald, batch))
             break
-    race.enter(
-        (f"P3M at {spacing:.2f} A, in a loop", one_by_one(method, batch, SINGLE))
-        for spacing in 1.6 / pme.alpha * 0.75 ** np.arange(5)
-        for method in [
-            calculator(
-                torchpme.P3MCalculator,
-                pme.alpha,
-                SINGLE,
-                mesh_spacing=spacing,
-                interpolation_nodes=5,
-            )
-        ]
-    )
+    for spacing in 0.6 / pme.alpha * 0.7 ** np.arange(3):
+        mesh = {"mesh_spacing": spacing, "interpolation_nodes": 5}
+        p3m = calculator(torchpme.P3MCalculator, pme.alpha, SINGLE, **mesh)
+        if race.enter(f"P3M at {spacing:.2f} A, in a loop", one_by_one(p3m, batch, SINGLE)):
+            break
     return race
 
 
@@ -296,14 +283,11 @@ def on_meshes(
         torchpme.PMECalculator, 7, 2 * size, exact_alpha, s.tensors(EXACT), excluded
     )
     race = Race(title, exact(), ours)
-    for method, order in MESH_METHODS:
-        race.enter(
-            (
-                f"P3M of order {order} on {n}^3",
-                torch_forces(method, order, n, pme.alpha, single, excluded),
-            )
-            for n in (size // 2, size, 2 * size)
-        )
+    for order in 4, 5:
+        for n in size // 2, size, 2 * size:
+            step = torch_forces(torchpme.P3MCalculator, order, n, pme.alpha, single, excluded)
+            if race.enter(f"P3M of order {order} on {n}^3", step):
+                break
     return race
 
 

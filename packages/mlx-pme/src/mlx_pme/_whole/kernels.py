@@ -60,8 +60,9 @@ class _Launches:
         self.atoms, self.structures = atoms, structures = len(s.positions), len(s.boxes)
         self.sets = 1 + self.dual  # values, and their changes
         groups = max(atoms / structures / lanes(), 1)
-        side = min(math.ceil(2 * groups ** (1 / 3)), 1000)  # room for a flat box
-        layers = min((2**31 - 1) // (structures * side * side) - 1, 4096)
+        # A key has 31 bits, of which at least 10 are left for the layers.
+        side = max(min(math.ceil(groups), 1000, math.isqrt(2**21 // structures)), 1)
+        layers = min((2**31 - 1) // (structures * side * side), 4096)
         changes = ("position_changes", "charge_changes", "box_changes")
         self.known: dict[str, Any] = {
             **s._asdict(),

@@ -5,6 +5,7 @@ Hessian is symmetric, so that serves `mx.vjp` and `mx.jvp` alike. Under `mx.vmap
 become one batch. Each function here takes the settings, the structures and any further arrays.
 """
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -15,25 +16,12 @@ from .plain import by_atom, by_structure
 from .structures import Coordinates, Settings, Structures, end_to_end, joined
 
 Arrays = Sequence[mx.array]
+Rule = Callable[[Structures, Arrays, Arrays], Arrays]
 
 
 def energies(settings: Settings, s: Structures) -> Arrays:
     """One array, of shape (structures,)."""
-    kept: list[mx.array] = []  # the gradient, through which an outer transform goes on
-
-    def forward(s: Structures) -> Arrays:
-        value, *kept[:] = _with_gradient(settings, s)
-        return [value]
-
-    def vjp(s: Structures, _: Arrays, given: Arrays) -> Arrays:
-        weights, (x, q, boxes) = by_atom(given[0], s), kept
-        return [x * weights[:, None], q * weights, boxes * given[0].reshape(-1, 1, 1)]
-
-    def jvp(s: Structures, _: Arrays, change: Arrays) -> Arrays:
-        x, q, boxes = map(mx.multiply, kept, change)
-        return [by_structure(x.sum(axis=1) + q, s) + boxes.sum(axis=(1, 2))]
-
-    return _with_rules(energies, forward, vjp, jvp, settings, s)
+    return _as_energies(settings, s, *_evaluated(settings, s))
 
 
 def potentials(settings: Settings, s: Structures) -> Arrays:
@@ -48,21 +36,37 @@ def potentials(settings: Settings, s: Structures) -> Arrays:
     )
 
 
-def _with_gradient(settings: Settings, s: Structures) -> Arrays:
-    """The energies, which here have no derivative, and the three parts of the gradient."""
+def _evaluated(settings: Settings, s: Structures) -> Arrays:
+    """The energies and the three parts of the gradient, as constants."""
 
     def forward(s: Structures) -> Arrays:
         found = routes.evaluated(settings, s)
         return [found.energies, *found.gradient]
 
-    return _with_rules(
-        _with_gradient,
-        forward,
-        lambda s, _, given: _along(settings, s, *given[1:]),
-        lambda s, _, change: [mx.zeros(len(s.boxes)), *_along(settings, s, *change)],
-        settings,
-        s,
-    )
+    return _with_rules(_evaluated, forward, None, None, settings, s.constant())
+
+
+def _as_energies(settings: Settings, s: Structures, *known: mx.array) -> Arrays:
+    """The energies of `_evaluated`, now as a function of the coordinates."""
+
+    def vjp(s: Structures, known: Arrays, given: Arrays) -> Arrays:
+        weights, (x, q, boxes) = by_atom(given[0], s), _as_gradient(settings, s, *known[1:])
+        return [x * weights[:, None], q * weights, boxes * given[0].reshape(-1, 1, 1)]
+
+    def jvp(s: Structures, known: Arrays, change: Arrays) -> Arrays:
+        x, q, boxes = map(mx.multiply, _as_gradient(settings, s, *known[1:]), change)
+        return [by_structure(x.sum(axis=1) + q, s) + boxes.sum(axis=(1, 2))]
+
+    return _with_rules(_as_energies, lambda _, *known: known[:1], vjp, jvp, settings, s, *known)
+
+
+def _as_gradient(settings: Settings, s: Structures, *known: mx.array) -> Arrays:
+    """The same for its gradient."""
+
+    def rule(s: Structures, _: Arrays, direction: Arrays) -> Arrays:
+        return _along(settings, s, *direction[:3])
+
+    return _with_rules(_as_gradient, lambda _, *known: known, rule, rule, settings, s, *known)
 
 
 def _along(settings: Settings, s: Structures, *direction: mx.array) -> Arrays:
@@ -127,16 +131,16 @@ def _along_charges(settings: Settings, s: Structures, direction: mx.array) -> Ar
 def _with_rules(
     itself: Callable[..., Arrays],
     forward: Callable[..., Arrays],
-    vjp: Callable[[Structures, Arrays, Arrays], Arrays],
-    jvp: Callable[[Structures, Arrays, Arrays], Arrays],
+    vjp: Rule | None,
+    jvp: Rule | None,
     settings: Settings,
     s: Structures,
     *more: mx.array,
 ) -> Arrays:
     """`forward(s, *more)`. A rule takes those two, and then the cotangents or the tangents.
 
-    Tangents, and the results of `vjp`, are for the coordinates and then for `more`. Every array
-    counts atoms or structures along its first axis.
+    Tangents, and the results of `vjp`, are for the coordinates and then for `more`, unless those
+    are constants. Every array counts atoms or structures along its first axis.
     """
     floats = 3 + len(more)
     present = [array is not None for array in s[3:]]
@@ -150,14 +154,17 @@ def _with_rules(
         s, more = unpacked(given)
         return tuple(forward(s, *more))
 
-    def backwards(given: Arrays, cotangents: Any, _: Any) -> tuple[mx.array, ...]:
+    def backwards(rule: Rule, given: Arrays, cotangents: Any, _: Any) -> tuple[mx.array, ...]:
         listed = [cotangents] if isinstance(cotangents, mx.array) else cotangents
-        return (*vjp(*unpacked(given), listed), *map(mx.zeros_like, given[floats:]))
+        slopes = rule(*unpacked(given), listed)
+        return (*slopes, *map(mx.zeros_like, given[len(slopes) :]))
 
-    def forwards(given: Arrays, tangents: Sequence[mx.array | None]) -> tuple[mx.array, ...]:
+    def forwards(
+        rule: Rule, given: Arrays, tangents: Sequence[mx.array | None]
+    ) -> tuple[mx.array, ...]:
         pairs = zip(given[:floats], tangents, strict=False)
         return tuple(
-            jvp(*unpacked(given), [mx.zeros_like(a) if t is None else t for a, t in pairs])
+            rule(*unpacked(given), [mx.zeros_like(a) if t is None else t for a, t in pairs])
         )
 
     def mapped(given: Arrays, axes: Sequence[int | None]) -> tuple[Arrays, Sequence[int]]:
@@ -169,8 +176,9 @@ def _with_rules(
         return stacks, (0,) * len(stacks)
 
     function: Any = mx.custom_function(called)
-    function.vjp(backwards)
-    function.jvp(forwards)
+    if vjp and jvp:
+        function.vjp(functools.partial(backwards, vjp))
+        function.jvp(functools.partial(forwards, jvp))
     function.vmap(mapped)
     found: Arrays = function(*s[:3], *more, *(array for array in s[3:] if array is not None))
     return found

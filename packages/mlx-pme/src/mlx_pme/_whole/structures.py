@@ -12,7 +12,7 @@ from .._reciprocal import ReciprocalSum
 from .._simt import to_host
 
 # Up to this many atoms in a mean structure, a sum over wave vectors is quicker than a mesh.
-FEW_ATOMS = 1000
+FEW_ATOMS = 600
 
 
 class Coordinates(NamedTuple):

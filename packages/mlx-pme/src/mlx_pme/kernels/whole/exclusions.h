@@ -15,7 +15,8 @@ FN Radial<float> smooth_part(float square, float alpha, int power) {
   }
   // The series of the incomplete gamma function, and then the recurrence downwards.
   float series = 1.f;
-  for (int k = 18; k > 0; k--) series = 1.f + series * s / (0.5f * p + 2.f + to_float(k));
+  UNROLL for (int k = 18; k > 0; k--)
+    series = 1.f + series * (s * (power == 1 ? 1.f / (2.5f + to_float(k)) : 1.f / (5.f + to_float(k))));
   const float source = decay(s) * gaussian_factor(alpha, power), twice = 2.f * alpha * alpha;
   const float b2 = source * twice * twice * series / (p + 4.f), b1 = (square * b2 + source * twice) / (p + 2.f);
   return {(square * b1 + source) / p, b1, b2};
@@ -32,6 +33,7 @@ FN vec3 nearest_image(vec3 d, Cell cell) {
   const vec3 first = best, rest = f + first, rounded = shifted(d, first, box);
   float least = dot(rounded, rounded);
   const vec3 reach = norms(cell.reciprocal) * sqrt(least);
+  if (reach.x < 0.5f && reach.y < 0.5f && reach.z < 0.5f) return best;
   const vec3 below = steps(reach + rest), above = steps(reach - rest);
   for (float i = -below.x; i <= above.x; i += 1.f)
     for (float j = -below.y; j <= above.y; j += 1.f)

@@ -31,11 +31,9 @@ KERNEL place(Item atom, IN(float) positions, IN(float) charges, IN(float) boxes,
   }
   const num3 fraction = num3{dot(x, r.x), dot(x, r.y), dot(x, r.z)} * (cell.open ? 0.f : 1.f);
 
-  // Newton's method for the cube root, from a start of about its size.
+  // A third of a float's exponent gives its cube root to 4%.
+  const float per_edge = as_float(as_int(groups * cell.per_volume.v) / 3 + 709921077);
   const vec3 per_width = norms(r);
-  const float cubes = groups * cell.per_volume.v;
-  float per_edge = per_width.x + per_width.y + per_width.z;
-  for (int step = 0; step < 24; step++) per_edge = (2.f * per_edge + cubes / (per_edge * per_edge)) * (1.f / 3);
   const float most = cell.open ? 1.f : to_float(side);
   const int nx = to_int(clamp(rint(per_edge / per_width.x), 1.f, most));
   const int ny = to_int(clamp(rint(per_edge / per_width.y), 1.f, most));

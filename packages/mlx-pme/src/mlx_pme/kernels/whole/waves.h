@@ -7,7 +7,8 @@
 #include "layout.h"
 #include "wave.h"
 
-#define FEW (LANES < 8 ? LANES : 8)
+#define FEW (LANES < 16 ? LANES : 16)
+#define EACH_WAVE UNROLL for (int n = 0; n < FEW; n++) if (n < count)
 
 struct Phase { vfloat c, s; };
 
@@ -64,12 +65,14 @@ KERNEL waves(Group group, vint lane, Scratch unused, IN(float) slots, IN(int) st
         const vint slot = min(block + lane, vint(end - 1));
         const vnum charge = kept(block + lane < end, gather_atoms(slots, slot, atoms).w);
         Walk w = walk_from(xyz(gather_fractions(slots, slot, atoms)), k);
-        UNROLL for (int n = 0; n < FEW; n++, w = stepped(w))
+        EACH_WAVE {
           real[n] = real[n] + charge * cosine(w), imaginary[n] = imaginary[n] + charge * sine(w);
+          w = stepped(w);
+        }
       }
 
       vnum a = zero, b = zero;  // now a lane has a wave
-      UNROLL for (int n = 0; n < FEW; n++) {
+      EACH_WAVE {
         a = a + kept(lane == n, to_lanes(summed(real[n])));
         b = b + kept(lane == n, to_lanes(summed(imaginary[n])));
       }
@@ -85,10 +88,11 @@ KERNEL waves(Group group, vint lane, Scratch unused, IN(float) slots, IN(int) st
         const vint slot = min(block + lane, vint(end - 1));
         Walk w = walk_from(xyz(gather_fractions(slots, slot, atoms)), k);
         vnum potential = zero, slope = zero, moment = zero;
-        UNROLL for (int n = 0; n < FEW; n++, w = stepped(w)) {
+        EACH_WAVE {
           const vnum turning = cosine(w) * with_sine[n] - sine(w) * with_cosine[n];
           potential = potential + cosine(w) * with_cosine[n] + sine(w) * with_sine[n];
           slope = slope + turning, moment = moment + turning * to_float(n);
+          w = stepped(w);
         }
         const vnum3 gradient = (first * slope + step * moment) * (gather_atoms(slots, slot, atoms).w * TWO_PI);
         add_numbers(term, slot, 3 * atoms, with_w(gradient, potential), block + lane < end);
