@@ -32,9 +32,9 @@ AGREEMENT = 1.5  # kJ/mol
 Script = tuple[app.Simulation, Callable[[int], None], Callable[[], dict[str, float]]]
 
 
-def baoab() -> openmm.CustomIntegrator:
-    integrator = openmm.CustomIntegrator(TIMESTEP)
-    integrator.addGlobalVariable("a", np.exp(-TIMESTEP))
+def baoab(timestep: float = TIMESTEP, friction: float = 1.0) -> openmm.CustomIntegrator:
+    integrator = openmm.CustomIntegrator(timestep)
+    integrator.addGlobalVariable("a", np.exp(-friction * timestep))
     integrator.addGlobalVariable("kT", KT)
     integrator.addPerDofVariable("free", 0)
     integrator.addUpdateContextState()
