@@ -55,6 +55,8 @@ def passes(name: str, steps: int, seed: int) -> bool:
     integrator.step(min(SETTLING_STEPS, steps))
     for _ in range(steps // STEPS_PER_SAMPLE):
         integrator.step(STEPS_PER_SAMPLE)
+        # As in OpenMM, the middle scheme leaves half of its last noise along the constraints.
+        context.applyVelocityConstraints(1e-5)
         kinetic.append(context.getState(energy=True).getKineticEnergy() / unit.kilojoule_per_mole)
     freedom = 3 * system.getNumParticles() - system.getNumConstraints() - 3
     both = kinetic_temperatures(np.array(kinetic), freedom, KELVIN)

@@ -14,8 +14,9 @@ import openmm
 from openmm import unit
 
 from ..files.from_openmm.reading import refusal
+from ..forces.host import contribution, positions_and_box
 from ..forces.interface import Configuration, Contribution, Force, Setup, Wanted
-from ..forces.transfer import as_array, as_numpy, vectors_of
+from ..forces.transfer import as_numpy
 from ..model.arrays import Floats
 from .quantities import in_unit
 from .state import State
@@ -90,9 +91,9 @@ class _OnHost(Force):
         self.parameters = MappingProxyType(description.parameters)
 
     def evaluate(self, at: Configuration, wanted: Wanted) -> Contribution:
-        box, atoms = as_numpy(at.box), list(self._description.atoms) or np.arange(len(at.images))
-        near_box = vectors_of(at.near_box) + vectors_of(at.corrections)
-        positions = (near_box + as_numpy(at.images) @ box)[atoms]
+        of_all, box = positions_and_box(at)
+        atoms = list(self._description.atoms) or np.arange(len(of_all))
+        positions = of_all[atoms]
         values = {name: float(as_numpy(value)) for name, value in at.parameters.items()}
 
         def computed(strain: Floats) -> tuple[float, Floats]:
@@ -107,13 +108,10 @@ class _OnHost(Force):
             return float(in_unit(energy, unit.kilojoule_per_mole)), forces
 
         energy, own = computed(np.zeros((3, 3)))
-        forces, virial = np.zeros_like(near_box), positions.T @ own
+        forces, virial = np.zeros_like(of_all), positions.T @ own
         np.add.at(forces, atoms, own)
         if wanted.virial and self._description.periodic:
             strains = STRAIN * np.eye(9).reshape(9, 3, 3)
             changes = [computed(-strain)[0] - computed(strain)[0] for strain in strains]
             virial = np.reshape(changes, (3, 3)) / (2 * STRAIN)
-        # Two shares keep the digits of a large energy, as a quantum chemical one is.
-        rounded = float(np.float32(energy))
-        shares = np.array([rounded, energy - rounded])
-        return Contribution(as_array(forces), as_array(shares), as_array(virial))
+        return contribution(forces, energy, virial)
