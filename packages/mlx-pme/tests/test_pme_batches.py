@@ -7,8 +7,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import pme_reference as reference
-from mlx_pme import PME, DispersionPME, Ewald, _simt
-from mlx_pme._whole import check, structures
+from mlx_pme import PME, DispersionPME, Ewald, _simt, _sum
+from mlx_pme._whole import check, kernels, structures
 from pme_arrays import array, on_gpu
 from pme_reference import OCTAHEDRON, TRICLINIC, TURN, coulomb, ions, rms_error, worst_error
 
@@ -139,6 +139,31 @@ def test_vmap_over_structures_that_are_padded_with_uncharged_atoms(solver):
     assert np.isfinite(np.array(slopes[1])).all()
 
 
+def test_under_vmap_a_bad_value_gives_nan_for_its_own_copy():
+    pme, (x, q) = PME.from_tolerance(TRICLINIC, 0.9), ions(6)
+    good = [x, q, TRICLINIC[None], np.zeros(6, int), np.array([[0, 1]])]
+    faults = [(0, np.nan), (0, 1e30), (0, x[2]), (1, np.inf), (2, np.diag([2, 2, 0]))]
+    faults += [(2, 1e4 * TRICLINIC), (3, 1), (3, -1), (4, [0, 6])]
+    stacks = [np.stack([value] * (len(faults) + 1)) for value in good]
+    for copy, (argument, value) in enumerate(faults, start=1):
+        stacks[argument][copy, 0] = value
+
+    def energy(x, q, box, batch, exclusions):
+        return pme.energy(x, q, box, None, exclusions, batch=batch).sum()
+
+    for found in mx.vmap(mx.value_and_grad(energy))(*map(mx.array, stacks)):
+        assert np.isfinite(np.array(found)[0]).all()
+        assert not np.isfinite(np.array(found)[1:]).any()
+
+
+def test_a_few_atoms_in_a_vast_box_take_the_mesh(monkeypatch):
+    monkeypatch.setattr(_sum, "MAX_WAVES", 100)
+    pme = PME.from_tolerance(TRICLINIC, 0.9)
+    monkeypatch.delattr(kernels._Launches, "over_waves")
+    x, q = ions(8)
+    assert pme.energy(x, q, TRICLINIC).item() == pytest.approx(exact(x, q, TRICLINIC).energy, 1e-3)
+
+
 def test_madelung_constants_in_one_batch():
     fcc = (1 - np.eye(3)) / 2
     crystals = [  # the box, the cation's neighbour, and the constant at that distance
@@ -219,6 +244,20 @@ def test_the_self_check_finds_a_wrong_kernel(monkeypatch, kernel):
 
     monkeypatch.setattr(_simt.Kernel, "launch", wrong)
     assert sum(error > limit for error, limit in check.every_kernel().values()) >= 1
+
+
+def test_a_training_step_with_pairs_can_be_traced_on_any_device():
+    """The CPU would take a minute to compile it. test_pme_pairs.py checks what it would run."""
+    pme, boxes = PME.from_tolerance(BOXES, 0.9), array(BOXES)
+
+    @mx.compile
+    @mx.grad
+    def step(q, x, batch, pairs):
+        slope = mx.grad(lambda x: pme.energy(x, q, boxes, pairs, batch=batch).sum())(x)
+        return mx.square(slope).sum() + pme.potential(x, q, boxes, pairs, batch=batch).sum()
+
+    pairs = mx.zeros(9, mx.int32), mx.zeros(9, mx.int32), mx.zeros((9, 3), mx.int32)
+    assert step(array(Q), array(X), mx.array(BATCH), pairs).shape == Q.shape
 
 
 @pytest.mark.skipif(not on_gpu(), reason="the CPU's kernels cannot be traced")

@@ -23,6 +23,7 @@ from ._simt import in_transform, to_device, to_host
 from ._terms import Derivatives
 from ._units import Units, check_range
 from ._whole import arguments, routes, rules
+from ._whole.kernels import MAX_WAVES
 from ._whole.structures import Settings, Structures, joined
 
 
@@ -92,13 +93,14 @@ class EwaldSum(ABC):
         given.append(_inputs.argument("box", box))
         if not _inputs.readable(*given):
             raise ValueError("compute does not run under mx.compile or vmap; use energy")
-        s = self._structures(given[0], given[1], given[2], pairs, exclusions, None).constant()
-        found = routes.evaluated(self._settings, s, strict=True)
+        settings, s = self._read(given[0], given[1], given[2], pairs, exclusions, None)
+        s = s.constant()
+        found = routes.evaluated(settings, s, strict=True)
         names = ["direct", "exclusions", "reciprocal", *(["slab"] if self._slab else [])]
         shares = to_host(mx.stack([found.shares.get(name, 0 * s.charges) for name in names]))
         terms = dict(zip(names, shares.sum(axis=1, dtype=np.float64).tolist(), strict=True))
         if not math.isfinite(sum(terms.values())):
-            self._explain_nan(s, any_charge=True)
+            self._explain_nan(settings, s, any_charge=True)
         terms |= {"self": 0.0, "background": 0.0}
         if box is not None:
             terms |= self._constant_terms(
@@ -142,8 +144,8 @@ class EwaldSum(ABC):
             Float32, in the energy unit of `prefactor`: a scalar, or (structures,) with `batch`.
             Channels add a last axis.
         """
-        s = self._structures(positions, charges, box, pairs, exclusions, batch)
-        energies = self._by_channel(rules.energies, s)
+        settings, s = self._read(positions, charges, box, pairs, exclusions, batch)
+        energies = self._by_channel(rules.energies, settings, s)
         return energies.squeeze(0) if batch is None else energies
 
     def potential(
@@ -171,8 +173,8 @@ class EwaldSum(ABC):
         Returns:
             Float32, shaped like `charges`, in the units of `prefactor`.
         """
-        s = self._structures(positions, charges, box, pairs, exclusions, batch)
-        return self._units.per_charge(self._by_channel(rules.potentials, s))
+        settings, s = self._read(positions, charges, box, pairs, exclusions, batch)
+        return self._units.per_charge(self._by_channel(rules.potentials, settings, s))
 
     def reciprocal(
         self, positions: Values, charges: Values, box: Values, virial: bool = False
@@ -303,8 +305,7 @@ class EwaldSum(ABC):
             return self._reciprocal
         return self._resized(most_of(self._plan.rule, cells))
 
-    @property
-    def _settings(self) -> Settings:
+    def _settings(self, reach: float) -> Settings:
         def serving(boxes: Floats | None) -> ReciprocalSum:
             if boxes is None:
                 return self._reciprocal
@@ -314,9 +315,7 @@ class EwaldSum(ABC):
             return self._serving(boxes[sound] * self._units.length)
 
         cutoff = self._units.per_length(self.cutoff)
-        return Settings(
-            self._alpha, cutoff, self._prefactor, self._law, self._slab, serving, self._reach
-        )
+        return Settings(self._alpha, cutoff, self._prefactor, self._law, self._slab, serving, reach)
 
     def _cell(self, box: Values) -> Floats:
         """The box in the caller's units."""
@@ -324,7 +323,7 @@ class EwaldSum(ABC):
         self._check_proportion(np.linalg.norm(cell, axis=1)[None])
         return cell
 
-    def _structures(
+    def _read(
         self,
         positions: Values,
         charges: Values,
@@ -332,40 +331,45 @@ class EwaldSum(ABC):
         pairs: PairsLike | None,
         exclusions: Values | None,
         batch: Values | None,
-    ) -> Structures:
+    ) -> tuple[Settings, Structures]:
         s, cells, largest_charge = arguments.read(
             positions, charges, box, pairs, exclusions, batch, self.cutoff, self._slab
         )
+        reach = self._reach
         if cells is not None:
             lengths = np.linalg.norm(cells[_inputs.periodic(cells)], axis=2)
             self._check_proportion(lengths)
             if self._plan is None:
                 self._check_resolution(lengths)
+            if (np.prod(self._units.per_length(lengths) * reach + 1, axis=1) > MAX_WAVES / 2).any():
+                reach = 0.0
         if largest_charge is not None:
             check_range(largest_charge, self.alpha, self.prefactor, self._law.power)
         length, charge = self._units.per_length, self._units.per_charge
         s = s.at([length(s.positions), charge(s.charges), length(s.boxes)])
-        return routes.without_spare_pairs(self._settings, s)
+        settings = self._settings(reach)
+        return settings, routes.without_spare_pairs(settings, s)
 
     def _by_channel(
-        self, function: Callable[[Settings, Structures], rules.Arrays], s: Structures
+        self,
+        function: Callable[[Settings, Structures], rules.Arrays],
+        settings: Settings,
+        s: Structures,
     ) -> mx.array:
         """The one result of `function`. Each channel of charge is a copy of the batch."""
         if s.charges.ndim == 1:
-            (found,) = function(self._settings, s)
+            (found,) = function(settings, s)
         else:
             channels = s.charges.shape[1]
-            (found,) = function(self._settings, joined(s, [None, 1, *[None] * 4], channels))
+            (found,) = function(settings, joined(s, [None, 1, *[None] * 4], channels))
             found = found.reshape(channels, len(found) // channels).T
         if _inputs.readable(found) and _inputs.largest("the result", found) == math.inf:
-            self._explain_nan(s, any_charge=False)
+            self._explain_nan(settings, s, any_charge=False)
         return found
 
-    def _explain_nan(self, s: Structures, any_charge: bool) -> None:
+    def _explain_nan(self, settings: Settings, s: Structures, any_charge: bool) -> None:
         """Raise for the faults that only the sum itself finds."""
-        settings = self._settings
         arguments.name_coinciding_atoms(s, settings.cutoff, any_charge)
-        settings.waves(s)  # which refuses a box that is far too large
         raise ValueError(
             f"the sum is not finite: atoms all but coincide, or the cutoff {self.cutoff:g} reaches "
             "over a million images of the box"

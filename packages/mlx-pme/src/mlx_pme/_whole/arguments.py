@@ -15,6 +15,9 @@ from . import pair_lists
 from .plain import by_atom
 from .structures import Structures
 
+# Where only `batch` tells the number of structures, more empty ones than this are a mistake.
+MAX_EMPTY = 1 << 20
+
 
 class Read(NamedTuple):
     structures: Structures  # in the caller's units, and with the caller's shape of charges
@@ -96,7 +99,7 @@ def _boxes(
         batch = _inputs.array("batch", batch)
         if batch.shape != (atoms,):
             raise ValueError(f"batch must have shape {(atoms,)}, one an atom, not {batch.shape}")
-        count = len(box) if box.ndim == 3 else max(atoms, 1 << 20)
+        count = len(box) if box.ndim == 3 else 2**31
         members = _inputs.indices("batch", batch, count, "structure") if readable(batch) else None
     if box.ndim == 3:
         if batch is None or box.shape[1:] != (3, 3) or not len(box):
@@ -110,6 +113,8 @@ def _boxes(
             "under mx.compile and mx.vmap, box must have shape (structures, 3, 3) to tell the size "
             "of the batch; use zeros for open space"
         )
+    if members.max(initial=0) > max(atoms, MAX_EMPTY):
+        raise ValueError(f"batch names structure {members.max()}, but has only {atoms} atoms")
     shape, cells = (int(members.max(initial=0)) + 1, 3, 3), None
     if readable(box):
         cells = np.broadcast_to(np.zeros((3, 3)) if given is None else _inputs.box(box), shape)

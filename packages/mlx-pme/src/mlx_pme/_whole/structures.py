@@ -84,8 +84,11 @@ def joined(s: Structures, axes: Sequence[int | None], copies: int) -> Structures
     atoms, structures = len(x) // copies, len(boxes) // copies
 
     def renumbered(indices: mx.array, count: int) -> mx.array:
+        """An index that is out of range stays so, and still tells which copy is at fault."""
         first = count * mx.arange(copies).reshape(copies, *[1] * (indices.ndim - 1))
-        return mx.where((indices >= 0) & (indices < count), indices + first, -1).flatten(0, 1)
+        return mx.where((indices >= 0) & (indices < count), indices + first, -1 - first).flatten(
+            0, 1
+        )
 
     def listed(rows: mx.array | None, axis: int | None) -> mx.array | None:
         if rows is None:

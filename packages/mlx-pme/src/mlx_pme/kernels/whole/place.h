@@ -4,7 +4,8 @@
 // counts structures, then `side` by `side` columns of which a box may use fewer, then `layers` along a column.
 // The numbers of columns go into the fourth place of the fractional position, as nx + 1024 ny.
 //
-// An atom that is nowhere, or in no structure, gets a charge of NaN, which spoils the results.
+// An atom that is nowhere, or in no structure, gets a charge of NaN, which spoils the results of
+// a structure: for a negative index k, those of structure -1 - k.
 #include "layout.h"
 
 FN int bin(float fraction, int bins) { return to_int(clamp(fraction * to_float(bins), 0.f, to_float(bins - 1))); }
@@ -12,7 +13,7 @@ FN int bin(float fraction, int bins) { return to_int(clamp(fraction * to_float(b
 KERNEL place(Item atom, IN(float) positions, IN(float) charges, IN(float) boxes, IN(int) batch,
              IN(float) position_changes, IN(float) charge_changes, IN(float) box_changes, OUT(int) keys,
              OUT(float) rows, int atoms, int structures, int side, int layers, float groups, float farthest) {
-  const int structure = clamp(batch[atom], 0, structures - 1);
+  const int structure = min(max(batch[atom], -1 - batch[atom]), structures - 1);
   const Cell cell = load_cell(boxes, box_changes, structure);
   const Vec3<num3> r = cell.reciprocal;
   num3 x = load_vector(positions, position_changes, atom);
