@@ -114,6 +114,8 @@ def test_a_third_derivative():
 
     third = mx.grad(mx.grad(mx.grad(energy)))(mx.array(1.0)).item()
     assert third == pytest.approx(-6 * EXPECTED.energy.sum(), rel=5e-3)
+    with pytest.raises(ValueError, match="so high a derivative"):
+        mx.vmap(mx.grad(mx.grad(mx.grad(energy))))(mx.ones(2))
 
 
 def test_channels_do_not_interact(solver):

@@ -46,8 +46,6 @@ def without_spare_pairs(settings: Settings, s: Structures) -> Structures:
 
 def in_plain_mlx(settings: Settings, s: Structures, change: Coordinates | None) -> Found:
     """The same, with all derivatives."""
-    if not pair_lists.available(s):
-        raise ValueError("under mx.compile and mx.vmap, a third derivative is not available")
     terms = PlainTerms(settings, s)
     every = terms.local() | _beyond_pairs(settings, s, terms, reciprocal=True)
     return plain.differentiated(every, s.coordinates, change)

@@ -11,6 +11,7 @@ from typing import Any
 
 import mlx.core as mx
 
+from .._inputs import readable
 from . import routes
 from .plain import by_atom, by_structure
 from .structures import Coordinates, Settings, Structures, end_to_end, joined
@@ -73,6 +74,9 @@ def _along(settings: Settings, s: Structures, *direction: mx.array) -> Arrays:
     """The Hessian times a direction. Its own derivatives by the coordinates are plain MLX's."""
 
     def third(s: Structures, first: Arrays, second: Arrays) -> Arrays:
+        if not readable(*s):
+            raise ValueError("so high a derivative cannot be taken under mx.compile or vmap")
+
         def along_first(*z: mx.array) -> Arrays:
             return list(routes.in_plain_mlx(settings, s.at(z), Coordinates(*first)).gradient)
 
