@@ -11,10 +11,11 @@ import metal_check
 import mlx_md
 import mlx_neighbor
 from mlx_constraints import Constraints
-from mlx_md.engine.checks import offsets
+from mlx_md.engine.checks import decoupling, offsets
 from mlx_md.engine.checks.chain import compare as compare_chain
 from mlx_md.engine.checks.molecule import compare_forms
 from mlx_md.engine.checks.restraints import compare as compare_restraints
+from mlx_md.forces.bias import description as bias
 from mlx_md.forces.bonded.forms import FORMS
 from mlx_md.forces.expression import checks as expression_checks
 from mlx_md.forces.nonbonded import ewald
@@ -94,6 +95,8 @@ def simulate(system, positions):
     compare_forms(tuple(FORMS))
     ewald.compare()
     offsets.compare(slopes=False)
+    decoupling.compare()
+    bias.compare()
     compare_restraints(DihedralForce)
     for sample in expression_checks.SAMPLES:
         expression_checks.compare(sample)

@@ -48,12 +48,17 @@ if not _interrupt.IS_COMMAND:
     from .jobs.mdp_stage import Stage
     from .reporting.progress import ProgressReporter
     from .reporting.reporters import CheckpointReporter, LogReporter, TrajectoryReporter
+    from .sampling.biases import Metadynamics, Umbrella
+    from .sampling.boresch import Boresch
+    from .sampling.decoupling import Decoupling
+    from .sampling.sampler import Sampler
     from .simulation import Reporter, Simulation
     from .system import System
     from .system.hydrogen_mass import repartition_hydrogen_mass
     from .system.restraints import DihedralRestraints, DistanceRestraints, Restraints
 
 __all__ = [
+    "Boresch",
     "CheckpointReporter",
     "Configuration",
     "ConstraintSolver",
@@ -69,6 +74,7 @@ __all__ = [
     "CustomHbondForce",
     "CustomNonbondedForce",
     "CustomTorsionForce",
+    "Decoupling",
     "DihedralRestraints",
     "DistanceRestraints",
     "Ensemble",
@@ -80,6 +86,7 @@ __all__ = [
     "Libraries",
     "LogReporter",
     "LongRange",
+    "Metadynamics",
     "Minimization",
     "MonteCarloBarostat",
     "Move",
@@ -89,6 +96,7 @@ __all__ = [
     "RMSDForce",
     "Reporter",
     "Restraints",
+    "Sampler",
     "Setup",
     "Simulation",
     "SimulationError",
@@ -99,6 +107,7 @@ __all__ = [
     "TemperatureSchedule",
     "Term",
     "TrajectoryReporter",
+    "Umbrella",
     "UnsupportedError",
     "VelocityRescale",
     "Verlet",

@@ -65,6 +65,8 @@ class Ensemble:
         """
         self._failed = ()
         left = checked_count("number of steps", steps)
+        for simulation in self._simulations:
+            simulation.start_reporters()
         while left and self._simulations:
             count = min(left, *(simulation.steps_to_report() for simulation in self._simulations))
             targets = [simulation.step + count for simulation in self._simulations]

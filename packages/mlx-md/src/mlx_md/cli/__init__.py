@@ -28,6 +28,10 @@ COMMANDS = {
         "utilities",
         "Save a system with its coordinates as one file, which runs without OpenMM.",
     ),
+    "free-energy": (
+        "free_energy",
+        "Give the free energy of a decoupling, or a profile, with its error.",
+    ),
     "plot": ("utilities", "Draw a run's energy, temperature and density."),
     "demo": ("running", "Simulate a small protein in water, with no input and no download."),
     "check": (
@@ -45,7 +49,9 @@ def application(arguments: Sequence[str]) -> typer.Typer:
     app.callback(context_settings={"help_option_names": HELP})(_program)
     for name, (module, summary) in COMMANDS.items():
         if name in arguments:
-            command = getattr(importlib.import_module(f".{module}", __name__), name)
+            command = getattr(
+                importlib.import_module(f".{module}", __name__), name.replace("-", "_")
+            )
             app.command(cls=Command)(grouped(command))
         else:
             app.command(name, help=summary)(lambda: None)

@@ -17,6 +17,8 @@ _LISTS = {
     "--forcefield": r"[^-].*",
     "--include": r"[^-].*",
     "--box-nm": _NUMBER,
+    **dict.fromkeys(("--boresch", "--boresch-centers"), _NUMBER),
+    **{f"--lambda-{part}": _NUMBER for part in ("coulomb", "lennard-jones", "restraints")},
     "--temperature-schedule": r"-?[\d.][\d.eE+:,-]*",
     "--temperatures": rf"{_NUMBER}(?:,{_NUMBER})*,?",
 }

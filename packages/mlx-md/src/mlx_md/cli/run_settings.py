@@ -63,9 +63,11 @@ def make_settings(
             cause = f"the run ends at {end:g} ps, before the temperature schedule's {point:g} ps"
             warnings.warn(cause, stacklevel=2)
     intervals: dict[str, Any] = {
-        "report_every": _interval(steps, 20, RunSettings.report_every),
-        "frame_every": _interval(steps, 10, RunSettings.frame_every),
-        "exchange_every": _interval(steps, 20, _EXCHANGE_EVERY) if settings.temperatures else 0,
+        "report_every": round_interval(steps, 20, RunSettings.report_every),
+        "frame_every": round_interval(steps, 10, RunSettings.frame_every),
+        "exchange_every": round_interval(steps, 20, _EXCHANGE_EVERY)
+        if settings.temperatures
+        else 0,
     }
     return replace(
         settings,
@@ -185,7 +187,7 @@ def _is_used(name: str, settings: RunSettings) -> bool:
     return getattr(settings, name) is not None
 
 
-def _interval(steps: int, records: int, longest: int) -> int:
+def round_interval(steps: int, records: int, longest: int) -> int:
     """The longest of 1, 2, 5, 10, 20 ... `longest` steps that gives a run so many records."""
     most = min(max(steps // records, 1), longest) if steps else longest
     unit: int = 10 ** int(math.log10(most))

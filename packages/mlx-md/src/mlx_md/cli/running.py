@@ -23,6 +23,8 @@ from .input_options import Device, InputOptions, use_device
 from .progress import Progress
 from .run_options import Length, RunOptions
 from .run_settings import as_minimization, check_velocities, make_settings
+from .sampling_options import SamplingOptions
+from .sampling_start import checked_length, sampling_start
 
 MaxHours = Annotated[
     float | None,
@@ -35,13 +37,17 @@ def run(
     out: Annotated[Path, typer.Option(metavar="DIR", help="A new folder for the run.")],
     length: Length,
     options: RunOptions,
+    sampling: SamplingOptions,
     device: Device = "auto",
     max_hours: MaxHours = None,
 ) -> None:
     """Minimize or run dynamics, in a new folder."""
     stop = Stop(max_hours)
     mdp = source.mdp_file
-    if mdp and minimizes(mdp) and options.integrator is None:
+    sampling.check()
+    if sampling.method:
+        length = checked_length(sampling, options, length, stated_length=mdp is not None)
+    elif mdp and minimizes(mdp) and options.integrator is None:
         length, options = as_minimization(mdp, length, options)
     else:
         options.check(length, stated_length=mdp is not None)
@@ -49,9 +55,12 @@ def run(
     progress = Progress()
 
     def read() -> Start:
+        if sampling.method:
+            return sampling_start(sampling, source, options, length, _start, progress.say)
         return _start(source, options, length)
 
-    _complete(create_job(out, read, options.has_replicas, progress.say), progress, stop)
+    replicas = options.has_replicas or bool(sampling.method)
+    _complete(create_job(out, read, replicas, progress.say), progress, stop)
 
 
 def resume(
@@ -95,7 +104,14 @@ def demo(
     say("The villin headpiece in water. The first run on a machine also compiles the kernels.\n")
     forcefield = [Path("amber99sb.xml"), Path("tip3p.xml")]
     source = InputOptions(pdb, forcefield=forcefield, hydrogen_mass=1.5)
-    run(source, out, Length(steps=500), RunOptions(timestep_fs=4.0, friction=5.0), device)
+    run(
+        source,
+        out,
+        Length(steps=500),
+        RunOptions(timestep_fs=4.0, friction=5.0),
+        SamplingOptions(),
+        device,
+    )
     say(f"To draw its energy and temperature: mlx-md plot {shell_word(out)}")
 
 

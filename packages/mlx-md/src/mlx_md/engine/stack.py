@@ -84,6 +84,10 @@ class Stack:
         settings = [engine.loop.stepper.settings for engine in engines]
         loop.stepper.settings = self._stacked(*settings)
         self._stacks = {id(settings[0]): (settings, loop.stepper.settings)}
+        for key, stacks in start.snapshot.parameters.items():
+            for n, stack in enumerate(stacks):
+                arrays = [snapshot.parameters[key][n] for snapshot in each]
+                self._stacks[id(arrays[0])] = arrays, stack
         loop.stepper.reseed([engine.seed for engine in engines])
         loop.take_over(start, box)
         try:
@@ -109,10 +113,14 @@ class Stack:
             return
         boxes = _simt.to_host(end.snapshot.box).astype(np.float64)
         whole = end.snapshot.forgetting()._replace(by_slot=end.snapshot.near_box)
+        # Parameters that no step writes stay each replica's own arrays, and need no comparing.
+        written = first.field.parameters.written
+        whole = whole if written else whole._replace(parameters={})
         views = tree_map(self._unstacked, whole)
         for k, engine in enumerate(self._engines):
             own = tree_map(lambda _, each, k=k: each[k], whole, views)
-            for key in first.field.parameters.written:
+            own = own if written else own._replace(parameters=engine.snapshot.parameters)
+            for key in written:
                 engine.field.parameters.mark_own(key)
             engine.take_over(Progress(end.step, own), boxes[k])
 

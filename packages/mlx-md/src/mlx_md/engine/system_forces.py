@@ -7,6 +7,8 @@ import mlx_neighbor
 from ..files.limits import check_memory
 from ..forces.bonded.force import Bonded
 from ..forces.bonded.forms import forms_among
+from ..forces.decoupling.direct import DecoupledDirect
+from ..forces.decoupling.mesh import DecoupledMesh
 from ..forces.interface import Force, Setup
 from ..forces.libraries import ConstraintSolver, Libraries
 from ..forces.nonbonded.direct import Direct
@@ -19,7 +21,7 @@ from ..model.arrays import Floats
 from ..model.box import volume_of
 from ..system import Nonbonded, System
 from ..terms import Pairs
-from .checks import molecule, offsets, report, steps
+from .checks import decoupling, molecule, offsets, report, steps
 
 # With more pairs than this the GPU sets the pace, and not the host. The pair force then keeps a
 # launch of its own, so that the mesh's convolution runs beside it and not after it.
@@ -69,7 +71,7 @@ def _mesh(system: System, box: Floats | None, libraries: Libraries, further: boo
     if box is None or nonbonded is None or not (nonbonded.is_ewald_sum or nonbonded.lj_pme):
         return None
     derives = further or any(each.changes_charges for each in nonbonded.offsets)
-    kind = OffsetMesh if derives else Mesh
+    kind = DecoupledMesh if len(nonbonded.decoupled) else OffsetMesh if derives else Mesh
     return kind(system, box, libraries, lambda grid: check_memory(system.atoms, grid))
 
 
@@ -84,6 +86,8 @@ def _kernels_agree(
         routes.append(molecule.PERIODIC_ROUTE)
     if further or (nonbonded and nonbonded.offsets):
         routes.append(offsets.ROUTE)
+    if nonbonded and len(nonbonded.decoupled):
+        routes.append(decoupling.route(steps.variant_of(system, solver, splitting)))
     if nonbonded and not nonbonded.has_cutoff and mlx_neighbor.route(all_pairs=True) != "kernels":
         return False
     return all(route.use_kernels() for route in routes)
@@ -102,6 +106,7 @@ def _of_scheme(
     pairs_and_mesh: list[SchemeForce] = []
     if nonbonded and nonbonded.direct_space:
         kind = OffsetDirect if suffix or nonbonded.offsets else Direct
+        kind = DecoupledDirect if len(nonbonded.decoupled) else kind
         direct = kind(nonbonded, splitting, box is not None, kernels)
         direct.virial_agrees = steps.virial_route(
             steps.variant_of(system, solver, splitting)
@@ -111,7 +116,7 @@ def _of_scheme(
         direct.identity = splitting  # all else comes from the system
         direct.merges = _pairs_within(nonbonded.cutoff, system.atoms, box) <= MOST_MERGED_PAIRS
         pairs_and_mesh.append(direct)
-    if isinstance(mesh, OffsetMesh):
+    if isinstance(mesh, OffsetMesh | DecoupledMesh):
         mesh.use_kernels(kernels)
     pairs_and_mesh += [mesh] if mesh else []
     for force in pairs_and_mesh:

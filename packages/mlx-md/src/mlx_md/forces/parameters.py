@@ -58,6 +58,8 @@ def same_numbers(first: list[Any], second: list[Any]) -> bool:
         return False
     on_device = []
     for a, b in zip(first, second, strict=True):
+        if a is b:
+            continue
         if isinstance(a, mx.array) or isinstance(b, mx.array):
             on_device.append(mx.array_equal(as_array(a), as_array(b), equal_nan=True))
         elif not np.array_equal(a, b, equal_nan=True):

@@ -5,18 +5,16 @@ It goes in slices, after each of which the ranks meet and decide alike what to d
 
 import math
 import signal
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from time import perf_counter, time
 from typing import Any, NamedTuple, Self
 
 from ..ensemble import Ensemble
 from ..errors import SimulationError
-from ..sampling.exchange import Sample
 from .job import Job
 from .minimizing import Watch
 from .ranks import Ranks
-from .run import Run
+from .run import Run, blamed
 
 # Each slice drains a GPU's queue, and a request to stop waits for the end of one.
 SLICE_SECONDS = 0.5
@@ -61,7 +59,7 @@ class _Slice(NamedTuple):
     """What a rank tells the others after a slice."""
 
     seconds: float  # up to its last step
-    samples: list[Any]  # the fields of a Sample for each of the rank's runs, before an exchange
+    samples: list[Any]  # what `Job.measure` gave, before an exchange
     checkpoint_due: bool
     displaced: str
 
@@ -114,14 +112,14 @@ def _run_slice(job: Job, ensemble: Ensemble, steps: int) -> float:
 
     def own_slice() -> _Slice:
         seconds = _advance(job.runs, ensemble, target)
-        samples = [_sample(run) for run in job.runs] if exchanging else []
+        samples = job.measure() if exchanging else []
         due = any(run.checkpoint_due for run in job.runs)
         return _Slice(seconds, samples, due, job.displaced())
 
     slices = [_Slice(*answer) for answer in job.ranks.each(own_slice)]
     if exchanging:
         places = (divmod(replica, len(slices)) for replica in range(job.settings.replicas))
-        job.exchange([Sample(*slices[rank].samples[run]) for run, rank in places])
+        job.exchange([slices[rank].samples[run] for run, rank in places])
     job.stop_if_displaced([each.displaced for each in slices])
     if any(each.checkpoint_due for each in slices):
         job.checkpoint()
@@ -136,31 +134,10 @@ def _advance(runs: list[Run], ensemble: Ensemble, target: int) -> float:
         try:
             ensemble.run(stop - step)
         except SimulationError:
-            with _blamed(runs[ensemble.failed[0]]):
+            with blamed(runs[ensemble.failed[0]]):
                 raise
         seconds = perf_counter() - began
         for run in runs:
-            with _blamed(run):
+            with blamed(run):
                 run.write_outputs()
     return seconds
-
-
-def _sample(run: Run) -> Sample:
-    with _blamed(run):
-        sample = Sample.of(run.simulation)
-        if not math.isfinite(sample.potential):
-            raise SimulationError(f"the energy at step {run.step} is not finite", run.step)
-    return sample
-
-
-@contextmanager
-def _blamed(run: Run) -> Iterator[None]:
-    """Keep what can be kept of a run that fails, and say which replica it is."""
-    try:
-        yield
-    except SimulationError as error:
-        run.salvage()
-        if run.settings.replica is None:
-            raise
-        text = f"replica {run.settings.replica}: {error}"
-        raise SimulationError(text, error.step, error.atoms) from error

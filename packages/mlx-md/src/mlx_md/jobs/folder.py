@@ -39,6 +39,7 @@ class RunFolder:
         self.stopped_state = path / run_files.STOPPED_STATE_NAME
         # Only the folder of many replicas has these, and it has no outputs of its own.
         self.exchanges = path / "exchange.csv"
+        self.samples = path / "samples.csv"
         self.common_checkpoint = path / "checkpoint.json"
         self.previous_common_checkpoint = path / "checkpoint.json.previous"
         self.completion = path / "completed.json"
@@ -180,7 +181,7 @@ class RunFolder:
                 for index in range(settings.replicas if settings.replica is None else 0):
                     shutil.rmtree(here.replica(index), ignore_errors=True)
                 outputs = [here.log, here.trajectory(settings), here.topology, here.header]
-                outputs += *here.checkpoints(), here.exchanges, here.common_checkpoint
+                outputs += *here.checkpoints(), here.exchanges, here.samples, here.common_checkpoint
                 for file in (*outputs, here.settings, here.system, here.reference):
                     file.unlink(missing_ok=True)
             self.held.keep_lock_file = False

@@ -149,6 +149,10 @@ def describe_run(simulation: Simulation, settings: RunSettings, start: Input) ->
         return lines | _describe_kept(settings) | mdp
     if settings.replicas:
         lines["replica"] = f"{settings.replica}, of 0 to {settings.replicas - 1}"
+    if method := settings.make_method():
+        pace = f"a sample every {settings.sample_every:,} steps"
+        pace += f", an exchange every {settings.exchange_every:,}" * bool(method.states)
+        lines["free energy"] = [*method.describe(), pace]
     seed, stage = settings.seed, settings.stage
     length = settings.steps * settings.timestep
     log = f"every {settings.report_every:,} steps"

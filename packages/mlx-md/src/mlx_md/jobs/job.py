@@ -2,12 +2,11 @@
 
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack, suppress
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 from ..files import Input
 from ..files.reading import PathLike
 from ..model.arrays import Floats
-from ..sampling.exchange import Sample
 from .failures import FAILURES
 from .folder import RunFolder
 from .held_folder import Displaced
@@ -86,8 +85,12 @@ class Job:
         """As `Run.begin`, for each run. Returns false if a minimization was interrupted."""
         return all(self.ranks.each(lambda: all(self._begin(run, watch) for run in self.runs)))
 
-    def exchange(self, samples: Sequence[Sample]) -> None:
-        """At the steps that `settings.exchanges_at`, with the sample of each replica."""
+    def measure(self) -> list[Any]:
+        """What `exchange` needs of each run of this rank, as JSON can carry it."""
+        raise NotImplementedError("a plain run has no partner")
+
+    def exchange(self, measured: Sequence[Any]) -> None:
+        """At the steps that `settings.exchanges_at`, with what was measured of each replica."""
         raise NotImplementedError("a plain run has no partner")
 
     def displaced(self, read_through: bool = False) -> str:

@@ -43,7 +43,7 @@ def _check(record: dict[str, Any], settings: RunSettings) -> None:
         all(type(count) is int and count >= 0 for count in counts)
         and {name: len(ladder[name]) for name in ladder} == {n: len(v) for n, v in start.items()}
         and sorted(ladder["states"]) == start["states"]
-        and len(mark) == (2 if settings.temperatures else 0)
+        and len(mark) == (2 if settings.exchange_every else 0)
     ):
         raise ValueError(f"it is damaged, or not that of these {settings.replicas} replicas")
 

@@ -4,14 +4,20 @@ import math
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import asdict, replace
+from pathlib import Path
 from typing import Any, Self
 
+import numpy as np
+
+from ..errors import SimulationError
 from ..files import Mark
 from ..files.limits import check_memory, check_size
 from ..files.prepared import read_prepared
 from ..files.reading import FileError, PathLike
 from ..files.writing import ChangedByOthers, check_mark
 from ..sampling.exchange import Ladder, Sample, enthalpy
+from ..sampling.method import recorder_for
+from ..sampling.windows import Windows
 from . import records
 from .exchange_log import ExchangeWriter
 from .failures import FAILURES
@@ -21,7 +27,8 @@ from .minimizing import Watch
 from .open_files import allow_open_files
 from .outputs import check_in_place
 from .ranks import RankLost, Ranks
-from .run import NoCheckpoint, Run, Say
+from .run import NoCheckpoint, Run, Say, blamed
+from .sample_log import SampleWriter
 from .settings import RunSettings, next_multiple
 
 
@@ -31,7 +38,8 @@ class ReplicaJob(Job):
     def __init__(self, path: PathLike, say: Say) -> None:
         super().__init__(RunFolder(path), Ranks(distributed=True))
         self._say = say if self.ranks.leads else _silence
-        self._log: ExchangeWriter | None = None
+        self._log: ExchangeWriter | SampleWriter | None = None
+        self._windows: Windows | None = None  # of a free-energy run
         self._new_folder = False
         self._committed_step: int | None = None  # that of the common checkpoint, if there is one
 
@@ -104,14 +112,28 @@ class ReplicaJob(Job):
         self._say(f"Replicas: {self.settings.replicas}. Ranks: {self.ranks.size}.")
         return True
 
-    def exchange(self, samples: Sequence[Sample]) -> None:
-        """From the same samples, every rank comes to the same result."""
+    def measure(self) -> list[Any]:
+        if self._windows:
+            return list(self._windows.measure().tolist())
+        return [_sample(run) for run in self.runs]
+
+    def exchange(self, measured: Sequence[Any]) -> None:
+        """From the same measurements, every rank comes to the same result."""
+        if self._windows is None:
+            self._exchange_temperatures([Sample(*each) for each in measured])
+            return
+        samples = self._windows.exchange(np.array(measured), self.settings.random(0, 1, self.step))
+        if isinstance(self._log, SampleWriter):
+            with suppress(ChangedByOthers):  # which `displaced` reports
+                self._log.write(samples)
+
+    def _exchange_temperatures(self, samples: Sequence[Sample]) -> None:
         settings, ladder, step = self.settings, self._ladder, self.step
         before, temperatures = list(ladder.states), settings.temperatures or []
         enthalpies = [enthalpy(s, settings.pressure, settings.surface_tension) for s in samples]
         attempt, random = step // settings.exchange_every, settings.random(0, 1, step)
         partners = ladder.exchange(temperatures, enthalpies, attempt, random)
-        if self._log:
+        if isinstance(self._log, ExchangeWriter):
             with suppress(ChangedByOthers):  # which `displaced` reports
                 self._log.write(step, samples, before, partners, ladder)
 
@@ -125,12 +147,13 @@ class ReplicaJob(Job):
         super().finish()
         settings, ladder = self.settings, self._ladder
         record: dict[str, Any] = {"step": self.step, "replicas": settings.replicas}
-        if temperatures := settings.temperatures:
-            record |= {
-                "final_temperatures": [temperatures[state] for state in ladder.states],
-                "acceptance": ladder.acceptance,
-                "round_trips": ladder.round_trips,
-            }
+        temperatures, method = settings.temperatures, settings.make_method()
+        if temperatures:
+            record["final_temperatures"] = [temperatures[state] for state in ladder.states]
+        if method and method.states:
+            record["final_states"] = ladder.states
+        if temperatures or (method and method.states):
+            record |= {"acceptance": ladder.acceptance, "round_trips": ladder.round_trips}
         self.ranks.leader(lambda: records.write_completion(self.folder, record))
         if temperatures:
             for pair, rate in enumerate(ladder.acceptance):
@@ -139,6 +162,10 @@ class ReplicaJob(Job):
                     share = f"{rate:.0%} of {ladder.attempts[pair]:,}"
                     self._say(f"{low:.1f} and {high:.1f} K: {share} exchanges accepted")
             self._say(f"Round trips of each replica: {', '.join(map(str, ladder.round_trips))}")
+        if method:
+            if rates := [f"{rate:.0%}" for rate in ladder.acceptance if rate is not None]:
+                self._say(f"Exchanges accepted between neighbors: {' '.join(rates)}")
+            self._say("'mlx-md free-energy' with this folder gives the result.")
 
     def _begin(self, run: Run, watch: Watch) -> bool:
         self.folder.check()  # as the folder of a new replica is made by its path
@@ -167,14 +194,22 @@ class ReplicaJob(Job):
         folder.remove_drafts()
         with folder.writing() as here:
             here.completion.unlink(missing_ok=True)
-            if settings.temperatures:
+            if settings.exchange_every:
+                path, method = self._log_in(here), settings.make_method()
                 if self._committed_step is None:
-                    here.exchanges.unlink(missing_ok=True)
-                writer = ExchangeWriter(here.exchanges, settings, self._mark)
-                self._log, writer.path = self._open_files.enter_context(writer), folder.exchanges
+                    path.unlink(missing_ok=True)
+                self._log = (
+                    SampleWriter(path, method, self._mark)
+                    if method
+                    else ExchangeWriter(path, settings, self._mark)
+                )
+                self._open_files.enter_context(self._log).path = self._log_in(folder)
         if settings != self._stored_settings:
             folder.write_settings(settings)
         folder.watch()
+
+    def _log_in(self, folder: RunFolder) -> Path:
+        return folder.samples if self.settings.method else folder.exchanges
 
     def _undo(self, error: BaseException) -> None:
         """Remove the folder of a job that could not start, if this command made it."""
@@ -225,8 +260,12 @@ class ReplicaJob(Job):
             if not ranks.leads:
                 folder.open(lock=False)
             elif mark:
-                check_mark(folder.exchanges, mark)
+                check_mark(self._log_in(folder), mark)
             self._load_runs()
+            if method := settings.make_method():
+                recorder = recorder_for(method, settings.sample_every, settings.exchange_every)
+                own = [run.simulation for run in self.runs], self._own_replicas
+                self._windows = Windows(recorder, *own, self._ladder, settings.first_step)
 
         ranks.each(load)
 
@@ -257,6 +296,14 @@ class ReplicaJob(Job):
             if folder.common_checkpoint.exists() and folder.previous_common_checkpoint.exists():
                 error.add_note(f"Remove {folder.common_checkpoint} to go on from the previous one.")
             raise
+
+
+def _sample(run: Run) -> Sample:
+    with blamed(run):
+        sample = Sample.of(run.simulation)
+        if not math.isfinite(sample.potential):
+            raise SimulationError(f"the energy at step {run.step} is not finite", run.step)
+    return sample
 
 
 def _silence(_: str) -> None:

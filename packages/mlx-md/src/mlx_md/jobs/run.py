@@ -1,11 +1,13 @@
 """A run folder with its Simulation."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import asdict, replace
 from pathlib import Path
 from time import monotonic
 from typing import Any, Self
 
+from ..errors import SimulationError
 from ..files import Input, write_pdb, write_state
 from ..files.limits import check_size
 from ..files.prepared import read_prepared
@@ -340,3 +342,16 @@ class Run:
         box, time = simulation.box, simulation.time
         with self.folder.writing():
             write_state(name, positions, velocities, box, time=time, step=self.step, replace=True)
+
+
+@contextmanager
+def blamed(run: Run) -> Iterator[None]:
+    """Keep what can be kept of a run that fails, and say which replica it is."""
+    try:
+        yield
+    except SimulationError as error:
+        run.salvage()
+        if run.settings.replica is None:
+            raise
+        text = f"replica {run.settings.replica}: {error}"
+        raise SimulationError(text, error.step, error.atoms) from error

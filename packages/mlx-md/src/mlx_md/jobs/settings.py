@@ -19,7 +19,10 @@ from ..dynamics.integrators import (
     leapfrog,
 )
 from ..dynamics.moves.barostat import MonteCarloBarostat
+from ..dynamics.moves.interface import Move
 from ..dynamics.moves.rescaling import RescaleVelocities
+from ..sampling.method import Method, recorder_for
+from ..sampling.stored import from_stored
 
 FORMAT, VERSION = "mlx-md run", 1
 
@@ -50,6 +53,7 @@ RANGES: dict[str, tuple[float, float]] = {
     "replicas": (0, MOST_REPLICAS),
     "temperatures": (1e-300, 10**6),
     "exchange_every": (0, MOST_STEPS),
+    "sample_every": (0, MOST_STEPS),
     "replica": (0, MOST_REPLICAS - 1),
     "hydrogen_mass": (1e-300, 10**6),
     "time_origin": (-1e15, 1e15),
@@ -105,6 +109,8 @@ class RunSettings:
     replicas: int = 0  # zero for a plain run
     temperatures: list[float] | None = None  # ascending, one for each replica that exchanges them
     exchange_every: int = 0
+    method: dict[str, Any] | None = None  # of a free-energy run, as `sampling.stored` has it
+    sample_every: int = 0
     replica: int | None = None  # which one this is; None in the folder that holds them all
     hydrogen_mass: float | None = None  # amu, for the next stage to keep; the system has it already
     kept: list[str] = field(default_factory=list)  # the fields that come from the last stage
@@ -155,7 +161,7 @@ class RunSettings:
         return self.time_origin + step * self.timestep
 
     def exchanges_at(self, step: int) -> bool:
-        return bool(self.temperatures) and step % self.exchange_every == 0
+        return bool(self.exchange_every) and step % self.exchange_every == 0
 
     def of_replica(self, replica: int) -> Self:
         temperature = self.temperatures[replica] if self.temperatures else self.temperature
@@ -176,8 +182,14 @@ class RunSettings:
                 return Integrator(splitting, self.timestep, temperature, self.friction)
         return Integrator(self.integrator, self.timestep)
 
-    def make_moves(self) -> list[RescaleVelocities]:
-        return [RescaleVelocities(self.thermostat_every)] if self.thermostat_every > 1 else []
+    def make_method(self) -> Method | None:
+        return from_stored(self.method) if self.method else None
+
+    def make_moves(self) -> list[Move]:
+        moves: list[Move] = [RescaleVelocities(self.thermostat_every)] * (self.thermostat_every > 1)
+        if method := self.make_method():
+            moves.append(recorder_for(method, self.sample_every, self.exchange_every))
+        return moves
 
     def make_barostat(self) -> MonteCarloBarostat | None:
         if self.pressure is None:
@@ -230,6 +242,10 @@ class RunSettings:
             raise ValueError("friction cannot be 0")
         if len(settings.annealing_times) != len(settings.annealing_temperatures):
             raise ValueError("annealing needs as many temperatures as times")
+        if (method := settings.make_method()) and method.states not in (0, settings.replicas):
+            raise ValueError(f"{method.states} states need as many replicas")
+        if settings.exchange_every and not (ladder or method):
+            raise ValueError("an interval of exchange needs temperatures, or a method")
         settings.make_barostat()  # which refuses modes that do not go together
         return settings
 
@@ -250,4 +266,6 @@ def _is_valid(name: str, value: Any, kind: Any) -> bool:
         return type(value) is list and all(_is_valid(name, v, *get_args(kind)) for v in value)
     if kind in (int, float):
         return type(value) in (int, kind) and RANGES[name][0] <= value <= RANGES[name][1]
+    if get_origin(kind) is dict:
+        return type(value) is dict
     return type(value) is kind and (name not in _WORDS or bool(re.fullmatch(_WORDS[name], value)))

@@ -22,6 +22,7 @@ def make_simulation(settings: RunSettings, start: Input, reference: Floats | Non
         seed=settings.noise_seed,
         barostat=settings.make_barostat(),
         restraints=restraints,
+        custom_forces=method.forces if (method := settings.make_method()) else (),
         moves=settings.make_moves(),
         step=settings.first_step,
         time=settings.time_at(settings.first_step),

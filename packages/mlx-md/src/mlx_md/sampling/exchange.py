@@ -1,4 +1,4 @@
-"""Which replica has which temperature, and how they are exchanged."""
+"""Which replica is in which state, and how they are exchanged."""
 
 import math
 from collections.abc import Sequence
@@ -7,6 +7,7 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
+from ..model.arrays import Floats
 from ..model.units import BAR, thermal_energy
 from ..simulation import Simulation
 
@@ -41,7 +42,7 @@ def enthalpy(sample: Sample, pressure: float | None, surface_tension: float = 0.
 
 @dataclass
 class Ladder:
-    """A state is the index of a temperature. Pair k is that of the states k and k + 1."""
+    """A state is the index of a temperature or a window. Pair k is the states k and k + 1."""
 
     states: list[int]  # of each replica
     attempts: list[int]  # of each pair
@@ -60,7 +61,7 @@ class Ladder:
 
     @property
     def round_trips(self) -> list[int]:
-        """Of each replica, from the lowest temperature to the highest and back."""
+        """Of each replica, from the first state to the last and back."""
         return [max(arrivals - 1, 0) // 2 for arrivals in self.arrivals]
 
     def exchange(
@@ -86,6 +87,10 @@ class Ladder:
             The partner of each replica that had one.
         """
         betas = [1 / thermal_energy(temperature) for temperature in temperatures]
+        return self.swap(np.outer(enthalpies, betas), attempt, random)
+
+    def swap(self, reduced: Floats, attempt: int, random: np.random.Generator) -> dict[int, int]:
+        """As `exchange`, for (replicas, states) energies over kT: of each replica in each state."""
         holders, top = np.argsort(self.states).tolist(), len(self.states) - 1
         uniforms = random.random(top)
         first = attempt % 2 if top > 1 else 0
@@ -94,7 +99,7 @@ class Ladder:
             a, b = holders[pair : pair + 2]
             partners |= {a: b, b: a}
             self.attempts[pair] += 1
-            gain = (betas[pair] - betas[pair + 1]) * (enthalpies[a] - enthalpies[b])
+            gain = reduced[a, pair] - reduced[a, pair + 1] + reduced[b, pair + 1] - reduced[b, pair]
             if math.log1p(-uniforms[pair]) <= gain:
                 self.accepted[pair] += 1
                 self.states[a], self.states[b] = pair + 1, pair

@@ -9,6 +9,7 @@ from ..model.arrays import Floats, Indices, floats, indices, pair_keys, pairs_of
 from ..model.lennard_jones import MixedLennardJones, TabulatedLennardJones
 from ..model.modifiers import Modifier
 from ..model.units import in_units
+from ..terms.table import empty
 from .offsets import OffsetPairs, Offsets
 
 ELECTROSTATICS = ("pme", "ewald", "reaction-field", "coulomb")
@@ -63,6 +64,9 @@ class Nonbonded:
         offsets: For each parameter that changes charges or Lennard-Jones values, how it does.
             `charges` and `lennard_jones` hold where all are zero. Any sequence becomes a tuple.
         offset_pairs: The 1-4 pairs that `offsets` change.
+        decoupled: (n,) the atoms whose interactions with other molecules follow the parameters
+            "lambda_coulomb" and "lambda_lennard_jones". `mlx_md.Decoupling` sets it, together with
+            the exclusions and pairs that keep their molecules' own interactions.
     """
 
     charges: Floats
@@ -89,6 +93,7 @@ class Nonbonded:
     periodic_exclusions: bool = False
     offsets: tuple[Offsets, ...] = ()
     offset_pairs: OffsetPairs = field(default_factory=OffsetPairs)
+    decoupled: Indices = field(default_factory=empty)
 
     def __post_init__(self) -> None:
         for name in "cutoff", "switch", "lj_cutoff", "alpha", "lj_alpha":
@@ -102,6 +107,7 @@ class Nonbonded:
         self._check_electrostatics()
         self._check_lennard_jones()
         self._check_offsets()
+        self._check_decoupled()
         kept = 0.0
         if is_on(self.dispersion):
             kept = kept_coefficient(self.dispersion, self._by_formula().coefficient)
@@ -222,6 +228,20 @@ class Nonbonded:
             }
             for what in filter(refused.get, refused):
                 raise ValueError(f"the parameter '{each.parameter}' cannot change {what}")
+
+    def _check_decoupled(self) -> None:
+        indices(self, "decoupled", (None,), len(self.charges))
+        own_field = self.electrostatics == "reaction-field" and self.rf_exclusions
+        refused = {
+            "with LJ-PME": self.lj_pme,
+            "in GROMACS's reaction field; use PME": own_field
+            and self.charges[self.decoupled].any(),
+            "where parameters change nonbonded terms already": bool(self.offsets),
+            "with periodic exclusions": self.periodic_exclusions,
+            "without direct space": not self.direct_space,
+        }
+        if len(self.decoupled) and (case := next(filter(refused.get, refused), None)):
+            raise ValueError(f"molecules cannot be decoupled {case}")
 
     def _check_exclusions(self) -> None:
         indices(self, "exclusions", (None, 2), len(self.charges))

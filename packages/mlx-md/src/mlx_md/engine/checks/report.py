@@ -13,10 +13,11 @@ import mlx_pme
 
 from ... import _simt
 from ..._simt.route import KERNEL_ERRORS, Comparison
+from ...forces.bias import description as bias
 from ...forces.bonded.forms import FORMS
 from ...forces.expression import checks as expressions
 from ...forces.nonbonded import ewald
-from . import chain, merging, minimizer, molecule, offsets, pairs, restraints, steps
+from . import chain, decoupling, merging, minimizer, molecule, offsets, pairs, restraints, steps
 from .building import build_common_kernels
 
 # Of the forces that only some systems have.
@@ -27,6 +28,8 @@ FORCE_CHECKS: list[Callable[[], Comparison]] = [
     ewald.compare,
     *(functools.partial(offsets.compare, slopes) for slopes in (False, True)),
     pairs.compare,
+    decoupling.compare,
+    bias.compare,
 ]
 
 

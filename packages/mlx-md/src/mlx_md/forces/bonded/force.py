@@ -11,6 +11,7 @@ import numpy as np
 
 from ... import _simt, terms
 from ...system import System
+from ...system.decoupling import with_charge_offsets
 from ...terms import Table
 from ..interface import Configuration, Contribution, Force, Term, Wanted
 from ..nonbonded.excluded import corrections_of
@@ -57,7 +58,7 @@ class Bonded(Force):
         self._periodic, self.within_molecules = periodic, not periodic
         self._named = ("periodic_" * periodic + "{}" + suffix).format
         self.name = self._named("bonded")
-        nonbonded = system.nonbonded
+        nonbonded = system.nonbonded and with_charge_offsets(system.nonbonded)
         self._tables: dict[str, list[Table]] = {name: [] for name in _REPORTED_AS.values()}
         for table in system.periodic_terms if periodic else system.tables.values():
             if isinstance(table, terms.Pairs) and nonbonded:

@@ -12,7 +12,7 @@ from ... import _simt
 from ...system import COULOMB, Nonbonded
 from ..interface import Configuration, Contribution, PairList, Term, Wanted
 from .direct_plain import PlainPairs
-from .pair_function import Splitting, pair_kernel, parameters_and_table, source_of
+from .pair_function import PAIR, Splitting, pair_kernel, parameters_and_table, source_of
 from .scheme_force import SchemeForce
 
 
@@ -22,6 +22,7 @@ class Direct(SchemeForce):
 
     name = "direct"
     conserves_momentum = True
+    _function = PAIR
 
     def __init__(
         self, nonbonded: Nonbonded, splitting: Splitting, periodic: bool, kernels: bool
@@ -68,12 +69,16 @@ class Direct(SchemeForce):
             return self.plain.over_pairs(rows, wells, pairs, wanted.virial)
         if wanted.virial and not self.virial_agrees():
             raise RuntimeError("the virial's kernel is wrong on this device: see `mlx-md check`")
-        return self._launch(pair_kernel(self._definitions, wanted.virial), at, rows, wells, wanted)
+        kernel = pair_kernel(self._definitions, wanted.virial, self._function)
+        return self._launch(kernel, at, rows, wells, wanted)
+
+    def _table_for(self, at: Configuration) -> mx.array | None:
+        return self._table
 
     def _launch(
         self, kernel: PairKernel, at: Configuration, rows: mx.array, wells: mx.array, wanted: Wanted
     ) -> Contribution:
-        table, schedule = self._table, at.lists.schedule
+        table, schedule = self._table_for(at), at.lists.schedule
         if self.by_slot and schedule:
             sums = kernel(schedule, rows, wells, table, wanted.energies, wanted.virial)
             return Contribution(sums.forces, sums.energies, sums.virial, skin_used=sums.skin_used)

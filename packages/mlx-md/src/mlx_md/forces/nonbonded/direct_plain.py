@@ -53,8 +53,7 @@ class PlainPairs:
         r, nonbonded = mx.sqrt((d * d).sum(axis=1)), self._nonbonded
 
         def energies(r: mx.array) -> mx.array:
-            coulomb = rows[i, 3] * rows[j, 3] * self._coulomb(r)
-            return mx.stack([self._lennard_jones(wells, i, j, r), coulomb], axis=1)
+            return self.energies(rows[:, 3], wells, i, j, r)
 
         slope = mx.grad(lambda r: energies(r).sum())(r)
         if virial:
@@ -67,6 +66,13 @@ class PlainPairs:
         forces = mx.zeros((len(rows), 3)).at[i].add(on_i).at[j].add(-on_i)
         shares = mx.zeros((len(rows), 2)).at[i].add(energies(r))
         return Contribution(forces, shares, -sum_of_outer(d, on_i) if virial else None)
+
+    def energies(
+        self, charges: mx.array, wells: mx.array, i: mx.array, j: mx.array, r: mx.array
+    ) -> mx.array:
+        """(pairs, 2) Lennard-Jones and Coulomb, for pairs at distances within the cutoff."""
+        coulomb = charges[i] * charges[j] * self._coulomb(r)
+        return mx.stack([self._lennard_jones(wells, i, j, r), coulomb], axis=1)
 
     def _coulomb(self, r: mx.array) -> mx.array:
         """The energy of two unit charges."""

@@ -27,8 +27,9 @@ FN Power power(float n, vfloat root, vfloat r, float shift, float p, float q) {
 }
 #endif
 
-FN vfloat pair(vfloat r2, Left i, Right j, const DEVICE float* table, LOCAL vfloat* energy) {
-  const vfloat inverse = rsqrt(r2), inverse2 = inverse * inverse, r = r2 * inverse;
+// Sets energy[0], and returns its virial, -r du/dr. `inverse` is 1 / r.
+FN vfloat lennard_jones(vfloat r2, vfloat inverse, Left i, Right j, const DEVICE float* table, LOCAL vfloat* energy) {
+  const vfloat inverse2 = inverse * inverse, r = r2 * inverse;
 #if TABLE == 4
   const vrow c = gather_rows(table, to_int(i.a + j.b));
 #elif TABLE == 2
@@ -77,8 +78,12 @@ FN vfloat pair(vfloat r2, Left i, Right j, const DEVICE float* table, LOCAL vflo
   virial = where(beyond, vfloat(0.f), virial);
   energy[0] = where(beyond, vfloat(0.f), energy[0]);
 #endif
+  return virial;
+}
 
-  const vfloat charges = i.w * j.w;
+// Sets energy[1], and returns -(du/dr) / r of that and of the Lennard-Jones `virial`.
+FN vfloat with_coulomb(vfloat virial, vfloat r2, vfloat inverse, vfloat charges, LOCAL vfloat* energy) {
+  const vfloat inverse2 = inverse * inverse;
 #ifdef PAIR_CUTOFF
   const vfloat t = r2 - PAIR_CUTOFF * PAIR_CUTOFF / 2;
   energy[1] = charges * (inverse - LONG_ENERGY);
@@ -88,3 +93,10 @@ FN vfloat pair(vfloat r2, Left i, Right j, const DEVICE float* table, LOCAL vflo
   return (virial + energy[1]) * inverse2;
 #endif
 }
+
+#ifndef SOFT_CORE  // which has a pair function of its own
+FN vfloat pair(vfloat r2, Left i, Right j, const DEVICE float* table, LOCAL vfloat* energy) {
+  const vfloat inverse = rsqrt(r2);
+  return with_coulomb(lennard_jones(r2, inverse, i, j, table, energy), r2, inverse, i.w * j.w, energy);
+}
+#endif

@@ -18,11 +18,10 @@ from .screening import dispersion_polynomials, horner, mesh_polynomials, mesh_sh
 # one has less noise; with this one, the bias is under 1% of the impulse in a Lennard-Jones liquid.
 IMPULSE_SHELL = 0.04
 
-_PAIR, _IMPULSE, _SLOPES = (
+PAIR, _IMPULSE, _SLOPES = (
     (Path(__file__).parent / name).read_text()
     for name in ("nonbonded.h", "cutoff_impulse.h", "pair_slopes.h")
 )
-_POTENTIAL = f"#define pair potential\n{_PAIR}#undef pair\n"
 _SWITCH_NAMES = {
     "switch": "SWITCH",
     "gromacs-force-switch": "GROMACS_SWITCH",
@@ -58,19 +57,22 @@ def source_of(nonbonded: Nonbonded, splitting: Splitting) -> str:
 
 
 @functools.cache
-def pair_kernel(definitions: str, impulse: bool) -> PairKernel:
+def pair_kernel(definitions: str, impulse: bool, function: str = PAIR) -> PairKernel:
     """With `impulse`, its forces have that of the pairs which cross a cutoff."""
     if not impulse:
-        return PairKernel(definitions + _PAIR)
-    return PairKernel(
-        f"{definitions}#define SHELL {_number(IMPULSE_SHELL)}\n{_POTENTIAL}{_IMPULSE}"
-    )
+        return PairKernel(definitions + function)
+    shell = f"#define SHELL {_number(IMPULSE_SHELL)}\n"
+    return PairKernel(definitions + shell + _as_potential(function) + _IMPULSE)
 
 
 @functools.cache
 def slope_kernel(definitions: str) -> PairKernel:
     """Of pair_slopes.h. It reads no table, so its Coulomb part serves any Lennard-Jones terms."""
-    return PairKernel(f"{definitions}#undef TABLE\n#define TABLE 0\n{_POTENTIAL}{_SLOPES}")
+    return PairKernel(f"{definitions}#undef TABLE\n#define TABLE 0\n{_as_potential(PAIR)}{_SLOPES}")
+
+
+def _as_potential(function: str) -> str:
+    return f"#define pair potential\n{function}#undef pair\n"
 
 
 def _table_width(nonbonded: Nonbonded) -> int:

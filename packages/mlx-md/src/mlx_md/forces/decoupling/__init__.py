@@ -1,0 +1,1 @@
+"""The nonbonded forces of a system with decoupled molecules, and its energy in other states."""

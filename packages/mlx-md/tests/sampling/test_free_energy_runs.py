@@ -1,0 +1,159 @@
+"""Whole calculations on a few particles, whose answers are integrals."""
+
+import json
+import math
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from scipy.integrate import quad
+
+import mlx_md
+from command_line import attempt, refusal, succeed
+from mlx_md import files
+from mlx_md.free_energy import estimate, read_samples
+from mlx_md.system import BOLTZMANN, COULOMB, MixedLennardJones, Nonbonded, Topology
+from mlx_md.terms import Angles, Bonds, PeriodicTorsions
+from simulations import on_cpu
+
+KT = BOLTZMANN * 300
+DYNAMICS = "--timestep-fs 20 --friction 5 --seed 1 --frame-every 0"
+CHAIN = f"run chain.mlxmd {DYNAMICS} --dihedral 'name C0' 'name C1' 'name C2' 'name C3'"
+PAIR = (
+    f"run pair.mlxmd {DYNAMICS} --decouple 'index 1' --boresch 0 1 --boresch-centers 0.35 "
+    "--boresch-k 400 1 --lambda-restraints 0.5 1 --lambda-coulomb 1 0 "
+    "--lambda-lennard-jones 1 0.3 0"
+)
+
+
+def particles(molecules, nonbonded=None, box=None, **terms):
+    count = len(molecules)
+    names, one = [f"C{n}" for n in range(count)], np.zeros(count, int)
+    residue = *map(np.array, (["MOL"], ["1"], [""], [0], ["A"])), np.empty((0, 2), int)
+    topology = Topology(np.array(names), one + 6, one, *residue)
+    return mlx_md.System(one + 40, box, nonbonded, [], [], molecules, False, topology, **terms)
+
+
+def torsion(phi):
+    return 4 * (1 + np.cos(phi - 1)) + 3 * (1 + np.cos(2 * phi))
+
+
+@pytest.fixture(autouse=True)
+def _in_a_folder_with_inputs(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    wells = MixedLennardJones([0.3, 0.3], [4, 4])
+    nonbonded = Nonbonded([0.1, -0.1], wells, [], math.inf, electrostatics="coulomb")
+    pair = files.Input(particles([0, 1], nonbonded), [[0, 0, 0], [0.35, 0, 0]])
+    files.write_prepared("pair.mlxmd", pair)
+    chain = particles(
+        [0] * 4,
+        bonds=Bonds([[0, 1], [1, 2], [2, 3]], [0.15] * 3, [1e4] * 3),
+        angles=Angles([[0, 1, 2], [1, 2, 3]], [1.57] * 2, [200] * 2),
+        torsions=PeriodicTorsions([[0, 1, 2, 3]] * 2, [1, 2], [1, 0], [4, 3]),
+    )
+    positions = 0.15 * np.array([[0, 1, 0], [0, 0, 0], [1, 0, 0], [1, -1, 0.2]])
+    files.write_prepared("chain.mlxmd", files.Input(chain, positions))
+
+
+def test_a_restrained_pair_has_its_closed_form(tmp_path):
+    succeed(f"{PAIR} --out pair --steps 3000 --sample-every 5")
+    found = json.loads(succeed("free-energy pair --json"))
+
+    def weight(r):
+        energy = 16 * ((0.3 / r) ** 12 - (0.3 / r) ** 6) - COULOMB * 0.01 / r
+        return 4 * math.pi * r * r * math.exp(-(energy + 100 * (r - 0.35) ** 2) / KT)
+
+    expected = -KT * math.log(1.66054 / quad(weight, 0.2, 2)[0])
+    assert found["error_kj_mol"] < 0.25
+    assert found["delta_g_kj_mol"] == pytest.approx(expected, abs=3.5 * found["error_kj_mol"])
+    assert (tmp_path / "pair" / "free-energy.png").read_bytes().startswith(b"\x89PNG")
+
+
+@pytest.mark.parametrize("method", ["umbrella --windows 8", "metadynamics --hill-width 20"])
+def test_a_torsion_has_its_own_energy_as_profile(method):
+    steps = 2000 if "umbrella" in method else 4000
+    succeed(f"{CHAIN} --{method} --out out --steps {steps} --sample-every 5")
+    found = estimate(read_samples("out"), bins=12).profile
+    phi = np.linspace(-np.pi, np.pi, 1200, endpoint=False)
+    exact = -KT * np.log(np.exp(-torsion(phi) / KT).reshape(12, -1).sum(axis=1))
+    assert np.ptp(exact) > 10
+    misses = found.free_energy - exact
+    assert np.abs(misses - misses.mean()).max() < 1.5
+    assert "dihedral_degrees" in succeed("free-energy out")
+
+
+@on_cpu
+@pytest.mark.parametrize("line", [PAIR, f"{CHAIN} --metadynamics --replicas 2"])
+def test_a_resumed_run_has_the_same_samples(line, tmp_path):
+    options = "--sample-every 2 --report-every 50 --checkpoint-every 25"
+    options += " --exchange-every 2" * (line == PAIR)
+    succeed(f"{line} {options} --out whole --steps 59")
+    succeed(f"{line} {options} --out parts --steps 47")
+    with open("parts/samples.csv", "a") as file:
+        file.write("48,0.96,0,")  # as a kill leaves it
+    assert len(read_samples("parts")) == 23
+    succeed("resume parts --steps 59")
+    assert len(read_samples("parts")) == 29
+    assert len({(tmp_path / name / "samples.csv").read_text() for name in ("whole", "parts")}) == 1
+
+
+@pytest.mark.parametrize("kind", ["umbrella", "metadynamics"])
+def test_stacked_replicas_give_the_same_samples(kind):
+    chain, groups, results = mlx_md.read_input("chain.mlxmd"), [[0], [1], [2], [3]], []
+    method = (
+        mlx_md.Umbrella(groups, [2.8, 3, 3.2])
+        if kind == "umbrella"
+        else mlx_md.Metadynamics(groups, 300)
+    )
+    for stacked in False, True:
+        arguments = method, chain.system, mlx_md.Langevin(0.01, 300), chain.positions
+        sampler = mlx_md.Sampler(*arguments, seed=0, sample_every=2, exchange_every=4)
+        sampler._ensemble = mlx_md.Ensemble(sampler.simulations, stacked)
+        sampler.run(12)
+        assert sampler._ensemble.stacked == stacked
+        results.append(sampler.samples.values)
+    np.testing.assert_allclose(*results, rtol=1e-3, atol=1e-3)
+
+
+def test_windows_that_do_not_overlap_give_no_number():
+    succeed(f"{CHAIN} --umbrella --windows 3 --umbrella-k 200 --out out --steps 200")
+    result = attempt("free-energy out --json")
+    assert (result.status, result.out) == (1, "")
+    assert "overlap" in result.err
+
+
+def test_restraints_are_chosen_out_of_line_and_hold_the_pose():
+    x = np.random.default_rng(0).uniform(0, 0.4, (12, 3)) + np.repeat([[0], [0.5]], [8, 4], axis=0)
+    x[8:11] = x[8] + [[0, 0, 0], [0.1, 0, 0], [0.2, 0, 0]]
+    x += np.repeat([[0, 0, 0], [3, -3, 0]], [8, 4], axis=0)  # in another image
+    system = particles([0] * 8 + [1] * 4, box=[3, 3, 3])
+    simulation = mlx_md.Simulation(system, mlx_md.Verlet(0.001), x)
+    boresch = mlx_md.Boresch.from_run(simulation, "index 8 to 11", "index 0 to 7", steps=0)
+    assert max(boresch.atoms[:3]) < 8 <= min(boresch.atoms[3:])
+    assert 11 in boresch.atoms
+    simulation.custom_forces = mlx_md.Decoupling([8], boresch=boresch).forces
+    assert simulation.potential_energy() < 1e-5
+    moved = replace(boresch, centers=np.add(boresch.centers, 0.1))
+    simulation.custom_forces = mlx_md.Decoupling([8], boresch=moved).forces
+    assert simulation.potential_energy() == pytest.approx((4000 + 5 * 80) * 0.01 / 2, rel=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [
+        ("--decouple 'index 1' --umbrella", "not both"),
+        ("--windows 4 --steps 9", "--windows needs --umbrella"),
+        ("--decouple 'index 1' --replicas 3", "a replica for each state"),
+        ("--decouple 'index 1' --lambda-coulomb 0 1", "must fall from 1 to 0"),
+        ("--decouple 'index 1' --boresch 1 0", "the receptor's first"),
+        ("--decouple 'index 1' --boresch-k 1 1", "need a --receptor"),
+        ("--decouple 'index 1' --integrator rescale", "needs --integrator langevin"),
+        ("--decouple 'index 1' --exchange-every 10 --sample-every 3", "a multiple"),
+        ("--umbrella --distance 'index 0' 'index 1' --steps 9", "needs a --range"),
+        ("--umbrella --distance 'index 0' 'index 1' --range 0 1", "give the length"),
+        ("--metadynamics --distance all all --range 0 1 --steps 9", "the same atoms"),
+    ],
+)
+def test_refusals(options, cause, tmp_path):
+    assert cause in refusal(f"run pair.mlxmd --out out {options}")
+    assert not (tmp_path / "out").exists()
