@@ -1,6 +1,6 @@
-"""Time mlx-md beside OpenMM (docs/performance.md), or another checkout (docs/contributing.md).
+"""Time mlx-md beside its peers (docs/performance.md), or another checkout (docs/contributing.md).
 
-python tools/benchmark.py run --dhfr 5dfr_solv-cube_equil.pdb --out results.json
+python tools/benchmark.py run --dhfr 5dfr_solv-cube_equil.pdb --gromacs --out results.json
 python tools/benchmark.py chart results.json chart.png
 python tools/benchmark.py compare ../released --dhfr 5dfr_solv-cube_equil.pdb
 """
@@ -17,9 +17,13 @@ import mlx.core as mx
 import typer
 
 import benchmark_compare
+import benchmark_gromacs
 import workloads
 
-ORDER = ["mlx-md", "openmm", "openmm", "mlx-md"]
+# The processes of a workload, in the order in which they are timed. GROMACS has one for each of two
+# lives of its list, in steps, and the faster counts.
+ORDER = ["mlx-md", "openmm", "gromacs-100", "gromacs-150", "openmm", "mlx-md"]
+PEERS = {"openmm": "OpenMM", "gromacs": "GROMACS"}
 CELLS = Path(".benchmarks")
 app = typer.Typer(add_completion=False)
 
@@ -41,21 +45,31 @@ def run(
     cells: Cells = CELLS,
     cpu: Cpu = False,
     together: Together = 1,
+    gromacs: Annotated[bool, typer.Option(help="Also time gmx. That needs ParmEd.")] = False,
 ) -> None:
-    """Time mlx-md beside OpenMM."""
+    """Time mlx-md beside OpenMM, and GROMACS."""
     names, platform = _prepare(names, cells, dhfr), _platform(cpu)
+    for_gromacs = [name for name in names if gromacs and benchmark_gromacs.can_run(name)]
+    for name in for_gromacs:
+        benchmark_gromacs.prepare_cell(workloads.WORKLOADS[name].cell, cells, dhfr)
     results: list[dict[str, Any]] = []
     for first in range(0, len(names), together):
-        arms = itertools.product(names[first : first + together], ORDER)
-        processes = [_start(engine, name, cells, platform) for name, engine in arms]
-        for process in processes:
+        groups = [
+            [
+                _start(engine, name, cells, platform)
+                for engine in ORDER
+                if name in for_gromacs or not engine.startswith("gromacs")
+            ]
+            for name in names[first : first + together]
+        ]
+        for process in itertools.chain(*groups):
             _answer(process)
-        for process in processes:
-            results.append(json.loads(_answer(process, "go\n")))
-            process.wait()
+        for group in groups:
+            for process in group:
+                results.append(json.loads(_answer(process, "go\n")))
+                process.wait()
             out.write_text(json.dumps(results, indent=1) + "\n")
-            if len(results) % len(ORDER) == 0:
-                print(_row(results[-len(ORDER) :]), flush=True)
+            print(_row(results[-len(group) :]), flush=True)
     if failed := [f"{r['engine']} on {r['workload']}" for r in results if not r["passed"]]:
         raise SystemExit(f"the state checks failed for {', '.join(failed)}: see {out}")
 
@@ -95,19 +109,21 @@ def chart(results: Path, out: Path) -> None:
     from matplotlib.figure import Figure
 
     arms = json.loads(results.read_text())
-    rows = [arms[k : k + len(ORDER)] for k in range(0, len(arms), len(ORDER))]
-    figure = Figure(figsize=(8, 1.2 + 0.5 * len(rows)), layout="constrained")
+    rows = [list(own) for _, own in itertools.groupby(arms, lambda arm: arm["workload"])]
+    figure = Figure(figsize=(8, 1.2 + 0.6 * len(rows)), layout="constrained")
     axes = figure.subplots()
-    for engine, offset, color in ("mlx-md", -0.2, "#1f6fb2"), ("openmm", 0.2, "#b8b8b8"):
-        speeds = [
-            86400 * workloads.WORKLOADS[row[0]["workload"]].timestep / _mean(row, engine)
-            for row in rows
-        ]
-        label = "mlx-md" if engine == "mlx-md" else rows[0][1]["device"]
-        bars = axes.barh(
-            [k + offset for k in range(len(rows))], speeds, 0.38, color=color, label=label
-        )
-        axes.bar_label(bars, fmt="{:,.0f}", padding=3, fontsize=8)
+    colors = {"mlx-md": "#1f6fb2", "openmm": "#b8b8b8", "gromacs": "#e0a458"}
+    for place, (engine, color) in enumerate(colors.items(), -1):
+        speeds = {
+            k + 0.28 * place: 86400 * workloads.WORKLOADS[row[0]["workload"]].timestep / time
+            for k, row in enumerate(rows)
+            if (time := _time(row, engine))
+        }
+        if speeds:
+            device = next(arm["device"] for arm in arms if arm["engine"] == engine)
+            label = device if engine in PEERS else engine
+            bars = axes.barh(list(speeds), list(speeds.values()), 0.27, color=color, label=label)
+            axes.bar_label(bars, fmt="{:,.0f}", padding=3, fontsize=8)
     axes.set_yticks(
         range(len(rows)), [f"{r[0]['workload']}\n{r[0]['atoms']:,} atoms" for r in rows]
     )
@@ -167,19 +183,29 @@ def _answer(process: "subprocess.Popen[str]", message: str = "") -> str:
     raise SystemExit(f"this arm failed: {process.args}")
 
 
-def _mean(arms: list[dict[str, Any]], engine: str) -> float:
-    return fmean(arm["ms_per_step"] for arm in arms if arm["engine"] == engine)
+def _times(arms: list[dict[str, Any]], engine: str) -> list[float]:
+    return [arm["ms_per_step"] for arm in arms if arm["engine"] == engine]
+
+
+def _time(arms: list[dict[str, Any]], engine: str) -> float | None:
+    times = _times(arms, engine)
+    return (min if engine == "gromacs" else fmean)(times) if times else None
 
 
 def _row(arms: list[dict[str, Any]]) -> str:
-    a, b, c, d = (arm["ms_per_step"] for arm in arms)
-    ours = arms[0]
+    def listed(engine: str) -> str:
+        return " ".join(f"{time:.4f}" for time in _times(arms, engine))
+
+    ours, own = arms[0], fmean(_times(arms, "mlx-md"))
+    peers = "".join(
+        f"{name} {listed(engine)}, ratio {time / own:.2f}  "
+        for engine, name in PEERS.items()
+        if (time := _time(arms, engine))
+    )
     rebuilds, replays = ours.get("rebuilds", 0), ours.get("replays", 0)  # an ensemble has none
-    waits = ", ".join(f"{n} {key}" for key, n in ours.items() if key.startswith("waits"))
     return (
-        f"{ours['workload']:18} mlx-md {a:.4f} {d:.4f}  OpenMM {b:.4f} {c:.4f} ms/step  "
-        f"ratio {(b + c) / (a + d):.2f}  | {ours['steps']} steps, {rebuilds} rebuilds, "
-        f"{replays} replays, {waits}, {ours['peak_bytes_per_atom']:.0f} B/atom"
+        f"{ours['workload']:18} mlx-md {listed('mlx-md')} ms/step  {peers}| {ours['steps']} steps, "
+        f"{rebuilds} rebuilds, {replays} replays, {ours['peak_bytes_per_atom']:.0f} B/atom"
     )
 
 

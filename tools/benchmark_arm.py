@@ -17,6 +17,7 @@ import numpy as np
 import openmm
 from openmm import unit
 
+import benchmark_gromacs
 import mlx_constraints
 import mlx_md
 import mlx_neighbor
@@ -138,12 +139,15 @@ def main(engine: str, name: str, folder: Path, platform: str) -> None:
         arm = ours(name, system, positions)
     else:
         arm = theirs(name, system, positions, folder, platform)
-    arm.run(settling_steps(system, platform) if engine == "mlx-md" else 50)
+    # Implicit solvent starts far from the thermostat's temperature, and 50 steps do not get there.
+    arm.run(settling_steps(system, platform) if engine == "mlx-md" or system.box is None else 50)
     print("ready", flush=True)
     sys.stdin.readline()
 
     trial = 20 if platform == "CPU" or system.atoms > 5e5 else 200 if system.atoms > 100 else 2000
     steps = math.ceil(1.15 * LEAST_SECONDS * trial / timed(arm.run, trial))
+    if steps > 1000:  # as a run's reports are at round numbers
+        steps = 400 * math.ceil(steps / 400)
     mx.reset_peak_memory()
     before, counts, seconds, total = arm.counters(), {}, 0.0, 0
     while seconds < LEAST_SECONDS or counts.get("rebuilds", LEAST_REBUILDS) < LEAST_REBUILDS:
@@ -161,9 +165,20 @@ def main(engine: str, name: str, folder: Path, platform: str) -> None:
     print(json.dumps(result), flush=True)
 
 
+def gromacs(list_life: int, name: str, folder: Path, platform: str) -> None:
+    system, positions = workloads.load(name, folder)
+    run = benchmark_gromacs.Run(name, folder, positions, system.box)
+    print("ready", flush=True)
+    sys.stdin.readline()
+    result = {"engine": "gromacs", "workload": name, "atoms": system.atoms}
+    print(json.dumps(result | run.timed(platform != "CPU", list_life)), flush=True)
+
+
 if __name__ == "__main__":
     job, name, folder, platform = sys.argv[1:]
     if job == "slices":
         serve(name, Path(folder), platform)
+    elif job.startswith("gromacs-"):
+        gromacs(int(job.removeprefix("gromacs-")), name, Path(folder), platform)
     else:
         main(job, name, Path(folder), platform)

@@ -40,11 +40,13 @@ class Workload(NamedTuple):
 _OTHER_CELLS = "dhfr-obc2", "beads", "dipeptide"
 
 WORKLOADS = {
+    "water-3k": Workload("water-895", (1, 1, 1)),
     "dhfr": Workload("dhfr", (1, 1, 1)),
     "water-30k": Workload("water-1250", (2, 2, 2)),
     "water-90k": Workload("water-1111", (3, 3, 3)),
     "dhfr-94k": Workload("dhfr", (2, 2, 1)),
     "membrane": Workload("popc-amber", (3, 1, 1)),
+    "dhfr-424k": Workload("dhfr", (3, 3, 2)),
     "dhfr-1m": Workload("dhfr", (4, 4, 3)),
     "dhfr-npt": Workload("dhfr", (1, 1, 1), pressure=1.0),
     "membrane-charmm36": Workload("popc-charmm36", (1, 1, 1)),
@@ -59,7 +61,7 @@ def prepare_cell(name: str, folder: Path, dhfr: Path | None) -> None:
     """Build and equilibrate a unit cell, unless `folder` has it."""
     if (folder / f"{name}.mlxmd").exists():
         return
-    source, topology, positions = _build(name, dhfr)
+    source, topology, positions = build(name, dhfr)
     system = mlx_md.from_openmm(source, topology)
     integrator = mlx_md.Langevin(0.02 if name == "beads" else 0.002, TEMPERATURE, 10)
     simulation = mlx_md.Simulation(system, integrator, positions, seed=0)
@@ -162,13 +164,18 @@ def _biases(cell: Input) -> list[openmm.Force]:
     return [restraints, umbrella]
 
 
-def _build(name: str, dhfr: Path | None) -> tuple[openmm.System, app.Topology | None, np.ndarray]:
+def build(
+    name: str, dhfr: Path | None, flexible: bool = False
+) -> tuple[openmm.System, app.Topology | None, np.ndarray]:
+    """A cell that is `flexible` has no constraints, and its own masses."""
     if name.startswith("dhfr") and dhfr is None:
         raise SystemExit("give --dhfr, OpenMM's examples/benchmarks/5dfr_solv-cube_equil.pdb")
     if name == "beads":
         system, positions = small_systems.bead_fluid(10)
         return system, None, positions
     light = {"constraints": app.HBonds, "hydrogenMass": 1.5 * unit.amu}
+    if flexible:
+        light = {"rigidWater": False}
     if name == "dipeptide":
         topology, positions = small_systems.alanine_dipeptide()
         return app.ForceField("amber99sb.xml").createSystem(topology, **light), topology, positions
