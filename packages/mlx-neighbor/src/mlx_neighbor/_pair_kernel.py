@@ -109,8 +109,8 @@ class GeneralPairKernel:
         own_terms: Whether to call `own_terms`, once for each atom.
         with_excluded: Whether excluded pairs are met too. The function is told which they are.
         compact: As for `PairKernel`.
-        unroll: Whether a CPU gets eight copies of the function. That makes a short one faster, and
-            a long one slow to compile.
+        unroll: Whether the kernel has eight copies of the function. That makes a short one faster,
+            and a long one slower, and slow to compile.
     """
 
     __slots__ = ("__weakref__", "_variants")

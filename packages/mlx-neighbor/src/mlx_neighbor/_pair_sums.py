@@ -16,7 +16,7 @@ STACK = 128
 VIRIAL_PARTS = 64
 # A large GPU is full with this many groups.
 GPU_GROUPS = 4096
-MOST_HALVINGS = 4
+MOST_HALVINGS = 5
 
 LIST_INVALID = float(np.float32(1e15))
 """The exact value of `PairSums.skin_used` for a list that overflowed, or has no skin left in this

@@ -60,8 +60,10 @@ FN void meet_left(const SHARED float* left, vvec3 b, Atom right, vint mask, vboo
   vfloat j[VALUES + 1], on_right[4 * PLANES + 1];
   atom_values(right, in, j);
   UNROLL for (int c = 0; c < 4 * PLANES; c++) on_right[c] = zero;
-#if UNROLLED || !ON_HOST  // a GPU needs the sums in registers
+#if UNROLLED
   UNROLL
+#elif !ON_HOST  // eight copies of a long function would not fit in a GPU's cache of instructions
+#pragma unroll 1
 #endif
   for (int i = 0; i < BLOCK; i++) {
     const SHARED float* a = left + LEFT_STRIDE * i;

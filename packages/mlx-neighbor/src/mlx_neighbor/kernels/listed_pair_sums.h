@@ -3,7 +3,6 @@
 #include "schedule.h"
 #include "header.h"
 #include "left_block.h"
-#include "share.h"
 #include "skin_used.h"
 #include "add_virial.h"
 #include "general_pair.h"
@@ -28,17 +27,16 @@ KERNEL listed_pair_sums(Group group, vint lane, Scratch scratch, IN(float) rows,
                         IN(int) blocks, IN(int) entries, IN(float) outer_reference, IN(float) inner_reference,
 #include "parameters"
                         SUM(float) skins, int slots, int halvings) {
+#include "share.h"
 #include "inputs"
   const Matrix box = load_matrix(header);
   const float cutoff = header[CUTOFF];
   const Space space = {box, box, cutoff};
-  const Share share = share_of(group, halvings, blocks);
-  const int block = share.block, first = BLOCK * block;
   DEVICE float* out = skins + 4 * (slots / BLOCK);
 
-  const float outer_used = share.fitted ? skin_used(rows, outer_reference, block, lane, box, header[OUTER + LIMIT]) : FAR_AWAY;
+  const float outer_used = count < 0 ? FAR_AWAY : skin_used(rows, outer_reference, block, lane, box, header[OUTER + LIMIT]);
   const float inner_used = skin_used(rows, inner_reference, block, lane, box, header[INNER + LIMIT]);
-  add_rows(skins, vint(block), vrow{outer_used, inner_used, 0.f, 0.f}, lane == (share.first ? 0 : -1));
+  if (leads) add_rows(skins, vint(block), vrow{outer_used, inner_used, 0.f, 0.f}, lane == 0);
   Sums sums;
   start_sums(sums, max(outer_used, inner_used) <= 1.f ? 0.f : not_a_number());
 
@@ -58,7 +56,7 @@ KERNEL listed_pair_sums(Group group, vint lane, Scratch scratch, IN(float) rows,
 
   UNROLL for (int i = 0; i < BLOCK; i += AT_ONCE) {
     const vint slot = first + i + (lane & (AT_ONCE - 1));
-    const vbool real = lane < AT_ONCE, own = (lane < (share.first ? AT_ONCE : 0)) & (gather(atoms, slot) >= 0);
+    const vbool real = lane < AT_ONCE, own = (lane < (leads ? AT_ONCE : 0)) & (gather(atoms, slot) >= 0);
     add_left(i, lane, atom_in(slot, atoms, rows), real, own, in, out, slots, sums);
   }
   add_totals(block, slots / BLOCK, lane, out + 4 * PLANES * slots, sums);

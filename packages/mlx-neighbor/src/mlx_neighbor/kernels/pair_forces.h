@@ -7,7 +7,6 @@
 #include "schedule.h"
 #include "header.h"
 #include "left_block.h"
-#include "share.h"
 #include "skin_used.h"
 #include "add_virial.h"
 
@@ -54,12 +53,11 @@ FN void meet_left(const SHARED float* left, vrow b, vint j, vint mask, vbool rea
 KERNEL pair_forces(Group group, vint lane, Scratch scratch, IN(float) rows, IN(float) parameters, IN(float) table,
                    IN(float) header, IN(int) blocks, IN(int) entries, IN(float) outer_reference,
                    IN(float) inner_reference, SUM(float) out, int slots, int halvings) {
+#include "share.h"
   const Matrix box = load_matrix(header);
   const float cutoff = header[CUTOFF];
-  const Share share = share_of(group, halvings, blocks);
-  const int block = share.block, first = BLOCK * block;
 
-  const float outer_used = share.fitted ? skin_used(rows, outer_reference, block, lane, box, header[OUTER + LIMIT]) : FAR_AWAY;
+  const float outer_used = count < 0 ? FAR_AWAY : skin_used(rows, outer_reference, block, lane, box, header[OUTER + LIMIT]);
   const float inner_used = skin_used(rows, inner_reference, block, lane, box, header[INNER + LIMIT]);
   const bool valid = max(outer_used, inner_used) <= 1.f;
   const float start = valid ? 0.f : not_a_number();
@@ -87,8 +85,8 @@ KERNEL pair_forces(Group group, vint lane, Scratch scratch, IN(float) rows, IN(f
 #define MEET(MASKED, b, j, mask, real) meet_left<MASKED>(left, b, j, mask, real, cutoff, parameters, table, out, sums)
 #include "walk_entries.h"
 
-  if (share.count != 0 || !valid) add_eight_lane_sums(out, first, lane, sums.x, sums.y, sums.z);
-  add_rows(out, vint(slots + block), vrow{outer_used, inner_used, 0.f, 0.f}, lane == (share.first ? 0 : -1));
+  if (count != 0 || !valid) add_eight_lane_sums(out, first, lane, sums.x, sums.y, sums.z);
+  if (leads) add_rows(out, vint(slots + block), vrow{outer_used, inner_used, 0.f, 0.f}, lane == 0);
   if (ENERGY) {
     const vrow totals = {lane_sum(sums.totals[0]), lane_sum(sums.totals[1]), lane_sum(sums.totals[2]),
                          lane_sum(sums.totals[3])};

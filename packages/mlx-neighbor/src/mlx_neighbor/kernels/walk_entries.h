@@ -1,19 +1,16 @@
-// Statements of a kernel, which take its `share` of a block's entries through MEET(masked, position, slot, mask, real).
+// Statements of a kernel, which take the entries of share.h through MEET(masked, position, slot, mask, real).
 // Where `masked` is true, MEET may also read `entry`.
 //
 // Most entries of a list with a skin are out of the cutoff of all eight left atoms. With COMPACT
 // these are dropped first, and the rest are stacked in scratch, so that every lane has work to do.
-  const int masked = share.masked, count = share.count;
-  const DEVICE int* masks = entries + share.masks;
-  const DEVICE int* right = entries + share.right;
   const vint itself = first | (NO_IMAGE << SLOT_BITS);  // stands in past the last entry
-  vint ahead = load(right, lane);                       // loaded early, as the gather waits for it
-  int next = 0;
+  int next = first_entry;
+  vint ahead = load(right + next, lane);  // loaded early, as the gather waits for it
   group_barrier();
-  for (; next < masked; next += LANES) {
+  for (; next < masked; next += stride) {
     const vbool real = next + lane < count;
     const vint entry = where(real, ahead, itself), mask = where(next + lane < masked, load(masks + next, lane), vint(0));
-    ahead = load(right + next + LANES, lane);
+    ahead = load(right + min(next + stride, count), lane);
     MEET(true, gather_right(rows, entry, near, origin), entry & SLOT_MASK, mask, real);
   }
   for (int stacked = 0; next < count || stacked > 0;) {
@@ -25,8 +22,8 @@
       do {
         real = next + lane < count;
         const vint entry = where(real, ahead, itself);
-        next += LANES;
-        ahead = load(right + next, lane);
+        next += stride;
+        ahead = load(right + min(next, count), lane);
         b = gather_right(rows, entry, near, origin), j = entry & SLOT_MASK;
         if (!COMPACT) break;
         const vbool keep = real & near_left(near, xyz(b), cutoff);

@@ -9,12 +9,14 @@ import mlx.core as mx
 
 from mlx_neighbor import GeneralPairKernel, GeneralSums
 
+from ... import _simt
 from ...expressions import FUNCTIONS_HEADER, Node, evaluate, ordered, statements, variables_of
 from ...expressions.graph import ZERO
 from ..geometry import sum_of_outer
 from .graphs import DISTANCE, EXCLUDED, INDEX, INVERSE, SQUARE, hoisted, with_few_divisions
 
-SHORT = 50  # a CPU runs a pair function of up to so many nodes faster if it is unrolled
+# A pair function of up to so many nodes runs faster if it is unrolled, on a CPU and on a GPU.
+SHORT_ON_HOST, SHORT = 50, 120
 
 
 class Columns(NamedTuple):
@@ -86,7 +88,7 @@ class Pass:
 
     @functools.cached_property
     def kernel(self) -> GeneralPairKernel:
-        return _kernel(self)
+        return _kernel(self, SHORT_ON_HOST if _simt.backend() == "host" else SHORT)
 
     def plain(
         self, pairs: ListedPairs, atoms: int, inputs: Mapping[str, mx.array], virial: bool
@@ -124,7 +126,7 @@ def _planes(columns: list[mx.array]) -> tuple[mx.array, ...]:
 
 
 @functools.lru_cache(256)
-def _kernel(one: Pass) -> GeneralPairKernel:
+def _kernel(one: Pass, short: int) -> GeneralPairKernel:
     roots = one.pair.nodes
     count = len(roots)
     if one.far:
@@ -175,7 +177,7 @@ vfloat force;
         forces=one.pair.slope is not None,
         own_terms=bool(one.own),
         with_excluded=one.with_excluded,
-        unroll=len(ordered(roots)) <= SHORT,
+        unroll=len(ordered(roots)) <= short,
     )
 
 
