@@ -12,6 +12,8 @@ from .device import STAGING_WORDS, backend, read_staged, staged, to_device, to_h
 from .dialect import DIALECT_VERSION
 from .kernel import Kernel, build_together, is_vmappable, lanes, vmappable
 from .merge import merged
+from .recording import is_recording
+from .replay import replayed
 from .route import KernelsUnavailable, Route, disagreement
 from .source import MAX_BUFFERS, BuildError
 from .transforms import NotDifferentiable, evaluate, in_transform, no_derivative
@@ -30,11 +32,13 @@ __all__ = [
     "disagreement",
     "evaluate",
     "in_transform",
+    "is_recording",
     "is_vmappable",
     "lanes",
     "merged",
     "no_derivative",
     "read_staged",
+    "replayed",
     "staged",
     "to_device",
     "to_host",

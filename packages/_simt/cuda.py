@@ -38,16 +38,19 @@ def options() -> list[str]:
     return [*OPTIONS, f"--gpu-architecture={mx.device_info(mx.gpu)['architecture']}"]
 
 
+def binary(label: str, text: str) -> bytes:
+    """Machine code for the default device."""
+    nvrtc = ctypes.CDLL(mx.__file__)  # symbols are also sought in the libraries it links
+    major, minor = ctypes.c_int(), ctypes.c_int()
+    nvrtc.nvrtcVersion(ctypes.byref(major), ctypes.byref(minor))
+    key = f"{major.value}.{minor.value} {options()} {text}"
+    return cached(label, key, lambda out: _compile(nvrtc, text, options(), out)).read_bytes()
+
+
 class Launcher:
     def __init__(self, source: Source) -> None:
-        self._source, self._name = source, source.name
-        text = translation_unit(source)
-        nvrtc = ctypes.CDLL(mx.__file__)  # symbols are also sought in the libraries it links
-        major, minor = ctypes.c_int(), ctypes.c_int()
-        nvrtc.nvrtcVersion(ctypes.byref(major), ctypes.byref(minor))
-        key = f"{major.value}.{minor.value} {options()} {text}"
-        path = cached(source.function, key, lambda out: _compile(nvrtc, text, options(), out))
-        self._binary = path.read_bytes()
+        self._source, self.name = source, source.name
+        self.binary = binary(source.function, translation_unit(source))
 
     def __call__(
         self,
@@ -57,12 +60,10 @@ class Launcher:
         dtypes: list[mx.Dtype],
         scalars: list[int | float],
     ) -> list[mx.array]:
-        grid, threadgroup = gpu.threads(
-            self._source, count, shapes[0][0] if self._source.stacked else 1
-        )
+        grid, threadgroup = gpu.threads(self._source, count, shapes)
         return mx.fast.precompiled_cuda_kernel(
-            name=self._name,
-            compiled_source=self._binary,
+            name=self.name,
+            compiled_source=self.binary,
             inputs=inputs,
             output_shapes=shapes,
             output_dtypes=dtypes,

@@ -8,9 +8,11 @@ from .source import Source
 Dimensions = tuple[int, int, int]
 
 
-def threads(source: Source, count: int, copies: int) -> tuple[Dimensions, Dimensions]:
+def threads(
+    source: Source, count: int, shapes: list[tuple[int, ...]]
+) -> tuple[Dimensions, Dimensions]:
     """The grid and the threadgroup. Threadgroups are whole, so no shuffle meets an idle lane."""
-    size = 32 * source.members
+    size, copies = 32 * source.members, shapes[0][0] if source.stacked else 1
     needed = count * {"Item": 1, "Span": 1, "Group": 32, "Team": size}[source.style]
     return (max(-(-needed // size), 1) * size, copies, 1), (size, 1, 1)
 

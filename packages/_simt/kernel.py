@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import functools
 import math
 from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
@@ -14,6 +15,7 @@ import mlx.core as mx
 from . import cuda, host, metal, source
 from .device import Backend, backend
 from .dialect import shared
+from .route import RECORDER
 from .transforms import evaluate, in_transform, placeholder, refusing
 
 Shape = tuple[int, ...]
@@ -211,7 +213,11 @@ class Kernel:
     def _launcher(self, target: Backend, stacked: bool) -> Launcher:
         if (target, stacked) not in self._launchers:
             self._launchers[target, stacked] = self._build(target, stacked)
-        return self._launchers[target, stacked]
+        launcher = self._launchers[target, stacked]
+        if recorder := RECORDER.get():
+            variant = dataclasses.replace(self.source, stacked=stacked)
+            return functools.partial(recorder, variant, launcher)
+        return launcher
 
     def _build(self, target: Backend, stacked: bool) -> Launcher:
         if target == "host":

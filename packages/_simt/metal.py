@@ -42,9 +42,7 @@ class Launcher:
         dtypes: list[mx.Dtype],
         scalars: list[int | float],
     ) -> list[mx.array]:
-        grid, threadgroup = gpu.threads(
-            self._source, count, shapes[0][0] if self._source.stacked else 1
-        )
+        grid, threadgroup = gpu.threads(self._source, count, shapes)
         outputs: list[mx.array] = self._kernel(
             inputs=[*inputs, mx.array(gpu.scalar_words(count, scalars), mx.int32)],
             output_shapes=shapes,

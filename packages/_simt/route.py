@@ -3,11 +3,18 @@
 import math
 import warnings
 from collections.abc import Callable, Mapping
+from contextvars import ContextVar
 
 import mlx.core as mx
 import numpy as np
 
 from .device import Backend, backend
+from .dialect import shared
+
+# If set, it is given every launch in any package, which it may leave unmade: see recording.py.
+RECORDER: ContextVar[Callable[..., list[mx.array]] | None] = shared(
+    "recorder", lambda: ContextVar("recorder", default=None)
+)
 
 # For each thing compared, the error found and the largest that is allowed.
 Comparison = Mapping[str, tuple[float, float]]
@@ -51,10 +58,13 @@ class Route:
 
 def problem_in(compare: Callable[[], Comparison]) -> str:
     """In words, how the comparison fails. Empty if it passes."""
+    token = RECORDER.set(None)  # a kernel's first use may be within a recording
     try:
         comparison = compare()
     except KERNEL_ERRORS as error:
         return f"a kernel failed: {error}"
+    finally:
+        RECORDER.reset(token)
     return "; ".join(
         f"{name} is off by {error:.1e}, where {limit:.0e} is allowed"
         for name, (error, limit) in comparison.items()

@@ -40,6 +40,16 @@ def _counted(array: mx.array) -> mx.array:
     return array
 
 
+def is_compiling() -> bool:
+    """Whether `mx.compile` is in effect: it is not disabled, and no transform is tracing."""
+    for _ in range(2):  # the first call in a thread or on a device has to trace
+        calls = _CALLS[0]
+        _counted(_TRACED)
+        if _CALLS[0] == calls:
+            return True
+    return False
+
+
 def in_transform() -> bool:
     """Whether `mx.grad`, `mx.vjp`, `mx.jvp`, `mx.vmap` or `mx.compile` is tracing the caller.
 
@@ -47,9 +57,7 @@ def in_transform() -> bool:
     another outside. An error is too slow for a run loop, so that is asked only in doubt: outside a
     transform, MLX normally takes a compiled function from its cache, and inside it never does.
     """
-    calls = _CALLS[0]
-    _counted(_TRACED)
-    if _CALLS[0] == calls:
+    if is_compiling():
         return False
     try:
         mx.eval(_TRACED)

@@ -281,7 +281,7 @@ class Constraints:
             scaled(vectors, vector_scale),
         ]
         arrays += [] if box is None else [scaled(box, scale)]
-        traced = _simt.in_transform()
+        traced = _simt.in_transform() and not _simt.is_recording()
         x, low, given, *cell = map(mx.stop_gradient, arrays) if traced else arrays
         result, status = self._solver()(
             x, low, given, cell[0] if cell else None, self._tolerance, velocities

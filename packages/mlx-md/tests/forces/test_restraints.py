@@ -69,7 +69,8 @@ def assert_right(kind, sets, energy, kernels, positions=POSITIONS, box=BOX):
     force = kind(sets, Setup(chains(), positions, box, kernels))
     coarse, fine = split(positions)
     lists, on_device = Lists((), {}, {}), _simt.to_device(box)
-    at = Configuration(on_device, force.parameters, None, coarse, fine, None, coarse, lists)
+    parameters = {**force.parameters, **force.derive(force.parameters)}
+    at = Configuration(on_device, parameters, None, coarse, fine, None, coarse, lists)
     result = force.evaluate(at, Wanted(energies=True, virial=True))
     assert to_float64(result.energies)[:, 3].sum() == pytest.approx(energy(positions, box), 2e-5)
     forces = minus_gradient(lambda x: energy(x, box), positions)

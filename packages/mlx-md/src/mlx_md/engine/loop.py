@@ -314,9 +314,10 @@ class Loop:
             n * (self._replicas or 1) for n in (self._needed, self.maker.padded_pairs)
         )
         self.plan = self.tuner.plan(before, entries, widest, pairs)
-        if self.pace.chunk < self.plan.outer_life <= 1.2 * self.pace.chunk:
-            # A second chunk would cost the host more than its few steps spare it in lists.
-            self.plan = self.plan._replace(outer_life=self.pace.chunk)
+        in_whole_chunks = self.plan.outer_life // self.pace.chunk * self.pace.chunk
+        if self.pace.chunk >= SHORT and self.plan.outer_life <= 1.25 * in_whole_chunks:
+            # One more chunk would cost the host more than its few steps spare it in lists.
+            self.plan = self.plan._replace(outer_life=in_whole_chunks)
         self._needed = int(self._needed * self.tuner.growth(before, self.plan))
         self.maker.prepare(self.box, self.plan.outer_skin, self._needed)
         self.progress = self.progress.unlisted()

@@ -26,7 +26,14 @@ class Transform(NamedTuple):
 
         return cast(Function, stacked)
 
-    def compiled(self, function: Callable[..., Any], *constants: Any) -> Callable[..., Any]:
-        """The same, given its first arguments, and compiled on a GPU. Host kernels are eager."""
+    def compiled(
+        self, function: Callable[..., Any], *constants: Any, replayed: bool = False
+    ) -> Callable[..., Any]:
+        """The same, given its first arguments, and compiled on a GPU. Host kernels are eager.
+
+        `replayed` pays for a function of many launches.
+        """
         mapped = self.each(functools.partial(function, *constants))
-        return mx.compile(mapped) if self.lazy and _simt.backend() != "host" else mapped
+        if not self.lazy or _simt.backend() == "host":
+            return mapped
+        return _simt.replayed(mapped) if replayed else mx.compile(mapped)

@@ -3,6 +3,7 @@
 import functools
 import math
 from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 import mlx.core as mx
@@ -57,6 +58,9 @@ def built(description: Description, setup: Setup) -> Force:
     if force.cutoff is not None and not 0 < force.cutoff < math.inf:
         raise ValueError(f"the cutoff of '{name}' must be positive, not {force.cutoff}")
     return force
+
+
+_MOST_SUMMED = _simt.MAX_BUFFERS - 3  # arrays in one launch
 
 
 class ForceField:
@@ -180,6 +184,11 @@ class ForceField:
 
     def sum_forces(self, forces: Mapping[str, mx.array], lists: Lists) -> mx.array:
         """(atoms, 4): the sum of these groups, with virtual sites still bearing their own."""
+        slotted = tuple(map(self.in_slots, forces))
+        if self.kernels and lists.schedule and any(slotted) and len(forces) <= _MOST_SUMMED:
+            arrays = {f"array{k}": array for k, array in enumerate(forces.values())}
+            atoms, places = self.system.atoms, lists.schedule.places
+            return _summing(slotted)(atoms, **arrays, places=places, totals=(atoms, 4))[0]
         terms = [f for group, f in forces.items() if not self.in_slots(group)]
         if by_slot := [f for group, f in forces.items() if self.in_slots(group)]:
             terms.append(by_atom(sum(by_slot[1:], by_slot[0]), lists, self.system.atoms))
@@ -269,6 +278,14 @@ class ForceField:
         values = self.parameters.for_evaluation(force, dict(at.parameters))
         at = at._replace(parameters=values, neighbors=neighbors)
         return at._replace(precomputed=force.precompute(at))
+
+
+@functools.cache
+def _summing(by_slot: tuple[bool, ...]) -> _simt.Kernel:
+    macros = [f"  BY_{'SLOT' if each else 'ATOM'}(array{k})\n" for k, each in enumerate(by_slot)]
+    inputs = "".join(f"IN(float) array{k}, " for k in range(len(by_slot)))
+    fragments = {"inputs": inputs, "program": "".join(macros)}
+    return _simt.Kernel(Path(__file__).parent / "sum_forces.h", fragments=fragments, grain=4096)
 
 
 def same_pairs(first: PairList, second: PairList) -> bool:

@@ -1,12 +1,14 @@
 """Expressions over pairs: generalized Born, and groups with a switch and a tail correction."""
 
-import mlx.core as mx
+import functools
+
 import numpy as np
 
 from ... import _simt
 from ..._simt.route import Comparison
+from ...forces.checking import configuration_for, on_both_routes
 from ...forces.implicit.models import generalized_born
-from ...forces.interface import Configuration, Lists, Setup, Wanted
+from ...forces.interface import Setup, Wanted
 from ...forces.pairs.description import CustomNonbondedForce, OverPairs
 from ...system import System
 
@@ -31,13 +33,8 @@ def compare() -> Comparison:
     )
     comparison: dict[str, tuple[float, float]] = {}
     for force in soft, generalized_born("OBC2", values, cutoff=np.inf, kappa=1.0):
-        fused = _results(force, kernels=True)
-        with mx.stream(mx.cpu):
-            plain = _results(force, kernels=False)
         name = force.name.replace("_", " ")
-        comparison |= {
-            f"{name}: {k}": (_simt.disagreement(fused[k], plain[k]), LIMIT) for k in fused
-        }
+        comparison |= on_both_routes(name, functools.partial(_results, force), LIMIT)
     return comparison
 
 
@@ -47,12 +44,7 @@ def _results(description: OverPairs, kernels: bool) -> dict[str, np.ndarray]:
     no_pairs, molecules = np.empty((0, 2), np.int32), np.arange(len(ones), dtype=np.int32)
     system = System(ones, BOX, None, no_pairs, np.empty(0), molecules, False)
     force = description.build(Setup(system, positions, BOX, kernels))
-    exact = np.c_[positions, ones]
-    box, rows, low = (_simt.to_device(x) for x in (BOX, exact.round(2), exact - exact.round(2)))
-    parameters = {name: mx.array(value, mx.float32) for name, value in force.parameters.items()}
-    parameters |= force.derive(parameters)
-    images = mx.zeros(positions.shape, mx.int32)
-    at = Configuration(box, parameters, None, rows, low, images, rows, Lists((), {}, {}))
+    at = configuration_for(force, positions, BOX)
     result = force.evaluate(at, Wanted(True, True, tuple(description.parameters)))
     assert result.energies is not None
     assert result.virial is not None

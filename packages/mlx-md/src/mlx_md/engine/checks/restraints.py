@@ -4,12 +4,12 @@ import dataclasses
 import functools
 from typing import Any
 
-import mlx.core as mx
 import numpy as np
 
 from ... import _simt
 from ..._simt.route import Comparison
-from ...forces.interface import Configuration, Lists, Setup, Wanted
+from ...forces.checking import configuration_for, on_both_routes
+from ...forces.interface import Setup, Wanted
 from ...forces.restraints.links import DihedralForce, DistanceForce
 from ...forces.restraints.positions import PositionForce
 from ...system import MixedLennardJones, Nonbonded, System
@@ -27,11 +27,7 @@ def route(force: Any) -> _simt.Route:
 
 
 def compare(force: Any) -> Comparison:
-    fused = _results(force, kernels=True)
-    with mx.stream(mx.cpu):
-        plain = _results(force, kernels=False)
-    name = force.name.replace("_", " ")
-    return {f"{name}: {k}": (_simt.disagreement(fused[k], plain[k]), LIMIT) for k in fused}
+    return on_both_routes(force.name.replace("_", " "), functools.partial(_results, force), LIMIT)
 
 
 def _results(kind: Any, kernels: bool) -> dict[str, np.ndarray]:
@@ -39,12 +35,9 @@ def _results(kind: Any, kernels: bool) -> dict[str, np.ndarray]:
     no_pairs, molecules = np.empty((0, 2), np.int32), np.arange(ATOMS, dtype=np.int32) // 3
     nonbonded = Nonbonded(nothing, MixedLennardJones(nothing, nothing), no_pairs, 0.5)
     system = System(nothing + 1, BOX, nonbonded, no_pairs, np.empty(0), molecules, False)
-    exact = np.c_[random.random((ATOMS, 3)) @ BOX, nothing]
-    coarse = np.round(exact, 2)  # so that a correction that goes unread shows
-    force = kind(_sets(kind, random), Setup(system, exact[:, :3], BOX, kernels))
-    box, near_box, corrections = (_simt.to_device(x) for x in (BOX, coarse, exact - coarse))
-    lists = Lists((), {}, {})
-    at = Configuration(box, force.parameters, None, near_box, corrections, box, near_box, lists)
+    positions = random.random((ATOMS, 3)) @ BOX
+    force = kind(_sets(kind, random), Setup(system, positions, BOX, kernels))
+    at = configuration_for(force, positions, BOX)
     with_virial = force.evaluate(at, Wanted(virial=True))
     result = force.evaluate(at, Wanted(energies=True))
     return {

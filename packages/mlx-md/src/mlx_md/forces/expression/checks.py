@@ -4,14 +4,14 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
-import mlx.core as mx
 import numpy as np
 
 from ... import _simt
 from ..._simt.route import Comparison
 from ...expressions import TabulatedFunction
 from ...system import System
-from ..interface import Configuration, Lists, Setup, Wanted
+from ..checking import configuration_for, on_both_routes
+from ..interface import Setup, Wanted
 from .centroids import CustomCentroidBondForce
 from .collective import CustomCVForce
 from .hbonds import CustomHbondForce
@@ -75,10 +75,7 @@ def route(sample: str) -> _simt.Route:
 
 
 def compare(sample: str) -> Comparison:
-    fused = _results(sample, kernels=True)
-    with mx.stream(mx.cpu):
-        plain = _results(sample, kernels=False)
-    return {f"{sample}: {k}": (_simt.disagreement(fused[k], plain[k]), LIMIT) for k in fused}
+    return on_both_routes(sample, functools.partial(_results, sample), LIMIT)
 
 
 def _results(sample: str, kernels: bool) -> dict[str, np.ndarray]:
@@ -92,16 +89,10 @@ def _results(sample: str, kernels: bool) -> dict[str, np.ndarray]:
         molecules,
         False,
     )
-    exact = np.c_[random.random((ATOMS, 3)) @ BOX, np.zeros(ATOMS)]
-    coarse = np.round(exact, 2)  # so that a correction that goes unread shows
-    force = SAMPLES[sample]().build(Setup(system, exact[:, :3], BOX, kernels))
+    positions = random.random((ATOMS, 3)) @ BOX
+    force = SAMPLES[sample]().build(Setup(system, positions, BOX, kernels))
     force.kernels = kernels  # whatever an earlier check has found
-    box, near_box, corrections = (_simt.to_device(x) for x in (BOX, coarse, exact - coarse))
-    images = _simt.to_device(random.integers(-1, 2, (ATOMS, 3))[molecules], np.int32)
-    parameters = {**force.parameters, **force.derive(force.parameters)}
-    at = Configuration(
-        box, parameters, None, near_box, corrections, images, near_box, Lists((), {}, {})
-    )
+    at = configuration_for(force, positions, BOX, random.integers(-1, 2, (ATOMS, 3))[molecules])
     # Those forces would need MLX's own operations for more, which a GPU is slow to compile.
     extras = sample not in ("RMSD", "collective variables")
     result = force.evaluate(at, Wanted(True, extras, ("g",) * extras))

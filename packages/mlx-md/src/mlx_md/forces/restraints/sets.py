@@ -15,12 +15,13 @@ from ...selection import select
 from ...system import System
 from ..geometry import inverse, times
 from ..interface import Configuration, Contribution, Force, Setup, Term, Wanted
-from ..transfer import as_array, as_kernel_input
+from ..transfer import as_array
 
 # The images around one, in box vectors. That one comes first, and so wins a tie.
 _NEIGHBORS = np.roll(np.indices((3, 3, 3)).reshape(3, -1).T - 1, -13, axis=0)
 # Without a box, the kernels are given one in which no other image is ever the nearest.
 _VAST_BOX = 2.0**20 * np.eye(3)
+_PADDED = "padded force constants"  # as a short input would be padded at every launch
 
 
 class RestraintForce(Force):
@@ -45,6 +46,9 @@ class RestraintForce(Force):
     def described(self, parameters: Mapping[str, Any], box: Floats) -> list[Any]:
         """Its sets as they are now, from the parameters on the host."""
 
+    def derive(self, parameters: Mapping[str, Any]) -> dict[str, mx.array]:
+        return {_PADDED: mx.concatenate([parameters[self.constant].reshape(-1), mx.zeros(8)])}
+
     def evaluate(self, at: Configuration, wanted: Wanted) -> Contribution:
         if set(wanted.derivatives) - {self.constant}:
             raise ValueError(f"restraints have a derivative by {self.constant} alone")
@@ -55,7 +59,7 @@ class RestraintForce(Force):
             return self._plain(at, constants)
         atoms = len(at.near_box)
         inputs = {"positions": at.near_box, "corrections": at.corrections, "box": at.box}
-        inputs["force_constants"] = constants if constants.ndim else as_kernel_input(constants)
+        inputs["force_constants"] = at.parameters[_PADDED]
         rows, virial = self._launch(at, inputs, wanted.virial), None
         if wanted.virial:
             rows, virial = rows[:atoms], rows[atoms:].reshape(3, -1, 4).sum(axis=1)[:, :3]

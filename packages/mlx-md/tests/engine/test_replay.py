@@ -1,0 +1,79 @@
+"""Everyday steps hold only kernels, so that CUDA can replay them, and a replay changes nothing."""
+
+import functools
+
+import mlx.core as mx
+import numpy as np
+import pytest
+from mlx.utils import tree_flatten, tree_map
+
+import cases
+import gpu_sources
+import mlx_md
+from mlx_md import _simt
+from mlx_md._simt import cuda_graph, recording
+from mlx_md.engine import stepper
+
+SYSTEMS = {
+    "peptide": cases.peptide,
+    "all bonds": lambda: cases.peptide(constraints=cases.app.AllBonds),
+    "four sites": lambda: cases.water_box(2.0, "tip4pew"),
+}
+
+
+@functools.cache
+def start(name):
+    source, topology, positions = SYSTEMS[name]()
+    system = mlx_md.from_openmm(source, topology)
+    relaxed = mlx_md.Simulation(system, mlx_md.Verlet(0.001), positions)
+    relaxed.minimize(max_iterations=10)
+    return system, relaxed.positions
+
+
+def simulation(name, seed=0, **options):
+    system, positions = start(name)
+    held = mlx_md.Restraints(np.flatnonzero(system.masses > 10)[:20])
+    integrator = mlx_md.Langevin(0.001, 300)
+    return mlx_md.Simulation(system, integrator, positions, seed=seed, restraints=held, **options)
+
+
+@pytest.mark.parametrize("replicas", [None, 2])
+@pytest.mark.parametrize("name", SYSTEMS)
+def test_a_chunk_of_steps_can_be_recorded(name, replicas, monkeypatch):
+    one = simulation(name)
+    one.run(1)
+    steps, progress = one.engine.loop.stepper, one.engine.loop.progress
+    arguments = progress.snapshot, progress.lists, steps.settings, []
+    chunk = steps.transform._replace(replicas=replicas).each(functools.partial(steps._steps, 3, ()))
+
+    def arrays_of(tree):
+        return [leaf for _, leaf in tree_flatten(tree) if isinstance(leaf, mx.array)]
+
+    def of_arrays(*given):
+        each = iter(given)
+        filled = tree_map(lambda a: next(each) if isinstance(a, mx.array) else a, arguments)
+        return arrays_of(chunk(*filled))
+
+    for simt in gpu_sources.launchers():
+        monkeypatch.setattr(simt.kernel, "backend", lambda: "metal")  # whose launches are lazy
+    given = [mx.stack([a] * replicas) if replicas else a for a in arrays_of(arguments)]
+    names = [call.source.function for call in recording.record(of_arrays, given).calls]
+    assert names.count("interpolate") == 3
+
+
+@pytest.mark.skipif(_simt.backend() != "cuda", reason="needs a CUDA device")
+@pytest.mark.parametrize("replicas", [1, 2])
+@pytest.mark.parametrize("name", SYSTEMS)
+def test_replayed_steps_follow_compiled_ones(name, replicas, monkeypatch):
+    def positions():
+        barostat = mlx_md.MonteCarloBarostat(every=12)
+        each = [simulation(name, seed, barostat=barostat) for seed in range(replicas)]
+        (mlx_md.Ensemble(each) if replicas > 1 else each[0]).run(40)
+        return np.array([one.positions for one in each])
+
+    runs, real = [], cuda_graph.Arena.run
+    monkeypatch.setattr(cuda_graph.Arena, "run", lambda *a: runs.append(real(*a)))
+    replayed, graphs = positions(), len(runs)
+    monkeypatch.setattr(stepper, "FEWEST_REPLAYED", 100)
+    np.testing.assert_allclose(replayed, positions(), rtol=0, atol=5e-5)
+    assert len(runs) == graphs > 3
