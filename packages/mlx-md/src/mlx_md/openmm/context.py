@@ -14,7 +14,7 @@ from ..files.from_openmm.further import Refusals
 from ..model.arrays import Floats, bounded_vectors
 from ..model.box import checked_box
 from ..system.molecules import molecule_means
-from . import checkpoints
+from . import checkpoints, updates
 from .platforms import Platform
 from .quantities import in_unit, mask_of, number
 from .runner import Runner
@@ -48,7 +48,7 @@ class Context(openmm.Context):  # type: ignore[misc]
 
     def take_term_values(self, force: Any) -> bool:
         """The quick part of `updateParametersInContext`. It is for this package's use."""
-        return self._runner.take_term_values(self._runner.contents.index_of(force), force)
+        return updates.take_term_values(self._runner, self._runner.contents.index_of(force), force)
 
     def __repr__(self) -> str:
         return f"<mlx_md.openmm.Context of {self._runner.system.atoms} particles>"

@@ -73,9 +73,11 @@ class Loaded:
             self._assign(
                 {k: _simt.to_device(v, wait=False).reshape(np.shape(v)) for k, v in changes.items()}
             )
+            self._mark_sent(parameters)
 
     def put_off(self, steps: int, parameters: Mapping[str, float]) -> None:
         self.backlog.add(steps, self._changes(parameters))
+        self._mark_sent(parameters)
 
     def catch_up(self, run: Callable[[Simulation, int], None]) -> None:
         """With the steps that were put off."""
@@ -165,11 +167,12 @@ class Loaded:
         return True
 
     def _changes(self, parameters: Mapping[str, float]) -> dict[str, Any]:
-        """What the device lacks, and from now on is taken to have."""
+        """What the device lacks."""
         changed = {k: parameters[k] for k, v in self._values.items() if parameters[k] != v}
-        self._values |= changed
-        unsent, self._unsent = self._unsent, {}
-        return changed | unsent
+        return changed | self._unsent
+
+    def _mark_sent(self, parameters: Mapping[str, float]) -> None:
+        self._values, self._unsent = {name: parameters[name] for name in self._values}, {}
 
     def _assign(self, values: Mapping[str, Any]) -> None:
         """Each is uploaded once, however many forces share it."""

@@ -40,8 +40,8 @@ class Runner:
     The engine's step only ever goes up, as it keys the noise. The script's step and time are
     offsets from it.
 
-    Steps may be waiting in a backlog. Only `parameters`, `clock` and `take_term_values` may be used
-    without `catch_up`.
+    Steps may be waiting in a backlog. All but parameters, the clock and new values of terms must
+    wait for `catch_up`.
     """
 
     contents: Contents
@@ -80,7 +80,7 @@ class Runner:
             raise
         self.apart, self._model_is_current = set[int](), True
         self.nonbonded_changes: dict[int, NonbondedChanges] = {}
-        self._term_values: dict[int, TermValues] = {}
+        self.term_values: dict[int, TermValues] = {}
         self._loaded = self._probe = None
         self._probed: object = None  # the positions that the probe has
         self._bath: float | None = None  # the temperature that the barostat has on the device
@@ -257,7 +257,6 @@ class Runner:
     def replace_force(self, index: int, force: Any, take: Callable[[Loaded], bool]) -> None:
         """By one with other values. A simulation is made again unless it can `take` them."""
         forces, self._model_is_current = self.contents.forces, False
-        self._term_values.pop(index, None)
         old, forces[index] = forces[index], force
         try:
             taken = self._loaded and take(self._loaded)
@@ -269,27 +268,9 @@ class Runner:
         if not taken:
             self.unload()
 
-    def take_term_values(self, index: int, changed: Any) -> bool:
-        """From the script's own force, if no more than those need to change."""
-        if not TermValues.suits(own := self.contents.forces[index]):
-            return False
-        if index not in self._term_values:
-            self._term_values[index] = TermValues(own)
-        values = self._term_values[index]
-        if np.array_equal(table := values.read(changed), values.table):
-            return True
-        names = self._loaded.term_parameters(index) if self._loaded else []
-        if (
-            not (self._loaded and names)
-            or (columns := values.follow(changed, table, names)) is None
-        ):
-            return False
-        self._model_is_current = False
-        self.apart.add(index)
-        self._loaded.take_columns(index, columns)
-        if self._probe and not self._probe.take_columns(index, columns):
-            self._probe = None
-        return True
+    def term_parameters(self, index: int) -> list[str]:
+        """Those by which the simulation that is there can take new values for a force's terms."""
+        return self._loaded.term_parameters(index) if self._loaded else []
 
     def unload(self) -> None:
         """Drop the simulation, and keep its state for the next."""

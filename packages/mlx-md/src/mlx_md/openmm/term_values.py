@@ -24,7 +24,7 @@ class TermValues:
     """
 
     def __init__(self, force: Any) -> None:
-        self._force, self._noun = force, _NOUNS[type(force).__name__]
+        self.force, self._noun = force, _NOUNS[type(force).__name__]
         self.table = self.read(force)
 
     @staticmethod
@@ -52,6 +52,6 @@ class TermValues:
             return None
         get = getattr(changed, f"get{self._noun}Parameters")
         for k in np.flatnonzero(differs.any(axis=1)).tolist():
-            getattr(self._force, f"set{self._noun}Parameters")(k, *get(k))
+            getattr(self.force, f"set{self._noun}Parameters")(k, *get(k))
         self.table = table
         return {name: table[:, k] for k, name in enumerate(names, atoms) if differs[:, k].any()}

@@ -2,12 +2,30 @@
 
 from typing import Any
 
+import numpy as np
 import openmm
 
 from .loaded import Loaded
 from .model import copy_of
 from .nonbonded_changes import NonbondedChanges, same_values
 from .runner import Runner
+from .term_values import TermValues
+
+
+def take_term_values(runner: Runner, index: int, changed: Any) -> bool:
+    """The quick way, if no more than those need to change. Steps that wait may go on waiting."""
+    if not TermValues.suits(own := runner.contents.forces[index]):
+        return False
+    if (values := runner.term_values.get(index)) is None or values.force is not own:
+        values = runner.term_values[index] = TermValues(own)
+    if np.array_equal(table := values.read(changed), values.table):
+        return True
+    names = runner.term_parameters(index)
+    if not names or (columns := values.follow(changed, table, names)) is None:
+        return False
+    runner.apart.add(index)
+    runner.replace_force(index, own, lambda loaded: loaded.take_columns(index, columns))
+    return True
 
 
 def update(runner: Runner, index: int, changed: Any) -> None:
