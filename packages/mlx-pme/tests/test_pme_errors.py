@@ -94,6 +94,14 @@ def test_bad_settings(make, message):
         make()
 
 
+def test_compute_refuses_mapped_exclusions():
+    def energy(exclusions):
+        return PME(3, (8, 8, 8), 0.9).compute(**GOOD, exclusions=exclusions).energy
+
+    with pytest.raises(ValueError, match="compile or vmap; use energy"):
+        mx.vmap(energy)(mx.array([[[0, 1]], [[0, 2]]]))
+
+
 def test_without_kernels_a_droplet_is_refused_by_its_pairs_not_its_mean_density(monkeypatch):
     monkeypatch.setattr(_simt.Route, "use_kernels", lambda _: False)
     x, q = ions(8000, 0.5 * np.eye(3))

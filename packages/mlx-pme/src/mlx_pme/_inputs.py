@@ -50,7 +50,7 @@ def argument(name: str, values: Any) -> Values:
         raise ValueError(f"cannot read {name} as an array: {error}") from error
 
 
-def arguments(positions: Values, charges: Values, box: Values) -> tuple[Values, Values, Values]:
+def arguments(positions: Values, charges: Values, box: Any) -> tuple[Values, Values, Values]:
     return argument("positions", positions), argument("charges", charges), argument("box", box)
 
 

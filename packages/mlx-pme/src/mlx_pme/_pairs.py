@@ -57,8 +57,9 @@ class PairList:
     """Checks the shapes of a neighbor list, and its values unless they are on the device."""
 
     def __init__(self, source: PairsLike, atoms: int) -> None:
-        self._mask, self._far = getattr(source, "mask", None), getattr(source, "far", None)
+        self._mask = self._far = None
         if isinstance(source, PairSource):
+            self._mask, self._far = getattr(source, "mask", None), getattr(source, "far", None)
             source = (source.i, source.j, source.shifts)
         if not isinstance(source, tuple) or all(isinstance(row, tuple) for row in source):
             rows = _two_columns("pairs", source)

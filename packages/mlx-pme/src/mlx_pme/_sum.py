@@ -88,12 +88,11 @@ class EwaldSum(ABC):
         Returns:
             The energy, its terms and its derivatives, in the units of `prefactor`.
         """
-        given = [_inputs.argument("positions", positions), _inputs.argument("charges", charges)]
-        q = self._units.per_charge(_inputs.charges(given[1]))
-        given.append(_inputs.argument("box", box))
-        if not _inputs.readable(*given):
+        positions, charges, cell = _inputs.arguments(positions, charges, box)
+        q = self._units.per_charge(_inputs.charges(charges))
+        settings, s = self._read(positions, charges, cell, pairs, exclusions, None)
+        if not _inputs.readable(*s):
             raise ValueError("compute does not run under mx.compile or vmap; use energy")
-        settings, s = self._read(given[0], given[1], given[2], pairs, exclusions, None)
         s = s.constant()
         found = routes.evaluated(settings, s, strict=True)
         names = ["direct", "exclusions", "reciprocal", *(["slab"] if self._slab else [])]
@@ -101,16 +100,16 @@ class EwaldSum(ABC):
         terms = dict(zip(names, shares.sum(axis=1, dtype=np.float64).tolist(), strict=True))
         if not math.isfinite(sum(terms.values())):
             self._explain_nan(settings, s, any_charge=True)
-        terms |= {"self": 0.0, "background": 0.0}
-        if box is not None:
-            terms |= self._constant_terms(
-                q, _inputs.volume(self._units.per_length(self._cell(box)))
-            )
+        if box is None:
+            terms |= {"self": 0.0, "background": 0.0}
+        else:
+            volume = _inputs.volume(self._units.per_length(_inputs.box(cell)))
+            terms |= self._constant_terms(q, volume)
 
-        x, potential, cell = found.gradient
-        strain = outer_sum(s.positions, x) + outer_sum(s.boxes[0, ...], cell[0, ...])
-        total = Derivatives(-x, potential, -strain if virial else None)
-        return result(total, terms, self._units, *given)
+        by_x, potential, by_box = found.gradient
+        strain = outer_sum(s.positions, by_x) + outer_sum(s.boxes[0, ...], by_box[0, ...])
+        total = Derivatives(-by_x, potential, -strain if virial else None)
+        return result(total, terms, self._units, positions, charges, cell)
 
     def energy(
         self,

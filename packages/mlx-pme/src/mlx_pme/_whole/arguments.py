@@ -64,8 +64,8 @@ def read(
         x = _inputs.positions(positions, np.where(sizes > 0, sizes, 1e12)[members])
         if slab and readable(charges):
             # In a batch, uncharged atoms are padding.
-            counted = (_inputs.on_host("charges", charges) != 0) | (batch is None)
-            _check_slabs(x, cells, members, counted.reshape(atoms, -1).any(axis=1), cutoff)
+            counted = _charged(_inputs.on_host("charges", charges)) | (batch is None)
+            _check_slabs(x, cells, members, counted, cutoff)
         s = s._replace(positions=_near_home(x, cells, members, slab, s))
     return Read(s, cells, largest_charge)
 
@@ -73,7 +73,7 @@ def read(
 def name_coinciding_atoms(s: Structures, cutoff: float, any_charge: bool) -> None:
     """Raise if two atoms that are not excluded share a place, and are charged or `any_charge`."""
     x, boxes = (to_host(array).astype(np.float64) for array in (s.positions, s.boxes))
-    counted = (to_host(s.charges).reshape(len(x), -1) != 0).any(axis=1) | any_charge
+    counted = _charged(to_host(s.charges)) | any_charge
     excluded = (
         set() if s.exclusions is None else set(map(frozenset, to_host(s.exclusions).tolist()))
     )
@@ -87,6 +87,11 @@ def name_coinciding_atoms(s: Structures, cutoff: float, any_charge: bool) -> Non
                     raise ValueError(
                         f"positions: atoms {a} and {b} coincide, and are not in exclusions"
                     )
+
+
+def _charged(charges: np.ndarray) -> np.ndarray:
+    """Which atoms have a charge, in any channel."""
+    return np.asarray(charges.any(axis=tuple(range(1, charges.ndim))))
 
 
 def _boxes(

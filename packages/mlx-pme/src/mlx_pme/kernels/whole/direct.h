@@ -18,7 +18,8 @@ FN vfloat outside(vfloat x, float low, float high) { return max(max(low - x, x -
 // The first slot from `start` to `end` whose key is at least `key`.
 FN vint first_from(const DEVICE int* keys, int start, int end, vint key) {
   vint low = start;
-  for (int left = end - start; left > 1; left -= left / 2) low = where(gather(keys, low + left / 2) < key, low + left / 2, low);
+  for (int left = end - start; left > 1; left -= left / 2)
+    low = where(gather(keys, low + left / 2) < key, low + left / 2, low);
   return where(gather(keys, low) < key, low + 1, low);
 }
 // Whole numbers in floats: the quotient, rounded down.
@@ -38,7 +39,8 @@ KERNEL direct(Team team, int member, vint lane, Scratch s, IN(int) order, IN(int
   int turn = 0;
 
   for (int left = ballot(waiting); left != 0; left = ballot(waiting)) {
-    const int leader = lowest_set_bit(left), column = from_lane(key, leader) / layers, structure = column / (side * side);
+    const int leader = lowest_set_bit(left), column = from_lane(key, leader) / layers;
+    const int structure = column / (side * side);
     const vbool active = waiting & (key < (column + 1) * layers);
     waiting = waiting & !active;
     const Cell cell = load_cell(boxes, box_changes, structure);
@@ -65,8 +67,10 @@ KERNEL direct(Team team, int member, vint lane, Scratch s, IN(int) order, IN(int
       const vfloat cx = first.x + plane, cy = first.y + (line - plane * span.y);
       const vvec3 images = {whole_times(cx, nx), whole_times(cy, ny), first.z + (run - line * span.z)};
       const vint base = ((to_int(cx - images.x * nx) + structure * side) * side + to_int(cy - images.y * ny)) * layers;
-      const vint begins = first_from(keys, start, end, base + to_int(clamp((low.z - images.z) * height, 0.f, height - 1.f)));
-      const vint ends = first_from(keys, start, end, base + to_int(clamp((high.z - images.z) * height, 0.f, height - 1.f)) + 1);
+      const vint bottom = to_int(clamp((low.z - images.z) * height, 0.f, height - 1.f));
+      const vint top = to_int(clamp((high.z - images.z) * height, 0.f, height - 1.f));
+      const vint begins = first_from(keys, start, end, base + bottom);
+      const vint ends = first_from(keys, start, end, base + top + 1);
 
       for (int k = 0; k < min(runs - first_run, LANES); k++) {
         const int begin = from_lane(begins, k), stop = from_lane(ends, k);

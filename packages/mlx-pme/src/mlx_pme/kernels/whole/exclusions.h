@@ -23,12 +23,14 @@ FN Radial<float> smooth_part(float square, float alpha, int power) {
 }
 
 // Whole box vectors, of which even a very skewed box needs few.
-FN vec3 steps(vec3 v) { return {floor(clamp(v.x, 0.f, 16.f)), floor(clamp(v.y, 0.f, 16.f)), floor(clamp(v.z, 0.f, 16.f))}; }
+FN float steps(float x) { return floor(clamp(x, 0.f, 16.f)); }
+FN vec3 steps(vec3 v) { return {steps(v.x), steps(v.y), steps(v.z)}; }
 
 // The box vectors that make `d` shortest. None beyond `reach` of the nearest in fractions can be shorter.
 FN vec3 nearest_image(vec3 d, Cell cell) {
   const Matrix box = {values(cell.box.x), values(cell.box.y), values(cell.box.z)};
-  const vec3 f = {dot(d, values(cell.reciprocal.x)), dot(d, values(cell.reciprocal.y)), dot(d, values(cell.reciprocal.z))};
+  const Vec3<num3> r = cell.reciprocal;
+  const vec3 f = {dot(d, values(r.x)), dot(d, values(r.y)), dot(d, values(r.z))};
   vec3 best = {-rint(f.x), -rint(f.y), -rint(f.z)};
   const vec3 first = best, rest = f + first, rounded = shifted(d, first, box);
   float least = dot(rounded, rounded);

@@ -38,7 +38,8 @@ KERNEL finish(Team structure, int member, vint lane, Scratch s, IN(int) order, I
     charges = charges + kept(block + lane < end, gather_atoms(slots, slot, atoms).w);
     charges.v += 0.f * (gather(first + 3, slot * 4) + gather(second + 3, slot * 4) + gather(third + 3, slot * 4));
   }
-  const num net = total(charges, s, member, lane), uniform = cell.per_volume * net * (cell.open ? 0.f : 2.f * background);
+  const num net = total(charges, s, member, lane);
+  const num uniform = cell.per_volume * net * (cell.open ? 0.f : 2.f * background);
   const float factor = prefactor + 0.f * net.v;
 
   vnum3 strain[2] = {thrice(zero), thrice(zero)};
@@ -64,12 +65,14 @@ KERNEL finish(Team structure, int member, vint lane, Scratch s, IN(int) order, I
     energy = more;
     UNROLL for (int k = 0; k < 2; k++) strain[k] = strain[k] + kept(exists, xyz(sums[k + 1]));
     vnum x[3];
-    UNROLL for (int k = 0; k < 3; k++) x[k] = BOTH(gather(positions + k, atom * 3), gather(position_changes + k, atom * 3));
+    UNROLL for (int k = 0; k < 3; k++)
+      x[k] = BOTH(gather(positions + k, atom * 3), gather(position_changes + k, atom * 3));
     moment = {moment.x + gradient * x[0], moment.y + gradient * x[1], moment.z + gradient * x[2]};
   }
 
   const float whole = total(fixed(energy), s, member, lane).v;
-  const num3 d = total(strain[0], s, member, lane) - thrice(uniform * net * 0.5f), o = total(strain[1], s, member, lane);
+  const num3 d = total(strain[0], s, member, lane) - thrice(uniform * net * 0.5f);
+  const num3 o = total(strain[1], s, member, lane);
   const num3 mx = total(moment.x, s, member, lane), my = total(moment.y, s, member, lane);
   const num3 mz = total(moment.z, s, member, lane);
   const Vec3<num3> rest = {num3{d.x, o.z, o.y} - mx, num3{o.z, d.y, o.x} - my, num3{o.y, o.x, d.z} - mz};

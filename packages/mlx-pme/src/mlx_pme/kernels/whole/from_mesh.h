@@ -8,7 +8,8 @@ KERNEL from_mesh(Item slot, IN(int) keys, IN(float) slots, IN(int) starts, IN(fl
                  int nz, int spline_order, int points) {
   const int structure = keys[slot] / keys_each;
   const Row<num> f = load_fraction(slots, slot, atoms);
-  const Footprint x = footprint(f.x, nx, spline_order), y = footprint(f.y, ny, spline_order), z = footprint(f.z, nz, spline_order);
+  const Footprint x = footprint(f.x, nx, spline_order), y = footprint(f.y, ny, spline_order);
+  const Footprint z = footprint(f.z, nz, spline_order);
   Term<num> t = term_of(fixed(0.f));
   num3 slope = t.gradient;  // by the fractional position
   for (int i = 0; i < spline_order; i++) {

@@ -17,7 +17,8 @@ KERNEL influence(Group line, vint lane, Scratch unused, IN(float) given, IN(floa
   const Cell cell = load_cell(boxes, box_changes, line / (nx * ny));
   const vec3 edges = norms(cell.box);
   const bool outgrown = !cell.open && (edges.x * per_a > 1.f || edges.y * per_b > 1.f || edges.z * per_c > 1.f);
-  const num scale = cell.per_volume * (outgrown ? not_a_number() : cell.open ? 0.f : factor * moduli[x] * moduli[nx + y]);
+  const float constant_part = outgrown ? not_a_number() : cell.open ? 0.f : factor;
+  const num scale = cell.per_volume * (constant_part * moduli[x] * moduli[nx + y]);
   const float size = to_float(nx) * to_float(ny) * to_float(nz);  // MLX's inverse transform divides by it
   const vnum zero = fixed(vfloat(0.f));
   Strain<vnum> strain = {thrice(zero), thrice(zero)};

@@ -6,7 +6,8 @@ KERNEL to_mesh(Item slot, IN(int) keys, IN(float) slots, SUM(float) mesh, int at
   const num charge = load_atom(slots, slot, atoms).w;
   if (charge.v == 0.f && ANSWER(charge) == 0.f) return;
   const Row<num> f = load_fraction(slots, slot, atoms);
-  const Footprint x = footprint(f.x, nx, spline_order), y = footprint(f.y, ny, spline_order), z = footprint(f.z, nz, spline_order);
+  const Footprint x = footprint(f.x, nx, spline_order), y = footprint(f.y, ny, spline_order);
+  const Footprint z = footprint(f.z, nz, spline_order);
   for (int i = 0; i < spline_order; i++)
     for (int j = 0; j < spline_order; j++) {
       const int line = ((keys[slot] / keys_each * nx + x.point[i]) * ny + y.point[j]) * nz;

@@ -4,7 +4,8 @@ struct Wave { vnum3 m; vnum weight, slope; };  // the slope is twice the derivat
 
 // `width` is (pi / alpha)^2. The wave of zero frequency, and any that is not `wanted`, has no weight.
 FN Wave wave_of(vvec3 k, Cell cell, float width, int power, vbool wanted) {
-  const vnum3 m = to_lanes(cell.reciprocal.x) * k.x + to_lanes(cell.reciprocal.y) * k.y + to_lanes(cell.reciprocal.z) * k.z;
+  const Vec3<num3> r = cell.reciprocal;
+  const vnum3 m = to_lanes(r.x) * k.x + to_lanes(r.y) * k.y + to_lanes(r.z) * k.z;
   vnum square = dot(m, m);
   wanted = wanted & (square.v != 0.f);
   square.v = where(wanted, square.v, vfloat(1.f));

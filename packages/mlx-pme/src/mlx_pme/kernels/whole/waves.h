@@ -15,8 +15,12 @@ struct Phase { vfloat c, s; };
 // The cosine and sine of 2 pi `turns`, from Taylor's series for half the angle.
 FN Phase phase(vfloat turns) {
   const vfloat x = (turns - rint(turns)) * (0.5f * TWO_PI), y = x * x;
-  const vfloat s = x + x * y * (-1.f / 6 + y * (1.f / 120 + y * (-1.f / 5040 + y * (1.f / 362880 + y * (-1.f / 39916800 + y * 1.6059e-10f)))));
-  const vfloat c = 1.f + y * (-0.5f + y * (1.f / 24 + y * (-1.f / 720 + y * (1.f / 40320 + y * (-1.f / 3628800 + y * 2.0877e-9f)))));
+  vfloat s = 1.f, c = 1.f;
+  UNROLL for (int k = 12; k > 0; k -= 2) {
+    s = 1.f - s * (y * (1.f / to_float(k * (k + 1))));
+    c = 1.f - c * (y * (1.f / to_float(k * (k - 1))));
+  }
+  s *= x;
   return {1.f - 2.f * s * s, 2.f * s * c};
 }
 
@@ -27,7 +31,8 @@ FN Walk walk_from(vnum3 f, vec3 k) {
   return {turns * TWO_PI, f.z * TWO_PI, phase(turns.v), phase(f.z.v)};
 }
 FN Walk stepped(Walk w) {
-  return {w.angle + w.step, w.step, {w.now.c * w.next.c - w.now.s * w.next.s, w.now.s * w.next.c + w.now.c * w.next.s}, w.next};
+  const Phase a = w.now, b = w.next;
+  return {w.angle + w.step, w.step, {a.c * b.c - a.s * b.s, a.s * b.c + a.c * b.s}, b};
 }
 FN vnum cosine(Walk w) { return chain(w.angle, w.now.c, -w.now.s); }
 FN vnum sine(Walk w) { return chain(w.angle, w.now.s, w.now.c); }
