@@ -12,7 +12,7 @@ from ._given import LONGEST, Cutoffs, Given, Method, Query, Values
 from ._limits import Note
 from ._schedule import KERNELS
 from ._structure import WIDEST_BOX
-from ._transfer import SLACK, upload
+from ._transfer import SLACK, download, upload
 
 GRID_WORDS, FIELDS, UNIT = 80, 14, 2.0**22
 # The slots that a group owns. More share the cost of gathering, but test more in vain.
@@ -23,6 +23,8 @@ STACK = 256
 MARGIN = 1.001
 # In cutoffs: the least width of a bin for the method "dense".
 DENSE_BIN = 8
+# On the CPU, copying the shifts of fewer pairs is quicker than waking MLX's thread to transpose them.
+FEW_PAIRS = 8192
 # `running_sums` reads this far past its sizes.
 SUM_SLACK = 8 * 32
 
@@ -172,6 +174,8 @@ class Counted:
         i, j, shifts = self._list(
             self._pair_starts, capacity, (capacity,), (capacity,), (3, capacity)
         )
+        if capacity < FEW_PAIRS and _simt.backend() == "host" and not _simt.in_transform():
+            return i, j, mx.array(download(shifts).T)
         return i, j, shifts.T
 
     def _list(

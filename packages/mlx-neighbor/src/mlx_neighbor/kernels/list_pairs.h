@@ -29,28 +29,31 @@ struct Search {
 
 FN vfloat apart(vint to, int from) { return to_float(to_int(to_uint(to) - to_uint(from))); }
 
-// `homes` has a bit for each slot after `base` that is tested, and `next` its count or place so far.
-FN void test_stack(Search s, SHARED int* stack, int height, int base, int homes, SHARED int* next, vint lane) {
-  group_barrier();
+// `homes` has a bit for each slot after `base` that is tested, and `next` its count or place so far. A
+// CPU gains by leaving out at compile time what is not needed: species and exclusions unless `special`,
+// and the candidates' shifts unless `shifted`.
+template <bool writing, bool shifted, bool special>
+FN void test_stack(Search s, const SHARED int* stack, int height, int base, int homes, SHARED int* next, vint lane) {
   for (; homes; homes &= homes - 1) {
     const int home = lowest_set_bit(homes);
     const DEVICE int* own = s.sorted + base + home;
     const int x = own[0], y = own[s.stride], z = own[2 * s.stride], i = own[ATOM * s.stride];
     const int a = own[IMAGE * s.stride], b = own[(IMAGE + 1) * s.stride], c = own[(IMAGE + 2) * s.stride];
-    const int least = s.halved ? 2 * i : -1;
+    const int least = s.halved ? 2 * i : -1, begin = next[home];
     const int excluded_begin = s.excluding ? s.offsets[i + 1] : 0, excluded_end = s.excluding ? s.offsets[i + 2] : 0;
-    int at = next[home];
-    for (int k = 0; k < height; k += LANES) {
-      const SHARED int* p = stack + k;
+    DEVICE int* along_b = s.shifts + max(s.capacity, 0);
+    DEVICE int* along_c = along_b + max(s.capacity, 0);
+    int at = begin;
+    for (const SHARED int* p = stack; p < stack + height; p += LANES) {
       const vfloat r2 = squared_length(vvec3{apart(load_scratch(p, lane), x), apart(load_scratch(p + STACK, lane), y),
                                              apart(load_scratch(p + 2 * STACK, lane), z)});
       const vint key = load_scratch(p + KEY * STACK, lane);
-      vbool keep = (r2 < s.limit) & (key > least) & (key != 2 * i) & (lane < height - k);
-      if (s.kinds > 0 && any(keep)) {
+      vbool keep = (key > least) & (key != 2 * i) & (r2 < s.limit);
+      if (special && s.kinds > 0 && any(keep)) {
         const vint kind = where(keep, load_scratch(p + KIND * STACK, lane), vint(0));
         keep = keep & (r2 < gather(s.limits + own[SPECIES * s.stride] * s.kinds, kind));
       }
-      for (int e = excluded_begin; e < excluded_end; e++) {
+      for (int e = excluded_begin; special && e < excluded_end; e++) {
         const DEVICE int* row = s.excluded + 4 * e;
         const vbool partner = keep & ((key >> 1) == row[3]);
         if (any(partner))
@@ -59,17 +62,32 @@ FN void test_stack(Search s, SHARED int* stack, int height, int base, int homes,
                           (load_scratch(p + (SHIFT + 2) * STACK, lane) == row[2] + c));
       }
       const int bits = ballot(keep);
-      if (s.capacity >= 0) {
-        append(s.second + at, lane, key >> 1, keep, bits);
+      if (writing) append(s.second + at, lane, key >> 1, keep, bits);
+      if (writing && shifted) {
         append(s.shifts + at, lane, load_scratch(p + SHIFT * STACK, lane) - a, keep, bits);
-        append(s.shifts + s.capacity + at, lane, load_scratch(p + (SHIFT + 1) * STACK, lane) - b, keep, bits);
-        append(s.shifts + 2 * s.capacity + at, lane, load_scratch(p + (SHIFT + 2) * STACK, lane) - c, keep, bits);
+        append(along_b + at, lane, load_scratch(p + (SHIFT + 1) * STACK, lane) - b, keep, bits);
+        append(along_c + at, lane, load_scratch(p + (SHIFT + 2) * STACK, lane) - c, keep, bits);
       }
       at += popcount(bits);
+    }
+    for (int k = begin; writing && !shifted && k < at; k += LANES) {
+      const vbool real = lane < at - k;
+      store(s.shifts + k, lane, vint(-a), real), store(along_b + k, lane, vint(-b), real), store(along_c + k, lane, vint(-c), real);
     }
     group_barrier();
     store(next + home, lane, vint(at), lane == 0);
   }
+}
+
+FN void empty_stack(Search s, SHARED int* stack, int height, bool shifted, int base, int homes, SHARED int* next, vint lane) {
+  store(stack + KEY * STACK + height, lane, vint(-1));  // which no atom meets
+  group_barrier();
+  const bool special = s.excluding || s.kinds > 0 || !ON_HOST;
+  if (s.capacity < 0 && special) test_stack<false, false, true>(s, stack, height, base, homes, next, lane);
+  else if (s.capacity < 0) test_stack<false, false, false>(s, stack, height, base, homes, next, lane);
+  else if (special) test_stack<true, true, true>(s, stack, height, base, homes, next, lane);
+  else if (shifted) test_stack<true, true, false>(s, stack, height, base, homes, next, lane);
+  else test_stack<true, false, false>(s, stack, height, base, homes, next, lane);
   group_barrier();
 }
 
@@ -113,7 +131,11 @@ FN int search_column(Search s, const DEVICE float* grids, bool own_grids, const 
   const DEVICE float* grid = grids + (own_grids ? system * GRID_WORDS : 0);
   const ivec3 bins = integers(load_vec3(grid + BINS, 0)), span = integers(load_vec3(grid + SPANS, 0));
   const float limit = 1.001f * s.limit;
-  int height = 0;
+  // A half list has no use for atoms that come before all of the column's.
+  int least_key = s.halved ? 2147483647 : 0, height = 0;
+  for (int homes = s.halved ? column.homes : 0; homes; homes &= homes - 1)
+    least_key = min(least_key, 2 * s.sorted[ATOM * s.stride + base + lowest_set_bit(homes)]);
+  bool shifted = false;
   for (int along_a = own_a - span.x; along_a <= own_a + span.x; along_a++)
     for (int along_b = own_b - span.y; along_b <= own_b + span.y; along_b++)
       for (int along_c = column.least_bin - span.z, run = 0; along_c <= column.greatest_bin + span.z; along_c += run) {
@@ -142,26 +164,29 @@ FN int search_column(Search s, const DEVICE float* grids, bool own_grids, const 
           const vvec3 away = {gap(x, from.x, column.centre.x, column.half_size.x),
                               gap(y, from.y, column.centre.y, column.half_size.y),
                               gap(z, from.z, column.centre.z, column.half_size.z)};
+          const vint key = to_int((to_uint(load(p + ATOM * s.stride, lane)) << 1) | to_uint(meets_itself));
           const vbool near = (squared_length(away) < limit) & (lane < end - slot) & (c >= bin.z) & (c < bin.z + run) &
                              (load(p + BIN * s.stride, lane) == bin.x) & (load(p + (BIN + 1) * s.stride, lane) == bin.y) &
-                             (load(p + SYSTEM * s.stride, lane) == system);
+                             (load(p + SYSTEM * s.stride, lane) == system) & (key >= least_key);
           const int bits = ballot(near);
           SHARED int* top = stack + height;
           append_loosely(top, lane, x, near, bits), append_loosely(top + STACK, lane, y, near, bits);
-          append_loosely(top + 2 * STACK, lane, z, near, bits);
-          const vuint key = (to_uint(load(p + ATOM * s.stride, lane)) << 1) | to_uint(meets_itself);
-          append_loosely(top + KEY * STACK, lane, to_int(key), near, bits);
+          append_loosely(top + 2 * STACK, lane, z, near, bits), append_loosely(top + KEY * STACK, lane, key, near, bits);
           if (s.capacity >= 0 || s.excluding) {
-            append_loosely(top + SHIFT * STACK, lane, load(p + IMAGE * s.stride, lane) + shift.x, near, bits);
-            append_loosely(top + (SHIFT + 1) * STACK, lane, load(p + (IMAGE + 1) * s.stride, lane) + shift.y, near, bits);
-            append_loosely(top + (SHIFT + 2) * STACK, lane, load(p + (IMAGE + 2) * s.stride, lane) + shift.z, near, bits);
+            vuint either = 0u;
+            UNROLL for (int axis = 0; axis < 3; axis++) {
+              const vuint along = to_uint(load(p + (IMAGE + axis) * s.stride, lane)) + to_uint(axis == 0 ? shift.x : axis == 1 ? shift.y : shift.z);
+              append_loosely(top + (SHIFT + axis) * STACK, lane, to_int(along), near, bits), either |= along;
+            }
+            shifted |= any(near & (to_int(either) != 0));
           }
           if (s.kinds > 0) append_loosely(top + KIND * STACK, lane, load(p + SPECIES * s.stride, lane), near, bits);
           height += popcount(bits);
-          if (height > STACK - LANES) test_stack(s, stack, height, base, column.homes, next, lane), height = 0;
+          if (height > STACK - 2 * LANES)
+            empty_stack(s, stack, height, shifted, base, column.homes, next, lane), height = 0, shifted = false;
         }
       }
-  test_stack(s, stack, height, base, column.homes, next, lane);
+  empty_stack(s, stack, height, shifted, base, column.homes, next, lane);
   return column.homes;
 }
 
