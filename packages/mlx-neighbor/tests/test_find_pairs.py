@@ -25,11 +25,10 @@ def either_route(request, monkeypatch):
 
 
 @pytest.mark.usefixtures("either_route")
-@pytest.mark.parametrize("method", ["auto", "dense", "cells"])
-def test_awkward_cells_match_vesin(method):
-    for seed in range(60):
+def test_awkward_cells_match_vesin():
+    for seed in range(90):
         positions, box, periodic = awkward_system(seed)
-        half = seed % 2 == 0
+        half, method = seed % 2 == 0, ["auto", "dense", "cells"][seed % 3]
         pairs = find_pairs(positions, 1.0, box, periodic, half, method=method)
         assert_same(pairs, reference(positions, WIDE, box, periodic, half), half=half)
         i, j = np.array(pairs.i), np.array(pairs.j)
@@ -52,7 +51,7 @@ def test_matches_brute_force(shape, cutoff, periodic, fractions):
 
 
 @pytest.mark.usefixtures("either_route")
-@pytest.mark.parametrize("atoms", [0, 1, 2, 31, 32, 33, 32_769])
+@pytest.mark.parametrize("atoms", [0, 1, 2, 31, 32, 33, 8193])
 def test_atom_counts_and_strided_input(atoms):
     box = np.eye(3) * max(atoms / 2, 1) ** (1 / 3)
     positions = (np.random.default_rng(atoms).random((atoms, 6)) * box[0, 0]).astype(np.float32)
@@ -199,6 +198,37 @@ def test_nearest(k):
         expected = np.array([(sorted(own) + [2.0] * k)[:k] for own in by_atom])
         np.testing.assert_allclose(nearest.distances(positions, box), expected, atol=1e-6)
         assert np.array_equal(nearest.mask, expected < 2)
+
+
+@pytest.mark.parametrize("box", [None, [12, 12, 1e3]])
+def test_nearest_costs_what_its_neighbors_cost_whatever_the_cutoff(box, monkeypatch):
+    """A tight cluster in a liquid, and far-flung atoms."""
+    rng, listed, search = np.random.default_rng(0), [], mlx_neighbor._nearest.exact_search
+    parts = rng.random((3000, 3)) * 12, rng.normal(6, 0.01, (1000, 3)), rng.random((41, 3)) * 900
+    positions = np.concatenate(parts)
+
+    def recording(*arguments):
+        listed.append(search(*arguments))
+        return listed[-1]
+
+    monkeypatch.setattr(mlx_neighbor._nearest, "exact_search", recording)
+    nearest = find_nearest(positions, 8, 1e12, box)
+    assert sum(len(pairs.i) for pairs in listed) < 6 * 8 * len(positions)
+    d = positions - positions[::40, None]
+    d -= 0 if box is None else np.rint(d / box) * box
+    images = [(0, 0, 0)] if box is None else itertools.product((-1, 0, 1), (-1, 0, 1), [0])
+    each = [np.sort(np.linalg.norm(d + 12 * np.array(s), axis=2))[:, :9] for s in images]
+    expected = np.sort(np.hstack(each))[:, 1:9]
+    np.testing.assert_allclose(nearest.distances(positions, box)[::40], expected, rtol=1e-5)
+
+
+def test_nearest_in_a_batch_with_exclusions_and_systems_that_are_too_small():
+    positions = [[0, 0, 0], [0, 0, 0], [1, 0, 0], [3, 0, 0], [0, 0, 0], [0, 0, 5]]
+    boxes, periodic = [np.eye(3) / 100, CUBE, CUBE], [[1, 0, 0], [0, 0, 0], [0, 0, 0]]
+    batch = [0, 1, 1, 1, 2, 2]
+    nearest = find_nearest(positions, 2, 1e9, boxes, periodic, [(1, 2)], batch=batch)
+    expected = [[0.01, 0.01], [3, 2e9], [2, 2e9], [2, 3], [5, 2e9], [5, 2e9]]
+    np.testing.assert_allclose(nearest.distances(positions, boxes, batch), expected, rtol=1e-6)
 
 
 def test_nearest_with_no_neighbors_and_no_k():

@@ -17,6 +17,9 @@ BATCH = np.arange(60) % 3
 LISTS = {
     "find_pairs": lambda x, box, **more: find_pairs(x, 1.0, box, **more),
     "find_nearest": lambda x, box, **more: mlx_neighbor.find_nearest(x, 4, 1.0, box, **more),
+    "find_padded": lambda x, box, **more: mlx_neighbor.find_padded(
+        x, 1.0, box, capacity=999, **more
+    ),
     "pairs": lambda x, box, **more: NeighborList(1.0, **more).build(x, box).pairs,
     "padded": lambda x, box, **more: NeighborList(1.0, **more).build(x, box).padded,
     "tiles": lambda x, box, **more: NeighborList(1.0, **more).build(x, box).tiles,

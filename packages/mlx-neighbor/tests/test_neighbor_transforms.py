@@ -9,7 +9,14 @@ import pytest
 
 import mlx_neighbor
 from awkward_cells import brute_force
-from mlx_neighbor import NeighborList, ScheduleBuilder, find_nearest, find_pairs
+from mlx_neighbor import (
+    NeighborList,
+    ScheduleBuilder,
+    find_nearest,
+    find_padded,
+    find_pairs,
+    find_triplets,
+)
 from schedule_cases import SOFT, f32, soft_reference
 
 RNG = np.random.default_rng(0)
@@ -27,6 +34,8 @@ def updated(x, box):
 SEARCHES = {
     "find_pairs": lambda x, box: find_pairs(x, 1.0, box),
     "find_nearest": lambda x, box: find_nearest(x, 16, 1.0, box),
+    "find_padded": lambda x, box: find_padded(x, 1.0, box),
+    "with a capacity": lambda x, box: find_padded(x, 1.0, box, capacity=128),
     "pairs": lambda x, box: updated(x, box).pairs,
     "padded": lambda x, box: updated(x, box).padded,
     "tiles": lambda x, box: updated(x, box).tiles,
@@ -80,7 +89,7 @@ def test_derivatives_through_a_search_are_right(search, transform, name):
 
 @pytest.mark.parametrize("name", GIVEN)
 @pytest.mark.parametrize("search", SEARCHES)
-def test_vmap_goes_through_distances_and_is_refused_by_a_search(search, name):
+def test_vmap_goes_through_distances_and_a_search_with_a_capacity(search, name):
     def function(value, listed=None):
         x, box = ({k: f32(v) for k, v in GIVEN.items()} | {name: value}).values()
         return energy(listed or SEARCHES[search](x, box), x, box)
@@ -91,8 +100,52 @@ def test_vmap_goes_through_distances_and_is_refused_by_a_search(search, name):
     np.testing.assert_allclose(values, [exact_energy(**moved(name, h)) for h in steps], rtol=1e-5)
     wanted = [slope(lambda k, h=h: exact_energy(**moved(name, h + k))) for h in steps]
     np.testing.assert_allclose((gradients * f32(ALONG[name])).sum((1, 2)), wanted, rtol=2e-4)
+    if search == "with a capacity":
+        found = mx.vmap(mx.value_and_grad(function))(stack)
+        np.testing.assert_allclose(found[0], values, rtol=1e-5)
+        np.testing.assert_allclose(found[1], gradients, atol=1e-4)
+        return
     with pytest.raises(ValueError, match="vmap"):
         mx.vmap(function)(stack)
+
+
+def angular_energy(x, box, capacity, by_system):
+    s = mlx_neighbor.join_structures([x], [box])
+    pairs = find_padded(s.positions, 1.0, s.box, batch=s.batch, mask=s.mask, capacity=capacity)
+    d, triplets = pairs.vectors(s.positions, s.box), find_triplets(pairs, capacity=capacity)
+    first, second = triplets.sides((1 - (d * d).sum(axis=1)) ** 4)
+    terms = first * second * (triplets.cosines(d) + 0.3) ** 2
+    return (s.sum(mx.zeros(len(s.mask)).at[triplets.i].add(terms)) if by_system else terms).sum()
+
+
+def exact_angular_energy(positions, box):
+    table = np.array(list(brute_force(positions, 1.0, box, [True] * 3, 1)))
+    d = positions[table[:, 1]] - positions[table[:, 0]] + table[:, 2:] @ box
+    r = np.linalg.norm(d, axis=1)
+    terms = np.outer(*[(1 - r**2) ** 4] * 2) * (d @ d.T / np.outer(r, r) + 0.3) ** 2
+    return np.triu(terms * (table[:, :1] == table[:, 0]), 1).sum()
+
+
+@pytest.mark.parametrize("name", GIVEN)
+@pytest.mark.parametrize("transform", [*DERIVATIVES, "vmap"])
+def test_derivatives_through_joined_structures_and_triplets_are_right(transform, name):
+    def function(value):
+        arrays = {k: f32(v) for k, v in GIVEN.items()} | {name: value}
+        return angular_energy(
+            *arrays.values(), 512 if transform == "vmap" else None, transform != "jvp"
+        )
+
+    def exact(h):
+        return exact_angular_energy(**moved(name, h))
+
+    x, v = f32(GIVEN[name]), f32(ALONG[name])
+    derivative, order = DERIVATIVES.get(transform, DERIVATIVES["grad"])
+    wanted = slope(exact) if order == 1 else slope(lambda h: slope(lambda k: exact(h + k)))
+    if transform == "vmap":
+        found = mx.vmap(lambda y: derivative(function, y, v))(mx.stack([1.1 * x, x]))[1]
+    else:
+        found = derivative(function, x, v)
+    assert found.item() == pytest.approx(wanted, rel=2e-4)
 
 
 def test_vmap_goes_through_a_stack_of_lists():
@@ -138,10 +191,12 @@ def test_derivatives_by_a_batch_of_boxes_and_by_numbers_in_a_list():
     assert mx.grad(total)(mx.array(2.0)).item() == pytest.approx(2.1)
 
 
-def test_the_first_search_may_be_inside_a_gradient():
+def test_the_first_search_may_be_inside_a_transform():
     """That is when the kernels check themselves."""
     script = """
 import mlx.core as mx, mlx_neighbor
+mx.compile(lambda x: mlx_neighbor.find_padded(x, 2.0, capacity=8))(mx.eye(3))
+mlx_neighbor._check.SEARCH._usable.clear()
 total = lambda x: mlx_neighbor.find_pairs(x, 2.0, half=True).distances(x, None).sum()
 print(mx.grad(total)(mx.array([[0.0, 0, 0], [1, 0, 0]]))[1, 0].item())
 """

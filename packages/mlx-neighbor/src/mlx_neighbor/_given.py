@@ -173,7 +173,7 @@ def given_of(
         raise ValueError(f"{systems} systems need batch, the system of each atom")
 
     batch = for_each_atom("batch", batch, atoms, "iu")
-    if isinstance(batch, np.ndarray) and systems is None and batch.max(initial=0) >= 2**31:
+    if isinstance(batch, np.ndarray) and systems is None and batch.max(initial=0) >= 2**31 - 1:
         batch = np.where(batch < 0, batch, np.unique(batch, return_inverse=True)[1])
     species = for_each_atom("species", species, atoms, "iu")
     roles = None if mask is None else WANTED * for_each_atom("mask", mask, atoms, "b")
@@ -212,13 +212,21 @@ def _kind(array: Values) -> str:
     )
 
 
+def is_flags(array: Values, or_integers: bool = False) -> bool:
+    return _kind(array) in ("biu" if or_integers else "b")
+
+
 def _is_real(array: Values) -> bool:
     return _kind(array) in "fiu"
 
 
 def _flags(periodic: Values) -> Values:
     flags = as_array("periodic", periodic)
-    if _kind(flags) not in "biu" or flags.ndim > 2 or flags.shape[-1:] not in ((), (3,)):
+    if (
+        not is_flags(flags, or_integers=True)
+        or flags.ndim > 2
+        or flags.shape[-1:] not in ((), (3,))
+    ):
         raise ValueError(f"periodic must be one flag, three, or three a system, not {periodic}")
     if isinstance(flags, mx.array):
         return flags if flags.ndim else mx.broadcast_to(flags, (3,))

@@ -23,7 +23,7 @@ STACK = 256
 MARGIN = 1.001
 # In cutoffs: the least width of a bin for the method "dense".
 DENSE_BIN = 8
-# On the CPU, copying the shifts of fewer pairs is quicker than waking MLX's thread to transpose them.
+# On the CPU, copying the shifts of fewer pairs is quicker than waking MLX's thread for them.
 FEW_PAIRS = 8192
 # `running_sums` reads this far past its sizes.
 SUM_SLACK = 8 * 32
@@ -80,7 +80,7 @@ def place(given: Given, reach: float, method: Method = "auto") -> Placed:
         box_words=9 * (box.ndim == 3),
         fine=boxes_low is not None,
         lengths=box.ndim == 1,
-        flag_words=0 if flags is None or flags.ndim == 1 else 3,
+        flag_words=0 if known or given.periodic.ndim == 1 else 3,
         axes=given.periodic if known else -1,
         shared_by_a_batch=box.ndim == 2 and given.batch is not None,
         scale=scale,
@@ -108,7 +108,7 @@ class Counted:
         located, sizes = _LOCATE(
             max(atoms, given.systems or 1),
             **_position_arguments(placed, cutoffs),
-            species=_integers(given.species, cutoffs.open_ended) if kinds else unread,
+            species=_integers(given.species) if kinds else unread,
             roles=unread if given.roles is None else _integers(given.roles),
             located=(atoms * FIELDS,),
             sizes=(note_at + 2,),
@@ -151,7 +151,7 @@ class Counted:
             "starts": starts,
             "offsets": offsets,
             "excluded": excluded,
-            "limits": grids if squares is None else _moved(np.pad(squares, (0, 8)), np.float32),
+            "limits": grids if squares is None else _moved(squares, np.float32),
             "atoms": atoms,
             "stride": stride,
             "buckets": buckets,
@@ -239,7 +239,9 @@ def _unread(dtype: mx.Dtype) -> mx.array:
 def _moved(values: np.ndarray, dtype: type[np.float32 | np.int32]) -> mx.array:
     """To the device. A few values, such as a box, go without a wait."""
     if values.size <= _simt.STAGING_WORDS:
-        return _simt.to_device(values, dtype, wait=False)
+        return _simt.to_device(
+            values if values.size >= 8 else np.resize(values, 8), dtype, wait=False
+        )
     return upload(values.astype(dtype, copy=False))[0]
 
 
@@ -248,10 +250,10 @@ def _floats(values: Values) -> tuple[mx.array, mx.array | None]:
     if isinstance(values, mx.array):
         values = mx.stop_gradient(values) if _simt.in_transform() else values
         if values.dtype != mx.float64:
-            return values.astype(mx.float32), None
+            return _long_enough(values.astype(mx.float32)), None
         with mx.stream(mx.cpu):
             high = values.astype(mx.float32)
-            return high, (values - high).astype(mx.float32)
+            return _long_enough(high), _long_enough((values - high).astype(mx.float32))
     if values.dtype == np.float32:
         return _moved(values, np.float32), None
     with np.errstate(over="ignore", invalid="ignore"):  # the kernels report what is not finite
@@ -259,13 +261,20 @@ def _floats(values: Values) -> tuple[mx.array, mx.array | None]:
         return _moved(rounded, np.float32), _moved(values - rounded, np.float32)
 
 
-def _integers(values: Values, open_ended: bool = False) -> mx.array:
-    """As int32. What that cannot hold becomes -1, unless all large numbers mean the same."""
+def _integers(values: Values) -> mx.array:
+    """As int32. What that cannot hold becomes -1 or the greatest."""
+    if isinstance(values, np.ndarray):
+        wide = values.astype(np.int64, copy=False)
+        return _moved(np.minimum(np.maximum(wide, -1), 2**31 - 1), np.int32)
     if values.itemsize == 8:
-        library: Any = mx if isinstance(values, mx.array) else np
-        largest = 2**31 - 1
-        values = library.where(
-            values > largest, largest if open_ended else -1, values.astype(library.int64)
-        )
-        values = library.maximum(values, -1)
-    return values.astype(mx.int32) if isinstance(values, mx.array) else _moved(values, np.int32)
+        values = mx.clip(values.astype(mx.int64), -1, 2**31 - 1)
+    return _long_enough(values.astype(mx.int32))
+
+
+def _long_enough(array: mx.array) -> mx.array:
+    """A launch would append zeros to a short input, which `mx.vmap` cannot do."""
+    if array.size >= 8:
+        return array
+    if _simt.backend() == "host" and not _simt.in_transform():
+        return mx.array(np.tile(download(array).ravel(), 8))
+    return mx.tile(array.flatten(), (8,))

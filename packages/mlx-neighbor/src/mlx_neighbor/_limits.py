@@ -33,7 +33,7 @@ def refusal(note: int, cutoff: float) -> ValueError:
         Note.TOO_MANY_TESTS: f"a cutoff of {cutoff:g} needs over {MAX_TESTS:.0e} distance tests "
         "for these atoms. Are cutoff and positions in the same unit?",
         Note.TOO_MANY_BOXES_AWAY: "positions: an atom is too many boxes away for 32-bit shifts",
-        Note.BAD_BATCH: "batch has a number of 2**31 or more: number the systems from zero",
+        Note.BAD_BATCH: "batch has a number of 2**31 - 1 or more: number the systems from zero",
         Note.BAD_POSITION: "positions: an atom is at the limit of 1e7 cutoffs from the origin",
     }
     return ValueError(

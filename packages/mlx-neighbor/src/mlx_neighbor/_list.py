@@ -288,7 +288,7 @@ def _snapshot(values: Values, name: str) -> Values:
 def _labels(values: Values, name: str) -> Values:
     """A copy of integers for each atom, kept on the device if int32 holds them."""
     labels = _snapshot(values, name)
-    fits = labels is not None and labels.dtype.kind in "iu" and (abs(labels) < 2**31).all()
+    fits = labels is not None and labels.dtype.kind in "iu" and (abs(labels) < 2**31 - 1).all()
     return upload(labels)[0] if fits else labels
 
 

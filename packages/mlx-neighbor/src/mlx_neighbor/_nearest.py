@@ -19,6 +19,7 @@ from ._given import (
     given_of,
 )
 from ._grid import wrapped_fractions
+from ._lattice import Floats
 from ._limits import MAX_PAIRS
 from ._pairs import PaddedPairs, Pairs
 from ._search import check_values, exact_search
@@ -68,18 +69,19 @@ def find_nearest(
 
     i = mx.broadcast_to(mx.arange(atoms)[:, None], (atoms, k))
     j, shifts, mask = mx.array(i), mx.zeros((atoms, k, 3), mx.int32), mx.zeros((atoms, k), mx.bool_)
-    radius, lacking = _first_radius(structure, k, cutoffs.longest), np.ones(atoms, bool)
-    # In open space an atom has no more neighbors than its system has other atoms.
-    is_open = ~structure.lattice.periodic[structure.system].any(axis=1)
-    others = np.bincount(structure.system)[structure.system] - 1
-    enough = np.where(is_open, np.minimum(others, k), k)
+    fractions, _, extents = wrapped_fractions(structure)
+    radius = _first_radius(structure, fractions, extents, k, cutoffs.longest)
+    # In open space, a search that spans an atom's system has found all that there is.
+    is_open = ~structure.lattice.periodic.any(axis=1)
+    spans = np.where(is_open, 1.001 * np.linalg.norm(extents, axis=1), np.inf)
+    last_radius, lacking = spans.clip(max=cutoffs.longest)[structure.system], np.ones(atoms, bool)
     while lacking.any():
         radius = min(radius, cutoffs.longest)
         roles = np.where(lacking, WANTED, ONLY_A_NEIGHBOR).astype(np.int32)
         pairs = exact_search(given._replace(roles=roles), Query(Cutoffs(radius), False, excluded))
         bounds = np.array(_simt.to_host(mx.searchsorted(pairs.i, mx.arange(atoms + 1))), np.int64)
         counts = np.diff(bounds)
-        done = lacking & ((counts >= enough) | (radius == cutoffs.longest))
+        done = lacking & ((counts >= k) | (radius >= last_radius))
         rows = np.flatnonzero(done & (counts > 0))
         if len(rows):
             row, first, count = upload(rows, bounds[rows], counts[rows])
@@ -111,12 +113,13 @@ def _constant(values: Values) -> Values:
     return mx.stop_gradient(values.astype(mx.float32) if values.itemsize < 4 else values)
 
 
-def _first_radius(structure: Structure, k: int, cutoff: float) -> float:
+def _first_radius(
+    structure: Structure, fractions: Floats, extents: Floats, k: int, cutoff: float
+) -> float:
     """One within which atoms have a little over `k` neighbors on average, judged by their bins."""
     if structure.atoms == 0:
         return cutoff
     lattice, system = structure.lattice, structure.system
-    fractions, _, extents = wrapped_fractions(structure)
     widths = extents * lattice.widths
     # No search takes atoms or a box that are further out than this allows.
     largest = max(np.abs(structure.positions).max(), widths.max())

@@ -171,6 +171,20 @@ def with_searched(pairs: Pairs, searched: Searched) -> Pairs:
     return pairs
 
 
+def searched_of(pairs: Pairs | PaddedPairs) -> Searched:
+    """What a list was found in. One that does not know is refused."""
+    searched = None
+    if isinstance(pairs, PaddedPairs):
+        searched = Searched.from_array(pairs.searched)
+    elif isinstance(pairs, Pairs):
+        searched = vars(pairs).get("_searched")
+    if searched is None:
+        raise ValueError(
+            "pairs must be the result of a search. Into mx.compile and mx.vmap, pass padded ones"
+        )
+    return searched
+
+
 def no_pairs() -> Pairs:
     return Pairs(mx.zeros(0, mx.int32), mx.zeros(0, mx.int32), mx.zeros((0, 3), mx.int32))
 

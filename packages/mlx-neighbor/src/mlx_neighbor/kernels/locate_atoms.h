@@ -18,7 +18,7 @@ KERNEL locate_atoms(Item atom, IN(float) positions, IN(float) positions_low, IN(
 
   const int system = batched ? batch[atom] : 0, given_kind = kinds ? species[atom] : 0;
   const int kind = more_kinds ? min(given_kind, kinds - 1) : given_kind;
-  const bool exists = system >= 0 && (!own_grids || system < systems);
+  const bool exists = system >= 0 && system < (own_grids ? systems : 2147483647);
   const DEVICE float* grid = grids + (own_grids && exists ? system * GRID_WORDS : 0);
   FineVector x = load_position(positions, positions_low, fine != 0, atom, scale);
   const int role = has_roles ? roles[atom] : 2;

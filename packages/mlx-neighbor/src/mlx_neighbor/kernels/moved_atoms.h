@@ -15,7 +15,7 @@ KERNEL moved_atoms(Item atom, IN(float) positions, IN(float) positions_low, IN(f
   if (atom < systems) add(report + to_int(grids[atom * GRID_WORDS + NOTE]), 1.f);
   if (atom >= atoms) return;
   const int system = batched ? batch[atom] : 0;
-  if (system < 0 || (own_grids && system >= systems)) return add(report + BAD_BATCH, 1.f);
+  if (system < 0 || system >= (own_grids ? systems : 2147483647)) return add(report + BAD_BATCH, 1.f);
   if (!(largest(load_vec3(positions, atom)) <= furthest)) return add(report + BAD_POSITION, 1.f);
 
   const int at = own_grids ? system * GRID_WORDS : 0;
