@@ -2,15 +2,19 @@
 
 import ctypes
 import functools
+import io
 import math
+import mmap
+import operator
 import os
 import platform
 import shlex
 import struct
 import subprocess
+import sys
 import threading
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import mlx.core as mx
 import numpy as np
@@ -23,9 +27,11 @@ from .source import PRELUDE, BuildError, Source, prelude
 MAX_THREADS = 16
 # A launch that takes this many words of memory first makes sure that they are there.
 LARGE_WORDS = 1 << 20
-# The byte that outputs hold until a kernel writes them. Tests set it to 0xFF, which is NaN.
+# The byte that small outputs hold until a kernel writes them. Tests set it to 0xFF, which is
+# NaN, and then large ones hold it too.
 fresh_byte = 0
 _PRECOMPILING = threading.Lock()
+_first_byte = ctypes.c_char.from_buffer
 
 
 @functools.cache
@@ -67,7 +73,9 @@ class Launcher:
         self._function = source.function
         self._grain = -(-grain // 32) * 32 if source.style == "Span" else grain
         self._roles = [p.role for p in source.outputs]
-        self._format = "".join(p.type[0] for p in source.scalars)
+        self._summed = [role == "SUM" for role in self._roles]
+        self._addresses = struct.Struct(f"{len(source.inputs) + len(source.outputs)}q")
+        self._scalars = struct.Struct("".join(p.type[0] for p in source.scalars))
         # On one thread, atomic operations come in a fixed order.
         self._threads = 1 if "ATOMIC" in self._roles else threads()
         self._copies = 0  # the most words that the pool has held for this kernel
@@ -82,27 +90,21 @@ class Launcher:
     ) -> list[mx.array]:
         """Run now. The inputs must have been evaluated."""
         given: list[Any] = inputs
-        held: list[Any] = [
-            a if memoryview(a).c_contiguous else np.array(a, order="C") for a in given
-        ]
-        sizes = [math.prod(shape) for shape in shapes]
-        sums = [size * (role == "SUM") for size, role in zip(sizes, self._roles, strict=True)]
-        self._check_memory(sizes, sum(sums), min(self._threads, count // self._grain))
-        outputs: list[Any] = [
-            _fresh(shape, dtype, fresh_byte if role == "OUT" else 0)
-            for shape, dtype, role in zip(shapes, dtypes, self._roles, strict=True)
-        ]
-        addresses = [ctypes.addressof(ctypes.c_char.from_buffer(a)) for a in held + outputs]
-        layout = f"{len(addresses)}q"
+        arrays = [a if memoryview(a).c_contiguous else np.array(a, order="C") for a in given]
+        sizes = list(map(math.prod, shapes))
+        sums = list(map(operator.mul, sizes, self._summed))
+        if sum(sizes) * (1 + self._threads) >= LARGE_WORDS:
+            self._check_memory(sizes, sum(sums), min(self._threads, count // self._grain))
+        outputs = list(map(_fresh, shapes, dtypes, self._roles))
         thread_pool()(
             self._run,
             count,
             self._grain,
             self._threads,
-            len(addresses),
-            struct.pack(layout, *addresses),
-            struct.pack(layout, *[0] * len(held), *sums),
-            struct.pack(self._format, *scalars),
+            len(inputs) + len(outputs),
+            self._addresses.pack(*map(ctypes.addressof, map(_first_byte, arrays + outputs))),
+            self._addresses.pack(*[0] * len(inputs), *sums),
+            self._scalars.pack(*scalars),
         )
         return outputs
 
@@ -127,11 +129,41 @@ class Launcher:
         self._copies = max(self._copies, copies)
 
 
-def _fresh(shape: tuple[int, ...], dtype: mx.Dtype, byte: int) -> mx.array:
+class _Unwritten(io.BytesIO):
+    """A .npy file whose values are never delivered, as MLX cannot otherwise leave an array empty.
+
+    Fresh pages cost more than most kernels. These are asked to be huge, as NumPy's are, and are
+    first touched by the kernel's own threads.
+    """
+
+    def __init__(self, shape: tuple[int, ...], dtype: mx.Dtype) -> None:
+        super().__init__()
+        kind = "<f4" if dtype == mx.float32 else "<i4"
+        header = {"descr": kind, "fortran_order": False, "shape": tuple(map(int, shape))}
+        np.lib.format.write_array_header_1_0(self, header)
+        self.seek(0)
+
+    def readinto(self, buffer: Any) -> int:
+        if len(buffer) < LARGE_WORDS:
+            return super().readinto(buffer)
+        if sys.platform == "linux":
+            page = ctypes.c_void_p(ctypes.addressof(_first_byte(buffer)) & -mmap.PAGESIZE)
+            ctypes.CDLL(None).madvise(page, ctypes.c_size_t(len(buffer)), mmap.MADV_HUGEPAGE)
+        return len(buffer)
+
+
+def _fresh(shape: tuple[int, ...], dtype: mx.Dtype, role: str) -> mx.array:
     """A new array that nothing else refers to. A copy is quicker than waiting for `mx.zeros`."""
+    if role == "OUT" and not fresh_byte and math.prod(shape) >= LARGE_WORDS:
+        return cast(mx.array, mx.load(_Unwritten(shape, dtype), "npy", stream=mx.cpu))
+    return mx.array(_filled(shape, dtype, fresh_byte if role == "OUT" else 0))
+
+
+@functools.lru_cache(maxsize=256)
+def _filled(shape: tuple[int, ...], dtype: mx.Dtype, byte: int) -> Any:
     size = math.prod(shape)
     template = _template(size.bit_length(), byte)[:size].reshape(shape)
-    return mx.array(template.view(np.float32) if dtype == mx.float32 else template)
+    return template.view(np.float32) if dtype == mx.float32 else template
 
 
 @functools.cache
