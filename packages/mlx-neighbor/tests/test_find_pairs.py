@@ -293,6 +293,14 @@ def test_too_many_pairs_are_refused(monkeypatch):
         find_pairs(np.zeros((400, 3)), 1.0)
 
 
+def test_a_long_list_is_right_in_memory_that_was_never_filled(monkeypatch):
+    """Elsewhere tests fill the outputs of CPU kernels, which users' large ones are not."""
+    monkeypatch.setattr(mlx_neighbor._simt.host, "fresh_byte", 0)
+    i, j, shifts = map(np.array, find_pairs(np.zeros((1100, 3)), 1.0))
+    assert np.array_equal(np.sort(1100 * i + j), np.flatnonzero(~np.eye(1100, dtype=bool)))
+    assert not shifts.any()
+
+
 def test_benchmark_a_liquid(benchmark):
     positions = np.random.default_rng(0).random((6400, 3)) * 4
 

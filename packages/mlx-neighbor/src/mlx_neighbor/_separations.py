@@ -10,6 +10,7 @@ import numpy as np
 
 from . import _simt
 from ._given import Values, check_box, check_positions, for_each_atom
+from ._runs import number
 from ._simt.arguments import as_array
 from ._structure import Structure
 from ._transfer import download, upload
@@ -107,7 +108,7 @@ def _box_of_each_pair(boxes: Values, batch: Values, left: Values, atoms: int) ->
         return boxes[0]
     batch = for_each_atom("batch", batch, atoms, "iu")
     by_atom = _rows(boxes, batch if atoms else np.zeros(0, int), "box")
-    return by_atom[left if isinstance(left, np.ndarray) else mx.clip(left, 0, atoms - 1)]
+    return by_atom[left if isinstance(left, np.ndarray) else mx.clip(left, 0, number(atoms - 1))]
 
 
 def _rows(values: Values, index: Values, name: str) -> Values:
@@ -117,10 +118,9 @@ def _rows(values: Values, index: Values, name: str) -> Values:
     except ValueError:
         if not _simt.in_transform():
             raise
-        exists = ((index >= 0) & (index < len(values))).reshape(
-            *index.shape, *[1] * (values.ndim - 1)
-        )
-        return mx.where(exists, values[mx.clip(index, 0, len(values) - 1)], mx.nan)
+        nearest = mx.clip(index, 0, number(len(values) - 1))
+        exists = (nearest == index).reshape(*index.shape, *[1] * (values.ndim - 1))
+        return mx.where(exists, values[nearest], mx.nan)
     missing = known[(known < 0) | (known >= len(values))]
     if missing.size:
         raise ValueError(f"{name} has {len(values)} rows, but these pairs need row {missing[0]}")
