@@ -39,7 +39,7 @@ class Structures(NamedTuple):
             (atoms, further axes), with zeros in padding. NumPy's numbers become float32 or int32.
         """
         arrays = [as_array("values", each) for each in values]
-        sizes = np.bincount(download(self.batch)[download(self.mask)], minlength=len(self.box))
+        sizes = np.bincount(download(self.batch)[download(self.mask) > 0], minlength=len(self.box))
         if [each.shape[:1] for each in arrays] != [(size,) for size in sizes]:
             raise ValueError(
                 "values must hold an array for each structure, with a row for each atom"

@@ -248,10 +248,11 @@ def _moved(values: np.ndarray, dtype: type[np.float32 | np.int32]) -> mx.array:
 def _floats(values: Values) -> tuple[mx.array, mx.array | None]:
     """As float32 with no derivative, and what that rounds off, if anything."""
     if isinstance(values, mx.array):
-        values = mx.stop_gradient(values) if _simt.in_transform() else values
+        constant = mx.stop_gradient if _simt.in_transform() else lambda array: array
         if values.dtype != mx.float64:
-            return _long_enough(values.astype(mx.float32)), None
-        with mx.stream(mx.cpu):
+            return _long_enough(constant(values).astype(mx.float32)), None
+        with mx.stream(mx.cpu):  # which alone has float64
+            values = constant(values)
             high = values.astype(mx.float32)
             return _long_enough(high), _long_enough((values - high).astype(mx.float32))
     if values.dtype == np.float32:

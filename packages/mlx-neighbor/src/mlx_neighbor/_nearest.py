@@ -25,7 +25,7 @@ from ._pairs import PaddedPairs, Pairs
 from ._search import check_values, exact_search
 from ._separations import Searched
 from ._structure import Structure, structure_of
-from ._transfer import upload
+from ._transfer import download, upload
 
 # Each search holds three times the volume of the last.
 GROWTH = 3 ** (1 / 3)
@@ -79,12 +79,11 @@ def find_nearest(
         radius = min(radius, cutoffs.longest)
         roles = np.where(lacking, WANTED, ONLY_A_NEIGHBOR).astype(np.int32)
         pairs = exact_search(given._replace(roles=roles), Query(Cutoffs(radius), False, excluded))
-        bounds = np.array(_simt.to_host(mx.searchsorted(pairs.i, mx.arange(atoms + 1))), np.int64)
-        counts = np.diff(bounds)
+        counts = download(mx.zeros(atoms, mx.int32).at[pairs.i].add(1))
         done = lacking & ((counts >= k) | (radius >= last_radius))
         rows = np.flatnonzero(done & (counts > 0))
         if len(rows):
-            row, first, count = upload(rows, bounds[rows], counts[rows])
+            row, first, count = upload(rows, (np.cumsum(counts) - counts)[rows], counts[rows])
             real = mx.arange(k) < count[:, None]
             pair = _by_distance(pairs, given)[first[:, None] + mx.arange(k) * real]
             j[row], mask[row] = mx.where(real, pairs.j[pair], row[:, None]), real
