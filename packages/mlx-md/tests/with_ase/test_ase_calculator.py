@@ -1,5 +1,6 @@
 """Systems as ASE's calculators, and trajectories that ASE reads."""
 
+import copy
 import dataclasses
 
 import ase.io
@@ -57,6 +58,7 @@ def test_energy_forces_and_stress_are_those_of_ases_lennard_jones(shape):
         np.testing.assert_allclose(ours.get_forces(), theirs.get_forces(), atol=3e-4)
         if shape != "cluster":
             np.testing.assert_allclose(ours.get_stress(), theirs.get_stress(), atol=2e-5)
+    ours = copy.deepcopy(ours)
     ours.calc.set(depth=2 * EPSILON)
     assert ours.get_potential_energy() == pytest.approx(2 * theirs.get_potential_energy(), abs=2e-4)
     if shape == "cluster":

@@ -56,6 +56,10 @@ class Calculator(calculator.Calculator):
         self._shown = shown_atoms(system)
         self._simulation: Simulation | None = None
 
+    def __getstate__(self) -> dict[str, Any]:
+        """A copy makes a simulation of its own."""
+        return vars(self) | {"_simulation": None}
+
     def _get_name(self) -> str:
         return "mlx-md"
 

@@ -17,7 +17,7 @@ from .transform import Transform
 # shares of the pairs: what a new size has, and the least and the most with which a size is kept.
 SPARE, LEAST_SPARE, MOST_SPARE = 0.08, 0.03, 0.25
 # In cutoffs. It lets a list that is planned with no skin pass its own check.
-MARGIN = 0.05
+LEAST_SKIN = 0.04
 FIRST_GUESS = 64  # pairs for each atom
 
 Found = tuple[dict[str, PaddedPairs], tuple[mx.array, ...]]  # `padded` and `made_at` of `Lists`
@@ -31,7 +31,7 @@ class PaddedSearch:
     ) -> None:
         self._field = field
         self._cutoffs = {name: f.cutoff for name, f in field.forces.items() if f.cutoff is not None}
-        self._own_skin = skin + MARGIN * min(self._cutoffs.values())
+        self._own_skin = max(skin, LEAST_SKIN * min(self._cutoffs.values()))
         self._skins = dict.fromkeys(self._cutoffs, self._own_skin)
         if field.pair_lists:
             # With these, the check of the first schedule vouches for the padded lists too, in any
