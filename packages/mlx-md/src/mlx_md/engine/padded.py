@@ -18,7 +18,6 @@ from .transform import Transform
 SPARE, LEAST_SPARE, MOST_SPARE = 0.08, 0.03, 0.25
 # In cutoffs. It lets a list that is planned with no skin pass its own check.
 LEAST_SKIN = 0.04
-FIRST_GUESS = 64  # pairs for each atom
 
 Found = tuple[dict[str, PaddedPairs], tuple[mx.array, ...]]  # `padded` and `made_at` of `Lists`
 
@@ -39,8 +38,8 @@ class PaddedSearch:
             checked = field.pair_lists[0].cutoff
             for name, cutoff in self._cutoffs.items():
                 self._skins[name] = max(1.2, cutoff / checked) * skin + 0.1 * cutoff
-        guess = FIRST_GUESS * field.system.atoms
-        self.capacities = {name: capacities.get(name, guess) for name in self._cutoffs}
+        # A list that is too short still counts its pairs.
+        self.capacities = {name: capacities.get(name, _size(0, SPARE)) for name in self._cutoffs}
         self.measures = not capacities  # whether the next search waits, to fit the capacities
         self._compiled = functools.cache(functools.partial(transform.compiled, self._search))
 
@@ -59,10 +58,9 @@ class PaddedSearch:
             return found
         self.measures, before = False, dict(self.capacities)
         for name, pairs in found[0].items():
-            needed, capacity = _largest(pairs.needed), before[name]
-            if needed >= 0 and not _size(needed, LEAST_SPARE) <= capacity <= _size(
-                needed, MOST_SPARE
-            ):
+            if (needed := _largest(pairs.needed)) < 0:  # a position is lost
+                continue
+            if not _size(needed, LEAST_SPARE) <= before[name] <= _size(needed, MOST_SPARE):
                 self.capacities[name] = _size(needed, SPARE)
         return found if self.capacities == before else self._found(snapshot)
 
