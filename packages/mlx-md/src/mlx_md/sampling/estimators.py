@@ -160,14 +160,18 @@ class _Fit:
         steps, states = reduced.shape[:2]
         pairs = [_between(pymbar, reduced, state) for state in range(states - 1)]
         by_sample, counts = reduced.T.reshape(states, -1), np.full(states, steps)
-        self.mbar = pymbar.MBAR(
-            by_sample, counts, initial_f_k=np.cumsum([0, *pairs]), solver_protocol="robust"
-        )
+        # From Bennett's estimates, a few of Newton's steps do. pymbar's own tolerance is relative,
+        # and can never be met by a state whose free energy is nearly the first's.
+        newton = {"method": "adaptive", "tol": 1e-6, "options": {"min_sc_iter": 0, "maxiter": 20}}
+        first = np.cumsum([0, *pairs])
+        self.mbar = pymbar.MBAR(by_sample, counts, initial_f_k=first, solver_protocol=(newton,))
         self.free: Floats = self.mbar.f_k - self.mbar.f_k[0]
         each = self.shares(reduced).reshape(-1, states)
         hessian = np.diag(each.sum(axis=0)) - each.T @ each
         self._response = np.pad(np.linalg.inv(hessian[1:, 1:]), (1, 0))
         self.reduced, self.shifts = reduced, self.shifts_by(reduced)
+        if not np.abs(self.shifts.sum(axis=0)).max() < 1e-4:
+            raise NoOverlap("MBAR finds no solution for these samples: run longer, or more states")
 
     def shares(self, reduced: Floats) -> Floats:
         """The probability that a sample stems from each state."""
