@@ -275,10 +275,14 @@ def torch_forces(
     return step
 
 
+def power_of_two(pme: PME) -> int:
+    return 1 << (max(pme.grid) - 1).bit_length()
+
+
 def on_meshes(
     title: str, s: Structure, excluded: Any, pme: PME, exact_alpha: float, ours: dict[str, Step]
 ) -> Race:
-    size, single = 1 << (max(pme.grid) - 1).bit_length(), s.tensors(SINGLE)
+    size, single = power_of_two(pme), s.tensors(SINGLE)
     exact = torch_forces(
         torchpme.PMECalculator, 7, 2 * size, exact_alpha, s.tensors(EXACT), excluded
     )
@@ -314,7 +318,9 @@ def reciprocal(options: argparse.Namespace) -> Race:
     s, excluded = liquid(options.dhfr, 300 if options.trial else 7853)
     s, pme = s._replace(pairs=s.pairs[:0], offsets=s.offsets[:0]), PME.from_tolerance(s.box, 0.9)
     x, q = (to_device(a) for a in s[:2])
-    ours = {"reciprocal": finished(lambda: [pme.reciprocal(x, q, s.box).forces])}
+    # torch-pme's meshes are powers of two. On the same one, the errors are about equal.
+    finer = PME(pme.alpha, [power_of_two(pme)] * 3, 0.9)
+    ours = {"reciprocal": finished(lambda: [finer.reciprocal(x, q, s.box).forces])}
     return on_meshes(f"The mesh part of {len(q):,} atoms", s, excluded[:0], pme, pme.alpha, ours)
 
 
