@@ -43,6 +43,14 @@ def run_a_short_production():
     mlx_md(f"{line} --steps 10 --frame-every 5 --report-every 5 --save protein")
 
 
+def run_a_short_membrane():
+    from openmm import app
+
+    pytest.importorskip("mdtraj")
+    line = "--forcefield amber19/lipid21.xml amber19/tip3p.xml --out 4-production --steps 2"
+    mlx_md(f"run {Path(app.__file__).parent / 'data' / 'POPC.pdb'} {line} --save 'not water'")
+
+
 def run_a_short_exchange():
     from argon import write_argon
 
@@ -57,6 +65,8 @@ def run_a_short_exchange():
 # run where nothing else is installed.
 PREPARATIONS = {
     "docs/files.md": write_input_files,
+    "docs/membrane.md": run_a_short_membrane,
+    "docs/preparing.md": lambda: pytest.importorskip("pdbfixer", reason="needs PDBFixer"),
     "docs/replicas.md": run_a_short_exchange,
     "docs/tutorial.md": run_a_short_production,
 }

@@ -25,7 +25,7 @@ if not _interrupt.IS_COMMAND:
     from .ensemble import Ensemble
     from .errors import SimulationError
     from .expressions import ExpressionError, TabulatedFunction
-    from .files import read_input
+    from .files import Preparation, read_input
     from .files.from_ase import from_ase
     from .files.from_openmm import UnsupportedError, from_openmm
     from .files.solvent import ImplicitSolvent
@@ -91,6 +91,7 @@ __all__ = [
     "MonteCarloBarostat",
     "Move",
     "NeighborSearch",
+    "Preparation",
     "ProgressReporter",
     "RGForce",
     "RMSDForce",

@@ -80,6 +80,11 @@ def select(
     return np.flatnonzero(mask).astype(np.int32)
 
 
+def matching(topology: Topology, text: str) -> Mask:
+    """(atoms,) for a selection of our own, by classes of atoms, which may match none."""
+    return _Parser(topology, text, None, None).parse()
+
+
 def needs_positions(text: str) -> bool:
     return "within" in _TOKEN.findall(text.lower())
 

@@ -32,7 +32,7 @@ from command_line import (
     write_water,
 )
 from mlx_md import files
-from mlx_md.cli import application
+from mlx_md.cli import COMMANDS, application
 from mlx_md.cli.arguments import spread_lists
 from mlx_md.cli.run_options import Length, RunOptions
 from mlx_md.cli.run_settings import make_settings
@@ -112,9 +112,9 @@ def test_a_run_says_what_it_does_and_leaves_files_that_others_read():
     header = Path("a/b/header.txt").read_text()
     assert out.startswith(header)
     said = header_of(header)
-    assert {"device", "cutoff", "switch", "PME", "tail correction"} < said.keys()
-    assert [said[name] for name in ("route", "barostat", "seed")] == [
-        "kernels",
+    assert {"device", "cutoff", "Lennard-Jones", "PME", "tail correction"} < said.keys()
+    assert [said[name] for name in ("ensemble", "barostat", "seed")] == [
+        "NPT",
         "Monte Carlo, isotropic, 1 bar, every 5 steps",
         "7",
     ]
@@ -253,16 +253,16 @@ def test_a_mistake_gets_one_message_and_leaves_no_folder(line, cause):
     assert not Path("new").exists()
 
 
-@pytest.mark.parametrize("command", ["run", "resume", "energy", "prepare", "plot", "demo", "check"])
+@pytest.mark.parametrize("command", COMMANDS)
 def test_any_option_given_twice_is_refused(command):
     parameters = get_command(application([command])).commands[command].params
     options = [p for p in parameters if p.opts[0].startswith("--")]
-    lists = {"--params", "--forcefield", "--include", "--define", "--temperatures"}
-    lists.add("--temperature-schedule")
-    names = {option.opts[0]: option.is_flag for option in options if option.opts[0] not in lists}
+    names = {p.opts[0]: p for p in options if not p.multiple or p.name == "box_nm"}
     assert names
-    for name, is_flag in names.items():
-        result = attempt(f"{command} {name} {name}" if is_flag else f"{command} {name} 3 {name}=3")
+    for name, option in names.items():
+        more = " 3" * (option.nargs - 1)
+        twice = f"{name} {name}" if option.is_flag else f"{name} 3{more} {name}=3{more}"
+        result = attempt(f"{command} {twice}")
         assert (result.status, f"{name} is given twice" in result.err) == (2, True)
 
 

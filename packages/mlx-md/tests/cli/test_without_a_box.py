@@ -29,7 +29,7 @@ def test_a_run_its_files_and_its_next_stage_have_no_box(droplet):
     options = "--steps 20 --report-every 10 --frame-every 10 --trajectory-format dcd"
     header = header_of(succeed(f"run {droplet} --minimize {options} --out one"))
     assert header["box"].startswith("none")
-    assert (header["cutoff"], header["Coulomb"]) == ("none", "all pairs")
+    assert (header["cutoff"], header["electrostatics"]) == ("none", "all pairs")
     succeed("resume one --steps 30")
     log = log_of("one")
     assert np.isfinite(log["total_kj_mol"]).all()

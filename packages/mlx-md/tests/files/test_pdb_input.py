@@ -29,6 +29,10 @@ from toy_molecules import pairs_in
 DATA = Path(app.__file__).parent / "data"
 
 
+def bonded(structure, box):
+    return with_standard_bonds(structure.topology(), structure.coordinates.positions, box)
+
+
 def hybrid_36(number):
     return f"{number:4d}" if number < 10_000 else np.base_repr(number - 10_000 + 10 * 36**3, 36)
 
@@ -115,7 +119,7 @@ def test_a_protein_has_the_names_and_bonds_that_openmm_gives_it(tmp_path, villin
     app.PDBxFile.writeFile(file.topology, file.positions, cif)
     expected = Topology.from_openmm(file.topology)
     for read, text in (read_pdb, villin), (read_mmcif, cif.getvalue()):
-        topology = with_standard_bonds(read(save(tmp_path, "a", text)), 5 * np.eye(3))
+        topology = bonded(read(save(tmp_path, "a", text)), 5 * np.eye(3))
         for name in "atom_names", "atomic_numbers", "atom_residues":
             assert_array_equal(getattr(topology, name), getattr(expected, name))
         assert pairs_in(topology.bonds) == pairs_in(expected.bonds)
@@ -143,7 +147,7 @@ def test_a_disulfide_is_found_across_the_box(tmp_path, shift):
     sulfurs = [(0.5, 1, 1), (shift - 1.5, 1, 1), (0.5, 3.9, 1), (9, 9, 9), (9, 9, 11)]
     text = "".join(record(n, "SG", "CYS", n, x) for n, x in enumerate(sulfurs, 1))
     text += record(6, "HG", "CYS", 5, (9, 9, 12))
-    topology = with_standard_bonds(read_pdb(save(tmp_path, "a.pdb", text)), 3 * np.eye(3))
+    topology = bonded(read_pdb(save(tmp_path, "a.pdb", text)), 3 * np.eye(3))
     assert pairs_in(topology.bonds) == [(1, 2), (5, 6)]
 
 

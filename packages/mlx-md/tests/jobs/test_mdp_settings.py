@@ -302,7 +302,7 @@ def test_a_folder_takes_a_new_scheme_but_no_new_constraints():
 def test_the_pressure_is_that_of_a_virial():
     pressure = f"{NPT}|ref-p = 1|compressibility = 1"
     write(f"{pressure}|vdw-modifier = none")
-    assert header_of(succeed(f"{RUN} --out shifted"))["scheme"].startswith("potential shift")
+    assert header_of(succeed(f"{RUN} --out shifted"))["Lennard-Jones"].startswith("potential shift")
     write(f"{pressure}|DispCorr = Ener")
     assert "DispCorr = Ener: " in refusal(f"{RUN} --out other")
 

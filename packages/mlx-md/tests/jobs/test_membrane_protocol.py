@@ -73,7 +73,10 @@ def test_each_stage_does_what_its_file_says():
     assert header("1")["velocities"] == "drawn at 303.15 K"
     for n in range(1, 8):
         said, log = header(str(n)), log_of(n)
-        assert said["scheme"] == f"force switch from 1 nm (GROMACS's), as {STAGES[n]}.mdp states"
+        assert (
+            said["Lennard-Jones"]
+            == f"force switch from 1 nm (GROMACS's), as {STAGES[n]}.mdp states"
+        )
         assert said["thermostat"] == "303.15 K, friction 1/ps, every 25 steps"
         assert said["barostat"].startswith("Monte Carlo, semi-isotropic" if n > 2 else "none")
         assert (said["velocities"] == "from the input") == (n > 1)

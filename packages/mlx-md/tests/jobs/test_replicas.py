@@ -146,7 +146,7 @@ def test_a_failed_replica_stops_all_without_a_completion_record(monkeypatch):
 
 def test_one_replica_starts_the_next_stage():
     run("a", 4, "--replicas 2")
-    for line in ("run a --out b --steps 1", "energy a", "plot a"):
+    for line in ("run a --out b --steps 1", "energy a"):
         assert "name one, such as a/replica-000" in refusal(line)
     assert "stage 2" in succeed("run a/replica-001 --out b --steps 1")
     assert "never overwritten" in refusal("run argon.mlxmd --out a --steps 4 --replicas 2")

@@ -13,7 +13,7 @@ from ..files.reading import FileError, PathLike
 from ..files.writing import GrowingFile
 from ..model.arrays import Indices
 from ..model.units import ANGSTROM, ASE_VELOCITY, EV
-from ..reporting.reporters import _FileReporter
+from ..reporting.reporters import FileReporter
 from ..simulation import Simulation
 from ..system import System
 
@@ -54,7 +54,7 @@ def to_ase(source: Simulation | Input, constraints: bool = True) -> Atoms:
     return atoms
 
 
-class XYZReporter(_FileReporter):
+class XYZReporter(FileReporter):
     """Writes extended XYZ, for `ase.io.read`. Each frame reaches the file at once.
 
     A frame is that of `to_ase`, with the potential energy, the forces, and in its `info` the "step"

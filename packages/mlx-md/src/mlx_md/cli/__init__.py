@@ -12,27 +12,28 @@ from typing import Annotated
 
 import typer
 
-from .arguments import Command, grouped
+from .arguments import COMMAND_LINE, Command, grouped
 from .console import abandon_failed_streams, answer, prepare_streams
 
 HELP = ["-h", "--help"]
 # Each subcommand's module, and the first line of its help. Only the one that is run is imported.
 COMMANDS = {
+    "prepare": ("preparing", "Complete and solvate a structure, or save any system as one file."),
     "run": ("running", "Minimize or run dynamics, in a new folder."),
     "resume": (
         "running",
         "Go on from a run's last checkpoint, to its original length or to a new one.",
     ),
     "energy": ("energy", "Print the potential energy, term by term."),
-    "prepare": (
+    "rerun": ("energy", "Write the energies of each frame of a trajectory."),
+    "plot": (
         "utilities",
-        "Save a system with its coordinates as one file, which runs without OpenMM.",
+        "Draw what a run has: energies, density, area, pressure, RMSD and exchanges.",
     ),
     "free-energy": (
         "free_energy",
         "Give the free energy of a decoupling, or a profile, with its error.",
     ),
-    "plot": ("utilities", "Draw a run's energy, temperature and density."),
     "demo": ("running", "Simulate a small protein in water, with no input and no download."),
     "check": (
         "utilities",
@@ -96,6 +97,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
 
 def _execute(app: typer.Typer, arguments: Sequence[str]) -> int:
+    COMMAND_LINE.set(arguments)
     with warnings.catch_warnings():
         warnings.showwarning = lambda message, *_: _warn(message)
         try:

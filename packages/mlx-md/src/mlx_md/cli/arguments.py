@@ -5,10 +5,13 @@ import functools
 import inspect
 import re
 from collections.abc import Callable, Sequence
+from contextvars import ContextVar
 from typing import Any
 
 import typer
 from typer.core import TyperCommand
+
+COMMAND_LINE: ContextVar[Sequence[str]] = ContextVar("command line", default=())
 
 _NUMBER = r"-?[\d.]+(?:[eE][+-]?\d+)?"
 # What a further value of each looks like.
@@ -44,6 +47,10 @@ def option(panel: str, metavar: str, text: str, default: str = "") -> Any:
     if default:
         text += f" Default: {default}."
     return typer.Option(metavar=metavar, help=text, show_default=False, rich_help_panel=panel)
+
+
+def flag(panel: str, name: str, text: str) -> Any:
+    return typer.Option(name, help=text, rich_help_panel=panel)
 
 
 def spread_lists(arguments: Sequence[str]) -> list[str]:

@@ -48,9 +48,9 @@ def say(text: str) -> None:
         answer(text)
 
 
-def shell_word(path: Path) -> str:
-    """As it can be pasted into bash or zsh, whatever bytes the name has."""
-    name = f"./{path}" if str(path).startswith("-") else str(path)
+def shell_word(word: Path | str) -> str:
+    """As it can be pasted into bash or zsh, whatever bytes it has. A path is never an option."""
+    name = f"./{word}" if isinstance(word, Path) and str(word).startswith("-") else str(word)
     if name == printable(name):
         return shlex.quote(name)
     plain = (

@@ -8,16 +8,28 @@ from typing import Annotated, Any, Literal
 import mlx.core as mx
 import typer
 
-from ..files import Input, read_input
+from ..files import Input, Preparation, read_input
+from ..files.formats import Format, identify
 from ..files.mdp import Mdp
+from ..files.reading import FileError
+from ..files.run_files import run_folder_of
 from ..files.solvent import ImplicitSolvent
 from ..jobs import RunFolder
 from ..jobs.reference import with_reference
+from ..model.box import volume_of
+from ..selection import matching
+from ..simulation import GRAMS_PER_ML
 from .arguments import option
 
 Device = Annotated[
     Literal["auto", "cpu", "gpu"], typer.Option(help="With auto, the GPU if there is one.")
 ]
+AllowVacuum = Annotated[
+    bool,
+    typer.Option("--allow-vacuum", help="Accept a protein with no solvent in a periodic box."),
+]
+# In g/ml. A box lacks solvent below the first, or below the second if most of its mass is solute.
+_NEARLY_EMPTY, _LIQUID = 0.2, 0.85
 
 
 def use_device(device: str) -> None:
@@ -134,7 +146,8 @@ class InputOptions:
         option("Nonbonded", "NAME", "Implicit solvent: HCT, OBC1, OBC2, GBn or GBn2.", "none"),
     ] = None
     salt_molar: Annotated[
-        float | None, option("Nonbonded", "C", "The salt in an implicit solvent.", "0")
+        float | None,
+        option("Nonbonded", "C", "Salt, for --implicit or prepare --solvate.", "0, or 0.15"),
     ] = None
     no_surface_term: Annotated[
         bool,
@@ -179,13 +192,15 @@ class InputOptions:
     def mdp_file(self) -> Mdp | None:
         return None if self.mdp is None else Mdp(self.mdp)
 
-    def read(self) -> Input:
-        start = self.read_files(self.hydrogen_mass)
+    def read(self, preparation: Preparation | None = None) -> Input:
+        start = self.read_files(self.hydrogen_mass, preparation)
         if self.restraint_reference is None:
             return start
         return with_reference(start, self.restraint_reference)[0]
 
-    def read_files(self, hydrogen_mass: float | None) -> Input:
+    def read_files(
+        self, hydrogen_mass: float | None, preparation: Preparation | None = None
+    ) -> Input:
         """Without the reference of the restraints."""
         for path in filter(None, (self.topology, self.coordinates)):
             RunFolder(path).check_single()
@@ -213,13 +228,35 @@ class InputOptions:
             electrostatics=self.electrostatics,
             epsilon_r=self.epsilon_r,
             epsilon_rf=self.epsilon_rf,
-            implicit=self._solvent(),
+            implicit=self._solvent(salt_is_used=bool(preparation and preparation.solvate)),
+            preparation=preparation,
         )
 
-    def _solvent(self) -> ImplicitSolvent | None:
+    def _solvent(self, salt_is_used: bool) -> ImplicitSolvent | None:
         if self.implicit is None:
-            if self.salt_molar is not None or self.no_surface_term:
+            if (self.salt_molar is not None and not salt_is_used) or self.no_surface_term:
                 raise ValueError("each of --salt-molar and --no-surface-term goes with --implicit")
             return None
         solvent = ImplicitSolvent(self.implicit, salt_molar=self.salt_molar or 0.0)
         return replace(solvent, surface_tension=0.0) if self.no_surface_term else solvent
+
+
+def check_solvent(source: InputOptions, start: Input, allow_vacuum: bool) -> None:
+    """Refuse a protein or nucleic acid in an empty box, unless an earlier command accepted it."""
+    system, paths = start.origin.thawed(start.system), (source.topology, source.coordinates)
+    if allow_vacuum or system.box is None or system.topology is None:
+        return
+    density = system.masses.sum() * GRAMS_PER_ML / volume_of(system.box)
+    if density >= _LIQUID or any(map(run_folder_of, filter(None, paths))):
+        return
+    share = (
+        system.masses[matching(system.topology, "protein or nucleic")].sum() / system.masses.sum()
+    )
+    lacks_solvent = share > 0.5 or (share and density < _NEARLY_EMPTY)
+    if lacks_solvent and identify(source.topology) is not Format.PREPARED:
+        raise FileError(
+            source.topology,
+            f"its periodic box has too little solvent around the solute, at {density:.2g} g/ml. "
+            "Add water with 'mlx-md prepare --solvate', or give --implicit NAME, or "
+            "--electrostatics coulomb for a vacuum with no box. --allow-vacuum runs it as it is",
+        )

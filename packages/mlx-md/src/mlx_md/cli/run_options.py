@@ -2,7 +2,7 @@
 
 import itertools
 from dataclasses import dataclass, fields
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
 import numpy as np
 import typer
@@ -16,7 +16,7 @@ from ..jobs.settings import (
     MOST_STEPS,
     RANGES,
 )
-from .arguments import option
+from .arguments import flag, option
 
 _SHORTEST_TIMESTEP_FS = 0.01  # anything shorter was meant in ps
 _RANGES = {name: span for name, span in RANGES.items() if name != "temperatures"} | {
@@ -53,10 +53,6 @@ OF_FRAMES = ("save", "trajectory_format", "save_velocities", "save_forces")
 _KEPT = "as in the last stage, or "
 
 
-def _flag(panel: str, name: str, text: str) -> Any:
-    return typer.Option(name, help=text, rich_help_panel=panel)
-
-
 @dataclass(frozen=True)
 class Length:
     steps: Annotated[
@@ -88,7 +84,7 @@ class RunOptions:
     """None or False stands for an option that was not given."""
 
     minimize: Annotated[
-        bool, _flag("Dynamics", "--minimize", "Minimize first; without a length, only that.")
+        bool, flag("Dynamics", "--minimize", "Minimize first; without a length, only that.")
     ] = False
     minimize_tolerance: Annotated[
         float | None, option("Dynamics", "F", "The RMS force to reach, in kJ/mol/nm.", "10")
@@ -122,17 +118,17 @@ class RunOptions:
         option("Dynamics", "PS:K...", "Ramp through these points, such as 0:50 100:400 300:300."),
     ] = None
     new_velocities: Annotated[
-        bool, _flag("Dynamics", "--new-velocities", "Draw velocities even if the input has some.")
+        bool, flag("Dynamics", "--new-velocities", "Draw velocities even if the input has some.")
     ] = False
     seed: Annotated[int | None, option("Dynamics", "S", "Of all random numbers.", "drawn")] = None
     pressure: Annotated[
         float | None, option("Pressure", "BAR", "Use a Monte Carlo barostat.", f"{_KEPT}none")
     ] = None
     constant_volume: Annotated[
-        bool, _flag("Pressure", "--constant-volume", "End the pressure of the last stage.")
+        bool, flag("Pressure", "--constant-volume", "End the pressure of the last stage.")
     ] = False
     semi_isotropic: Annotated[
-        bool, _flag("Pressure", "--semi-isotropic", "Scale z apart from x and y, for a membrane.")
+        bool, flag("Pressure", "--semi-isotropic", "Scale z apart from x and y, for a membrane.")
     ] = False
     surface_tension: Annotated[
         float | None,
@@ -144,13 +140,13 @@ class RunOptions:
         ),
     ] = None
     anisotropic: Annotated[
-        bool, _flag("Pressure", "--anisotropic", "Scale x, y and z of a rectangular box apart.")
+        bool, flag("Pressure", "--anisotropic", "Scale x, y and z of a rectangular box apart.")
     ] = False
     flexible_cell: Annotated[
-        bool, _flag("Pressure", "--flexible-cell", "Let the angles change too, for a crystal.")
+        bool, flag("Pressure", "--flexible-cell", "Let the angles change too, for a crystal.")
     ] = False
     isotropic: Annotated[
-        bool, _flag("Pressure", "--isotropic", "Scale all alike, after a stage of another mode.")
+        bool, flag("Pressure", "--isotropic", "Scale all alike, after a stage of another mode.")
     ] = False
     barostat_every: Annotated[
         int | None, option("Pressure", "N", "Steps between volume moves.", f"{_KEPT}25")
@@ -179,17 +175,17 @@ class RunOptions:
         int | None, option("Output", "N", "Steps between rows of log.csv.", "up to 1000")
     ] = None
     log_pressure: Annotated[
-        bool, _flag("Output", "--log-pressure", "Add the column pressure_bar.")
+        bool, flag("Output", "--log-pressure", "Add the column pressure_bar.")
     ] = False
     log_pressure_tensor: Annotated[
-        bool, _flag("Output", "--log-pressure-tensor", "Add pressure_xx_bar and five more columns.")
+        bool, flag("Output", "--log-pressure-tensor", "Add pressure_xx_bar and five more columns.")
     ] = False
     log_conserved: Annotated[
         bool,
-        _flag("Output", "--log-conserved", "Add conserved_kj_mol and the integrator's variables."),
+        flag("Output", "--log-conserved", "Add conserved_kj_mol and the integrator's variables."),
     ] = False
     log_energy_terms: Annotated[
-        bool, _flag("Output", "--log-energy-terms", "Add a column for each term of the energy.")
+        bool, flag("Output", "--log-energy-terms", "Add a column for each term of the energy.")
     ] = False
     frame_every: Annotated[
         int | None, option("Output", "N", "Steps between frames; 0 for none.", "up to 5000")
@@ -202,9 +198,9 @@ class RunOptions:
         str | None, option("Output", "SELECTION", "Atoms of the trajectory.", "all")
     ] = None
     save_velocities: Annotated[
-        bool, _flag("Output", "--save-velocities", "Add velocities to each frame.")
+        bool, flag("Output", "--save-velocities", "Add velocities to each frame.")
     ] = False
-    save_forces: Annotated[bool, _flag("Output", "--save-forces", "Add forces to each frame.")] = (
+    save_forces: Annotated[bool, flag("Output", "--save-forces", "Add forces to each frame.")] = (
         False
     )
     checkpoint_every: Annotated[

@@ -11,16 +11,19 @@ from typing import Annotated
 import typer
 
 from ..dynamics.minimizer import Minimization
+from ..files.reading import noting_inputs
 from ..jobs import Job, RunFolder, Start, Stop, create_job, drive, job_settings, open_job
 from ..jobs.failures import FAILURES, report
 from ..jobs.mdp_settings import as_stated, minimizes
+from ..jobs.provenance import Record
 from ..jobs.reference import with_reference
 from ..jobs.stages import last_stage
 from ..model.text import printable
 from . import ways_on
 from .console import say, shell_word
-from .input_options import Device, InputOptions, use_device
+from .input_options import AllowVacuum, Device, InputOptions, check_solvent, use_device
 from .progress import Progress
+from .records import command_record, with_record
 from .run_options import Length, RunOptions
 from .run_settings import as_minimization, check_velocities, make_settings
 from .sampling_options import SamplingOptions
@@ -40,6 +43,7 @@ def run(
     sampling: SamplingOptions,
     device: Device = "auto",
     max_hours: MaxHours = None,
+    allow_vacuum: AllowVacuum = False,
 ) -> None:
     """Minimize or run dynamics, in a new folder."""
     stop = Stop(max_hours)
@@ -54,10 +58,18 @@ def run(
     use_device(device)
     progress = Progress()
 
+    def checked(source: InputOptions, options: RunOptions, length: Length) -> Start:
+        start = _start(source, options, length)
+        check_solvent(source, start.input, allow_vacuum)
+        return start
+
     def read() -> Start:
-        if sampling.method:
-            return sampling_start(sampling, source, options, length, _start, progress.say)
-        return _start(source, options, length)
+        with noting_inputs() as opened:
+            if sampling.method:
+                start = sampling_start(sampling, source, options, length, checked, progress.say)
+            else:
+                start = checked(source, options, length)
+        return start._replace(input=with_record(start.input, source, opened))
 
     replicas = options.has_replicas or bool(sampling.method)
     _complete(create_job(out, read, replicas, progress.say), progress, stop)
@@ -85,7 +97,7 @@ def resume(
         for line in ways_on.new_stage(files):
             error.add_note(line)
         raise
-    _complete(job, progress, stop)
+    _complete(job, progress, stop, command_record() | {"from_step": job.step})
 
 
 def demo(
@@ -134,7 +146,7 @@ def _start(source: InputOptions, options: RunOptions, length: Length) -> Start:
     return Start(start, settings, reference)
 
 
-def _complete(job: Job, progress: Progress, stop: Stop) -> None:
+def _complete(job: Job, progress: Progress, stop: Stop, resumed: Record | None = None) -> None:
     speaks = job.ranks.leads
     show = progress.running if speaks else lambda _: None
 
@@ -145,6 +157,8 @@ def _complete(job: Job, progress: Progress, stop: Stop) -> None:
 
     with stop, closing(job):
         try:
+            if resumed:
+                job.add_record(resumed)
             with progress:
                 begun = drive(job, stop, watch, show)
         except FAILURES as error:

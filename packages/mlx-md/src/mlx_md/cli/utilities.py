@@ -7,24 +7,9 @@ import typer
 
 from .. import files
 from ..engine.checks.report import report
-from ..files.writing import check_new_file
-from ..jobs import RunFolder
 from ..model.text import printable
 from .console import answer, say
-from .input_options import Device, InputOptions, use_device
-
-
-def prepare(
-    source: InputOptions,
-    out: Annotated[Path, typer.Option(metavar="FILE", help="A new file, such as system.mlxmd.")],
-    device: Device = "auto",
-) -> None:
-    """Save a system with its coordinates as one file, which runs without OpenMM."""
-    use_device(device)
-    check_new_file(out)
-    start = source.read()
-    files.write_prepared(out, start)
-    say(f"{printable(str(out))}: {start.system.atoms:,} atoms")
+from .input_options import Device, use_device
 
 
 def plot(
@@ -33,8 +18,7 @@ def plot(
         Path | None, typer.Option(metavar="FILE", help="A new PNG. Default: DIR/plot.png.")
     ] = None,
 ) -> None:
-    """Draw a run's energy, temperature and density."""
-    RunFolder(folder).check_single()
+    """Draw what a run has: energies, density, area, pressure, RMSD and exchanges."""
     say(printable(str(files.plot(folder, out))))
 
 

@@ -4,6 +4,7 @@ from contextlib import suppress
 
 from ..errors import SimulationError
 from ..files.earlier_runs import read_checkpoint
+from ..files.run_files import replica_folders
 from ..jobs import Job, RunFolder
 from ..jobs.held_folder import Displaced
 from ..model.text import printable
@@ -34,7 +35,7 @@ def after_failure(job: Job, error: BaseException) -> list[str]:
 
 def new_stage(folder: RunFolder) -> list[str]:
     """The command that starts one from the folder's latest sound checkpoint, if there is any."""
-    replicas = [RunFolder(path) for path in sorted(folder.path.glob("replica-*"))]
+    replicas = [RunFolder(path) for path in replica_folders(folder.path)]
     for each in replicas or [folder]:
         for file in each.checkpoints():
             with suppress(ValueError):

@@ -1,6 +1,7 @@
 """Reading a user's files and writing results. Only reading other programs' files imports OpenMM."""
 
 from ..system.whole import make_whole
+from .building.options import Preparation
 from .input import read_input
 from .log import LogWriter, read_log
 from .pdb_output import write_pdb
@@ -14,6 +15,7 @@ __all__ = [
     "Input",
     "LogWriter",
     "Mark",
+    "Preparation",
     "State",
     "TrajectoryWriter",
     "make_whole",

@@ -19,7 +19,7 @@ from .pdb_input import read_mmcif, read_pdb
 from .reading import Coordinates, FileError, PathLike, blame
 from .state import State, read_state
 
-_PLACEHOLDER = 0.1001  # nm; the edge of the cell that a PDB file has when it has none
+PLACEHOLDER = 0.1001  # nm; the edge of the cell that a PDB file has when it has none
 
 
 def read_coordinates(path: Path) -> Coordinates:
@@ -71,7 +71,7 @@ def checked(saved: Coordinates) -> Coordinates:
     atoms = len(atom_vectors(saved.positions, "positions"))
     box, velocities = saved.box, saved.velocities
     if box is not None:
-        box = None if abs(box).max() <= _PLACEHOLDER else box_vectors(box)
+        box = None if abs(box).max() <= PLACEHOLDER else box_vectors(box)
     if velocities is not None and not atom_vectors(velocities, "velocities", atoms).any():
         velocities = None
     return replace(saved, box=box, velocities=velocities)

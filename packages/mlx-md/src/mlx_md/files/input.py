@@ -17,6 +17,7 @@ from ..system import System
 from ..system.sites import place_sites
 from .adjustments import with_chosen_scheme, with_groups, with_masses
 from .boxes import box_to_simulate
+from .building.options import Preparation
 from .coordinates import check_match, made_whole, read_coordinates
 from .earlier_runs import system_and_coordinates
 from .formats import Format, identify
@@ -26,7 +27,7 @@ from .mdp.system import with_restraints_and_momentum
 from .next_stage import for_next_stage
 from .parameterised import ForceFieldOptions
 from .prepared import ON_DEMAND, Input
-from .reading import FileError, PathLike, blame
+from .reading import FileError, PathLike, blame, noting_inputs
 from .request import FINISHED, Defines, Request, macros
 from .scheme import same_scheme
 from .solvent import ImplicitSolvent, has_solvent, options_for_solvent, with_solvent
@@ -63,6 +64,7 @@ def read_input(
     epsilon_r: float | None = None,
     epsilon_rf: float | None = None,
     implicit: str | ImplicitSolvent | None = None,
+    preparation: Preparation | None = None,
 ) -> Input:
     """Read a system and its coordinates, knowing each format by its content.
 
@@ -105,6 +107,8 @@ def read_input(
         epsilon_rf: That beyond the cutoff of a reaction field. By default, or if zero, infinite.
         implicit: A solvent: "HCT", "OBC1", "OBC2", "GBn", "GBn2", or an `ImplicitSolvent`.
             The system is then in open space, even if the files have a box.
+        preparation: How to complete a PDB or mmCIF file with atoms, water and ions. By default
+            it must have all its atoms.
 
     Returns:
         The system and its coordinates, with whole molecules. The first box vector lies along x, and
@@ -129,6 +133,9 @@ def read_input(
     given = Request(
         _paths(params), _paths(forcefield), _paths(include_dirs), options, macros(defines)
     )
+    given = replace(given, preparation=preparation)
+    if preparation and preparation.solvate and (implicit or electrostatics == "coulomb"):
+        raise ValueError("a solvated structure is periodic, and has no use for an implicit solvent")
     given_box = None if box is None else box_vectors(box)
     kind = identify(path)
     given.check(path, kind, coordinates is not None)
@@ -143,9 +150,12 @@ def read_input(
 
     source = path if coordinates is None else Path(coordinates)
     saved = None if coordinates is None else read_coordinates(source)
-    built = read_topology(path, kind, request, source, saved, given_box)
+    with noting_inputs() as opened:
+        built = read_topology(path, kind, request, source, saved, given_box)
     notes += given.check_unused(built.unused_defines, path, settings)
     system, origin, saved = built.system, built.origin, built.saved
+    if kind is not Format.PREPARED:
+        origin = replace(origin, force_field=_force_field(path, request, opened))
     if kind in FINISHED:
         of_run = path != Path(topology)
         system, origin = for_next_stage(path, system, origin, request, settings, of_run)
@@ -187,6 +197,15 @@ def read_input(
     origin = replace(origin, scheme=reason, notes=(*origin.notes, *notes))
     openmm_system = None if kind is Format.PREPARED else _for_openmm(system, built)
     return Input(system, positions, velocities, openmm_system, origin, settings)
+
+
+def _force_field(topology: Path, request: Request, opened: Iterable[str]) -> str:
+    """In words. Only GROMACS's has a name of its own, which is that of its folder."""
+    folders = [part for name in opened for part in Path(name).parts[:-1] if part.endswith(".ff")]
+    own = [
+        file.name if file.exists() else str(file) for file in request.forcefield + request.params
+    ]
+    return ", ".join(dict.fromkeys(own or folders)) or f"as in {topology.name}"
 
 
 def _for_openmm(system: System, built: Built) -> Any:

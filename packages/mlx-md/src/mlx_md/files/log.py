@@ -3,7 +3,8 @@
 import csv
 import io
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from numbers import Integral
 
 import numpy as np
 
@@ -65,11 +66,16 @@ class LogWriter(GrowingFile):
         """
         if odd := set(row) ^ set(self.columns):
             raise FileError(self.path, f"the row and the columns differ in {sorted(odd)}")
-        cells = (
-            "" if (value := row[name]) is None else format(value, "d" if name == "step" else ".12g")
-            for name in self.columns
-        )
-        self._append((",".join(cells) + "\n").encode())
+        self._append(as_line(row[name] for name in self.columns))
+
+
+def as_line(values: Iterable[float | None]) -> bytes:
+    """Whole numbers keep every digit, and None leaves a cell empty."""
+    cells = (
+        "" if value is None else format(value, "d" if isinstance(value, Integral) else ".12g")
+        for value in values
+    )
+    return (",".join(cells) + "\n").encode()
 
 
 def read_log(path: PathLike) -> dict[str, Floats]:
@@ -82,11 +88,16 @@ def read_log(path: PathLike) -> dict[str, Floats]:
         Each column by its name, which ends in its unit, as (rows,) float64. An empty cell is NaN,
         and a row that is still being written is left out.
     """
+    return read_table(path, LOG_COLUMNS, "the log of a run")
+
+
+def read_table(path: PathLike, needed: Sequence[str], kind: str) -> dict[str, Floats]:
+    """As `read_log`, for a file of this `kind` that has at least the `needed` columns."""
     text = read_text(path)
-    with blame(path, "the log of a run"):
+    with blame(path, kind):
         rows = [row for row in csv.reader(io.StringIO(text)) if row]
-        if not rows or not set(LOG_COLUMNS) <= set(rows[0]):
-            raise ValueError(f"its first line must name the columns {','.join(LOG_COLUMNS)}")
+        if not rows or not set(needed) <= set(rows[0]):
+            raise ValueError(f"its first line must name the columns {','.join(needed)}")
         names, *rows = rows
         if rows and not text.endswith("\n") and len(rows[-1]) < len(names):
             rows.pop()

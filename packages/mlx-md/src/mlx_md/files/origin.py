@@ -26,6 +26,9 @@ class Origin:
         distance_restraint_k: That the topology was read with, in kJ/mol/nm^2.
         thawed_masses: (atoms,) in amu, before an mdp file froze atoms. None if it froze none.
         light_masses: (atoms,) in amu, before an mdp file repartitioned them. None if it did not.
+        changes: What was done to complete the structure, each as a heading and a text.
+        force_field: In words. Empty if the system comes from a file that did not record it.
+        history: The record of each command that led to the system, as JSON.
     """
 
     scheme: str = ""
@@ -37,6 +40,9 @@ class Origin:
     distance_restraint_k: float = DISTANCE_RESTRAINT_K
     thawed_masses: Floats | None = None
     light_masses: Floats | None = None
+    changes: tuple[tuple[str, str], ...] = ()
+    force_field: str = ""
+    history: str = "[]"
 
     def thawed(self, system: System) -> System:
         return system if self.thawed_masses is None else replace(system, masses=self.thawed_masses)

@@ -1,59 +1,159 @@
-"""A picture of a run's log."""
+"""A picture of what a run's folder holds."""
 
 import itertools
+from collections import defaultdict
+from contextlib import suppress
 from pathlib import Path
+from typing import Any, NamedTuple
 
 import numpy as np
+import scipy
 
+from ..model.arrays import Floats
 from ..model.text import printable
-from .log import LOG_NAME, read_log
+from ..selection import matching
+from .frames import read_frames
+from .log import LOG_NAME, read_log, read_table
+from .pdb_input import read_pdb
 from .reading import FileError, PathLike
+from .run_files import EXCHANGES_NAME, TOPOLOGY_NAME, replica_folders
 from .writing import whole_file
 
 _PANELS = {
     "potential_kj_mol": "Potential energy\n(kJ/mol)",
     "total_kj_mol": "Total energy\n(kJ/mol)",
+    "conserved_kj_mol": "Conserved energy\n(kJ/mol)",
     "temperature_k": "Temperature\n(K)",
     "density_g_ml": "Density\n(g/mL)",
+    "pressure_bar": "Pressure\n(bar)",
+    "area_nm2": "Area\n(nm²)",
+    "rmsd_nm": "Backbone RMSD\n(nm)",
 }
+_BACKBONES = ("N", "CA", "C", "O", "P", "O5'", "C5'", "C4'", "C3'", "O3'")
+_MOST_FRAMES = 1000  # of all replicas, that are read for the RMSD
+_MOST_IN_LEGEND = 10
+
+
+class Curve(NamedTuple):
+    times: Floats  # ps
+    values: Floats
 
 
 def plot(folder: PathLike, out: PathLike | None = None) -> Path:
-    """Draw energy, temperature and density from a run's log.csv.
+    """Draw a run's energies, temperature and density, and whatever else it has.
+
+    That is the pressure and the conserved energy if they are logged, the area if the box changes
+    its shape, and the backbone's RMSD from the start. Replicas have a curve each, and a panel for
+    how often their exchanges are accepted.
 
     Args:
-        folder: That of a run, which may still be going on.
+        folder: That of a run or of replicas, which may still be going on.
         out: A new PNG file. By default, the first free one of plot.png, plot-2.png and so on in
             the folder.
 
     Returns:
         The path of the picture.
     """
-    from matplotlib.figure import Figure
-
-    log = read_log(Path(folder, LOG_NAME))
-    time = log["time_ps"]
-    if not len(time):
-        raise FileError(Path(folder, LOG_NAME), "has no rows yet")
+    folder = Path(folder)
     if out is None:
         names = (f"plot-{n}.png" if n > 1 else "plot.png" for n in itertools.count(1))
-        out = next(path for name in names if not (path := Path(folder, name)).exists())
+        out = next(path for name in names if not (path := folder / name).exists())
     elif Path(out).suffix.lower() != ".png":
         raise FileError(out, "the picture is a PNG, so its name must end in .png")
-
-    scale, unit = (1e-3, "ns") if time[-1] >= 1000 else (1.0, "ps")
-    figure = Figure(figsize=(8, 8), layout="constrained")
-    figure.suptitle(printable(Path(folder).resolve().name), parse_math=False)
-    # A run without a box has no density.
-    drawn = {column: label for column, label in _PANELS.items() if np.isfinite(log[column]).any()}
-    panels = figure.subplots(len(drawn), sharex=True, squeeze=False)[:, 0]
-    for axes, (column, label) in zip(panels, drawn.items(), strict=True):
-        axes.plot(time * scale, log[column], linewidth=0.8, marker="." if len(time) < 50 else "")
-        axes.set_ylabel(label)
-        axes.ticklabel_format(style="plain", useOffset=False)
-        axes.grid(alpha=0.3)
-    panels[-1].set_xlabel(f"Time ({unit})")
-    figure.align_ylabels()
+    figure = draw(folder)
     with whole_file(out) as stream:
         figure.savefig(stream, format="png", dpi=120)
     return Path(out)
+
+
+def draw(folder: Path) -> Any:
+    """The matplotlib Figure."""
+    from matplotlib.figure import Figure
+
+    runs = replica_folders(folder) or [folder]
+    curves: dict[str, list[Curve]] = defaultdict(list)
+    for run in runs:
+        for column, curve in _curves_of(run, max(_MOST_FRAMES // len(runs), 50)).items():
+            curves[column].append(curve)
+    columns, rates = [column for column in _PANELS if column in curves], _exchange_rates(folder)
+    last = max(curve.times[-1] for curve in curves["total_kj_mol"])
+    scale, unit = (1e-3, "ns") if last >= 1000 else (1.0, "ps")
+
+    rows = len(columns) + bool(rates)
+    figure = Figure(figsize=(8, 2 * rows), layout="constrained")
+    figure.suptitle(printable(folder.resolve().name), parse_math=False)
+    panels = figure.subplots(rows, squeeze=False)[:, 0]
+    for axes, column in zip(panels, columns, strict=False):
+        for replica, (times, values) in enumerate(curves[column]):
+            marker = "." if len(times) < 50 else ""
+            axes.plot(times * scale, values, linewidth=0.8, marker=marker, label=str(replica))
+        axes.sharex(panels[0])
+        axes.set_ylabel(_PANELS[column])
+        axes.ticklabel_format(style="plain", useOffset=False)
+        axes.tick_params(labelbottom=column == columns[-1])
+        axes.grid(alpha=0.3)
+    panels[len(columns) - 1].set_xlabel(f"Time ({unit})")
+    if 1 < len(runs) <= _MOST_IN_LEGEND:
+        panels[0].legend(title="Replica", ncols=len(runs), fontsize="x-small", columnspacing=1)
+    if rates:
+        panels[-1].bar([f"{n}-{n + 1}" for n in rates], [100 * rate for rate in rates.values()])
+        panels[-1].set(
+            xlabel="Neighbouring states", ylabel="Exchanges\naccepted (%)", ylim=(0, 100)
+        )
+        panels[-1].tick_params(axis="x", labelrotation=90 * (len(rates) > 12))
+    figure.align_ylabels()
+    return figure
+
+
+def _curves_of(run: Path, most_frames: int) -> dict[str, Curve]:
+    log = read_log(run / LOG_NAME)
+    if not len(times := log["time_ps"]):
+        raise FileError(run / LOG_NAME, "has no rows yet")
+    if "pressure_xx_bar" in log:
+        log["pressure_bar"] = np.mean([log[f"pressure_{a}{a}_bar"] for a in "xyz"], axis=0)
+    # In a box that keeps its shape, the area says no more than the density.
+    if "area_nm2" in log and np.ptp(log["area_nm2"] / log["box_c_nm"] ** 2) < 1e-5:
+        del log["area_nm2"]
+    curves = {name: Curve(times, log[name]) for name in log if np.isfinite(log[name]).any()}
+    return curves | ({"rmsd_nm": rmsd} if (rmsd := _rmsd(run, most_frames)) else {})
+
+
+def _rmsd(run: Path, most_frames: int) -> Curve | None:
+    """Of the backbones of proteins and nucleic acids, after the best fit to topology.pdb."""
+    files = [file for file in sorted(run.glob("trajectory.???")) if file.stat().st_size]
+    if not (files and (run / TOPOLOGY_NAME).exists()):
+        return None
+    structure = read_pdb(run / TOPOLOGY_NAME)
+    topology = structure.topology()
+    atoms = matching(topology, "protein or nucleic") & np.isin(topology.atom_names, _BACKBONES)
+    if set(topology.atom_names) == {"CA"}:  # as after --save "name CA"
+        atoms[:] = True
+    if atoms.sum() < 4:
+        return None
+
+    def centered(positions: Floats) -> Floats:
+        chosen: Floats = positions[atoms] - positions[atoms].mean(axis=0)
+        return chosen
+
+    start, points = centered(structure.coordinates.positions), []
+    # A run that goes on may be half way through its last frame.
+    with suppress(FileError):
+        for frame in read_frames(files[0], most_frames):
+            if len(frame.positions) == topology.atoms and frame.time is not None:
+                fit = scipy.spatial.transform.Rotation.align_vectors(
+                    start, centered(frame.positions)
+                )
+                points.append((frame.time, fit[1] / np.sqrt(len(start))))
+    return Curve(*np.transpose(points)) if points else None
+
+
+def _exchange_rates(folder: Path) -> dict[int, float]:
+    """The share of exchanges that were accepted so far, by the lower state of each pair."""
+    if not (folder / EXCHANGES_NAME).exists():
+        return {}
+    names = "step", "replica", "state", "partner", "acceptance_rate"
+    table = read_table(folder / EXCHANGES_NAME, names, "an exchange log")
+    tried = np.column_stack([table[name] for name in names])[np.isfinite(table["partner"])].tolist()
+    states = {(step, replica): state for step, replica, state, *_ in tried}
+    lower = (row for row in tried if row[2] < states.get((row[0], row[3]), -1))
+    return dict(sorted({int(state): rate for _, _, state, _, rate in lower}.items()))

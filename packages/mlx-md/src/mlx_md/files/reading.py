@@ -7,6 +7,7 @@ import re
 import zlib
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import IO, Any
 
@@ -26,6 +27,8 @@ _GZIP = b"\x1f\x8b"
 GREATEST_COMPRESSION, _ALWAYS_UNPACKED = 200, 1 << 26
 LARGEST_NUMBER = 1e20  # in a file; its twelfth power is still finite
 _LONGEST_QUOTE = 80  # characters of a file that a message shows
+# Of each `noting_inputs` that is in force.
+_NOTED: ContextVar[tuple[dict[str, PathLike], ...]] = ContextVar("noted", default=())
 
 
 class FileError(ValueError):
@@ -117,9 +120,26 @@ class _Unpacked(io.RawIOBase):
 
 
 @contextmanager
+def noting_inputs() -> Iterator[dict[str, PathLike]]:
+    """Gives each file that is read meanwhile, includes too, by the name that it was asked for."""
+    noted: dict[str, PathLike] = {}
+    token = _NOTED.set((*_NOTED.get(), noted))
+    try:
+        yield noted
+    finally:
+        _NOTED.reset(token)
+
+
+def note_input(path: PathLike, name: str) -> None:
+    for noted in _NOTED.get():
+        noted[name] = path
+
+
+@contextmanager
 def open_input(path: PathLike, seekable: bool = False) -> Iterator[IO[bytes]]:
     """The bytes of a file, unpacked if it is gzip: as they are read, or at once if `seekable`."""
     with open(path, "rb") as stream:
+        note_input(path, os.fspath(path))
         if not stream.peek(len(_GZIP)).startswith(_GZIP):
             yield stream
             return

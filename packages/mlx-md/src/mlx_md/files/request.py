@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Self
 
+from .building.options import Preparation
 from .formats import Format
 from .mdp import Mdp
 from .mdp import system as from_mdp
@@ -37,11 +38,16 @@ class Request:
     distance_restraint_k: float = (
         DISTANCE_RESTRAINT_K  # kJ/mol/nm^2, or zero for no distance restraints
     )
+    preparation: Preparation | None = None  # of a PDB or mmCIF file
 
     def check(self, path: Path, kind: Format, has_coordinates: bool) -> None:
         """Refuse what cannot apply to this topology, and ask for what it needs."""
         if kind not in _TOPOLOGIES:
             raise FileError(path, f"this is {kind}, not a topology; give the topology first")
+        if self.preparation and (kind not in STRUCTURES or has_coordinates):
+            raise FileError(
+                path, "only a PDB or mmCIF file, given alone, can be completed or solvated"
+            )
         if self.options.flexible_water and kind is Format.TOP:
             cause = "its water is rigid or flexible as it says itself"
             raise FileError(path, f"{cause}; most take --define FLEXIBLE")

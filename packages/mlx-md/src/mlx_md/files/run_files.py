@@ -4,12 +4,18 @@ from pathlib import Path
 
 SETTINGS_NAME = "run.json"
 SYSTEM_NAME = "system.mlxmd"
+TOPOLOGY_NAME = "topology.pdb"
+EXCHANGES_NAME = "exchange.csv"
 STATE_NAME = "state.xml"
 STOPPED_STATE_NAME = "stopped.xml"
 CHECKPOINT_NAME = "checkpoint.mlxmd"
 PREVIOUS_CHECKPOINT_NAME = f"{CHECKPOINT_NAME}.previous"
 
 _ENDS = (STATE_NAME, STOPPED_STATE_NAME, CHECKPOINT_NAME, PREVIOUS_CHECKPOINT_NAME)
+
+
+def replica_folders(folder: Path) -> list[Path]:
+    return sorted(folder.glob("replica-[0-9][0-9][0-9]"))
 
 
 def run_folder_of(path: Path) -> Path | None:

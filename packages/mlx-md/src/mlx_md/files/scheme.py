@@ -123,7 +123,7 @@ def same_scheme(first: System, second: System) -> bool:
     a, b = first.nonbonded, second.nonbonded
     if a is None or b is None or (first.box is None) != (second.box is None):
         return a is b
-    of_atoms = "charges", "lennard_jones", "exclusions", "offsets", "offset_pairs"
+    of_atoms = "charges", "lennard_jones", "exclusions", "offsets", "offset_pairs", "decoupled"
     return all(value == vars(b)[name] for name, value in vars(a).items() if name not in of_atoms)
 
 

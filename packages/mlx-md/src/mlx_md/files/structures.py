@@ -6,12 +6,13 @@ import os
 import re
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import scipy
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 
 from ..model.arrays import Floats, Indices
 from ..model.box import standard_form
@@ -23,7 +24,7 @@ from .from_openmm import from_openmm
 from .from_openmm.reading import plain
 from .parameterised import STAND_IN_BOX, ForceFieldOptions
 from .pdb_input import Structure, read_mmcif, read_pdb
-from .reading import LineError, PathLike, blame, read_text
+from .reading import LineError, PathLike, blame, note_input, read_text
 from .repeats import Repeats
 
 _LONGEST_DISULFIDE = 0.3  # nm
@@ -35,13 +36,49 @@ def read_structure(path: Path, kind: Format) -> Structure:
     return read_pdb(path) if kind is Format.PDB else read_mmcif(path)
 
 
-def with_standard_bonds(structure: Structure, box: Floats) -> Topology:
-    """Its topology, with disulfides and the bonds that OpenMM knows standard residues to have."""
-    topology = structure.topology()
+class ForceFieldFiles:
+    """OpenMM's XML files, by their paths or by the names of its own. Loading some takes seconds."""
+
+    def __init__(self, files: Sequence[PathLike]) -> None:
+        self.names = [os.fspath(name) for name in files]
+
+    def __str__(self) -> str:
+        return ", ".join(self.names)
+
+    @cached_property
+    def loaded(self) -> Any:
+        """The `openmm.app.ForceField`."""
+        from openmm import app
+
+        with blame(str(self), "a force field"):
+            loaded = app.ForceField(
+                *(io.StringIO(read_text(n)) if n.endswith(".gz") else n for n in self.names)
+            )
+            _note_files([name for name in self.names if not name.endswith(".gz")])
+        return loaded
+
+
+def _note_files(names: list[str]) -> None:
+    """Those that OpenMM has read for a force field, found as it finds them."""
+    from openmm.app.forcefield import _getDataDirectories
+
+    for name in names:  # which grow by their includes
+        places = (Path(folder, name) for folder in ("", *_getDataDirectories()))
+        if (path := next(filter(Path.is_file, places), None)) is None:
+            continue
+        note_input(path, name)
+        for found in re.findall(rb"""<Include\s+file=["'](.+?)["']""", path.read_bytes()):
+            beside = os.path.join(os.path.dirname(name), include := os.fsdecode(found))
+            if (include := beside if (path.parent / include).is_file() else include) not in names:
+                names.append(include)
+
+
+def with_standard_bonds(topology: Topology, positions: Floats, box: Floats | None) -> Topology:
+    """With disulfides, and the bonds that OpenMM knows standard residues to have."""
     bonded = topology.to_openmm()
     bonded.createStandardBonds()
     bonds = np.array([(a.index, b.index) for a, b in bonded.bonds()], np.int32).reshape(-1, 2)
-    disulfides = _disulfides(topology, structure.coordinates.positions, box)
+    disulfides = _disulfides(topology, positions, np.diag(STAND_IN_BOX) if box is None else box)
     return replace(topology, bonds=np.concatenate([bonds, disulfides]))
 
 
@@ -69,9 +106,9 @@ def _disulfides(topology: Topology, positions: Floats, box: Floats) -> Indices:
 
 def repeated_system(
     path: Path,
-    structure: Structure,
+    lines: NDArray[np.int64] | None,
     topology: Topology,
-    forcefield: Sequence[PathLike],
+    forcefield: ForceFieldFiles,
     options: ForceFieldOptions,
 ) -> System | None:
     """The system that `apply_forcefield` would give, from two copies of each kind of molecule.
@@ -79,37 +116,32 @@ def repeated_system(
     None where that would save little time, or might give another system. Its box is a stand-in.
     """
     repeats = Repeats(topology)
-    own_files = filter(os.path.isfile, forcefield)
+    own_files = filter(os.path.isfile, forcefield.names)
     # A user's script may single out a molecule by its number. Those of OpenMM's own files do not.
     if topology.atoms - len(repeats.sample) < FEWEST_REPEATED_ATOMS or any(
         re.search("<(Script|InitializationScript|Include)", read_text(name)) for name in own_files
     ):
         return None
-    sample = apply_forcefield(path, structure, topology, forcefield, options, repeats.sample)
+    sample = apply_forcefield(path, lines, topology, forcefield, options, repeats.sample)
     with blame(path):
         return repeats.whole_system(from_openmm(sample))
 
 
 def apply_forcefield(
     path: Path,
-    structure: Structure,
+    lines: NDArray[np.int64] | None,
     topology: Topology,
-    forcefield: Sequence[PathLike],
+    forcefield: ForceFieldFiles,
     options: ForceFieldOptions,
     atoms: ArrayLike | None = None,
     periodic: bool = True,
 ) -> Any:
     """The `openmm.System` of a structure whose bonds are in `topology`, or of some `atoms`.
 
-    It is not periodic if the force field refuses PME, as that of an implicit solvent may.
+    It is not periodic if the force field refuses PME, as that of an implicit solvent may. `lines`
+    has each atom's line in the file, if all come from there.
     """
-    from openmm import app
-
-    names = [os.fspath(name) for name in forcefield]
-    with blame(", ".join(names), "a force field"):
-        parameters = app.ForceField(
-            *(io.StringIO(read_text(name)) if name.endswith(".gz") else name for name in names)
-        )
+    parameters = forcefield.loaded
     all_residues = residues = topology.atom_residues
     if atoms is not None:
         topology, residues = topology.subset(atoms), all_residues[np.asarray(atoms)]
@@ -124,20 +156,22 @@ def apply_forcefield(
     constrains_water = options.flexible_water and options.constraints != "none" and len(water) > 0
     if constrains_water:
         arguments["flexibleConstraints"] = True
-    with blame(f"{path} with {', '.join(names)}"):
+    with blame(f"{path} with {forcefield}"):
         try:
             system = parameters.createSystem(for_openmm, **arguments)
         except ValueError as error:
             cause = " ".join(str(error).split())
             if periodic and cause.startswith("Illegal nonbonded method"):
-                return apply_forcefield(
-                    path, structure, topology, forcefield, options, atoms, False
-                )
-            if not (found := re.match(r"(No template found for residue )(\d+)(.*)", cause)):
+                return apply_forcefield(path, lines, topology, forcefield, options, atoms, False)
+            found = re.match(r"(No template found for residue )(\d+)(.*)", cause)
+            if lines is None or not found:
                 raise
             residue = np.unique(residues)[int(found[2])]
-            line = int(structure.lines[np.searchsorted(all_residues, residue)])
-            raise LineError(line, f"{found[1]}{residue}{found[3]}") from error
+            line = int(lines[np.searchsorted(all_residues, residue)])
+            cause = f"{found[1]}{residue}{found[3]}"
+            if not (topology.atomic_numbers[~np.isin(np.arange(topology.atoms), water)] == 1).any():
+                cause += " The file has no hydrogens: 'mlx-md prepare --solvate' adds them."
+            raise LineError(line, cause) from error
     if constrains_water:
         _free_water(system, set(water.ravel().tolist()))
     return system

@@ -11,6 +11,7 @@ from ..model.arrays import Floats
 from ..model.box import standard_form
 from ..system import System
 from . import amber, charmm, gromacs, structures
+from .building.build import Completed, complete
 from .checkpoint import fingerprint
 from .coordinates import checked
 from .formats import Format, identify
@@ -18,6 +19,8 @@ from .from_openmm import from_openmm
 from .from_openmm.reading import plain, set_defaults
 from .origin import Origin, spelled
 from .parameterised import STAND_IN_BOX
+from .pdb_input import Structure
+from .pdb_input.entry import read_entry
 from .prepared import read_prepared
 from .reading import Coordinates, FileError, blame
 from .request import STRUCTURES, Request
@@ -47,6 +50,7 @@ def read_topology(
     options = request.options
     cell = box if box is not None or saved is None else saved.box
     some_box = _STAND_IN if cell is None else cell
+    origin = Origin(constraints=None if kind is Format.SYSTEM else request.constraints)
     with blame(path, kind):
         if kind is Format.PREPARED:
             prepared = read_prepared(path)
@@ -63,17 +67,27 @@ def read_topology(
                     cell = system.box
             else:
                 system = charmm.read_psf(path, request.params, some_box, options)
-            return Built(system, cell, saved, Origin(constraints=request.constraints))
+            return Built(system, cell, saved, origin)
         if kind in STRUCTURES:
             structure = structures.read_structure(path, kind)
-            own = checked(structure.coordinates)
+            own, lines = checked(structure.coordinates), None
+            forcefield = structures.ForceFieldFiles(request.forcefield)
+            if request.preparation:
+                model, new_box, changes = _completed(
+                    path, kind, structure, forcefield, request, box
+                )
+                names = model.topology
+                own = Coordinates(model.positions, box=own.box if new_box is None else new_box)
+                cell = cell if new_box is None else None
+                origin = replace(origin, changes=changes)
+            else:
+                cut_by, lines = some_box if own.box is None else own.box, structure.lines
+                names = structures.with_standard_bonds(structure.topology(), own.positions, cut_by)
             saved = saved or own
             cell = own.box if cell is None else cell
-            cut_by = some_box if own.box is None else own.box
-            names = structures.with_standard_bonds(structure, cut_by)
-            inputs = path, structure, names, request.forcefield, options
+            inputs = path, lines, names, forcefield, options
             if repeated := structures.repeated_system(*inputs):
-                return Built(repeated, cell, saved, Origin(constraints=request.constraints))
+                return Built(repeated, cell, saved, origin)
             openmm_system = structures.apply_forcefield(*inputs)
             # The scheme that is chosen later reaches `nonbonded` alone, and no further force.
             kinds = {type(force).__name__ for force in openmm_system.getForces()}
@@ -100,8 +114,21 @@ def read_topology(
         if cell is not None:
             openmm_system.setDefaultPeriodicBoxVectors(*standard_form(cell)[0].tolist())
         system = from_openmm(openmm_system, names)
-    origin = Origin(constraints=None if kind is Format.SYSTEM else request.constraints)
     return Built(system, cell, saved, origin, openmm_system)
+
+
+def _completed(
+    path: Path,
+    kind: Format,
+    structure: Structure,
+    forcefield: structures.ForceFieldFiles,
+    request: Request,
+    box: Floats | None,
+) -> Completed:
+    assert request.preparation
+    entry, options, loaded = read_entry(path, kind), request.options, forcefield.loaded
+    with blame(path):
+        return complete(structure, entry, loaded, request.preparation, box, options.cutoff)
 
 
 def _read_top(path: Path, request: Request, source: Path, saved: Coordinates, box: Floats) -> Built:
@@ -155,5 +182,7 @@ def _names_beside(source: Path, saved: Coordinates, box: Floats, atoms: int) -> 
     if not file.exists() or (kind := identify(file)) not in STRUCTURES:
         return None
     with blame(file, kind):
-        topology = structures.with_standard_bonds(structures.read_structure(file, kind), box)
+        structure = structures.read_structure(file, kind)
+        positions = structure.coordinates.positions
+        topology = structures.with_standard_bonds(structure.topology(), positions, box)
     return topology if topology.atoms == atoms else None

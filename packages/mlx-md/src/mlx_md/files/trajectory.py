@@ -25,7 +25,7 @@ _STEP_LIMIT = 2**31  # all formats hold steps as signed 32-bit integers
 _XTC_REACH = 1e6  # nm; XTC holds differences between positions as 32-bit counts of 0.001 nm
 _XTC_HEADER = 56  # bytes of a frame before its positions
 _XTC_PACKED = 92  # offset of packed positions, which follow their length in bytes
-_AKMA = 0.04888821  # ps in DCD's unit of time
+AKMA = 0.04888821  # ps in DCD's unit of time
 _DCD_HEADER = 116  # bytes, with no title
 _DCD_COUNTS = 8  # offset of the frame count, first step, steps between frames and last step
 _DCD_TIMESTEP = 44
@@ -72,7 +72,7 @@ class TrajectoryWriter(GrowingFile):
         selection: ArrayLike | None = None,
         resume: Mark | None = None,
     ) -> None:
-        import chemfiles  # type: ignore[import-untyped]
+        import chemfiles
 
         self._format = Path(path).suffix[1:].upper()
         if self._format not in ("XTC", "DCD", "TRR"):
@@ -141,7 +141,7 @@ class TrajectoryWriter(GrowingFile):
         first = max(step - (self._dcd_frames() - 1) * self._interval, 0)
         self._write_dcd_counts(first // unit % _STEP_LIMIT, self._interval // unit)
         self._stream.seek(_DCD_TIMESTEP)
-        self._stream.write(struct.pack("<f", time / max(step, 1) * unit / _AKMA))
+        self._stream.write(struct.pack("<f", time / max(step, 1) * unit / AKMA))
 
     def _encode(self, step: int, time: float, positions: Floats, box: Floats) -> bytes:
         """A whole file with this one frame."""

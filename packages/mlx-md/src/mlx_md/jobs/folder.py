@@ -1,5 +1,6 @@
 """The files of a run, and the lock that gives them one writer."""
 
+import json
 import os
 import shutil
 from collections.abc import Iterator
@@ -14,6 +15,7 @@ from ..files.state import read_state, write_state
 from ..files.writing import flush_folder, whole_file
 from ..model.arrays import Floats
 from .held_folder import LOCK_NAME, Displaced, HeldFolder
+from .provenance import Record, read_records, write_records
 from .settings import RunSettings
 
 _DRAFTS = ".*.partial"  # what a kill leaves of a file that was being written whole
@@ -31,14 +33,15 @@ class RunFolder:
         self.system = path / run_files.SYSTEM_NAME
         self.reference = path / "restraint-reference.xml"
         self.header = path / "header.txt"
-        self.topology = path / "topology.pdb"
+        self.provenance = path / "provenance.json"
+        self.topology = path / run_files.TOPOLOGY_NAME
         self.log = path / LOG_NAME
         self.checkpoint = path / run_files.CHECKPOINT_NAME
         self.previous_checkpoint = path / run_files.PREVIOUS_CHECKPOINT_NAME
         self.state = path / run_files.STATE_NAME
         self.stopped_state = path / run_files.STOPPED_STATE_NAME
         # Only the folder of many replicas has these, and it has no outputs of its own.
-        self.exchanges = path / "exchange.csv"
+        self.exchanges = path / run_files.EXCHANGES_NAME
         self.samples = path / "samples.csv"
         self.common_checkpoint = path / "checkpoint.json"
         self.previous_common_checkpoint = path / "checkpoint.json.previous"
@@ -93,7 +96,8 @@ class RunFolder:
         if not self.path.is_dir():
             raise FileError(self.path, "it exists already, and is not a folder")
         # A run that was killed before it had its settings leaves no more than these.
-        remains = (self.system, self.reference) if (self.path / LOCK_NAME).exists() else ()
+        first = self.system, self.reference, self.provenance
+        remains = first if (self.path / LOCK_NAME).exists() else ()
         if any(p not in remains and not p.name.startswith(".") for p in self.path.iterdir()):
             raise FileError(self.path, "the folder is not empty; choose a new one")
 
@@ -161,6 +165,7 @@ class RunFolder:
             here.system.unlink(missing_ok=True)
             here.reference.unlink(missing_ok=True)
             write_prepared(here.system, start)
+            write_records(here.provenance, json.loads(start.origin.history))
             if reference is not None:
                 write_state(here.reference, reference, None, start.system.box)
         self.write_settings(settings)
@@ -168,6 +173,12 @@ class RunFolder:
     def write_settings(self, settings: RunSettings) -> None:
         with self.writing() as here, whole_file(here.settings, replace=True) as stream:
             stream.write(settings.to_json().encode())
+
+    def add_record(self, record: Record) -> None:
+        """To provenance.json, if the folder is open. A file that cannot be read is left alone."""
+        if self._held and (earlier := read_records(self.provenance)) is not None:
+            with self.writing() as here:
+                write_records(here.provenance, [*earlier, record])
 
     def remove_drafts(self) -> None:
         with self.writing() as here:
@@ -182,7 +193,7 @@ class RunFolder:
                     shutil.rmtree(here.replica(index), ignore_errors=True)
                 outputs = [here.log, here.trajectory(settings), here.topology, here.header]
                 outputs += *here.checkpoints(), here.exchanges, here.samples, here.common_checkpoint
-                for file in (*outputs, here.settings, here.system, here.reference):
+                for file in (*outputs, here.settings, here.system, here.reference, here.provenance):
                     file.unlink(missing_ok=True)
             self.held.keep_lock_file = False
         in_place = self.whereabouts() == self.path

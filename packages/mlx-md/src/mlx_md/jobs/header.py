@@ -1,5 +1,6 @@
 """The settings that decide a run's results, in words."""
 
+from collections import Counter
 from collections.abc import Mapping
 from importlib import metadata
 
@@ -11,7 +12,11 @@ from ..files.scheme import describe
 from ..model.arrays import Floats
 from ..model.box import lengths_and_angles
 from ..model.text import printable
+from ..model.topology import Topology
+from ..selection import matching
 from ..simulation import Simulation
+from ..system import System
+from ..system.makeup import hydrogen_masses, net_charge
 from ..system.restraints import AnyRestraints, DihedralRestraints, Restraints
 from .settings import RunSettings
 
@@ -22,10 +27,12 @@ _INTEGRATORS = {
     "verlet": "velocity Verlet",
     "rescale": "leapfrog with stochastic velocity rescaling",
 }
+_KINDS = {"protein": "protein residues", "nucleic": "nucleotides", "water": "waters"}
+_MOST_KINDS = 12
 
 
-def version() -> str:
-    return next((d.version for d in metadata.distributions(name="mlx-md")), "(not installed)")
+def version(package: str = "mlx-md") -> str:
+    return next((d.version for d in metadata.distributions(name=package)), "(not installed)")
 
 
 def as_text(lines: Mapping[str, str | list[str]]) -> str:
@@ -39,7 +46,8 @@ def as_text(lines: Mapping[str, str | list[str]]) -> str:
 
 def describe_forces(simulation: Simulation, origin: Origin) -> Lines:
     system = simulation.system
-    plain = "plain MLX, which is much slower; 'mlx-md check' says why"
+    slow = ", without fast kernels and so much slower; 'mlx-md check' says why"
+    masses = " and ".join(f"{mass:g}" for mass in hydrogen_masses(origin.thawed(system))[:4])
     counts = f"{system.atoms:,} atoms, {len(system.constraint_pairs):,} constraints"
     if origin.thawed_masses is not None:
         counts += f", {np.count_nonzero(origin.thawed_masses != system.masses):,} atoms frozen"
@@ -48,18 +56,37 @@ def describe_forces(simulation: Simulation, origin: Origin) -> Lines:
             f", masses repartitioned to at least {system.masses[system.masses > 0].min():g} amu"
         )
     return {
-        "device": simulation.device,
-        "route": "kernels" if simulation.route == "kernels" else plain,
+        "device": simulation.device + slow * (simulation.route != "kernels"),
+        "force field": origin.force_field or [],
         "system": counts,
+        "composition": describe_composition(system.topology),
+        "net charge": describe_net_charge(system),
+        "hydrogen mass": f"{masses} amu" if masses else [],
         "macros": [" ".join(origin.defines)] if origin.defines else [],
-        "box": _describe_box(simulation.box),
+        "box": describe_box(simulation.box),
         **_describe_nonbonded(simulation, origin),
         "restraints": [_describe_restraints(each) for each in system.restraints],
         "note": list(origin.notes),
     }
 
 
-def _describe_box(box: Floats | None) -> str:
+def describe_composition(topology: Topology | None) -> str | list[str]:
+    """Polymers by their residues, and the rest by name. No line, if the atoms have no elements."""
+    if topology is None or not topology.atomic_numbers.any():
+        return []
+    kinds = topology.residue_names.astype(object)
+    for selection, words in _KINDS.items():
+        kinds[topology.atom_residues[matching(topology, selection)]] = words
+    counts = list(Counter(kinds.tolist()).items())
+    parts = [f"{count:,} {kind}" for kind, count in counts[:_MOST_KINDS]]
+    return ", ".join(parts) + ", and others" * (len(counts) > _MOST_KINDS)
+
+
+def describe_net_charge(system: System) -> str:
+    return f"{charge:+g} e" if (charge := net_charge(system)) else "0"
+
+
+def describe_box(box: Floats | None) -> str:
     if box is None:
         return "none: open space, with no periodic images"
     lengths, angles = lengths_and_angles(box)
@@ -71,15 +98,15 @@ def _describe_box(box: Floats | None) -> str:
 
 def _describe_nonbonded(simulation: Simulation, origin: Origin) -> Lines:
     if (nonbonded := simulation.system.nonbonded) is None:
-        return {"scheme": "no Coulomb or Lennard-Jones terms"}
-    scheme, switch = describe(nonbonded), nonbonded.switch
+        return {"nonbonded": "no Coulomb or Lennard-Jones terms"}
+    scheme = describe(nonbonded)
     lines: Lines = {
-        "scheme": ", ".join(filter(None, (scheme.pop("Lennard-Jones"), origin.scheme))),
         "cutoff": scheme.pop("cutoff"),
-        "switch": "none" if switch is None else f"from {switch:g} nm",
-        **scheme,
+        "Lennard-Jones": ", ".join(filter(None, (scheme.pop("Lennard-Jones"), origin.scheme))),
+        "tail correction": scheme.pop("tail correction"),
+        "electrostatics": scheme.pop("Coulomb"),
         "parameters": [f"{each.parameter} = {each.value:g}" for each in nonbonded.offsets],
-        "further scheme": [
+        "also nonbonded": [
             "; ".join(f"{name} {text}" for name, text in describe(each).items())
             for each in simulation.system.further_nonbonded
         ],
@@ -159,6 +186,7 @@ def describe_run(simulation: Simulation, settings: RunSettings, start: Input) ->
     if settings.mdp and settings.report_every > settings.steps:
         log = "at the last step"
     return lines | {
+        "ensemble": _describe_ensemble(simulation, settings),
         "integrator": f"{name}, {1000 * settings.timestep:g} fs",
         "thermostat": _describe_thermostat(settings),
         "barostat": _describe_barostat(settings),
@@ -170,6 +198,14 @@ def describe_run(simulation: Simulation, settings: RunSettings, start: Input) ->
         "trajectory": frames,
         **mdp,
     }
+
+
+def _describe_ensemble(simulation: Simulation, settings: RunSettings) -> str:
+    if not (settings.has_thermostat and settings.friction):
+        return "NVE" if simulation.box is not None else "constant energy"
+    if simulation.box is None:
+        return "constant temperature"
+    return "NVT" if settings.pressure is None else "NPT"
 
 
 def _describe_thermostat(settings: RunSettings) -> str:

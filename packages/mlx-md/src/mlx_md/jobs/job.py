@@ -11,6 +11,7 @@ from .failures import FAILURES
 from .folder import RunFolder
 from .held_folder import Displaced
 from .minimizing import Watch
+from .provenance import Record
 from .ranks import Ranks
 from .run import Run, Say
 from .settings import RunSettings
@@ -84,6 +85,16 @@ class Job:
     def begin(self, watch: Watch) -> bool:
         """As `Run.begin`, for each run. Returns false if a minimization was interrupted."""
         return all(self.ranks.each(lambda: all(self._begin(run, watch) for run in self.runs)))
+
+    def add_record(self, record: Record) -> None:
+        """Of the command that has opened the job, in its folder and in those of its replicas."""
+
+        def add() -> None:
+            folders = [self.folder] * self.ranks.leads + [run.folder for run in self.runs]
+            for folder in dict.fromkeys(folders):
+                folder.add_record(record)
+
+        self.ranks.each(add)
 
     def measure(self) -> list[Any]:
         """What `exchange` needs of each run of this rank, as JSON can carry it."""

@@ -21,9 +21,9 @@ class ProgressReporter:
     """
 
     def __init__(self, steps: int) -> None:
-        self._total = checked_count("number of steps", steps, least=1)
+        self._total = checked_count("number of steps", steps)
         self._first: int | None = None
-        self._next, self._stride = 1, 1
+        self._next, self._stride = 1 if steps else _NEVER, 1
         self._pace, self._lines = Pace(), LineTimer()
         self._width = 0
 
@@ -34,7 +34,7 @@ class ProgressReporter:
 
     def before_steps(self, simulation: Simulation) -> None:
         """Note the step that it starts from."""
-        if self._first is None:
+        if self._first is None and self._total:
             self._first, self._next = simulation.step, simulation.step + 1
 
     def report(self, simulation: Simulation) -> None:

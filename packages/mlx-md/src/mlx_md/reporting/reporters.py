@@ -34,7 +34,7 @@ def frame_of(simulation: Simulation, velocities: bool, forces: bool) -> Frame:
     )
 
 
-class _FileReporter(ABC):
+class FileReporter(ABC):
     """Writes a file that grows. That is opened before the first step, so a fault shows at once."""
 
     def __init__(self, path: PathLike, every: int) -> None:
@@ -59,13 +59,14 @@ class _FileReporter(ABC):
             self._write(simulation)
             self._written = simulation.step
 
-    def _saved(self, simulation: Simulation) -> dict[str, Any]:
+    def saved(self, simulation: Simulation) -> dict[str, Any]:
         """For a checkpoint, once the file is on the disk."""
         self.before_steps(simulation)
         assert self._file
         return {"mark": self._file.mark()}
 
-    def _restore(self, simulation: Simulation, saved: dict[str, Any]) -> None:
+    def restore(self, simulation: Simulation, saved: dict[str, Any]) -> None:
+        """Cut the file back to what `saved` has given, and go on from there."""
         self._start(simulation, Mark(*saved["mark"]))
 
     def _start(self, simulation: Simulation, mark: Mark | None) -> None:
@@ -81,7 +82,7 @@ class _FileReporter(ABC):
     def _write(self, simulation: Simulation) -> None: ...
 
 
-class LogReporter(_FileReporter):
+class LogReporter(FileReporter):
     """Writes the `log.csv` of `mlx-md run`, which `mlx_md.files.read_log` reads.
 
     It has the step, time, energies, temperature, volume, density, speed and box. Each row reaches
@@ -124,7 +125,7 @@ class LogReporter(_FileReporter):
         self._log.write(self._rows.row())
 
 
-class TrajectoryReporter(_FileReporter):
+class TrajectoryReporter(FileReporter):
     """Writes frames with whole molecules. Each reaches the file at once, so nothing needs closing.
 
     Args:
@@ -173,15 +174,15 @@ class TrajectoryReporter(_FileReporter):
             write_pdb(pdb, names, simulation.wrapped_positions[self._atoms], simulation.box)
         return self._writer
 
-    def _saved(self, simulation: Simulation) -> dict[str, Any]:
-        saved = super()._saved(simulation)
+    def saved(self, simulation: Simulation) -> dict[str, Any]:
+        saved = super().saved(simulation)
         if isinstance(self._selection, str) and needs_positions(self._selection):
             saved["atoms"] = np.asarray(self._atoms).tolist()
         return saved
 
-    def _restore(self, simulation: Simulation, saved: dict[str, Any]) -> None:
+    def restore(self, simulation: Simulation, saved: dict[str, Any]) -> None:
         self._atoms = np.array(saved["atoms"], np.int32) if "atoms" in saved else None
-        super()._restore(simulation, saved)
+        super().restore(simulation, saved)
 
     def _write(self, simulation: Simulation) -> None:
         self._writer.write(*frame_of(simulation, self._velocities, self._forces))
@@ -217,7 +218,7 @@ class CheckpointReporter:
         for reporter, stored in known:
             check_mark(reporter.path, Mark(*stored["mark"]), header_size(reporter.path))
         for reporter, stored in known:
-            reporter._restore(simulation, stored)  # noqa: SLF001
+            reporter.restore(simulation, stored)
         self._started = True
         return True
 
@@ -239,11 +240,11 @@ class CheckpointReporter:
 
     def _save(self, simulation: Simulation) -> None:
         reporters = self._files(simulation).items()
-        files = {key: each._saved(simulation) for key, each in reporters}  # noqa: SLF001
+        files = {key: each.saved(simulation) for key, each in reporters}
         simulation.save_checkpoint(self.path, {"files": files})
         self._started = True
 
-    def _files(self, simulation: Simulation) -> dict[str, _FileReporter]:
+    def _files(self, simulation: Simulation) -> dict[str, FileReporter]:
         """By their paths from the checkpoint's folder, so that all may move together."""
-        reporters = (each for each in simulation.reporters if isinstance(each, _FileReporter))
+        reporters = (each for each in simulation.reporters if isinstance(each, FileReporter))
         return {os.path.relpath(each.path, self.path.parent): each for each in reporters}

@@ -72,7 +72,7 @@ class _Table:
 
 
 def read_mmcif(path: Path) -> Structure:
-    tables = _tables(read_text(path))
+    tables = read_tables(read_text(path), _WANTED)
     table = tables["_atom_site"]
     if not len(table):
         raise ValueError("it is cut off, or has no atoms")
@@ -90,14 +90,12 @@ def read_mmcif(path: Path) -> Structure:
     kept[list(later)] = False
     # The authors' identifiers may put several chains under one.
     new_chain = changes(chains[kept]) | changes(labels[kept])
-    if len(set(labels.tolist())) > len(set(chains.tolist())):
-        chains = labels
     return Structure(
         Coordinates(positions[kept], box=_box(tables["_cell"]), atom_names=names[kept]),
         residue_names=residues[kept],
         residue_ids=ids[kept],
         insertion_codes=codes[kept],
-        chain_ids=chains[kept],
+        chain_ids=chain_ids(table)[kept],
         symbols=np.strings.upper(table.column("type_symbol")[kept]),
         new_chain=new_chain,
         lines=table.row_lines()[kept],
@@ -105,8 +103,14 @@ def read_mmcif(path: Path) -> Structure:
     )
 
 
-def _tables(text: str) -> dict[str, _Table]:
-    """Those that we use, of the first block of data. Items outside a loop make one row."""
+def chain_ids(atoms: _Table) -> Names:
+    """The authors', unless the archive's own tell more chains apart."""
+    chains, labels = atoms.column("auth_asym_id", "label_asym_id"), atoms.column("label_asym_id")
+    return labels if len(set(labels.tolist())) > len(set(chains.tolist())) else chains
+
+
+def read_tables(text: str, categories: tuple[str, ...]) -> dict[str, _Table]:
+    """Those of these categories, in the first block of data. Items outside a loop make one row."""
     tables: dict[str, _Table] = defaultdict(lambda: _Table(0))
     table, in_text = None, False
     for number, line in enumerate(text.split("\n"), 1):
@@ -128,7 +132,9 @@ def _tables(text: str) -> dict[str, _Table]:
         for part in [[word] for word in words] if words and words[0][:1] == "_" else [words]:
             if part and part[0].startswith("_"):
                 category, _, heading = part[0].lower().partition(".")
-                table = tables.setdefault(category, _Table(number)) if category in _WANTED else None
+                table = (
+                    tables.setdefault(category, _Table(number)) if category in categories else None
+                )
                 if table is not None:
                     table.headings.append(heading)
             elif part and table is not None:

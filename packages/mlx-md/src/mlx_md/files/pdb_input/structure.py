@@ -19,7 +19,7 @@ _SYMBOLS = {**_NUMBERS, "D": 1, "EP": 0, "VS": 0}  # deuterium, and virtual site
 _CHARMM_IONS = {"LIT": 3, "SOD": 11, "CLA": 17, "POT": 19, "CAL": 20, "RUB": 37, "CAD": 48}
 _CHARMM_IONS |= {"CES": 55, "BAR": 56}
 _IN_MOLECULES = ("CL", "BR", "FE", "MG", "ZN")  # other names start with a symbol of one letter
-_NONMETALS = (0, 1, 5, 6, 7, 8, 9, 14, 15, 16, 17, 34, 35, 53)  # and virtual sites
+NONMETALS = (0, 1, 5, 6, 7, 8, 9, 14, 15, 16, 17, 34, 35, 53)  # and virtual sites
 
 
 @dataclass(frozen=True)
@@ -61,7 +61,7 @@ class Structure:
         standard = [
             standard_residue_name(n) in STANDARD_RESIDUES for n in self.residue_names[starts]
         ]
-        metal, bonds = ~np.isin(numbers, _NONMETALS), self.bonds
+        metal, bonds = ~np.isin(numbers, NONMETALS), self.bonds
         bonds = bonds[~(metal[bonds] & np.array(standard)[residues[bonds[:, ::-1]]]).any(axis=1)]
         in_water = in_water_residue(numbers, residues)
         oxygens, hydrogens = (np.flatnonzero(in_water & (numbers == z)) for z in (8, 1))

@@ -1,0 +1,98 @@
+"""Whether the force field has each residue, and what a user can do if it has not."""
+
+import re
+from typing import Any
+
+import numpy as np
+
+from ...selection import matching
+from ..names import STANDARD_RESIDUES, changes
+from ..pdb_input.entry import Entry
+from .chains import CAPS, in_polymer
+from .fixer import Fixer
+from .model import Model, Say, listed
+from .solvation import ADD_WATER_MODEL
+
+_FEWEST_ATOMS = 3  # from which PDBFixer can tell how a residue is turned
+_NO_TEMPLATE = r"No template found for residue (\d+) \(.*?\)\. *(.*?) *(?:For more information.*)?"
+_TO_KEEP = (
+    "To keep a residue, give it its hydrogens and bonds (CONECT) in the file, and add an XML file "
+    "with its parameters to --forcefield; or build the system with tleap, CHARMM-GUI or GROMACS."
+)
+
+
+def checked(
+    model: Model, forcefield: Any, entry: Entry, fixer: Fixer, replaces: bool, say: Say
+) -> tuple[Model, list[str]]:
+    """Perhaps with parents in place of modified residues, and what is sure to be wrong with it."""
+    names, polymer, faults = model.topology.residue_names.tolist(), in_polymer(model), []
+    table = {name: to for name, to in (fixer.parents | entry.parents).items() if fixer.knows(to)}
+    links = model.topology.atom_residues[model.links]
+    linked = set(links[polymer[links].all(axis=1)].ravel().tolist())
+    parents = {r: table[names[r]] for r in sorted(linked) if names[r] in table}
+    unknown = _without_parameters(model, forcefield, modified=list(parents))
+    parents = {residue: parents[residue] for residue in unknown if residue in parents}
+    if parents and replaces:
+        say("replaced", listed([f"{model.label(r)} by {name}" for r, name in parents.items()]))
+        model = fixer.replaced(model, parents)
+        unknown, parents = [residue for residue in unknown if residue not in parents], {}
+    if unknown:
+        # The first of each name leads, as a long list is cut short.
+        firsts = {names[residue]: residue for residue in reversed(unknown)}.values()
+        which = model.labels(dict.fromkeys([*sorted(firsts), *unknown]))
+        ways = [f"the force field has no parameters for {which}."]
+        if swaps := dict.fromkeys(f"{names[r]} into {name}" for r, name in parents.items()):
+            ways.append(f"--replace-nonstandard turns {', '.join(swaps)}.")
+        if loose := [names[r] for r in unknown if r not in linked]:
+            ways.append(_to_remove(loose))
+        faults.append(" ".join([*ways, _TO_KEEP]))
+    heavy = np.bincount(model.topology.atom_residues, model.topology.atomic_numbers > 1)
+    if scant := model.labels(
+        np.flatnonzero(polymer & ~np.isin(names, CAPS) & (heavy < _FEWEST_ATOMS))
+    ):
+        faults.append(
+            f"too few atoms of {scant} are there to build on; model them, or --remove them."
+        )
+    return model, faults
+
+
+def with_sites(model: Model, forcefield: Any, say: Say) -> tuple[Model, Any]:
+    """With the force field's virtual sites, and its `openmm.System`. Refuses a residue it lacks."""
+    modeller = model.modeller()
+    try:
+        modeller.addExtraParticles(forcefield)
+        system = forcefield.createSystem(modeller.topology)
+    except ValueError as error:
+        if found := re.fullmatch(_NO_TEMPLATE, " ".join(str(error).split())):
+            residue = int(found[1])
+            cause = f"the force field has no parameters for {model.label(residue)}."
+            raise ValueError(f"{cause} {found[2]} {_way_on(model, residue)}") from error
+        raise
+    if added := modeller.topology.getNumAtoms() - model.topology.atoms:
+        say("extra sites", f"{added:,} added")
+    return Model.from_openmm(modeller), system
+
+
+def _without_parameters(model: Model, forcefield: Any, modified: list[int]) -> list[int]:
+    """Of the residues that get no atoms. A patch or sites may yet suit one that has hydrogens."""
+    topology, of_atom = model.topology, model.topology.atom_residues
+    doubtful = ~np.isin(topology.residue_names, list(STANDARD_RESIDUES))
+    spared = of_atom[matching(topology, "water or hydrogen")]
+    doubtful[np.setdiff1d(spared, modified).astype(int)] = False
+    unmatched = forcefield.getUnmatchedResidues(topology.to_openmm()) if doubtful.any() else []
+    return [residue.index for residue in unmatched if doubtful[residue.index]]
+
+
+def _way_on(model: Model, residue: int) -> str:
+    name = model.topology.residue_names[residue]
+    if name == "HOH":
+        return f"To --forcefield, {ADD_WATER_MODEL}."
+    if name not in STANDARD_RESIDUES:
+        return f"{_to_remove([name])} {_TO_KEEP}"
+    if "P" in model.atoms[residue] and changes(model.topology.residue_chains)[residue]:
+        return "Few force fields have a phosphate at a 5' end: --remove its P, OP1, OP2 and OP3."
+    return "Check its atoms and bonds in the file, and that --forcefield covers its kind."
+
+
+def _to_remove(names: list[str]) -> str:
+    return f'--remove "resname {" ".join(dict.fromkeys(names))}" leaves that out.'
