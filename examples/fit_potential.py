@@ -5,6 +5,7 @@ neither. Units are nm, ps, e and kJ/mol.
 """
 
 import argparse
+from functools import partial
 from typing import NamedTuple
 
 import mlx.core as mx
@@ -89,25 +90,28 @@ def data_set(count, steps_between):
         yield Batch(positions, boxes, structure, mx.concatenate(list(species)), pairs, forces)
 
 
+def force_loss(pme, weights, batch):
+    """The mean square error of the model's forces, relative to the data's mean square."""
+
+    def energy(positions):
+        arrays = batch.species, positions, batch.boxes, batch.pairs, batch.structure
+        return energies(network, weights, pme, *arrays).sum()
+
+    errors = mx.grad(energy)(batch.positions) + batch.forces
+    return mx.square(errors).mean() / mx.square(batch.forces).mean()
+
+
 def fit(training, held_out, steps, compiled):
     """The weights, and their RMS error on the held-out forces, relative to those."""
-    pme = PME.from_tolerance(training[0].boxes, CUTOFF, 5e-4, prefactor=COULOMB)
-
-    def loss(weights, batch):
-        def energy(positions):
-            arrays = batch.species, positions, batch.boxes, batch.pairs, batch.structure
-            return energies(network, weights, pme, *arrays).sum()
-
-        errors = mx.grad(energy)(batch.positions) + batch.forces
-        return mx.square(errors).mean() / mx.square(batch.forces).mean()
-
+    loss = partial(
+        force_loss, PME.from_tolerance(training[0].boxes, CUTOFF, 5e-4, prefactor=COULOMB)
+    )
     gradient = mx.compile(mx.grad(loss)) if compiled else mx.grad(loss)
     optimizer = mlx.optimizers.Adam(mlx.optimizers.cosine_decay(0.06, steps), betas=[0.8, 0.95])
     weights = first_weights()
     for step in range(steps):
-        weights = optimizer.apply_gradients(
-            gradient(weights, training[step % len(training)]), weights
-        )
+        batch = training[step % len(training)]
+        weights = optimizer.apply_gradients(gradient(weights, batch), weights)
         mx.eval(weights, optimizer.state)
     return weights, np.sqrt(np.mean([loss(weights, batch).item() for batch in held_out]))
 

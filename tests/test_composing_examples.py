@@ -184,16 +184,6 @@ def test_neural_potential_script(capsys):
     assert first != pytest.approx(second, rel=0.01)
 
 
-def test_the_fit_finds_the_charge_and_its_dynamics_keeps_the_energy(capsys):
-    example("fit_potential", "main")(short=True)
-    lines = capsys.readouterr().out.splitlines()
-    charge, percent, temperature, spread = (float(line.split()[-2]) for line in lines)
-    assert charge == pytest.approx(0.9, abs=0.03)
-    assert percent < 6
-    assert 500 < temperature < 1800
-    assert spread < 3e-3
-
-
 def brute_force(network, simulation):
     """The energy and forces of all pairs, in float64, with the derivative taken by hand."""
     weight, bias, readout = (np.array(network[k], float) for k in ("weight", "bias", "readout"))

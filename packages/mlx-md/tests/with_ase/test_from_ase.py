@@ -1,5 +1,7 @@
 """Structures and calculators from ASE, against ASE's own results and integrators."""
 
+import dataclasses
+
 import numpy as np
 import pytest
 from ase import Atoms, units
@@ -262,3 +264,15 @@ def test_what_a_calculator_cannot_do_is_named():
         simulated(changed(), custom_forces=[CalculatorForce(atoms)])
     with pytest.raises(ValueError, match="have pbc"):
         simulated(changed(pbc=False), custom_forces=[CalculatorForce(atoms, [2])])
+
+
+def test_an_open_axis_is_refused_for_pairs_that_would_cross_it():
+    system = mlx_md.from_ase(changed(pbc=[True, True, False], cell=[30] * 3)).system
+    force = mlx_md.CustomNonbondedForce("1/r", cutoff=1.0, periodic=True)
+    with pytest.raises(ValueError, match="has an open axis"):
+        start((system, np.eye(4, 3), None), custom_forces=[force])
+    with pytest.raises(ValueError, match="along all box vectors or along none"):
+        dataclasses.replace(water()[0], open_axes=[2])
+    for axes in [3], [0, 1, 2]:
+        with pytest.raises(ValueError, match="one or two of"):
+            dataclasses.replace(system, open_axes=axes)

@@ -47,8 +47,15 @@ def simulated(atoms, energy, integrator=None, velocities=None, **options):
     return start(made, integrator, custom_forces=[force], **options)
 
 
-@pytest.mark.parametrize("atoms", [bulk("Cu") * (2, 1, 1), fcc111("Cu", (2, 2, 2), vacuum=0.5)])
-def test_a_narrow_cell_and_a_slab_follow_ases_integrator(atoms):
+SLAB = fcc111("Cu", (2, 2, 2), vacuum=0.5)  # which would touch its image
+
+
+@pytest.mark.parametrize(
+    ("atoms", "route"),
+    [(bulk("Cu") * (2, 1, 1), "kernels"), (SLAB, "kernels"), (SLAB, "plain")],
+    indirect=["route"],
+)
+def test_a_narrow_cell_and_a_slab_follow_ases_integrator(atoms, route):
     simulation = simulated(atoms, morse, mlx_md.Verlet(0.004))
     simulation.set_velocities_to_temperature(2000)
     atoms = to_ase(simulation)
