@@ -92,6 +92,7 @@ def simulate(system, positions):
     sites.spread(*sites.place(rows, rows), rows)
     compare_chain()
     # These need more than two atoms.
+    mlx_neighbor._check._compare_search()
     compare_forms(tuple(FORMS))
     ewald.compare()
     offsets.compare(slopes=False)

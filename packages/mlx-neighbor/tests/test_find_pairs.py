@@ -18,8 +18,10 @@ WIDE = 1 + BAND
 CUBE = np.eye(3) * 3
 
 
-@pytest.fixture(params=["kernels", "plain"])
+@pytest.fixture(params=["kernels", "as for many atoms", "plain"])
 def either_route(request, monkeypatch):
+    if request.param == "as for many atoms":
+        monkeypatch.setattr(mlx_neighbor._kernel_search, "FEW_ATOMS", 0)
     if request.param == "plain":
         monkeypatch.setattr(mlx_neighbor._check.SEARCH, "use_kernels", lambda: False)
 
@@ -51,7 +53,7 @@ def test_matches_brute_force(shape, cutoff, periodic, fractions):
 
 
 @pytest.mark.usefixtures("either_route")
-@pytest.mark.parametrize("atoms", [0, 1, 2, 31, 32, 33, 8193])
+@pytest.mark.parametrize("atoms", [0, 1, 2, 31, 32, 33, 4097])
 def test_atom_counts_and_strided_input(atoms):
     box = np.eye(3) * max(atoms / 2, 1) ** (1 / 3)
     positions = (np.random.default_rng(atoms).random((atoms, 6)) * box[0, 0]).astype(np.float32)

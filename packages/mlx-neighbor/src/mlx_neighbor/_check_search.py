@@ -6,7 +6,7 @@ import numpy as np
 from . import _simt
 from ._exclusions import Exclusions
 from ._given import Cutoffs, Given, Query, cutoffs_of, given_of
-from ._kernel_search import SEARCH_KERNELS, Counted, compared, place
+from ._kernel_search import SEARCH_KERNELS, Counted, Placed, compared
 from ._lattice import Floats, Ints
 from ._plain_search import plain_holds, plain_pairs
 from ._structure import structure_of
@@ -23,7 +23,7 @@ def plain_rows(given: Given, query: Query) -> Ints:
 
 def kernel_rows(given: Given, query: Query, pairs: int) -> Ints:
     """Likewise, if there are so many `pairs` and sound padding after them. Otherwise none."""
-    counted = Counted(place(given, query.cutoffs.longest), query)
+    counted = Counted(Placed(given, query.cutoffs.longest), query, few=given.atoms < 100)
     i, j, shifts = counted.written(pairs + PADDING)
     rows = np.column_stack([download(i), download(j), download(shifts.T).T])
     i, j, *shifts_of_padding = rows[pairs:].T
@@ -56,10 +56,10 @@ def compare_search(
         results[name] = (float(wrong), 0.0)
 
     # The strain leaves 0.225 of the skin, so an atom may move by 0.1125.
-    then, errors = place(whole, 1.25), []
+    then, errors = Placed(whole, 1.25), []
     for move in 0.11, 0.115:
         moved = given_of(0.98 * positions + move * (atoms == 9)[:, None] * [0, 1, 0], 0.98 * box)
-        _, holds = compared(place(moved, 1.25), then, Cutoffs(1.0), 0.25)
+        _, holds = compared(Placed(moved, 1.25), then, Cutoffs(1.0), 0.25)
         before, after = structure_of(whole, one), structure_of(moved, one)
         errors.append(holds != plain_holds(before, after, cutoff=1.0, skin=0.25))
     return results | {"expiry of a list": (float(any(errors)), 0.0)}

@@ -59,8 +59,7 @@ class Cutoffs(NamedTuple):
     @property
     def furthest(self) -> float:
         """The greatest coordinate that is allowed."""
-        limit = FURTHEST * self.longest
-        return min(limit, LONGEST) if self.longest > LONGEST else limit
+        return LONGEST if self.longest > LONGEST else FURTHEST * self.longest
 
     def plus(self, skin: float) -> "Cutoffs":
         """Species that never meet stay so."""

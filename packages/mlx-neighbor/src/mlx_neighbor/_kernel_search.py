@@ -2,7 +2,7 @@
 
 import functools
 import math
-from typing import Any, NamedTuple
+from typing import Any
 
 import mlx.core as mx
 import numpy as np
@@ -24,7 +24,9 @@ MARGIN = 1.001
 # In cutoffs: the least width of a bin for the method "dense".
 DENSE_BIN = 8
 # On the CPU, copying the shifts of fewer pairs is quicker than waking MLX's thread for them.
-FEW_PAIRS = 8192
+FEW_PAIRS = 2048
+# The CPU sorts fewer atoms than this in one launch.
+FEW_ATOMS = 8192
 # `running_sums` reads this far past its sizes.
 SUM_SLACK = 8 * 32
 
@@ -46,89 +48,112 @@ _LIST = _simt.Kernel(
     KERNELS / "list_pairs.h", defines=_DEFINES, scratch=8 * STACK + 32, members=1, grain=8
 )
 _MOVED = _simt.Kernel(KERNELS / "moved_atoms.h", defines=_DEFINES, grain=4096)
-SEARCH_KERNELS = _PLAN, _LOCATE, _SUMS, _SORT, _EXCLUDED, _LIST, _MOVED
+_SORT_FEW = _simt.Kernel(
+    KERNELS / "sort_few_atoms.h",
+    defines=_DEFINES,
+    fragments={
+        path.stem: path.read_text()
+        .replace("\nKERNEL ", "\nFN void ")
+        .replace('#include "grid.h"', "")
+        for path in (_PLAN.path, _LOCATE.path, _SORT.path)
+    },
+)
+SEARCH_KERNELS = _PLAN, _LOCATE, _SUMS, _SORT, _SORT_FEW, _EXCLUDED, _LIST, _MOVED
 
 
-class Placed(NamedTuple):
-    """Positions and grids on the device."""
+class Placed:
+    """Positions and boxes on the device, for bins that are at least `reach` wide.
 
-    given: Given
-    positions: mx.array
-    low: mx.array | None  # what float32 rounded off
-    batch: mx.array | None
-    grids: mx.array
-    scale: float
+    There must be atoms.
+    """
 
+    def __init__(self, given: Given, reach: float, method: Method = "auto") -> None:
+        self.given, self.systems = given, given.systems or 1
+        self.scale = scale = 2.0 ** max(1 - math.frexp(reach)[1], -126)
+        self.positions, self.low = _floats(given.positions)
+        self.batch = None if given.batch is None else _integers(given.batch)
+        box = np.zeros((3, 3), np.float32) if given.box is None else given.box
+        if box.ndim == 1 and isinstance(box, np.ndarray):
+            box = np.diag(box)
+        known, (boxes, boxes_low) = isinstance(given.periodic, int), _floats(box)
+        self.plan = {
+            "boxes": boxes,
+            "boxes_low": boxes if boxes_low is None else boxes_low,
+            "flags": _unread() if known else _integers(given.periodic),
+            "grids": (self.systems * GRID_WORDS,),
+            "box_words": 9 * (box.ndim == 3),
+            "fine_box": boxes_low is not None,
+            "lengths": box.ndim == 1,
+            "flag_words": 0 if known or given.periodic.ndim == 1 else 3,
+            "axes": given.periodic if known else -1,
+            "shared_by_a_batch": box.ndim == 2 and given.batch is not None,
+            "scale": scale,
+            "reach": MARGIN * reach * scale,
+            "least_bin": MARGIN * reach * scale * (DENSE_BIN if method == "dense" else 1),
+            "longest": LONGEST if reach > LONGEST else 1e30,
+        }
 
-def place(given: Given, reach: float, method: Method = "auto") -> Placed:
-    """With bins that are at least `reach` wide. There must be atoms."""
-    systems, scale = given.systems or 1, 2.0 ** max(1 - math.frexp(reach)[1], -126)
-    box = given.box
-    if box is None:
-        box = np.zeros((3, 3), np.float32)
-    elif box.ndim == 1 and isinstance(box, np.ndarray):
-        box = np.diag(box)
-    known = isinstance(given.periodic, int)
-    flags = None if known else _integers(given.periodic)
-    boxes, boxes_low = _floats(box)
-    (grids,) = _PLAN(
-        systems,
-        boxes=boxes,
-        boxes_low=boxes if boxes_low is None else boxes_low,
-        flags=_unread(mx.int32) if flags is None else flags,
-        grids=(systems * GRID_WORDS,),
-        box_words=9 * (box.ndim == 3),
-        fine=boxes_low is not None,
-        lengths=box.ndim == 1,
-        flag_words=0 if known or given.periodic.ndim == 1 else 3,
-        axes=given.periodic if known else -1,
-        shared_by_a_batch=box.ndim == 2 and given.batch is not None,
-        scale=scale,
-        reach=MARGIN * reach * scale,
-        least_bin=MARGIN * reach * scale * (DENSE_BIN if method == "dense" else 1),
-        longest=LONGEST if reach > LONGEST else 1e30,
-    )
-    batch = None if given.batch is None else _integers(given.batch)
-    return Placed(given, *_floats(given.positions), batch, grids, scale)
+    @functools.cached_property
+    def grids(self) -> mx.array:
+        return _PLAN(self.systems, **self.plan)[0]
+
+    def of_atoms(self, cutoffs: Cutoffs) -> dict[str, Any]:
+        """The arguments of a kernel that reads the positions."""
+        return {
+            "positions": self.positions,
+            "positions_low": self.positions if self.low is None else self.low,
+            "batch": _unread() if self.batch is None else self.batch,
+            "atoms": self.given.atoms,
+            "systems": self.systems,
+            "fine": self.low is not None,
+            "batched": self.batch is not None,
+            "own_grids": self.given.systems is not None,
+            "scale": self.scale,
+            "furthest": cutoffs.furthest,
+        }
 
 
 class Counted:
     """The first half of a search: how many pairs each atom has. Lazy on a GPU.
 
+    `few` says whether to sort in one launch, and None leaves that to the size and the device.
+
     Attributes:
         report: For `read_staged`: the number of pairs, or -1, and then the gravest `Note`.
     """
 
-    def __init__(self, placed: Placed, query: Query) -> None:
-        given, cutoffs, grids = placed.given, query.cutoffs, placed.grids
+    def __init__(self, placed: Placed, query: Query, few: bool | None = None) -> None:
+        given, cutoffs = placed.given, query.cutoffs
         atoms, own_grids = given.atoms, given.systems is not None
-        buckets = 1 << max(atoms.bit_length(), 6)
-        note_at, unread = buckets + SUM_SLACK, _unread(mx.int32)
+        buckets, stride = 1 << max(atoms.bit_length(), 6), atoms + SLACK
+        note_at, unread = buckets + SUM_SLACK, _unread()
         kinds = 0 if cutoffs.table is None else len(cutoffs.table)
-        located, sizes = _LOCATE(
-            max(atoms, given.systems or 1),
-            **_position_arguments(placed, cutoffs),
-            species=_integers(given.species) if kinds else unread,
-            roles=unread if given.roles is None else _integers(given.roles),
-            located=(atoms * FIELDS,),
-            sizes=(note_at + 2,),
-            buckets=buckets,
-            note_at=note_at,
-            kinds=kinds,
-            more_kinds=cutoffs.open_ended,
-            has_roles=given.roles is not None,
-            max_tests=_limits.MAX_TESTS,
-        )
+        locating = placed.of_atoms(cutoffs) | {
+            "species": _integers(given.species) if kinds else unread,
+            "roles": unread if given.roles is None else _integers(given.roles),
+            "located": (atoms * FIELDS,),
+            "buckets": buckets,
+            "note_at": note_at,
+            "kinds": kinds,
+            "more_kinds": cutoffs.open_ended,
+            "has_roles": given.roles is not None,
+            "max_tests": _limits.MAX_TESTS,
+        }
+        sorting = {"sorted": ((FIELDS - 1) * stride,), "stride": stride}
 
         def running_sums(of: mx.array, count: int) -> list[mx.array]:
             shapes = {"starts": (max(count + 1, 8),), "report": (_simt.STAGING_WORDS,)}
-            return _SUMS(1, sizes=of, notes=sizes, count=count, note_at=note_at, **shapes)
+            return _SUMS(1, sizes=of, notes=notes, count=count, note_at=note_at, **shapes)
 
-        starts, _ = running_sums(sizes, buckets + 1)
-        stride = atoms + SLACK
-        (in_order,) = _SORT(
-            atoms, located=located, starts=starts, sorted=((FIELDS - 1) * stride,), stride=stride
-        )
+        if atoms < FEW_ATOMS and _simt.backend() == "host" if few is None else few:
+            arguments = placed.plan | locating | sorting
+            grids, located, starts, in_order = _SORT_FEW(1, **arguments, starts=(note_at + 2,))
+            notes = starts
+        else:
+            grids, items = placed.grids, max(atoms, placed.systems)
+            located, notes = _LOCATE(items, **locating, grids=grids, sizes=(note_at + 2,))
+            starts, _ = running_sums(notes, buckets + 1)
+            (in_order,) = _SORT(atoms, located=located, starts=starts, **sorting)
         offsets = excluded = unread
         excluding = query.exclusions is not None and query.exclusions.most > 0
         if query.exclusions is not None and excluding:
@@ -198,10 +223,10 @@ def compared(now: Placed, then: Placed, cutoffs: Cutoffs, skin: float) -> tuple[
 
     Both must have the same atoms and systems, and have been placed for cutoff + skin.
     """
-    given = now.given
     (report,) = _MOVED(
-        max(given.atoms, given.systems or 1),
-        **_position_arguments(now, cutoffs),
+        max(now.given.atoms, now.systems),
+        **now.of_atoms(cutoffs),
+        grids=now.grids,
         then=then.positions,
         then_low=then.positions if then.low is None else then.low,
         then_grids=then.grids,
@@ -214,33 +239,17 @@ def compared(now: Placed, then: Placed, cutoffs: Cutoffs, skin: float) -> tuple[
     return max(note for note in range(Note.USED_UP) if met[note]), not met[Note.USED_UP]
 
 
-def _position_arguments(placed: Placed, cutoffs: Cutoffs) -> dict[str, Any]:
-    return {
-        "positions": placed.positions,
-        "positions_low": placed.positions if placed.low is None else placed.low,
-        "grids": placed.grids,
-        "batch": _unread(mx.int32) if placed.batch is None else placed.batch,
-        "atoms": placed.given.atoms,
-        "systems": placed.given.systems or 1,
-        "fine": placed.low is not None,
-        "batched": placed.batch is not None,
-        "own_grids": placed.given.systems is not None,
-        "scale": placed.scale,
-        "furthest": min(cutoffs.furthest, 3e38),
-    }
-
-
 @functools.cache
-def _unread(dtype: mx.Dtype) -> mx.array:
+def _unread() -> mx.array:
     """Stands in for an input that a kernel will not look at."""
-    return mx.array([0] * 8, dtype)
+    return mx.array([0] * 8)
 
 
 def _moved(values: np.ndarray, dtype: type[np.float32 | np.int32]) -> mx.array:
     """To the device. A few values, such as a box, go without a wait."""
     if values.size <= _simt.STAGING_WORDS:
         return _simt.to_device(
-            values if values.size >= 8 else np.resize(values, 8), dtype, wait=False
+            values if values.size >= 8 else np.concatenate([values.ravel()] * 8), dtype, wait=False
         )
     return upload(values.astype(dtype, copy=False))[0]
 
@@ -277,5 +286,5 @@ def _long_enough(array: mx.array) -> mx.array:
     if array.size >= 8:
         return array
     if _simt.backend() == "host" and not _simt.in_transform():
-        return mx.array(np.tile(download(array).ravel(), 8))
+        return mx.array(np.concatenate([download(array).ravel()] * 8))
     return mx.tile(array.flatten(), (8,))

@@ -23,7 +23,7 @@ from ._given import (
     exclusions_of,
     given_of,
 )
-from ._kernel_search import Placed, compared, place
+from ._kernel_search import Placed, compared
 from ._pair_kernel import PairKernel
 from ._pairs import PaddedPairs, Pairs, room_for
 from ._plain_search import plain_holds
@@ -237,7 +237,7 @@ class NeighborList:
         cutoffs, skin = self._cutoffs, self._skin
         on_device = given.atoms > 0 and SEARCH.use_kernels()
         now = Visit(
-            given, cutoffs, place(given, self.cutoff + skin, self._method) if on_device else None
+            given, cutoffs, Placed(given, self.cutoff + skin, self._method) if on_device else None
         )
         built = built if built and built.is_like(now) else None
         if now.placed is None:

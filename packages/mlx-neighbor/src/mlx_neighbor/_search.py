@@ -9,7 +9,7 @@ import numpy as np
 from . import _simt
 from ._check import SEARCH
 from ._given import Cutoffs, Given, Query
-from ._kernel_search import Counted, Placed, place
+from ._kernel_search import Counted, Placed
 from ._limits import Note, checked_pairs, refusal
 from ._pairs import PaddedPairs, Pairs, no_pairs, padded, with_searched
 from ._plain_search import plain_padded, plain_pairs
@@ -40,7 +40,7 @@ def fixed_search(given: Given, query: Query, capacity: int) -> PaddedPairs:
         raise ValueError("a list of no atoms cannot be padded, as padding names atoms")
     if SEARCH.use_kernels() and (_simt.backend() != "host" or given.has_values):
         with _simt.vmappable() if _simt.in_transform() else contextlib.nullcontext():
-            counted = Counted(place(given, query.cutoffs.longest), query)
+            counted = Counted(Placed(given, query.cutoffs.longest), query)
             arrays = (*counted.written(capacity), counted.needed)
     else:
         arrays = plain_padded(given, query, capacity)
@@ -73,7 +73,7 @@ def _search(
     """Pairs, how many of them are real, and what they are of. Kernels also pad them to `size`."""
     check_values(given)
     if given.atoms and SEARCH.use_kernels():
-        counted = Counted(placed or place(given, query.cutoffs.longest, query.method), query)
+        counted = Counted(placed or Placed(given, query.cutoffs.longest, query.method), query)
         needed, note = _simt.read_staged(counted.report)[0][:2].tolist()
         boxes = boxes_in(given, query.cutoffs, note)
         capacity = size(checked_pairs(needed))

@@ -67,13 +67,13 @@ FN float plan_axis(DEVICE float* grid, int axis, Edge row, vec3 dual, bool perio
 }
 
 KERNEL plan_grids(Item system, IN(float) boxes, IN(float) boxes_low, IN(int) flags, OUT(float) grids, int box_words,
-                  int fine, int lengths, int flag_words, int axes, int shared_by_a_batch, float scale, float reach,
+                  int fine_box, int lengths, int flag_words, int axes, int shared_by_a_batch, float scale, float reach,
                   float least_bin, float longest) {
   const DEVICE int* flag = flags + system * flag_words;
   const int bits = axes >= 0 ? axes : (flag[0] != 0) + 2 * (flag[1] != 0) + 4 * (flag[2] != 0);
   const vec3 on = floats({bits & 1, bits >> 1 & 1, bits >> 2 & 1});
   const DEVICE float* given = boxes + system * box_words;
-  const FineMatrix box = load_box(given, boxes_low + system * box_words, fine != 0, lengths != 0, on * scale);
+  const FineMatrix box = load_box(given, boxes_low + system * box_words, fine_box != 0, lengths != 0, on * scale);
 
   Edge a = {{on.x, 0.f, 0.f}, box.high.a, box.low.a}, b = {{0.f, on.y, 0.f}, box.high.b, box.low.b};
   Edge c = {{0.f, 0.f, on.z}, box.high.c, box.low.c};
@@ -97,7 +97,7 @@ KERNEL plan_grids(Item system, IN(float) boxes, IN(float) boxes_low, IN(int) fla
 
   bool differs = false, positive = shared_by_a_batch != 0, finite = true;
   for (int k = 0; k < (lengths ? 3 : 9); k++) {
-    differs = differs || given[k] != boxes[k] || (fine && boxes_low[system * box_words + k] != boxes_low[k]);
+    differs = differs || given[k] != boxes[k] || (fine_box && boxes_low[system * box_words + k] != boxes_low[k]);
     positive = positive && given[k] > 0.f, finite = finite && abs(given[k]) < longest;
   }
   const float edges = length_or_one(box.high.a) * length_or_one(box.high.b) * length_or_one(box.high.c);
