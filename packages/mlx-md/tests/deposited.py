@@ -43,7 +43,7 @@ def renamed(rows, number, residue_name, **atom_names):
 def lines(rows, chain="A", location=" "):
     text = ""
     for name, residue, number, xyz in rows:
-        symbol = name if name in ("ZN", "SE") else name[0]
+        symbol = name if name in ("ZN", "SE", "FE") else name[0]
         padded = name if len(name) == 4 or len(symbol) == 2 else f" {name}"
         place = "".join(f"{x:8.3f}" for x in xyz)
         text += f"ATOM      1 {padded:4}{location}{residue:>3} {chain}{number:4}    {place}"

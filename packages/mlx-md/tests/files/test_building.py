@@ -23,6 +23,7 @@ pdbfixer = pytest.importorskip("pdbfixer", reason="needs PDBFixer")
 
 AMBER = ["amber14/protein.ff14SB.xml", "amber14/tip3p.xml"]
 OPTIONS = f"--forcefield {' '.join(AMBER)}"
+END_ATOMS = [["CA", 8], ["C", 8], ["O", 8], ["N", 12]]
 SULFATE = [["S", "SO4", 90, [0, 0, 0]], ["O1", "SO4", 90, [1.5, 0, 0]]]
 
 
@@ -137,6 +138,40 @@ def test_a_metal_takes_a_hydrogens_place():
         zinc = ["ZN", "ZN", 60, ring + 2.75 * (position(rows, 27, nitrogen) - ring)]
         _, charge, said = repaired(lines([*rows, zinc]))
         assert (charge, f"{state} at A:27" in said) == (2, True)
+
+
+@pytest.mark.parametrize(("name", "charge"), [("FE", 3), ("FE2", 2)])
+def test_an_ions_name_gives_its_charge(name, charge):
+    assert repaired(lines([*atoms(10, 11), ["FE", name, 60, [0, 0, 0]]]))[1] == charge
+
+
+@pytest.mark.parametrize(
+    ("rows", "cause"),
+    [
+        ([*atoms(10, 11), ["UNK", "UNX", 60, [0, 0, 0]]], "UNX A:60 are of no known element"),
+        ([row for row in atoms(8, 11) if row[0] == "CA"], "too few atoms of ALA A:8, VAL A:9"),
+        ([*atoms(10, 11), ["CX", "GLY", 11, [0, 0, 0]]], "no parameters for GLY A:11"),
+    ],
+)
+def test_atoms_that_cannot_be_placed_are_named(rows, cause):
+    with pytest.raises(ValueError, match=cause):
+        repaired(lines(rows))
+
+
+def test_caps_insertion_codes_and_jumps_in_the_numbering_make_no_gap():
+    rows = [row for row in atoms(8, 12) if 8 < row[2] < 12 or row[::2] in END_ATOMS]
+    text = lines(renamed(renamed(rows, 8, "ACE", CA="CH3"), 12, "NH2"))
+    model, charge, _ = repaired(text.replace("A   9 ", "A   8A").replace("A  12 ", "A  20 "))
+    assert (charge, model.labels([0, 1, 4])) == (0, "ACE A:8, VAL A:8A, NH2 A:20")
+
+
+def test_a_peptide_whose_ends_meet_is_cyclic():
+    """A flat ring of six glycines, which is all that its bonds need."""
+    angles = np.arange(18) * np.pi / 9
+    ring = 4.1 * np.column_stack([np.cos(angles), np.sin(angles), 0.05 * (-1) ** np.arange(18)])
+    rows = [[("N", "CA", "C")[n % 3], "GLY", n // 3 + 1, xyz] for n, xyz in enumerate(ring)]
+    model, charge, _ = repaired(lines(rows))
+    assert (model.topology.atoms, len(model.links), charge) == (42, 6, 0)
 
 
 def test_a_disulfide_joins_two_chains():

@@ -55,7 +55,21 @@ class ForceFieldFiles:
                 *(io.StringIO(read_text(n)) if n.endswith(".gz") else n for n in self.names)
             )
             _note_files([name for name in self.names if not name.endswith(".gz")])
+        loaded.registerTemplateMatcher(_ion_by_name)
         return loaded
+
+
+def _ion_by_name(forcefield: Any, residue: Any, bonded: list[Any], *_: object) -> Any:
+    """Only their names tell the ions of one element apart, such as FE and FE2."""
+    template = forcefield._templates.get(residue.name) if len(residue) == 1 else None  # noqa: SLF001
+    if (
+        template is None
+        or template.externalBonds
+        or any(bonded[atom.index] for atom in residue.atoms())
+    ):
+        return None
+    same = [atom.element for atom in template.atoms] == [atom.element for atom in residue.atoms()]
+    return template if same else None
 
 
 def _note_files(names: list[str]) -> None:

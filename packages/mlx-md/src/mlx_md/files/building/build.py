@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ...model.arrays import Floats
-from ...selection import Mask, matching, select
+from ...selection import Mask, select
 from ..charmm36 import is_charmm36
 from ..from_openmm import from_openmm
 from ..names import changes
@@ -88,12 +88,13 @@ def _atoms_to_keep(model: Model, options: Preparation, say: Say) -> Mask:
         parts = model.labels(np.setdiff1d(of_atom[~kept], whole))
         gone = counted(topology.residue_names[whole]), parts and f"atoms of {parts}"
         say("removed", f"{'; '.join(filter(None, gone))} ({options.remove})")
-    has_element = topology.atomic_numbers > 0
+    # UNX is the PDB's name for an unknown atom, which would pass for uranium.
+    has_element = (topology.atomic_numbers > 0) & (topology.residue_names != "UNX")[of_atom]
     if len(unknown := np.setdiff1d(of_atom[kept], of_atom[has_element])):
         cause = f"the atoms of {model.labels(unknown)} are of no known element"
         raise ValueError(f"{cause}; give that in the file, or --remove them")
     kept &= has_element
-    if not (kept & ~matching(topology, "water or ion")).any():
+    if not (kept & ~chains.in_solvent(model)).any():
         raise ValueError("it has nothing to complete but water and ions")
     if options.solvate:
         kept[kept] = solvation.without_far_solvent(model.keeping(kept), say)

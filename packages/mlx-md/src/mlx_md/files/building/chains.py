@@ -30,6 +30,12 @@ def in_polymer(model: Model) -> Mask:
     return found
 
 
+def in_solvent(model: Model) -> Mask:
+    """(atoms,) water and ions. A cap, or what is left of a residue, may be a lone atom too."""
+    topology = model.topology
+    return matching(topology, "water or ion") & ~in_polymer(model)[topology.atom_residues]
+
+
 def find_chains(model: Model) -> tuple[Model, list[int]]:
     """With each polymer as a chain of its own, and the residue after each gap in those.
 
@@ -77,7 +83,7 @@ def with_all_bonds(model: Model, say: Say) -> Model:
 
     of_atom, given = model.topology.atom_residues, model.topology.bonds
     # Files list what an ion binds, but force fields have no such bonds.
-    given = given[~matching(model.topology, "ion")[given].any(axis=1)]
+    given = given[~in_solvent(model)[given].any(axis=1) | (np.diff(of_atom[given])[:, 0] == 0)]
     pairs = [f"{model.label(a)} to {model.label(b)}" for a, b in of_atom[given[too_long(given)]]]
     say("bonds dropped", listed(pairs) and f"{listed(pairs)}, whose atoms are far apart")
     model = model.changing(bonds=given[~too_long(given)])

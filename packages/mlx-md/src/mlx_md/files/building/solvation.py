@@ -11,8 +11,9 @@ import scipy
 from ...model.arrays import Floats
 from ...model.box import checked_box, least_width, standard_form, volume_of
 from ...model.distances import nearest_distances
-from ...selection import Mask, matching
+from ...selection import Mask
 from ..limits import check_size
+from .chains import in_solvent
 from .model import Model, Say, counted
 from .options import Preparation
 
@@ -37,7 +38,7 @@ ADD_WATER_MODEL = (
 def without_far_solvent(model: Model, say: Say) -> Mask:
     """(atoms,) all but the water and ions that would make the new box much larger."""
     topology, residues = model.topology, model.topology.atom_residues
-    solvent, heavy = matching(topology, "water or ion"), topology.atomic_numbers > 1
+    solvent, heavy = in_solvent(model), topology.atomic_numbers > 1
     solute = model.positions[~solvent & heavy]
     near = np.isfinite(nearest_distances(model.positions, solute, None, FIRST_SHELLS)) & heavy
     kept = np.isin(residues, residues[near | ~solvent])
@@ -60,7 +61,7 @@ def _new_box(model: Model, options: Preparation, given: Floats | None, cutoff: f
         if np.isfinite(nearest_distances(images, model.positions, None, _CONTACT)).any():
             raise ValueError("in the box that is given, the structure overlaps its own images")
         return box
-    solute = model.positions[~matching(model.topology, "water or ion")]
+    solute = model.positions[~in_solvent(model)]
     unit = np.array(_SHAPES[options.box_shape or BOX_SHAPE], np.float64)
     width: float = max(
         _diameter(solute) + 2 * (options.padding or PADDING),
