@@ -19,7 +19,6 @@ from ..forces.nonbonded.pair_function import Splitting
 from ..forces.nonbonded.scheme_force import SchemeForce
 from ..model.arrays import Floats
 from ..model.box import volume_of
-from ..model.units import LIQUID_DENSITY
 from ..system import Nonbonded, System
 from ..terms import Pairs
 from .checks import decoupling, molecule, offsets, report, steps
@@ -27,6 +26,7 @@ from .checks import decoupling, molecule, offsets, report, steps
 # With more pairs than this the GPU sets the pace, and not the host. The pair force then keeps a
 # launch of its own, so that the mesh's convolution runs beside it and not after it.
 MOST_MERGED_PAIRS = 7e6
+LIQUID_DENSITY = 100.0  # atoms per nm^3, which is taken for a system without a box
 
 
 def forces_of_system(

@@ -9,7 +9,6 @@ from typing import Any
 COULOMB = 138.93545764438198  # 1 / (4 pi epsilon_0), in kJ/mol nm / e^2
 BOLTZMANN = 0.00831446261815324  # in kJ/mol / K
 BAR = 0.0602214076  # one bar, in kJ/mol/nm^3
-LIQUID_DENSITY = 100.0  # atoms per nm^3, which is taken for a system without a box
 ANGSTROM = 0.1  # in nm
 EV = 96.48533212331001  # in kJ/mol
 ASE_VELOCITY = EV**0.5  # ASE's unit, the root of eV / amu, in nm/ps

@@ -19,7 +19,6 @@ from ... import _simt
 from ...expressions import ordered
 from ...model.arrays import Floats, Indices
 from ...model.box import checked_box
-from ...model.units import LIQUID_DENSITY
 from ..interface import Configuration, Contribution, Force, PairList, Setup, Term, Wanted
 from .graphs import DISTANCE, of_atom
 from .groups import KIND, MAX_KINDS, TABLE, Groups, Kinds, in_any_order
@@ -172,8 +171,6 @@ class PairForce(Force):
         cutoff, periodic, _, groups, *_ = self._scope
         if not self._kernels or cutoff == math.inf or periodic != self._has_box:
             return False
-        if not periodic and self._atoms < LIQUID_DENSITY * 4 / 3 * math.pi * cutoff**3:
-            return False  # about half of all pairs are within the cutoff
         pairs = sum(len(first) * len(second) for first, second in groups)
         return not kinds or (pairs > FEW_PAIRS * self._atoms and kinds.count <= MAX_KINDS)
 
