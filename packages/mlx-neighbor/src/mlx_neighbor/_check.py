@@ -52,17 +52,20 @@ def self_check() -> Comparison:
     return {**_compare_search(), **narrow, **compare_listed(), **compare_all_pairs()}
 
 
-def route(*, general: bool = False, all_pairs: bool = False) -> Literal["kernels", "plain"]:
+def route(
+    *, search: bool = True, general: bool = False, all_pairs: bool = False
+) -> Literal["kernels", "plain"]:
     """Whether the kernels work on the default device. The first call checks, and warns if not.
 
     Args:
+        search: Whether to check the searches for pairs, which a schedule does not need.
         general: Also check `GeneralPairKernel` over a schedule, as its first use would.
         all_pairs: Also check the kernel for `AllPairs`, as its first use would.
 
     Returns:
         "kernels", or "plain" if a search falls back on plain MLX or a schedule is refused.
     """
-    routes = [SEARCH, SCHEDULE] + [LISTED] * general + [ALL_PAIRS] * all_pairs
+    routes = [SEARCH] * search + [SCHEDULE] + [LISTED] * general + [ALL_PAIRS] * all_pairs
     return "kernels" if all(each.use_kernels() for each in routes) else "plain"
 
 

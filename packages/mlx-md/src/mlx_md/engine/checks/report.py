@@ -60,7 +60,7 @@ CHECKS: dict[str, Callable[[], Comparison]] = {
 
 
 def use_kernels() -> bool:
-    return mlx_neighbor.route() == "kernels" and _ROUTE.use_kernels()
+    return mlx_neighbor.route(search=False) == "kernels" and _ROUTE.use_kernels()
 
 
 def device_name() -> str:
