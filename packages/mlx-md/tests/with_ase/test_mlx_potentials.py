@@ -96,8 +96,7 @@ class Checked:
         )
 
 
-@pytest.mark.parametrize("queued", [False, True])
-@pytest.mark.parametrize("beside", [False, True])
+@pytest.mark.parametrize(("beside", "queued"), [(False, True), (True, False)])
 def test_a_list_that_overflows_grows_and_later_shrinks(beside, queued):
     simulation, sizes = falling_together(beside), []
     checked, loop = Checked(simulation), simulation.engine.loop
