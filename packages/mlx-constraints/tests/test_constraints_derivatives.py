@@ -203,3 +203,18 @@ def test_gradients_are_stacked_with_a_fourth_column():
         masses = case.masses[:, None]  # the transpose of the projection P is M P / M
         expected = masses * case.exact_velocities(case.exact_velocities(v[:, :3]) / masses)
         np.testing.assert_allclose(stacked[k], np.column_stack([expected, v[:, 3]]), atol=1e-5)
+
+
+@pytest.mark.parametrize("route", ["plain"], indirect=True)  # a CPU's kernel cannot be compiled
+def test_gradients_can_be_compiled(route):  # noqa: F811
+    """Only traced, which is where MLX fails on an operation that it finds three times."""
+    case = cases.water()
+    constraints = case.constraints()
+
+    def loss(scale, x, v, box):
+        return (constraints.solve(scale * x, 0 * x, 0.002 * v, scale * box)[0] ** 2).sum()
+
+    arrays = ONE, *map(float32, (case.positions, case.thermal(), TRICLINIC))
+    gradients = mx.compile(mx.grad(loss, (0, 1, 2, 3)))(*arrays)
+    assert [each.shape for each in gradients] == [each.shape for each in arrays]
+    assert mx.compile(mx.grad(mx.grad(loss)))(*arrays).shape == ()

@@ -53,9 +53,9 @@ class Derivative:
         def pullback(arrays: Arrays, _: mx.array, cotangent: mx.array) -> Arrays:
             def restated(solved: mx.array, *values: mx.array) -> mx.array:
                 named = dict(zip(given, values, strict=True))
-                return self._restated(mx.stop_gradient(solved), named, velocities)
+                return self._restated(_constant(solved), named, velocities)
 
-            return mx.vjp(restated, list(arrays), [cotangent])[1]
+            return mx.vjp(restated, [_apart(a) for a in arrays], [cotangent])[1]
 
         return _with_rule(pullback, result, *given.values())
 
@@ -108,8 +108,8 @@ class Derivative:
             return self._solution(bonds, after, weights, cotangent)
 
         # The solver gives no impulses, but they follow from what they have moved.
-        fixed = mx.stop_gradient(bonds)
-        moved = dot(fixed, edges.across(solved[:, :3] - mx.stop_gradient(vectors)))
+        fixed = _constant(bonds)
+        moved = dot(fixed, edges.across(solved[:, :3] - _constant(vectors)))
         found = self._solver.solve(fixed, fixed, moved)
         impulses = _root(found, errors, solve, lengths, bonds, weights, edges.across(vectors))
         change = weights * edges.gathered(bonds * impulses)
@@ -128,7 +128,7 @@ class Derivative:
             *_, rows, columns, weights = arrays
             return self._solution(columns, rows, weights, cotangent)
 
-        found = self._solver.solve(*map(mx.stop_gradient, (rows, columns, wanted)))
+        found = self._solver.solve(*map(_constant, (rows, columns, wanted)))
         return _root(found, errors, solve, wanted, rows, columns, weights)
 
 
@@ -144,8 +144,8 @@ def _root(
     """
 
     def pullback(arrays: Arrays, root: mx.array, cotangent: mx.array) -> Arrays:
-        adjoint = solve(cotangent, root, *arrays[1:])
-        return mx.vjp(errors, [root, *arrays[1:]], [adjoint])[1]
+        adjoint = solve(cotangent, *map(_apart, (root, *arrays[1:])))
+        return mx.vjp(errors, [_apart(a) for a in (root, *arrays[1:])], [adjoint])[1]
 
     return _with_rule(pullback, found, *arguments)
 
@@ -168,4 +168,20 @@ def _with_rule(pullback: Pullback, value: mx.array, *arguments: mx.array) -> mx.
     ruled.vjp(lambda arrays, cotangent, result: tuple(pullback(arrays, result, cotangent)))
     ruled.jvp(forward)
     result: mx.array = ruled(mx.stop_gradient(value), *arguments)
+    return result
+
+
+def _constant(array: mx.array) -> mx.array:
+    return _apart(mx.stop_gradient(array))
+
+
+def _apart(array: mx.array) -> mx.array:
+    """The same array, as one that `mx.compile` does not merge with any other.
+
+    The rules repeat operations, and MLX 0.32 may lose track of one that it finds three times.
+    """
+    same: Any = mx.custom_function(lambda x: x)
+    same.vjp(lambda _x, cotangent, _result: cotangent)
+    same.jvp(lambda _x, tangent: tangent)
+    result: mx.array = same(array)
     return result
