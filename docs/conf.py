@@ -13,7 +13,7 @@ from sphinx.ext import napoleon
 
 MODULES = """
     mlx_md mlx_md.system mlx_md.terms mlx_md.dispersion mlx_md.selection mlx_md.files
-    mlx_md.replicas mlx_md.openmm mlx_md.ase mlx_neighbor mlx_pme mlx_constraints
+    mlx_md.replicas mlx_md.free_energy mlx_md.openmm mlx_md.ase mlx_neighbor mlx_pme mlx_constraints
 """.split()  # noqa: SIM905
 
 project = html_title = "mlx-md"

@@ -61,12 +61,28 @@ def run_a_short_exchange():
     )
 
 
+def run_short_umbrellas():
+    from openmm import app
+
+    from mlx_md import files, from_openmm
+    from small_systems import alanine_dipeptide
+
+    topology, positions = alanine_dipeptide()
+    system = from_openmm(
+        app.ForceField("amber99sb.xml").createSystem(topology, constraints=app.HBonds), topology
+    )
+    files.write_prepared("dipeptide.mlxmd", files.Input(system, positions))
+    line = "run dipeptide.mlxmd --out phi --steps 40 --seed 1 --umbrella --windows 2"
+    mlx_md(f"{line} --distance 'resname ACE' 'resname NME' --range 0.5 0.6")
+
+
 # The files that a page takes its reader to have. These import late, as a library's README is also
 # run where nothing else is installed.
 PREPARATIONS = {
     "docs/files.md": write_input_files,
     "docs/membrane.md": run_a_short_membrane,
     "docs/preparing.md": lambda: pytest.importorskip("pdbfixer", reason="needs PDBFixer"),
+    "docs/free-energy.md": run_short_umbrellas,
     "docs/replicas.md": run_a_short_exchange,
     "docs/tutorial.md": run_a_short_production,
 }

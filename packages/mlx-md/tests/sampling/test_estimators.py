@@ -93,6 +93,23 @@ def test_umbrellas_give_a_known_profile_within_its_errors():
     assert 0.4 < np.sqrt(np.mean(misses**2)) < 2
 
 
+def test_hills_give_a_known_profile():
+    """Each sample is drawn from the distribution that the bias so far leaves."""
+    random, method = np.random.default_rng(5), mlx_md.Metadynamics([[0]] * 4, 300)
+    grid = np.linspace(-np.pi, np.pi, 360, endpoint=False) + np.pi / 360
+    profile, bias, rows = 12 * np.cos(grid) + 5 * np.sin(2 * grid), np.zeros((4, 360)), []
+    for _ in range(3000):
+        at = np.argmax(random.gumbel(size=bias.shape) - (profile + bias) / KT, axis=1)
+        heights = np.exp(-bias[range(4), at] / (9 * KT))
+        offsets = (grid - grid[at, None] + np.pi) % (2 * np.pi) - np.pi
+        bias += heights[:, None] * np.exp(-0.5 * (offsets / method.width) ** 2)
+        rows.append(np.c_[grid[at], heights])
+    found = estimate(samples_of(method, np.array(rows)), bins=24).profile
+    misses = found.free_energy + KT * np.log(np.exp(-profile / KT).reshape(24, -1).sum(axis=1))
+    assert np.abs(misses - misses.mean()).max() < 0.7
+    assert 0.4 < misses.std() / np.sqrt(np.mean(found.error**2)) < 2.5
+
+
 def test_boresch_release_meets_the_published_formula_when_stiff():
     r, first, second, kr, ka = 0.6, 1.2, 1.9, 4e6, 8e4
     boresch = mlx_md.Boresch(range(6), [r, first, second, 3.1, -1, 0.2], (kr, ka))

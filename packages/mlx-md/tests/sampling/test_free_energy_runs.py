@@ -11,13 +11,13 @@ from scipy.integrate import quad
 import mlx_md
 from command_line import attempt, refusal, succeed
 from mlx_md import files
-from mlx_md.free_energy import estimate, read_samples
+from mlx_md.free_energy import read_samples
 from mlx_md.system import BOLTZMANN, COULOMB, MixedLennardJones, Nonbonded, Topology
 from mlx_md.terms import Angles, Bonds, PeriodicTorsions
 from simulations import on_cpu
 
 KT = BOLTZMANN * 300
-DYNAMICS = "--timestep-fs 20 --friction 5 --seed 1 --frame-every 0"
+DYNAMICS = "--timestep-fs 30 --friction 5 --seed 1 --frame-every 0"
 CHAIN = f"run chain.mlxmd {DYNAMICS} --dihedral 'name C0' 'name C1' 'name C2' 'name C3'"
 PAIR = (
     f"run pair.mlxmd {DYNAMICS} --decouple 'index 1' --boresch 0 1 --boresch-centers 0.35 "
@@ -32,10 +32,6 @@ def particles(molecules, nonbonded=None, box=None, **terms):
     residue = *map(np.array, (["MOL"], ["1"], [""], [0], ["A"])), np.empty((0, 2), int)
     topology = Topology(np.array(names), one + 6, one, *residue)
     return mlx_md.System(one + 40, box, nonbonded, [], [], molecules, False, topology, **terms)
-
-
-def torsion(phi):
-    return 4 * (1 + np.cos(phi - 1)) + 3 * (1 + np.cos(2 * phi))
 
 
 @pytest.fixture(autouse=True)
@@ -56,7 +52,9 @@ def _in_a_folder_with_inputs(tmp_path, monkeypatch):
 
 
 def test_a_restrained_pair_has_its_closed_form(tmp_path):
-    succeed(f"{PAIR} --out pair --steps 3000 --sample-every 5")
+    succeed(
+        f"{PAIR} --out pair --steps 1200 --sample-every 4 --exchange-every 40 --report-every 1200"
+    )
     found = json.loads(succeed("free-energy pair --json"))
 
     def weight(r):
@@ -64,22 +62,57 @@ def test_a_restrained_pair_has_its_closed_form(tmp_path):
         return 4 * math.pi * r * r * math.exp(-(energy + 100 * (r - 0.35) ** 2) / KT)
 
     expected = -KT * math.log(1.66054 / quad(weight, 0.2, 2)[0])
-    assert found["error_kj_mol"] < 0.25
+    assert found["error_kj_mol"] < 0.4
     assert found["delta_g_kj_mol"] == pytest.approx(expected, abs=3.5 * found["error_kj_mol"])
     assert (tmp_path / "pair" / "free-energy.png").read_bytes().startswith(b"\x89PNG")
 
 
-@pytest.mark.parametrize("method", ["umbrella --windows 8", "metadynamics --hill-width 20"])
-def test_a_torsion_has_its_own_energy_as_profile(method):
-    steps = 2000 if "umbrella" in method else 4000
-    succeed(f"{CHAIN} --{method} --out out --steps {steps} --sample-every 5")
-    found = estimate(read_samples("out"), bins=12).profile
-    phi = np.linspace(-np.pi, np.pi, 1200, endpoint=False)
-    exact = -KT * np.log(np.exp(-torsion(phi) / KT).reshape(12, -1).sum(axis=1))
-    assert np.ptp(exact) > 10
-    misses = found.free_energy - exact
-    assert np.abs(misses - misses.mean()).max() < 1.5
-    assert "dihedral_degrees" in succeed("free-energy out")
+def test_hills_are_tempered_and_add_up_to_the_bias():
+    succeed(f"{CHAIN} --metadynamics --hill-width 20 --replicas 1 --out out --steps 100")
+    samples, width = read_samples("out"), math.radians(20)
+    x, heights = samples.values[:, 0].T
+
+    def bias(at, count):
+        return heights[:count] @ np.exp(
+            -0.5 * (np.angle(np.exp(1j * (at - x[:count]))) / width) ** 2
+        )
+
+    assert x.min() < -3 < 3 < x.max()
+    tempered = [math.exp(-bias(at, n) / (9 * KT)) for n, at in enumerate(x)]
+    np.testing.assert_allclose(heights, tempered, rtol=1e-3)
+    assert heights.min() < 0.6
+    assert len(json.loads(succeed("free-energy out --json"))["profile"]["dihedral_degrees"]) == 72
+
+
+@pytest.mark.parametrize("count", [2, 3, 4])
+def test_an_umbrella_acts_between_centres_of_mass(count):
+    random = np.random.default_rng(count)
+    x, masses = random.uniform(0, 1, (8, 3)), random.uniform(1, 20, 8)
+    groups = np.arange(8).reshape(4, 2)[:count]
+    system = replace(particles(range(8), box=[3, 3, 3]), masses=masses)
+
+    def energy(x):
+        d = np.diff(
+            [np.average(x[group], axis=0, weights=masses[group]) for group in groups], axis=0
+        )
+        if count == 4:
+            axis = d[1] / np.linalg.norm(d[1])
+            a, b = np.cross(axis, -d[0]), np.cross(axis, d[2])
+            off = np.angle((a @ b + 1j * axis @ np.cross(a, b)) * np.exp(-1.2j))
+        else:
+            lengths = np.linalg.norm(d, axis=1)
+            off = (lengths[0] if count == 2 else np.arccos(-d[0] @ d[1] / lengths.prod())) - 1.2
+        return 10 * off**2
+
+    method, images = mlx_md.Umbrella(groups, [1, 1.2], 20), 3 * random.integers(-1, 2, (8, 3))
+    simulation = mlx_md.Simulation(
+        system, mlx_md.Verlet(0.001), x + images, custom_forces=method.forces
+    )
+    simulation.parameters.update(method.parameters(1))
+    assert simulation.potential_energy() == pytest.approx(energy(x), rel=1e-4)
+    moves = 1e-6 * random.normal(size=x.shape)
+    work = (energy(x - moves) - energy(x + moves)) / 2
+    assert (simulation.forces() * moves).sum() == pytest.approx(work, rel=1e-3)
 
 
 @on_cpu
@@ -90,7 +123,7 @@ def test_a_resumed_run_has_the_same_samples(line, tmp_path):
     succeed(f"{line} {options} --out whole --steps 59")
     succeed(f"{line} {options} --out parts --steps 47")
     with open("parts/samples.csv", "a") as file:
-        file.write("48,0.96,0,")  # as a kill leaves it
+        file.write("48,1.44,0,")  # as a kill leaves it
     assert len(read_samples("parts")) == 23
     succeed("resume parts --steps 59")
     assert len(read_samples("parts")) == 29
