@@ -154,7 +154,10 @@ def profile(options: argparse.Namespace) -> bool:
     steps, profiles = round(200_000 * options.scale), []
     common = f"--dihedral {PHI} --timestep-fs 4 --steps {steps} --seed {options.seed}"
     common += f" --frame-every 0 --report-every {steps} --sample-every {min(50, steps // 50)}"
-    for name, more in ("umbrella", ""), ("metadynamics", f"--replicas {options.replicas}"):
+    for name, more in (
+        ("umbrella", f"--exchange-every {min(1000, steps // 5)}"),
+        ("metadynamics", f"--replicas {options.replicas}"),
+    ):
         out = options.work / name
         seconds = run_here(
             f"{shlex.join(['run', str(prepared), '--out', str(out)])} --{name} {common} {more}"

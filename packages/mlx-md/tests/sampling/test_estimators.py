@@ -1,6 +1,8 @@
 """The estimators, on samples of distributions whose free energies are known."""
 
 import math
+import subprocess
+import sys
 
 import numpy as np
 import pytest
@@ -56,6 +58,17 @@ def test_independent_samples_have_the_error_of_pymbar():
         np.testing.assert_allclose(curve[-1], [result.difference.delta_g, result.difference.error])
     half = pymbar.MBAR(*kept[: len(kept) // 2].reduced_potentials()).f_k[-1]
     assert result.difference.forward[4, 0] == pytest.approx(KT * half, abs=0.01)
+
+
+def test_jax_is_not_imported(tmp_path):
+    (tmp_path / "jax.py").write_text("raise SystemExit('JAX was imported')")
+    script = (
+        "from mlx_md.sampling.estimators import _pymbar\nwith _pymbar(): print('quiet')\nimport jax"
+    )
+    result = subprocess.run(
+        [sys.executable, "-c", script], cwd=tmp_path, capture_output=True, text=True
+    )
+    assert (result.stdout, result.stderr) == ("quiet\n", "JAX was imported\n")
 
 
 def test_an_unequilibrated_start_is_dropped():

@@ -42,7 +42,7 @@ class SamplingOptions:
         list[float] | None, option(_ALCHEMY, "L...", "From 1 down to 0.", "6 values")
     ] = None
     lambda_lennard_jones: Annotated[
-        list[float] | None, option(_ALCHEMY, "L...", "From 1 down to 0.", "15 values")
+        list[float] | None, option(_ALCHEMY, "L...", "From 1 down to 0.", "13 values")
     ] = None
     lambda_restraints: Annotated[
         list[float] | None, option(_ALCHEMY, "L...", "Up to 1.", "6 values, from 0")

@@ -30,7 +30,7 @@ from .sampling_options import SamplingOptions
 LENGTH_NS, TIMESTEP_FS, HYDROGEN_MASS, PRESSURE, BAROSTAT_EVERY = 1.0, 4.0, 3.0, 1.0, 100
 LIQUID = 300.0  # amu/nm^3, or 0.5 g/mL. A box with less gets no barostat by default.
 # Each row and frame holds up all replicas, and the samples have what counts.
-REPORT_EVERY, FRAME_EVERY = 10_000, 20_000
+REPORT_EVERY, FRAME_EVERY = 20_000, 50_000
 BORESCH_PS, CONTACT_NM = 40.0, 0.45
 
 ReadStart = Callable[[InputOptions, RunOptions, Length], Start]
@@ -160,7 +160,7 @@ def _intervals(
 ) -> dict[str, Any]:
     steps, sample, exchange = settings.steps, sampling.sample_every, options.exchange_every
     if exchange is None:
-        exchange = round_interval(steps, 20, EXCHANGE_EVERY)
+        exchange = round_interval(steps, 10, EXCHANGE_EVERY)
         exchange = max(exchange // sample, 1) * sample if sample else exchange
     if sample is None:
         most = round_interval(steps, 200, SAMPLE_EVERY)
@@ -170,9 +170,9 @@ def _intervals(
         raise ValueError(f"a run of {steps:,} steps ends before its first samples are written")
     intervals = {"sample_every": sample, "exchange_every": exchange}
     if settings.mdp is None and options.report_every is None:
-        intervals["report_every"] = round_interval(steps, 20, REPORT_EVERY)
+        intervals["report_every"] = round_interval(steps, 10, REPORT_EVERY)
     if settings.mdp is None and options.frame_every is None:
-        intervals["frame_every"] = round_interval(steps, 10, FRAME_EVERY)
+        intervals["frame_every"] = round_interval(steps, 5, FRAME_EVERY)
     return intervals
 
 

@@ -88,7 +88,11 @@ def _kernels_agree(
         routes.append(offsets.ROUTE)
     if nonbonded and len(nonbonded.decoupled):
         routes.append(decoupling.route(steps.variant_of(system, solver, splitting)))
-    if nonbonded and not nonbonded.has_cutoff and mlx_neighbor.route(all_pairs=True) != "kernels":
+    if (
+        nonbonded
+        and not nonbonded.has_cutoff
+        and mlx_neighbor.route(all_pairs=True, search=False) != "kernels"
+    ):
         return False
     return all(route.use_kernels() for route in routes)
 

@@ -24,7 +24,7 @@ from .method import MOST_STATES, Method, as_group, reduced_columns, set_numbers
 
 # Closest where dU/dlambda varies most for a small molecule, so that neighbors overlap about alike.
 COULOMB = (1, 0.84, 0.67, 0.48, 0.26, 0)
-LENNARD_JONES = (1, 0.85, 0.7, 0.58, 0.48, 0.4, 0.34, 0.29, 0.25, 0.21, 0.17, 0.13, 0.09, 0.045, 0)
+LENNARD_JONES = (1, 0.86, 0.72, 0.6, 0.5, 0.42, 0.35, 0.3, 0.25, 0.2, 0.15, 0.085, 0)
 RESTRAINTS = (0, 0.02, 0.08, 0.25, 0.55, 1)
 _LAMBDAS = "_lambdas"
 _NAMES = COULOMB_LAMBDA, LENNARD_JONES_LAMBDA, STRENGTH

@@ -7,6 +7,7 @@ each step move the estimate. Li, Van Koten, Dinner and Thiede, J. Chem. Phys. 15
 
 import logging
 import math
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -146,11 +147,25 @@ def _pymbar() -> Iterator[Any]:
     level = logger.level
     logger.setLevel(logging.ERROR)
     try:
-        import pymbar
+        with _without_jax():
+            import pymbar
 
         yield pymbar
     finally:
         logger.setLevel(level)
+
+
+@contextmanager
+def _without_jax() -> Iterator[None]:
+    """pymbar has no switch for that. With JAX it compiles for many seconds, and takes most of the
+    memory of a GPU on which the run may be going on."""
+    modules: dict[str, Any] = sys.modules
+    loaded, modules["jax"] = modules.get("jax"), None
+    try:
+        yield
+    finally:
+        del modules["jax"]
+        modules.update({"jax": loaded} if loaded else {})
 
 
 class _Fit:

@@ -15,7 +15,7 @@ from .method import Method, recorder_for
 from .samples import Samples
 from .windows import Windows
 
-SAMPLE_EVERY, EXCHANGE_EVERY, INDEPENDENT_REPLICAS = 100, 1000, 4
+SAMPLE_EVERY, EXCHANGE_EVERY, INDEPENDENT_REPLICAS = 100, 2000, 4
 
 
 class Sampler:

@@ -20,7 +20,7 @@ from .method import RECENT, Recorder
 from .samples import Samples
 
 # Of swaps at each exchange, of the even and the odd pairs in turn. All use the same energies.
-ROUNDS = 4
+ROUNDS = 8
 
 
 class Windows:

@@ -14,8 +14,8 @@ from .offsets import Offsets
 
 # The parameters. Each is one where the molecules are coupled, and zero where they are not.
 COULOMB_LAMBDA, LENNARD_JONES_LAMBDA = "lambda_coulomb", "lambda_lennard_jones"
-# Every pair within a decoupled molecule is a term of its own.
-MOST_ATOMS = 500
+# Every pair within a decoupled molecule is excluded, and an atom can have no more exclusions.
+MOST_ATOMS = 480
 # In e. A net charge below this comes from the rounding of partial charges in a file.
 NEUTRAL = 0.02
 

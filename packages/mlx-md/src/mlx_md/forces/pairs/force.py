@@ -106,7 +106,7 @@ class PairForce(Force):
         self._passes: dict[object, list[Pass]] = {}
         self.merges = not self._reads_positions and (scope.periodic or not self._has_box)
         if self._kernels:
-            mlx_neighbor.route(general=listed, all_pairs=scope.tail or not listed)
+            mlx_neighbor.route(general=listed, all_pairs=scope.tail or not listed, search=False)
 
     @property
     def terms(self) -> Mapping[str, Term]:
