@@ -188,7 +188,8 @@ def test_a_disulfide_joins_two_chains():
 
 @pytest.mark.parametrize("ter", ["", "TER\n"])
 def test_a_gap_is_refused_or_dealt_with_as_asked(ter):
-    text = sequence(atoms(7, 17)) + lines(atoms(8, 10)) + ter + lines(atoms(13, 15))
+    stray = [] if ter else [["OXT", "PHE", 10, position(atoms(11, 11), 11, "N")]]
+    text = sequence(atoms(7, 17)) + lines(atoms(8, 10) + stray) + ter + lines(atoms(13, 15))
     with pytest.raises(ValueError, match=r"missing between PHE A:10 and THR A:13.*--gaps"):
         repaired(text)
     for way, between in {"cap": "NME ACE", "break": "", "build": "GLY MET"}.items():
@@ -223,21 +224,35 @@ def test_a_ligand_and_a_modified_residue_are_named_with_the_ways_on():
     assert "MSE A:12 by MET" in said
 
 
-def test_a_ligand_with_parameters_is_kept():
-    Path("co.xml").write_text("""<ForceField>
-<AtomTypes><Type name="c" class="c" element="C" mass="12"/><Type name="o" class="o" element="O" mass="16"/></AtomTypes>
-<Residues><Residue name="CMO"><Atom name="C" type="c" charge="0.1"/><Atom name="O" type="o" charge="-0.1"/>
-<Bond atomName1="C" atomName2="O"/></Residue></Residues>
-<HarmonicBondForce><Bond type1="c" type2="o" length="0.113" k="9e5"/></HarmonicBondForce>
-<NonbondedForce coulomb14scale="0.8333333333333334" lj14scale="0.5"><UseAttributeFromResidue name="charge"/>
-<Atom type="c" sigma="0.3" epsilon="0.1"/><Atom type="o" sigma="0.3" epsilon="0.1"/></NonbondedForce>
-</ForceField>""")  # fmt: skip  # noqa: E501
-    ligand = lines([["C", "CMO", 90, [0, 0, 0]], ["O", "CMO", 90, [1.13, 0, 0]]])
-    ligand = ligand.replace("ATOM      1", "HETATM    7", 1).replace("ATOM      1", "HETATM    8")
-    text = lines(atoms(11, 13, bare=[12])) + ligand + "CONECT    7    8\n"
-    model = repaired(text, [*AMBER, "co.xml"])[0]
-    assert model.topology.residue_names[-1] == "CMO"
-    assert model.topology.atom_names[model.topology.bonds[-1]].tolist() == ["C", "O"]
+ETHYNE = """<ForceField>
+<AtomTypes><Type name="c" class="c" element="C" mass="12"/>
+<Type name="h" class="h" element="H" mass="1"/></AtomTypes>
+<Residues><Residue name="ETY">
+<Atom name="H1" type="h" charge="0.2"/><Atom name="C1" type="c" charge="-0.2"/>
+<Atom name="C2" type="c" charge="-0.2"/><Atom name="H2" type="h" charge="0.2"/>
+<Bond from="0" to="1"/><Bond from="1" to="2"/><Bond from="2" to="3"/></Residue></Residues>
+<HarmonicBondForce><Bond type1="c" type2="c" length="0.12" k="9e5"/>
+<Bond type1="c" type2="h" length="0.11" k="3e5"/></HarmonicBondForce>
+<NonbondedForce coulomb14scale="0.8333333333333334" lj14scale="0.5">
+<UseAttributeFromResidue name="charge"/><Atom type="c" sigma="0.3" epsilon="0.1"/>
+<Atom type="h" sigma="0.2" epsilon="0.1"/></NonbondedForce></ForceField>"""
+
+
+def test_a_ligand_is_kept_as_it_is_once_it_has_parameters():
+    """It has the names that converters give: UNK, and each atom its element."""
+    Path("ethyne.xml").write_text(ETHYNE)
+    text = lines(atoms(11, 13, bare=[12]))
+    for serial, name in enumerate("HCCH", 2):
+        text += lines([[name, "UNK", 90, [1.15 * serial, 0, 0]]]).replace("  1 ", f"  {serial} ", 1)
+    text += "CONECT    3    2    4\nCONECT    4    5\n"
+    with pytest.raises(ValueError, match=r'for UNK A:90.*--remove "resname UNK"'):
+        repaired(text)
+    model, _, said = repaired(text, [*AMBER, "ethyne.xml"])
+    assert (model.topology.residue_names[-1], "chains: GLY A:11 to THR A:13\n" in said) == (
+        "UNK",
+        True,
+    )
+    assert_allclose(model.positions[-4:, 0], 0.115 * np.arange(2, 6))
 
 
 def test_mmcif_gives_the_same_as_pdb_and_both_say_what_is_passed_over():

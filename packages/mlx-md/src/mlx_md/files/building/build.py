@@ -51,6 +51,7 @@ def complete(
     model = Model(topology, structure.coordinates.positions)
     kept = _atoms_to_keep(model, options, say)
     model, fixer = model.keeping(kept), Fixer(options.seed)
+    model = _with_ligands_apart(model)
     file_names = structure.residue_names[kept][changes(model.topology.atom_residues)]
     states = hydrogens.chosen_states(model, file_names, by_hydrogens=options.ph is None)
 
@@ -58,6 +59,7 @@ def complete(
     model, after_gaps = chains.find_chains(model)
     faults = [gaps.refusal(model, after_gaps)] if after_gaps and not options.gaps else []
     model, insertions = gaps.closed(model, after_gaps, options.gaps, entry, fixer, say)
+    say("chains", chains.describe(model))
     model = chains.with_all_bonds(model, say)
     replaces = options.replace_nonstandard
     model, more = residues.checked(model, forcefield, entry, fixer, replaces, say)
@@ -71,6 +73,7 @@ def complete(
             model, dict(zip(places, states, strict=True)), options.ph, stripped, say
         )
         model, system = residues.with_sites(model, forcefield, say)
+        model = model.changing(residue_names=np.strings.rstrip(model.topology.residue_names))
         if not options.solvate:
             return Completed(model, None, tuple(said))
         cutoff = cutoff or (CHARMM36_CUTOFF if is_charmm36(from_openmm(system)) else CUTOFF)
@@ -99,6 +102,14 @@ def _atoms_to_keep(model: Model, options: Preparation, say: Say) -> Mask:
     if options.solvate:
         kept[kept] = solvation.without_far_solvent(model.keeping(kept), say)
     return kept
+
+
+def _with_ligands_apart(model: Model) -> Model:
+    """Many programs name a ligand UNK, as the PDB does an unknown amino acid. It gets a space."""
+    names = model.topology.residue_names.tolist()
+    for residue, atoms in enumerate(model.atoms):
+        names[residue] += " " * (names[residue] == "UNK" and "CA" not in atoms)
+    return model.changing(residue_names=np.array(names))
 
 
 def _with_heavy_atoms(

@@ -68,6 +68,14 @@ def _starts_chain(model: Model, residue: int, has_ter: bool) -> bool:
     return (ended or not skips) if has_ter else (ended and not skips)
 
 
+def describe(model: Model) -> str:
+    """Each polymer, by its first and last residue."""
+    firsts = np.flatnonzero(changes(model.topology.residue_chains))
+    lasts = np.append(firsts[1:], len(model.atoms)) - 1
+    ends = np.column_stack([firsts, lasts])[in_polymer(model)[firsts]].tolist()
+    return listed([" to ".join(map(model.label, dict.fromkeys(pair))) for pair in ends])
+
+
 def with_all_bonds(model: Model, say: Say) -> Model:
     """With those that the file need not list, and without any across a gap or to another cell."""
 

@@ -70,8 +70,9 @@ class Fixer:
         fixer.missingTerminals = {end: atoms for end, atoms in ends if end.index not in bonded_on}
         fixer.addMissingAtoms(self._seed)
         full = Model.from_openmm(fixer)
-        given = zip(residues.tolist(), atom_names.tolist(), strict=True)
-        indices = np.array([full.atoms[places[residue]][name] for residue, name in given])
+        # Each residue starts with the atoms that it had, whose names may repeat in a ligand.
+        firsts = np.searchsorted(full.topology.atom_residues, places)[residues]
+        indices = firsts + np.arange(len(residues)) - np.searchsorted(residues, residues)
         # It keeps no bond between two standard residues but those that it expects.
         full = full.with_bonds(indices[model.links])
         is_new = ~np.isin(np.arange(full.topology.atoms), indices)

@@ -32,6 +32,9 @@ def closed(
         say("not built", f"residues that the ends lack: {ends}")
     if way and gaps:
         say("gaps", f"{_DONE[way]}: {_describe(model, gaps)}")
+    if way in ("cap", "build"):
+        before_gap = np.isin(model.topology.atom_residues + 1, gaps)
+        model = model.keeping(~(before_gap & (model.topology.atom_names == "OXT")))
     insertions = {}
     if way == "build":
         for after in gaps:

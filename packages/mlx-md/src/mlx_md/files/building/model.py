@@ -80,7 +80,7 @@ class Model:
         t = self.topology
         chain = t.chain_ids[t.residue_chains[residue]]
         number = f"{t.residue_ids[residue]}{t.residue_insertion_codes[residue]}"
-        return f"{t.residue_names[residue]} {f'{chain}:' if chain else ''}{number}"
+        return f"{t.residue_names[residue].strip()} {f'{chain}:' if chain else ''}{number}"
 
     def labels(self, residues: Iterable[int]) -> str:
         return listed([self.label(residue) for residue in residues])

@@ -95,4 +95,4 @@ def _way_on(model: Model, residue: int) -> str:
 
 
 def _to_remove(names: list[str]) -> str:
-    return f'--remove "resname {" ".join(dict.fromkeys(names))}" leaves that out.'
+    return f'--remove "resname {" ".join(dict.fromkeys(map(str.strip, names)))}" leaves that out.'
