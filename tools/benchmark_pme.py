@@ -207,8 +207,8 @@ class Race:
             print(
                 f"  {who:10}{name:34}{1e3 * seconds:9.2f} ms  error {self.errors[name]:.1e}{gain}"
             )
-        met = quickest >= TARGET * min(best[name] for name in self.ours)
-        print(f"  {TARGET} times as fast: {'yes' if met else 'NO'}", flush=True)
+        met = quickest >= TARGET * max(best[name] for name in self.ours)
+        print(f"  each {TARGET} times as fast: {'yes' if met else 'NO'}", flush=True)
 
 
 def training(options: argparse.Namespace) -> Race:

@@ -7,8 +7,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import pme_reference as reference
-from mlx_pme import PME, DispersionPME, Ewald, _simt, _sum
-from mlx_pme._whole import check, kernels, structures
+from mlx_pme import PME, DispersionPME, Ewald, _inputs, _simt, _sum
+from mlx_pme._whole import arguments, check, kernels, structures
 from pme_arrays import array, on_gpu
 from pme_reference import OCTAHEDRON, TRICLINIC, TURN, coulomb, ions, rms_error, worst_error
 
@@ -248,6 +248,22 @@ def test_the_self_check_finds_a_wrong_kernel(monkeypatch, kernel):
     assert sum(error > limit for error, limit in check.every_kernel().values()) >= 1
 
 
+def test_sound_arrays_on_the_device_cost_two_small_reads(monkeypatch):
+    """On CUDA a read of over 64 values waits twice and empties MLX's cache of buffers."""
+    x, q, exclusions = map(mx.array, reference.water(27, TRICLINIC))
+    pme, box, sizes = PME(3.0, (20, 20, 20), 0.9), array(TRICLINIC), []
+    calls = [lambda: pme.compute(x, q, box, None, exclusions)]
+    calls.append(lambda: mx.grad(pme.energy)(x, q, box, None, exclusions))
+    calls[0]()
+    for module in _inputs, _sum, arguments:
+        monkeypatch.setattr(module, "to_host", lambda a: sizes.append(a.size) or _simt.to_host(a))
+    for call in calls:
+        sizes.clear()
+        call()
+        assert len(sizes) == 2
+        assert max(sizes) <= 64
+
+
 def test_a_training_step_with_pairs_can_be_traced_on_any_device():
     """The CPU would take a minute to compile it. test_pme_pairs.py checks what it would run."""
     pme, boxes = PME.from_tolerance(BOXES, 0.9), array(BOXES)
@@ -255,7 +271,10 @@ def test_a_training_step_with_pairs_can_be_traced_on_any_device():
     @mx.compile
     @mx.grad
     def step(q, x, batch, pairs):
-        slope = mx.grad(lambda x: pme.energy(x, q, boxes, pairs, batch=batch).sum())(x)
+        def energy(x):  # a product with a scalar, which MLX's fusion once could not take
+            return pme.energy(2 * x, 2 * q, boxes, pairs, batch=batch).sum()
+
+        slope = mx.grad(energy)(x)
         return mx.square(slope).sum() + pme.potential(x, q, boxes, pairs, batch=batch).sum()
 
     pairs = mx.zeros(9, mx.int32), mx.zeros(9, mx.int32), mx.zeros((9, 3), mx.int32)

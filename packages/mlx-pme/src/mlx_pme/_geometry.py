@@ -35,6 +35,17 @@ def long_sum(values: mx.array) -> mx.array:
     return mx.concatenate([values, padding]).reshape(side, side, *values.shape[1:]).sum(1).sum(0)
 
 
+def split_sums(values: mx.array) -> mx.array:
+    """The sums of the rows, with the digits of a float64, as three rows: (a + b) * c.
+
+    In units of c the whole parts are so small that float32 adds them exactly.
+    """
+    unit = mx.maximum(mx.abs(values).max(axis=1, keepdims=True) * (values.shape[1] / 2**23), 1e-37)
+    scaled = values / unit
+    whole = mx.round(scaled)
+    return mx.stack([whole.sum(axis=1), (scaled - whole).sum(axis=1), unit[:, 0]])
+
+
 def repeated(values: mx.array, count: int) -> mx.array:
     """`count` copies along a new first axis, whose gradients are summed as in `long_sum`."""
     side = math.isqrt(count) + 1

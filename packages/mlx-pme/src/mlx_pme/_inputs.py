@@ -8,7 +8,7 @@ import mlx.core as mx
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from ._simt import backend, evaluate, in_transform, to_device, to_host
+from ._simt import evaluate, in_transform, to_device, to_host
 from ._simt.arguments import holds_mlx, refuse_unit
 
 Values = mx.array | ArrayLike
@@ -70,15 +70,6 @@ def readable(*arrays: object) -> bool:
     return True
 
 
-def largest(name: str, values: mx.array | NDArray[Any]) -> float:
-    """The largest magnitude, or infinity for a NaN. An array on a GPU stays there."""
-    if isinstance(values, mx.array) and values.size and backend() != "host":
-        values = lazy(name, values)
-        values = mx.where(mx.isnan(values), math.inf, mx.abs(values)).max()
-    found = float(np.abs(on_host(name, values)).max(initial=0))
-    return math.inf if math.isnan(found) else found
-
-
 def lazy_indices(name: str, values: Values) -> mx.array:
     """`values` in int32. An MLX array is not read."""
     values = array(name, values)
@@ -86,6 +77,8 @@ def lazy_indices(name: str, values: Values) -> mx.array:
         return mx.array(values.astype(np.int32))
     if not mx.issubdtype(values.dtype, mx.integer):
         raise ValueError(f"{name} must hold integers, not {values.dtype}")
+    if values.dtype.size == 8:  # so that an index out of range does not wrap into it
+        values = mx.clip(values.astype(mx.int64), -(2**31), 2**31 - 1)
     return values.astype(mx.int32)
 
 

@@ -6,7 +6,7 @@ import mlx.core as mx
 import numpy as np
 
 from . import _inputs
-from ._inputs import Integers, Values, readable
+from ._inputs import Integers, Values
 
 # A list that was made in float32 may lack pairs this close to the cutoff, relative to it.
 ROUNDING = 1e-4
@@ -35,22 +35,21 @@ class PairSource(Protocol):
 PairsLike = PairSource | tuple[Values, Values] | tuple[Values, Values, Values] | Values
 
 
-def exclusion_rows(given: Values | None, atoms: int, batch: Integers | None) -> mx.array | None:
-    """(m, 2) int32, or None if there are none. `batch` has each atom's structure, if known."""
+def exclusion_rows(given: Values | None, atoms: int) -> mx.array | None:
+    """(m, 2) int32, or None if there are none. An MLX array is not read."""
     if isinstance(given, tuple) and [getattr(a, "shape", 0) for a in given] == [(2,)] * 2:
         raise ValueError("exclusions could be two pairs or (i, j): pass one (m, 2) array")
     rows = _two_columns("exclusions", [] if given is None else given)
-    if not len(rows):
-        return None
-    if readable(rows):
-        a, b = _inputs.indices("exclusions", rows, atoms).T
-        if (a == b).any():
-            raise ValueError(f"exclusions pairs atom {a[a == b][0]} with itself")
-        if batch is not None and (apart := batch[a] != batch[b]).any():
-            raise ValueError(
-                f"exclusions pairs atoms {a[apart][0]} and {b[apart][0]}, of different structures"
-            )
-    return _inputs.lazy_indices("exclusions", rows)
+    if isinstance(rows, np.ndarray):
+        checked_exclusions(rows, atoms)
+    return _inputs.lazy_indices("exclusions", rows) if len(rows) else None
+
+
+def checked_exclusions(rows: Values, atoms: int) -> Integers:
+    found = _inputs.indices("exclusions", rows, atoms)
+    if (same := found[:, 0] == found[:, 1]).any():
+        raise ValueError(f"exclusions pairs atom {found[same][0, 0]} with itself")
+    return found
 
 
 class PairList:

@@ -12,7 +12,7 @@ import mlx.core as mx
 import numpy as np
 
 from . import _inputs
-from ._geometry import long_sum, outer_sum
+from ._geometry import long_sum, outer_sum, split_sums
 from ._inputs import Floats, Values
 from ._laws import COULOMB, Law
 from ._pairs import PairsLike
@@ -89,26 +89,33 @@ class EwaldSum(ABC):
             The energy, its terms and its derivatives, in the units of `prefactor`.
         """
         positions, charges, cell = _inputs.arguments(positions, charges, box)
-        q = self._units.per_charge(_inputs.charges(charges))
-        settings, s = self._read(positions, charges, cell, pairs, exclusions, None)
-        if not _inputs.readable(*s):
+        charges = _inputs.array("charges", charges)
+        _inputs.check_charges_shape(charges.shape)
+        settings, s, cells = self._read(positions, charges, cell, pairs, exclusions, None)
+        if cells is None or not _inputs.readable(*s):
             raise ValueError("compute does not run under mx.compile or vmap; use energy")
         s = s.constant()
         found = routes.evaluated(settings, s, strict=True)
+
+        shares = found.shares | {"squares": s.charges * s.charges, "net": s.charges}
+        totals = dict.fromkeys(shares, 0.0)
+        if len(s.charges):
+            sums = split_sums(mx.stack(list(shares.values())))
+            read = to_host(mx.concatenate([arguments.survey(s, sums), sums.flatten()]))
+            self._verify(settings, s, read[:2], any_charge=True)
+            whole, rest, unit = read[2:].reshape(3, -1).astype(np.float64)
+            totals = dict(zip(shares, ((whole + rest) * unit).tolist(), strict=True))
         names = ["direct", "exclusions", "reciprocal", *(["slab"] if self._slab else [])]
-        shares = to_host(mx.stack([found.shares.get(name, 0 * s.charges) for name in names]))
-        terms = dict(zip(names, shares.sum(axis=1, dtype=np.float64).tolist(), strict=True))
-        if not math.isfinite(sum(terms.values())):
-            self._explain_nan(settings, s, any_charge=True)
-        if box is None:
-            terms |= {"self": 0.0, "background": 0.0}
-        else:
-            volume = _inputs.volume(self._units.per_length(_inputs.box(cell)))
-            terms |= self._constant_terms(q, volume)
+        terms = {name: totals.get(name, 0.0) for name in names} | {"self": 0.0, "background": 0.0}
+        if box is not None:
+            volume = _inputs.volume(self._units.per_length(cells[0]))
+            terms |= self._constant_terms(totals["squares"], totals["net"], volume)
 
         by_x, potential, by_box = found.gradient
-        strain = outer_sum(s.positions, by_x) + outer_sum(s.boxes[0, ...], by_box[0, ...])
-        total = Derivatives(-by_x, potential, -strain if virial else None)
+        stress = None
+        if virial:
+            stress = -outer_sum(s.positions, by_x) - outer_sum(s.boxes[0, ...], by_box[0, ...])
+        total = Derivatives(-by_x, potential, stress)
         return result(total, terms, self._units, positions, charges, cell)
 
     def energy(
@@ -143,7 +150,7 @@ class EwaldSum(ABC):
             Float32, in the energy unit of `prefactor`: a scalar, or (structures,) with `batch`.
             Channels add a last axis.
         """
-        settings, s = self._read(positions, charges, box, pairs, exclusions, batch)
+        settings, s, _ = self._read(positions, charges, box, pairs, exclusions, batch)
         energies = self._by_channel(rules.energies, settings, s)
         return energies.squeeze(0) if batch is None else energies
 
@@ -172,7 +179,7 @@ class EwaldSum(ABC):
         Returns:
             Float32, shaped like `charges`, in the units of `prefactor`.
         """
-        settings, s = self._read(positions, charges, box, pairs, exclusions, batch)
+        settings, s, _ = self._read(positions, charges, box, pairs, exclusions, batch)
         return self._units.per_charge(self._by_channel(rules.potentials, settings, s))
 
     def reciprocal(
@@ -192,7 +199,7 @@ class EwaldSum(ABC):
         positions, charges, box = _inputs.arguments(positions, charges, box)
         cell, units = self._cell(box), self._units
         rows, largest_charge = _inputs.rows(positions, charges, cell)
-        check_range(largest_charge, self.alpha, self.prefactor, self._law.power)
+        self._check_range(largest_charge)
         rows, waves = units.rows(rows), self._serving(cell[None])
         part = waves.derivatives(
             rows, to_device(units.per_length(cell)), virial, fused=waves is self._reciprocal
@@ -268,14 +275,15 @@ class EwaldSum(ABC):
             q = _inputs.lazy("charges", charges)
             _inputs.check_charges_shape(q.shape)
             if isinstance(volume, mx.array):
-                size = units.per_length(units.per_length(units.per_length(volume.reshape(()))))
+                traced = units.per_length(units.per_length(units.per_length(volume.reshape(()))))
             else:
-                size = mx.array(_inputs.positive("volume", volume) * per_volume)
-            return self._constant_energy(units.per_charge(q), size)  # type: ignore[return-value]
+                traced = mx.array(_inputs.positive("volume", volume) * per_volume)
+            return self._constant_energy(units.per_charge(q), traced)  # type: ignore[return-value]
         if isinstance(volume, mx.array):
             volume = _inputs.on_host("volume", volume).item()
         values = units.per_charge(_inputs.charges(charges))
-        terms = self._constant_terms(values, _inputs.positive("volume", volume) * per_volume)
+        size = _inputs.positive("volume", volume) * per_volume
+        terms = self._constant_terms(float((values * values).sum()), float(values.sum()), size)
         return sum(terms.values())
 
     @abstractmethod
@@ -304,17 +312,24 @@ class EwaldSum(ABC):
             return self._reciprocal
         return self._resized(most_of(self._plan.rule, cells))
 
-    def _settings(self, reach: float) -> Settings:
-        def serving(boxes: Floats | None) -> ReciprocalSum:
-            if boxes is None:
-                return self._reciprocal
+    def _settings(self, cells: Floats | None, reach: float) -> Settings:
+        """`cells` are the caller's boxes, if they have values. Under `mx.vmap` they come later."""
+        units = self._units
+
+        def serving(boxes: Floats) -> ReciprocalSum:
             # Open space needs no mesh, and a box that is no box gives NaN on any.
             lengths = np.linalg.norm(boxes, axis=2).prod(axis=1)
-            sound = np.isfinite(lengths) & (lengths > 0)
-            return self._serving(boxes[sound] * self._units.length)
+            return self._serving(boxes[np.isfinite(lengths) & (lengths > 0)])
 
-        cutoff = self._units.per_length(self.cutoff)
-        return Settings(self._alpha, cutoff, self._prefactor, self._law, self._slab, serving, reach)
+        def waves(s: Structures) -> ReciprocalSum:
+            if cells is not None:
+                return serving(cells)
+            if _inputs.readable(s.boxes):
+                return serving(to_host(s.boxes).astype(np.float64) * units.length)
+            return self._reciprocal
+
+        cutoff = units.per_length(self.cutoff)
+        return Settings(self._alpha, cutoff, self._prefactor, self._law, self._slab, waves, reach)
 
     def _cell(self, box: Values) -> Floats:
         """The box in the caller's units."""
@@ -330,8 +345,9 @@ class EwaldSum(ABC):
         pairs: PairsLike | None,
         exclusions: Values | None,
         batch: Values | None,
-    ) -> tuple[Settings, Structures]:
-        s, cells, largest_charge = arguments.read(
+    ) -> tuple[Settings, Structures, Floats | None]:
+        charges = _inputs.array("charges", charges)
+        s, cells = arguments.read(
             positions, charges, box, pairs, exclusions, batch, self.cutoff, self._slab
         )
         reach = self._reach
@@ -342,12 +358,12 @@ class EwaldSum(ABC):
                 self._check_resolution(lengths)
             if (np.prod(self._units.per_length(lengths) * reach + 1, axis=1) > MAX_WAVES / 2).any():
                 reach = 0.0
-        if largest_charge is not None:
-            check_range(largest_charge, self.alpha, self.prefactor, self._law.power)
+        if isinstance(charges, np.ndarray):  # before they are rounded, or converted
+            self._check_range(float(np.abs(charges).max(initial=0)))
         length, charge = self._units.per_length, self._units.per_charge
         s = s.at([length(s.positions), charge(s.charges), length(s.boxes)])
-        settings = self._settings(reach)
-        return settings, routes.without_spare_pairs(settings, s)
+        settings = self._settings(cells, reach)
+        return settings, routes.without_spare_pairs(settings, s), cells
 
     def _by_channel(
         self,
@@ -362,17 +378,28 @@ class EwaldSum(ABC):
             channels = s.charges.shape[1]
             (found,) = function(settings, joined(s, [None, 1, *[None] * 4], channels))
             found = found.reshape(channels, len(found) // channels).T
-        if _inputs.readable(found) and _inputs.largest("the result", found) == math.inf:
-            self._explain_nan(settings, s, any_charge=False)
+        survey = arguments.survey(s, found)
+        if _inputs.readable(survey):
+            self._verify(settings, s, to_host(survey), any_charge=False)
         return found
 
-    def _explain_nan(self, settings: Settings, s: Structures, any_charge: bool) -> None:
-        """Raise for the faults that only the sum itself finds."""
+    def _verify(self, settings: Settings, s: Structures, survey: Floats, any_charge: bool) -> None:
+        """Raise for whatever has spoilt the sum."""
+        units, (largest_charge, signal) = self._units, survey.tolist()
+        if not math.isfinite(signal):
+            x, q, boxes = s.coordinates
+            arguments.check_values(s.at([x * units.length, q * units.charge, boxes * units.length]))
+        self._check_range(largest_charge * units.charge)
+        if math.isfinite(signal):
+            return
         arguments.name_coinciding_atoms(s, settings.cutoff, any_charge)
         raise ValueError(
             f"the sum is not finite: atoms all but coincide, or the cutoff {self.cutoff:g} reaches "
             "over a million images of the box"
         )
+
+    def _check_range(self, largest_charge: float) -> None:
+        check_range(largest_charge, self.alpha, self.prefactor, self._law.power)
 
     def _check_proportion(self, lengths: Floats) -> None:
         """`lengths` are those of the vectors of each box, (n, 3)."""
@@ -399,9 +426,10 @@ class EwaldSum(ABC):
         background = self._law.background(self._alpha) * mx.square(long_sum(charges)) / volume
         return self._prefactor * (own + background)
 
-    def _constant_terms(self, charges: Floats, volume: float) -> dict[str, float]:
-        own = self._law.own(self._alpha) * float((charges * charges).sum())
-        background = self._law.background(self._alpha) * float(charges.sum()) ** 2 / volume
+    def _constant_terms(self, squares: float, net: float, volume: float) -> dict[str, float]:
+        """From the sum of the squares of the charges, and their sum."""
+        own = self._law.own(self._alpha) * squares
+        background = self._law.background(self._alpha) * net**2 / volume
         return {"self": self._prefactor * own, "background": self._prefactor * background}
 
 

@@ -1,4 +1,8 @@
-"""From a caller's arguments to `Structures`. Shapes are checked, and values if they exist."""
+"""From a caller's arguments to `Structures`.
+
+Shapes, boxes and values that are on the host are checked at once. Other values stay on the device:
+a wrong one spoils the sum, one small read of `survey` tells of that, and `check_values` names it.
+"""
 
 import math
 from typing import NamedTuple
@@ -10,7 +14,7 @@ from .. import _inputs, _lattice, _pairs
 from .._geometry import times_own
 from .._inputs import Floats, Integers, Values, readable
 from .._pairs import PairsLike
-from .._simt import to_device, to_host
+from .._simt import in_transform, to_device, to_host
 from . import pair_lists
 from .plain import by_atom
 from .structures import Structures
@@ -22,7 +26,6 @@ MAX_EMPTY = 1 << 20
 class Read(NamedTuple):
     structures: Structures  # in the caller's units, and with the caller's shape of charges
     cells: Floats | None  # the boxes, if they have values
-    largest_charge: float | None  # if the atoms have values
 
 
 def read(
@@ -38,36 +41,63 @@ def read(
     positions, charges = _inputs.array("positions", positions), _inputs.array("charges", charges)
     _inputs.check_shapes(positions.shape, charges.shape, channels=True)
     atoms = len(positions)
-    members, boxes, cells = _boxes(box, batch, atoms)
+    boxes, cells = _boxes(box, batch, atoms)
+    # MLX 0.32 fails to compile a product with a scalar that goes straight into several rules.
     s = Structures(
-        _inputs.lazy("positions", positions),
-        _inputs.lazy("charges", charges),
-        boxes,
+        mx.contiguous(_inputs.lazy("positions", positions)),
+        mx.contiguous(_inputs.lazy("charges", charges)),
+        mx.contiguous(boxes),
         mx.zeros(atoms, mx.int32) if batch is None else _inputs.lazy_indices("batch", batch),
-        _pairs.exclusion_rows(exclusions, atoms, members),
+        _pairs.exclusion_rows(exclusions, atoms),
     )
     listed = None if pairs is None else _pairs.PairList(pairs, atoms)
-    if listed and not readable(positions, s.boxes, s.batch):
+    if listed and not readable(positions, boxes, batch):
         s = s._replace(pairs=listed.rows(cutoff))
-    if cells is None or members is None or not readable(positions):
-        return Read(s, cells, None)
+    if isinstance(charges, np.ndarray):
+        _inputs.charges(charges, channels=True)
 
-    largest_charge = None
-    if readable(charges):
-        largest_charge = _inputs.largest("charges", charges)
-        if not math.isfinite(largest_charge):
-            _inputs.charges(charges, channels=True)
     on_device = isinstance(positions, mx.array) and positions.dtype == mx.float32
-    sizes = np.abs(cells).max(axis=(1, 2))
-    near = _inputs.NEAR_IMAGES * sizes[sizes > 0].min(initial=1e18)
-    if slab or not (on_device and _inputs.largest("positions", positions) <= near):
-        x = _inputs.positions(positions, np.where(sizes > 0, sizes, 1e12)[members])
+    if (slab or not on_device) and cells is not None and readable(positions, s.batch):
+        members = np.zeros(atoms, np.int64) if batch is None else _members(batch, len(cells))
+        x = _placed(positions, cells, members)
         if slab and readable(charges):
             # In a batch, uncharged atoms are padding.
             counted = _charged(_inputs.on_host("charges", charges)) | (batch is None)
             _check_slabs(x, cells, members, counted, cutoff)
-        s = s._replace(positions=_near_home(x, cells, members, slab, s))
-    return Read(s, cells, largest_charge)
+        home, images = _near_home(x, cells, members, slab)
+        # The value is the host's, rounded once. The derivatives come by changes that are zero.
+        moved, strained = (array - mx.stop_gradient(array) for array in (s.positions, s.boxes))
+        s = s._replace(positions=to_device(home))
+        if in_transform():
+            change = moved - times_own(to_device(images), by_atom(strained, s))
+            s = s._replace(positions=s.positions + change)
+    return Read(s, cells)
+
+
+def survey(s: Structures, result: mx.array) -> mx.array:
+    """The largest charge, and a number that is finite if all is well with `s` and its `result`."""
+    if not len(s.charges):
+        return mx.zeros(2)
+    signal = result.sum()
+    if s.exclusions is not None:  # the kernels overlook an entry that names no other atom
+        a, b = s.exclusions[:, 0], s.exclusions[:, 1]
+        idle = (a == b) | (a.view(mx.uint32) >= len(s.charges))
+        signal = mx.where(idle.any(), math.inf, signal)
+    return mx.stack([mx.abs(s.charges).max(), signal])
+
+
+def check_values(s: Structures) -> None:
+    """Raise for a wrong value, in the caller's units."""
+    cells = _inputs.boxes(s.boxes)
+    members = _members(s.batch, len(cells))
+    _placed(s.positions, cells, members)
+    _inputs.charges(s.charges, channels=True)
+    if s.exclusions is not None:
+        a, b = _pairs.checked_exclusions(s.exclusions, len(members)).T
+        if (apart := members[a] != members[b]).any():
+            raise ValueError(
+                f"exclusions pairs atoms {a[apart][0]} and {b[apart][0]}, of different structures"
+            )
 
 
 def name_coinciding_atoms(s: Structures, cutoff: float, any_charge: bool) -> None:
@@ -94,53 +124,63 @@ def _charged(charges: np.ndarray) -> np.ndarray:
     return np.asarray(charges.any(axis=tuple(range(1, charges.ndim))))
 
 
+def _members(batch: Values, structures: int) -> Integers:
+    return _inputs.indices("batch", batch, structures, "structure")
+
+
+def _placed(positions: Values, cells: Floats, members: Integers) -> Floats:
+    sizes = np.abs(cells).max(axis=(1, 2))
+    return _inputs.positions(positions, np.where(sizes > 0, sizes, 1e12)[members])
+
+
 def _boxes(
     given: Values | None, batch: Values | None, atoms: int
-) -> tuple[Integers | None, mx.array, Floats | None]:
-    """Each atom's structure on the host, and the boxes on the device and on the host."""
+) -> tuple[mx.array, Floats | None]:
+    """The box of each structure, on the device and on the host."""
     box = _inputs.array("box", np.zeros((3, 3)) if given is None else given)
-    members: Integers | None = np.zeros(atoms, np.int64)
     if batch is not None:
         batch = _inputs.array("batch", batch)
         if batch.shape != (atoms,):
             raise ValueError(f"batch must have shape {(atoms,)}, one an atom, not {batch.shape}")
-        count = len(box) if box.ndim == 3 else 2**31
-        members = _inputs.indices("batch", batch, count, "structure") if readable(batch) else None
     if box.ndim == 3:
         if batch is None or box.shape[1:] != (3, 3) or not len(box):
             raise ValueError(
                 "box must be three lengths or 3x3 row vectors, or with batch (structures, 3, 3), "
                 f"not shape {box.shape}"
             )
-        return members, _inputs.lazy("box", box), _inputs.boxes(box) if readable(box) else None
-    if members is None:
+        if isinstance(batch, np.ndarray):
+            _members(batch, len(box))
+        return _inputs.lazy("box", box), _inputs.boxes(box) if readable(box) else None
+    if not readable(batch):
         raise ValueError(
             "under mx.compile and mx.vmap, box must have shape (structures, 3, 3) to tell the size "
             "of the batch; use zeros for open space"
         )
-    if members.max(initial=0) > max(atoms, MAX_EMPTY):
-        raise ValueError(f"batch names structure {members.max()}, but has only {atoms} atoms")
-    shape, cells = (int(members.max(initial=0)) + 1, 3, 3), None
+    last = 0 if batch is None else int(_members(batch, 2**31).max(initial=0))
+    if last > max(atoms, MAX_EMPTY):
+        raise ValueError(f"batch names structure {last}, but has only {atoms} atoms")
+    shape, cells = (last + 1, 3, 3), None
     if readable(box):
         cells = np.broadcast_to(np.zeros((3, 3)) if given is None else _inputs.box(box), shape)
-    return members, mx.broadcast_to(_inputs.lazy_box(box), shape), cells
+    return mx.broadcast_to(_inputs.lazy_box(box), shape), cells
 
 
-def _near_home(x: Floats, cells: Floats, members: Integers, slab: bool, s: Structures) -> mx.array:
-    """The positions moved near the origin in float64 and then rounded, with their derivatives."""
+def _near_home(x: Floats, cells: Floats, members: Integers, slab: bool) -> tuple[Floats, Floats]:
+    """The positions moved near the origin, and the box vectors that were taken off them."""
     periodic = _inputs.periodic(cells)
     counts = np.maximum(np.bincount(members, minlength=len(cells)), 1)[:, None]
     centres = np.stack([np.bincount(members, c, len(cells)) for c in x.T], axis=1) / counts
     inverses = np.linalg.inv(np.where(periodic[:, None, None], cells, np.eye(3)))
-    images = np.floor(np.einsum("nk,nkl->nl", x, inverses[members]))
-    if slab:  # which must stay whole
-        images[:, 2] = np.floor(np.einsum("sk,sk->s", centres, inverses[:, :, 2]))[members]
-    home = x - np.einsum("nk,nkl->nl", images, cells[members])
-    home -= np.where(periodic[:, None], 0, centres)[members]
 
-    moved, strained = (array - mx.stop_gradient(array) for array in (s.positions, s.boxes))
-    images = to_device(images * periodic[members, None])
-    return to_device(home) + moved - times_own(images, by_atom(strained, s))
+    def times(vectors: Floats, matrices: Floats) -> Floats:
+        if len(matrices) == 1:
+            return vectors @ matrices[0]  # type: ignore[no-any-return]
+        return (vectors[:, None] @ matrices[members])[:, 0]
+
+    images = np.floor(times(x, inverses * periodic[:, None, None]))
+    if slab:  # which must stay whole
+        images[:, 2] = (periodic * np.floor((centres * inverses[:, :, 2]).sum(axis=1)))[members]
+    return x - times(images, cells) - np.where(periodic[:, None], 0, centres)[members], images
 
 
 def _check_slabs(

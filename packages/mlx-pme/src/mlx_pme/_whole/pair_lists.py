@@ -9,7 +9,7 @@ from typing import NamedTuple
 import mlx.core as mx
 import numpy as np
 
-from .. import _lattice
+from .. import _inputs, _lattice
 from .._geometry import reciprocal_cells, times_own
 from .._indexed import taken
 from .._inputs import Integers, periodic, readable
@@ -101,7 +101,8 @@ def members(batch: Integers, structures: int) -> list[Integers]:
 
 
 def _searched(s: Structures, cutoff: float) -> mx.array:
-    x, boxes = (to_host(array).astype(np.float64) for array in (s.positions, s.boxes))
+    boxes = to_host(s.boxes).astype(np.float64)
+    x = _inputs.positions(s.positions, np.abs(boxes).max() or 1e12)
     rows = [np.zeros((0, 5), np.int64)]
     for atoms, box in zip(members(to_host(s.batch), len(boxes)), boxes, strict=True):
         if len(atoms) and box.any():

@@ -6,10 +6,8 @@ from typing import NamedTuple
 
 import mlx.core as mx
 
-from .._inputs import Floats, readable
 from .._laws import Law
 from .._reciprocal import ReciprocalSum
-from .._simt import to_host
 
 # Up to this many atoms in a mean structure, a sum over wave vectors is quicker than a mesh.
 FEW_ATOMS = 600
@@ -61,13 +59,9 @@ class Interaction:
 @dataclass(frozen=True)
 class Settings(Interaction):
     slab: bool
-    # The reciprocal sum for these (structures, 3, 3) boxes, or for boxes that cannot be read.
-    serving: Callable[[Floats | None], ReciprocalSum]
+    waves: Callable[[Structures], ReciprocalSum]  # the one that serves their boxes
     # If not zero, small structures may take all wave vectors up to this length, without 2 pi.
     reach: float = 0.0
-
-    def waves(self, s: Structures) -> ReciprocalSum:
-        return self.serving(to_host(s.boxes).astype(float) if readable(s.boxes) else None)
 
     def by_wave_vectors(self, s: Structures) -> bool:
         return self.reach > 0 and len(s.positions) <= FEW_ATOMS * len(s.boxes)
