@@ -12,6 +12,7 @@ from ase.md.verlet import VelocityVerlet
 
 import mlx_md
 import mlx_neighbor
+import mlx_pme
 from mlx_md import _simt
 from mlx_md.ase import to_ase
 from mlx_md.engine.loop import Pace
@@ -216,3 +217,19 @@ def test_a_stack_makes_lists_within_a_step():
     for each in replicas:
         assert each.statistics()["rebuilds"] == 0
         assert each.variables["used"] == pytest.approx(soft_energy(each), rel=1e-4)
+
+
+def test_mlx_pme_in_a_potential_is_spared_the_positions_after_a_failed_list():
+    atoms = bulk("NaCl", "rocksalt", 5.6)
+    pme, charges = mlx_pme.PME.from_tolerance(atoms.cell[:] / 10, CUTOFF), mx.array([1.0, -1.0])
+
+    def salt(positions, box, neighbors):
+        return soft(positions, box, neighbors).sum() + pme.energy(positions, charges, box)
+
+    simulation = simulated(atoms, salt, mlx_md.Verlet(0.001))
+    simulation.run(1)
+    loop = simulation.engine.loop
+    loop.maker.plan_search(loop.maker.planned._replace(pairs={"custom": 8}))
+    loop.progress = loop.progress.unlisted()
+    simulation.run(2)
+    assert (simulation.step, simulation.statistics()["replays"]) == (3, 1)

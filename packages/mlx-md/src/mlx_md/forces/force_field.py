@@ -144,16 +144,17 @@ class ForceField:
 
         `expired` says that another force has found its list to have expired.
         """
-        force, atoms = self.forces[group], len(at.near_box)
+        force = self.forces[group]
         # What follows an expired list is NaN, and is thrown away. Code on the host is spared it.
-        on_host = force.on_host or not self.kernels
-        furthest = FURTHEST if self.periodic else FURTHEST_WITHOUT_BOX
-        if expired or (on_host and not _simt.to_host((mx.abs(at.near_box) < furthest).all())):
-            lost = mx.full((len(at.by_slot) if self.in_slots(group) else atoms, 4), math.nan)
-            given = self.parameters.of_force(force, dict(at.parameters))
-            result = Contribution(lost, lost, mx.full((3, 3), math.nan), map_numbers(_lost, given))
+        if expired or ((force.on_host or not self.kernels) and self._has_lost_atoms(at)):
+            result = self._of_lost_atoms(force, at)
         else:
-            result = self._evaluated(force, self._for(force, at), wanted)
+            try:
+                result = self._evaluated(force, self._for(force, at), wanted)
+            except ValueError:  # a library checks positions that have values, as on the CPU
+                if _simt.in_transform() or not self._has_lost_atoms(at):
+                    raise
+                result = self._of_lost_atoms(force, at)
         if force.cutoff is not None and self.kernels:
             pairs = at.lists.padded[group]
             return with_own_check(result, at, pairs, self.padded_cutoff, self.periodic)
@@ -238,6 +239,15 @@ class ForceField:
     def follow_box(self, box: Floats) -> bool:
         """Returns whether any force has changed, which makes compiled code out of date."""
         return any([force.follow_box(box) for force in self.forces.values()])  # noqa: C419
+
+    def _has_lost_atoms(self, at: Configuration) -> bool:
+        furthest = FURTHEST if self.periodic else FURTHEST_WITHOUT_BOX
+        return not _simt.to_host((mx.abs(at.near_box) < furthest).all())
+
+    def _of_lost_atoms(self, force: Force, at: Configuration) -> Contribution:
+        lost = mx.full((len(at.by_slot if self.in_slots(force.name) else at.near_box), 4), math.nan)
+        given = self.parameters.of_force(force, dict(at.parameters))
+        return Contribution(lost, lost, mx.full((3, 3), math.nan), map_numbers(_lost, given))
 
     def _evaluated(self, force: Force, at: Configuration, wanted: Wanted) -> Contribution:
         atoms = len(at.near_box)
