@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping
 
 import mlx.core as mx
 
+import mlx_neighbor
 from mlx_neighbor import NeighborList, PaddedPairs, find_padded
 
 from .. import _simt
@@ -28,6 +29,7 @@ class PaddedSearch:
     def __init__(
         self, field: ForceField, transform: Transform, skin: float, capacities: Mapping[str, int]
     ) -> None:
+        mlx_neighbor.route()  # so that its first check is not made within a trace
         self._field = field
         self._cutoffs = {name: f.cutoff for name, f in field.forces.items() if f.cutoff is not None}
         self._own_skin = max(skin, LEAST_SKIN * min(self._cutoffs.values()))
