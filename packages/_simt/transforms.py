@@ -124,6 +124,18 @@ def refusing(message: str, function: Any) -> mx.custom_function:
     return wrapped
 
 
+def unmerged(array: mx.array) -> mx.array:
+    """The same array, as one that `mx.compile` does not merge with any other.
+
+    Rules for derivatives repeat operations, and MLX 0.32 may lose one that it finds thrice.
+    """
+    same: Any = mx.custom_function(lambda x: x)
+    same.vjp(lambda _x, cotangent, _result: cotangent)
+    same.jvp(lambda _x, tangent: tangent)
+    result: mx.array = same(array)
+    return result
+
+
 def _floats(tree: Any) -> list[mx.array]:
     leaves: Any = tree_flatten([tree])
     return [leaf for _, leaf in leaves if _is_float(leaf)]

@@ -19,6 +19,7 @@ from ._inputs import Array
 from ._linear import ImpulseSolver
 from ._partition import Partition
 from ._simt.arguments import as_array
+from ._simt.transforms import unmerged
 
 Arrays = Sequence[mx.array]
 # From a function's arguments, its result and a cotangent of that: the arguments' cotangents.
@@ -55,7 +56,7 @@ class Derivative:
                 named = dict(zip(given, values, strict=True))
                 return self._restated(_constant(solved), named, velocities)
 
-            return mx.vjp(restated, [_apart(a) for a in arrays], [cotangent])[1]
+            return mx.vjp(restated, [unmerged(a) for a in arrays], [cotangent])[1]
 
         return _with_rule(pullback, result, *given.values())
 
@@ -144,8 +145,8 @@ def _root(
     """
 
     def pullback(arrays: Arrays, root: mx.array, cotangent: mx.array) -> Arrays:
-        adjoint = solve(cotangent, *map(_apart, (root, *arrays[1:])))
-        return mx.vjp(errors, [_apart(a) for a in (root, *arrays[1:])], [adjoint])[1]
+        adjoint = solve(cotangent, *map(unmerged, (root, *arrays[1:])))
+        return mx.vjp(errors, [unmerged(a) for a in (root, *arrays[1:])], [adjoint])[1]
 
     return _with_rule(pullback, found, *arguments)
 
@@ -172,16 +173,4 @@ def _with_rule(pullback: Pullback, value: mx.array, *arguments: mx.array) -> mx.
 
 
 def _constant(array: mx.array) -> mx.array:
-    return _apart(mx.stop_gradient(array))
-
-
-def _apart(array: mx.array) -> mx.array:
-    """The same array, as one that `mx.compile` does not merge with any other.
-
-    The rules repeat operations, and MLX 0.32 may lose track of one that it finds three times.
-    """
-    same: Any = mx.custom_function(lambda x: x)
-    same.vjp(lambda _x, cotangent, _result: cotangent)
-    same.jvp(lambda _x, tangent: tangent)
-    result: mx.array = same(array)
-    return result
+    return unmerged(mx.stop_gradient(array))

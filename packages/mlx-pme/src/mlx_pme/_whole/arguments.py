@@ -42,11 +42,10 @@ def read(
     _inputs.check_shapes(positions.shape, charges.shape, channels=True)
     atoms = len(positions)
     boxes, cells = _boxes(box, batch, atoms)
-    # MLX 0.32 fails to compile a product with a scalar that goes straight into several rules.
     s = Structures(
-        mx.contiguous(_inputs.lazy("positions", positions)),
-        mx.contiguous(_inputs.lazy("charges", charges)),
-        mx.contiguous(boxes),
+        _inputs.lazy("positions", positions),
+        _inputs.lazy("charges", charges),
+        boxes,
         mx.zeros(atoms, mx.int32) if batch is None else _inputs.lazy_indices("batch", batch),
         _pairs.exclusion_rows(exclusions, atoms),
     )

@@ -10,6 +10,7 @@ from .._geometry import long_sum, nan_unless, reciprocal_cells, times_own
 from .._indexed import added, taken
 from .._plain import Mesh
 from .._reciprocal import ReciprocalSum
+from .._simt.transforms import unmerged
 from . import pair_lists
 from .structures import Coordinates, Found, Interaction, Structures
 
@@ -20,8 +21,8 @@ def differentiated(terms: Mapping[str, Term], at: Coordinates, change: Coordinat
     """The sum of the terms and its gradient, or the change of that along `change`."""
 
     def gradient(term: Term, *given: mx.array) -> tuple[mx.array, list[mx.array]]:
-        ones = mx.ones(len(at.boxes))
-        (energies,), slopes = mx.vjp(lambda *z: term(Coordinates(*z)), list(given), [ones])
+        ones, own = mx.ones(len(at.boxes)), [unmerged(array) for array in given]
+        (energies,), slopes = mx.vjp(lambda *z: term(Coordinates(*z)), own, [ones])
         return energies, slopes
 
     def one(name: str, term: Term) -> Found:
@@ -53,7 +54,7 @@ class PlainTerms:
     """`s` decides which pairs count, and a term is then a smooth function of the coordinates."""
 
     def __init__(self, settings: Interaction, s: Structures) -> None:
-        self._settings, self._s = settings, s.constant()
+        self._settings, self._s = settings, s.at([*map(unmerged, s.constant().coordinates)])
         self._open = (self._s.boxes == 0).all(axis=(1, 2))
 
     def local(self) -> dict[str, Term]:
