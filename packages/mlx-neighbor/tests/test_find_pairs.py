@@ -91,6 +91,15 @@ def test_atoms_on_the_faces(dtype):
 
 
 @pytest.mark.usefixtures("either_route")
+@pytest.mark.parametrize("shape", CELLS)
+def test_a_pair_right_at_the_cutoff_is_listed_from_both_ends_or_neither(shape):
+    cell = CELLS[shape] * 0.7
+    positions = (np.array(list(itertools.product(range(4), repeat=3))) + 1000.1) @ cell
+    found = rows(*find_pairs(positions, 1.4, 4 * cell))
+    assert sorted(found) == sorted((j, i, -a, -b, -c) for i, j, a, b, c in found)
+
+
+@pytest.mark.usefixtures("either_route")
 @pytest.mark.parametrize("repeats", [1, 2, 5])
 def test_fcc_in_its_primitive_cell(repeats):
     cell = np.array([[1, 0, 0], [0.5, 0.75**0.5, 0], [0.5, 12**-0.5, (2 / 3) ** 0.5]])
@@ -238,6 +247,8 @@ def test_nearest_with_no_neighbors_and_no_k():
     assert find_nearest(np.zeros((0, 3)), 2, 1.0).j.shape == (0, 2)
     with pytest.raises(ValueError, match="k must"):
         find_nearest(CUBE, 0, 1.0)
+    with pytest.raises(ValueError, match="20,000 atoms lie within"):
+        find_nearest(np.ones((20_000, 3)), 2, 1.0)
 
 
 @pytest.mark.parametrize("lost", [np.nan, np.inf, -1e30])

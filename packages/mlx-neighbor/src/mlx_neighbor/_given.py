@@ -221,32 +221,22 @@ def _is_real(array: Values) -> bool:
 
 def _flags(periodic: Values) -> Values:
     flags = as_array("periodic", periodic)
-    if (
-        not is_flags(flags, or_integers=True)
-        or flags.ndim > 2
-        or flags.shape[-1:] not in ((), (3,))
-    ):
+    has_shape = flags.ndim <= 2 and flags.shape[-1:] in ((), (3,))
+    if not (has_shape and is_flags(flags, or_integers=True)):
         raise ValueError(f"periodic must be one flag, three, or three a system, not {periodic}")
     if isinstance(flags, mx.array):
         return flags if flags.ndim else mx.broadcast_to(flags, (3,))
     if flags.ndim == 2:
         return flags
-    return (
-        sum(1 << k for k, flag in enumerate(flags.tolist()) if flag)
-        if flags.ndim
-        else 7 * bool(flags)
-    )
+    each = flags.tolist() if flags.ndim else [flags] * 3
+    return sum(1 << axis for axis, flag in enumerate(each) if flag)
 
 
 def _table_of(cutoffs: Mapping[Any, Any]) -> Floats:
     for key in cutoffs:
-        is_pair = isinstance(key, tuple) and len(key) == 2
-        if not (
-            is_pair and all(isinstance(k, Integral) and 0 <= int(k) < MAX_SPECIES for k in key)
-        ):
-            raise ValueError(
-                f"a key of cutoff must be two integers under {MAX_SPECIES}, not {key!r}"
-            )
+        pair = key if isinstance(key, tuple) and len(key) == 2 else (None,)
+        if not all(isinstance(k, Integral) and 0 <= int(k) < MAX_SPECIES for k in pair):
+            raise ValueError(f"cutoff's keys must be two integers under {MAX_SPECIES}, not {key!r}")
     table = np.zeros((max(map(max, cutoffs), default=0) + 2,) * 2)
     for (a, b), value in cutoffs.items():
         table[b, a] = as_number("cutoff", cutoffs.get((b, a), value))

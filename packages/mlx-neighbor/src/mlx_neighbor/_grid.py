@@ -19,9 +19,7 @@ class Bins(NamedTuple):
 
     atoms: Ints  # (slots,): ascending within a cell
     local: Floats  # (3, slots): from the corner of the cell
-    images: NDArray[
-        np.int32
-    ]  # (3, slots): the multiples of the caller's box that wrapped each atom
+    images: NDArray[np.int32]  # (3, slots): the box vectors that wrapped each atom
     starts: Ints  # (cells + 1,): the first slot of each occupied cell
     edges: Floats  # (systems, 3, 3): of one cell
 

@@ -145,7 +145,9 @@ class Counted:
             shapes = {"starts": (max(count + 1, 8),), "report": (_simt.STAGING_WORDS,)}
             return _SUMS(1, sizes=of, notes=notes, count=count, note_at=note_at, **shapes)
 
-        if atoms < FEW_ATOMS and _simt.backend() == "host" if few is None else few:
+        if few is None:
+            few = atoms < FEW_ATOMS and _simt.backend() == "host"
+        if few:
             arguments = placed.plan | locating | sorting
             grids, located, starts, in_order = _SORT_FEW(1, **arguments, starts=(note_at + 2,))
             notes = starts
@@ -248,9 +250,8 @@ def _unread() -> mx.array:
 def _moved(values: np.ndarray, dtype: type[np.float32 | np.int32]) -> mx.array:
     """To the device. A few values, such as a box, go without a wait."""
     if values.size <= _simt.STAGING_WORDS:
-        return _simt.to_device(
-            values if values.size >= 8 else np.concatenate([values.ravel()] * 8), dtype, wait=False
-        )
+        enough = values if values.size >= 8 else np.concatenate([values.ravel()] * 8)
+        return _simt.to_device(enough, dtype, wait=False)
     return upload(values.astype(dtype, copy=False))[0]
 
 
@@ -268,7 +269,8 @@ def _floats(values: Values) -> tuple[mx.array, mx.array | None]:
         return _moved(values, np.float32), None
     with np.errstate(over="ignore", invalid="ignore"):  # the kernels report what is not finite
         rounded = values.astype(np.float32)
-        return _moved(rounded, np.float32), _moved(values - rounded, np.float32)
+        rest = values - rounded
+    return _moved(rounded, np.float32), _moved(rest, np.float32) if rest.any() else None
 
 
 def _integers(values: Values) -> mx.array:

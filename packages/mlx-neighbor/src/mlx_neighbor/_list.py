@@ -40,19 +40,33 @@ View = TypeVar("View")
 class Visit:
     """The positions and box of one call, copied. They go to the host only if they are asked for."""
 
-    def __init__(self, given: Given, cutoffs: Cutoffs, placed: Placed | None) -> None:
-        self.given, self._cutoffs, self.placed = given, cutoffs, placed
-        self.boxes = 0
+    def __init__(self, given: Given, cutoffs: Cutoffs, skin: float, method: Method) -> None:
+        self.given = given._replace(positions=_copy(given.positions), box=_copy(given.box))
+        self._cutoffs, self._skin, self.boxes = cutoffs, skin, 0
+        self.placed = None
+        if given.atoms and SEARCH.use_kernels():
+            self.placed = Placed(self.given, cutoffs.longest + skin, method)
 
     @functools.cached_property
     def structure(self) -> Structure:
         return structure_of(self.given, self._cutoffs)
 
-    def is_like(self, other: "Visit") -> bool:
-        """Whether both have the same atoms, systems and periodic axes."""
-        a, b = self.given, other.given
-        same_size = (a.atoms, a.systems) == (b.atoms, b.systems)
-        return same_size and (a.box is None) == (b.box is None)
+    def check_against(self, built: "Visit | None") -> bool:
+        """Raise for bad values, and return whether a search of `built` holds for these."""
+        then = built if built is not None and built.kind == self.kind else self
+        if self.placed is not None and then.placed is not None:
+            note, holds = compared(self.placed, then.placed, self._cutoffs, self._skin)
+            self.boxes = boxes_in(self.given, self._cutoffs, note)
+        else:
+            self.boxes, longest = self.structure.boxes, self._cutoffs.longest
+            holds = then.boxes == self.boxes and plain_holds(
+                then.structure, self.structure, longest, self._skin
+            )
+        return holds and then is built and then.boxes == self.boxes
+
+    @property
+    def kind(self) -> tuple[object, ...]:
+        return self.given.atoms, self.given.systems, self.given.box is None
 
 
 class NeighborList:
@@ -134,7 +148,9 @@ class NeighborList:
         Returns:
             The list itself.
         """
-        self._restart(self._visit(positions, box, None)[0])
+        now = self._visit(positions, box)
+        now.check_against(None)
+        self._restart(now)
         self._traced = traced(positions, box)
         return self
 
@@ -151,7 +167,8 @@ class NeighborList:
             Whether that took a new build.
         """
         built = self._visits[0] if self._visits else None
-        now, holds = self._visit(positions, box, built)
+        now = self._visit(positions, box)
+        holds = now.check_against(built)
         if built and holds:
             self._visits, self._current = (built, now), {}
         else:
@@ -229,31 +246,10 @@ class NeighborList:
         """
         return evaluate(self.schedule, kernel, weights, parameters, table)
 
-    def _visit(self, positions: Values, box: Values, built: Visit | None) -> tuple[Visit, bool]:
-        """The checked arguments, and whether the search of `built` holds for them."""
+    def _visit(self, positions: Values, box: Values) -> Visit:
         given = given_of(positions, box, self._periodic, self._batch, self._species)
         check_values(given)
-        given = given._replace(positions=_copy(given.positions), box=_copy(given.box))
-        cutoffs, skin = self._cutoffs, self._skin
-        on_device = given.atoms > 0 and SEARCH.use_kernels()
-        now = Visit(
-            given, cutoffs, Placed(given, self.cutoff + skin, self._method) if on_device else None
-        )
-        built = built if built and built.is_like(now) else None
-        if now.placed is None:
-            now.boxes = now.structure.boxes
-            holds = (
-                built is not None
-                and built.boxes == now.boxes
-                and plain_holds(built.structure, now.structure, self.cutoff, skin)
-            )
-            return now, holds
-        note, holds = compared(now.placed, (built and built.placed) or now.placed, cutoffs, skin)
-        now.boxes = boxes_in(given, cutoffs, note)
-        return (
-            now,
-            holds and built is not None and built.placed is not None and built.boxes == now.boxes,
-        )
+        return Visit(given, self._cutoffs, self._skin, self._method)
 
     def _state(self) -> tuple[Visit, Visit]:
         """At the last build, and now."""

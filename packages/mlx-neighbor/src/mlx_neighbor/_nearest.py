@@ -31,6 +31,8 @@ from ._transfer import download, upload
 GROWTH = 3 ** (1 / 3)
 # The first search is meant to find this many times k for an atom, and a few more.
 SURPLUS = 1.3
+# Atoms that no search can tell apart are all listed with each other, up to so many pairs.
+MAX_CROWDED_PAIRS = 1e8
 
 
 def find_nearest(
@@ -123,8 +125,9 @@ def _first_radius(
     # No search takes atoms or a box that are further out than this allows.
     largest = max(np.abs(structure.positions).max(), widths.max())
     least, wanted = max(2 * largest / FURTHEST, SHORTEST), SURPLUS * k + 4
-    radius = min(cutoff, max(widths.max() * (wanted / structure.atoms) ** (1 / 3), least))
-    while radius > least:
+    radius = min(cutoff, widths.max() * (wanted / structure.atoms) ** (1 / 3))
+    while True:
+        radius = max(radius, min(least, cutoff))
         per_unit = lattice.widths / radius
         bins = np.where(lattice.periodic, np.maximum(np.floor(per_unit), 1), per_unit)
         a, b, c = (fractions * bins[system].T).astype(np.int64)
@@ -132,10 +135,14 @@ def _first_radius(
         _, first, sizes = np.unique(keys, return_index=True, return_counts=True)
         # A bin is a whole fraction of its cell, so it may be wider or thinner than the radius.
         volumes = (per_unit / bins).prod(axis=1)[system[first]]
-        mates = sizes * (sizes - np.minimum(volumes, 1)) / volumes
-        seen = 4 / 3 * np.pi * mates.sum() / structure.atoms
-        factor = (wanted / max(seen, wanted / 2)) ** (1 / 3)
-        radius *= factor
-        if factor > 0.8:
+        pairs = 4 / 3 * np.pi * (sizes * (sizes - np.minimum(volumes, 1)) / volumes).sum()
+        factor = (wanted / max(pairs / structure.atoms, wanted / 2)) ** (1 / 3)
+        if factor > 0.8 or radius <= least:
             break
-    return float(max(radius, least))
+        radius *= factor
+    if factor <= 0.8 and pairs > MAX_CROWDED_PAIRS + 10 * wanted * structure.atoms:
+        raise ValueError(
+            f"{sizes.max():,} atoms lie within about {radius:g} of each other, and positions or a "
+            f"box that reach {largest:g} allow no finer search: move them nearer the origin"
+        )
+    return float(max(radius * factor, least))

@@ -11,7 +11,7 @@
 #define BINS 54    // how many bins lie along each axis, or zero if it is open
 #define SPANS 57   // how many bins the cutoff reaches along each axis
 #define BOX 60     // the caller's box, with zeros in open rows, then what float32 rounded off
-#define NOTE 78    // what the host must be told of this box: see `Note` in _kernel_search.py
+#define NOTE 78    // what the host must be told of this box: see `Note` in _limits.py
 
 // The rows of the sorted atoms, and the fields of an atom before it is sorted.
 #define PLACE 0    // x, y and z of the wrapped atom, in fixed point
