@@ -31,7 +31,7 @@ LARGE_WORDS = 1 << 20
 # NaN, and then large ones hold it too.
 fresh_byte = 0
 _PRECOMPILING = threading.Lock()
-_first_byte = ctypes.c_char.from_buffer
+_first_byte: Any = ctypes.c_char.from_buffer
 
 
 @functools.cache

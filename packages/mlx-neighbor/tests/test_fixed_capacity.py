@@ -64,8 +64,8 @@ def test_a_batch_with_species_exclusions_and_left_out_atoms(transform):
     positions = np.where(mask[:, None], as_float32(rng.normal(size=(60, 3))), np.nan)
     exclusions, table = Exclusions(60, rng.integers(60, size=(400, 2))), [[1, 0.7], [0.7, 0]]
 
-    def search(x, box, batch, species, mask, capacity=2000):
-        more = {"capacity": capacity, "batch": batch, "species": species, "mask": mask}
+    def search(x, box, batch, species, mask):
+        more = {"capacity": len(wanted), "batch": batch, "species": species, "mask": mask}
         return find_padded(x, table, box, exclusions=exclusions, **more)
 
     wanted = {}

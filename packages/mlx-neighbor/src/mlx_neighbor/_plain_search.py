@@ -29,6 +29,8 @@ CHUNK = 1 << 20
 # Bins are half a cutoff to one wide, so an atom looks at up to 5 ** 3 of them, or at images of a
 # thin cell, which hold 2.7 times its sphere. Its bins hold at most 9.1 times its sphere.
 BINS_ROOM, TESTS_ROOM = (125, 4), (64, 10)
+# Species with shorter cutoffs are tested as far out as the others, so there is this much more.
+SPECIES_ROOM = 6
 # How often a cell that has no values yet is shortened. Real ones need no more than six.
 TRACED_TURNS = 12
 _HASH = [0x2545F4914F6CDD1D, 0x5851F42D4C957F2D, -0x61C8864680B583EB, 0x369DEA0F31A53F85]
@@ -116,7 +118,7 @@ class Binned:
     def pairs(self, first: int, end: int, capacity: int | None) -> Listed:
         """Those of the atoms from `first` to `end`, in arrays of `capacity` or of what it takes."""
         half, table = self._query.half, self._query.cutoffs.table
-        fixed = [(each * (end - first), by * (1 + half)) for each, by in (BINS_ROOM, TESTS_ROOM)]
+        fixed = [self._room(end - first, *room) for room in (BINS_ROOM, TESTS_ROOM)]
         rooms = [None if capacity is None else base + by * capacity for base, by in fixed]
 
         # Each bin that an atom looks at, in some image of the cell.
@@ -163,6 +165,13 @@ class Binned:
                 needed = mx.where(enough > capacity, mx.maximum(enough, needed), needed)
         needed = mx.where(self.note > 0, -1, mx.minimum(needed, 2**31 - 1))
         return Listed(i, j, shifts, real, needed.astype(mx.int32).reshape(()))
+
+    def _room(self, atoms: int, for_an_atom: int, for_a_pair: int) -> tuple[int, int]:
+        """A part that is always there, and one for each place in the list."""
+        cutoffs, half, exclusions, _ = self._query
+        unlisted = 0 if exclusions is None else len(exclusions.partners)
+        share = (1 + half) * (1 if cutoffs.table is None else SPECIES_ROOM)
+        return for_an_atom * atoms + for_a_pair * unlisted, for_a_pair * share
 
     def _of(self, by_system: Array, atoms: Array | None = None) -> Array:
         """For each of these atoms, or of all. With one system, that is left to broadcasting."""
