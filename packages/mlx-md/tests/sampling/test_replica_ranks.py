@@ -11,10 +11,13 @@ import sys
 import time
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 from argon import assert_same_job, write_argon
 from command_line import contents, succeed
+from mlx_md.free_energy import read_samples
+from simulations import on_cpu
 
 OPTIONS = (
     "--seed 3 --temperatures 200 215 230 --pressure 1500 --barostat-every 5 --timestep-fs 10 "
@@ -99,6 +102,16 @@ def test_two_ranks_equal_one_process():
     assert (out.count("Ranks: 2"), out.count("Finished"), out.count("thermostat")) == (1, 1, 1)
     succeed(f"run argon.mlxmd --out b --steps 60 {OPTIONS}")
     assert_same_job(Path("a"), Path("b"))
+
+
+@on_cpu
+def test_two_ranks_exchange_windows_as_one_process_does():
+    options = "--steps 40 --seed 3 --umbrella --distance 'index 0' 'index 1' --range 0.4 0.5"
+    with job(f"run argon.mlxmd --out a {options}") as process:
+        assert "Ranks: 2" in ended(process)[0]
+    succeed(f"run argon.mlxmd --out b {options}")
+    assert Path("a/samples.csv").read_text() == Path("b/samples.csv").read_text()
+    assert np.ptp(read_samples("a").states[:, 1])
 
 
 def test_a_loss_on_one_rank_stops_both_and_a_refusal_there_changes_nothing():

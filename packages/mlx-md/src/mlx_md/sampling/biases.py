@@ -16,10 +16,17 @@ from ..forces.bias.grid import Grid
 from ..forces.force_field import ForceField
 from ..forces.interface import Description
 from ..model.arrays import Floats
-from ..model.box import least_width
 from ..model.units import thermal_energy
 from ..system import System
-from .method import MOST_STATES, Method, as_group, reduced_columns, set_numbers, set_positive
+from .method import (
+    MOST_STATES,
+    Method,
+    as_group,
+    check_distance,
+    reduced_columns,
+    set_numbers,
+    set_positive,
+)
 
 # In kJ/mol. From this energy on, an umbrella or a wall pulls no harder. No sample gets there at
 # equilibrium, and a window that starts far from its centre is drawn to it gently.
@@ -54,12 +61,8 @@ class AlongCoordinate(Method):
         raise NotImplementedError
 
     def prepared(self, system: System) -> System:
-        half = math.inf if system.box is None else least_width(system.box) / 2
-        if len(self.groups) == 2 and self.span[1] > half:
-            raise ValueError(
-                f"a distance of {self.span[1]:.3g} nm is over half the box's width, "
-                f"{half:.3g} nm, where another periodic image becomes the nearest"
-            )
+        if len(self.groups) == 2:
+            check_distance(self.span[1], system)
         return system
 
     def measure(

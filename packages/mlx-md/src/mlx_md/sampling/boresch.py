@@ -28,7 +28,7 @@ _PARTS = (slice(2, 4), slice(1, 4), slice(2, 5), slice(0, 4), slice(1, 5), slice
 # A dihedral whose atoms come into line has unbounded forces, so no angle may be this near to that.
 LEAST_SINE = math.sin(math.radians(30))
 # How many atoms of the ligand and of the receptor are tried, and how far apart at least, in nm.
-LIGAND_ANCHORS, RECEPTOR_ANCHORS, LEAST_DISTANCE = 4, 60, 0.4
+LIGAND_ANCHORS, RECEPTOR_ANCHORS, LEAST_DISTANCE = 4, 24, 0.4
 FRAMES = 50
 
 

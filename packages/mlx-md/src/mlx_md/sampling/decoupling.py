@@ -20,7 +20,7 @@ from ..model.arrays import Floats
 from ..system import System
 from ..system.decoupling import COULOMB_LAMBDA, LENNARD_JONES_LAMBDA, decoupled
 from .boresch import Boresch
-from .method import MOST_STATES, Method, as_group, reduced_columns, set_numbers
+from .method import MOST_STATES, Method, as_group, check_distance, reduced_columns, set_numbers
 
 # Closest where dU/dlambda varies most for a small molecule, so that neighbors overlap about alike.
 COULOMB = (1, 0.84, 0.67, 0.48, 0.26, 0)
@@ -99,6 +99,7 @@ class Decoupling(Method):
             own = np.isin(atoms_of(self.boresch.atoms, system), solute)
             if own[: len(own) // 2].any() or not own[len(own) // 2 :].all():
                 raise ValueError("Boresch's atoms must be the receptor's first, then the ligand's")
+            check_distance(self.boresch.centers[0], system)
         return decoupled(system, solute)
 
     def parameters(self, state: int) -> Mapping[str, Any]:

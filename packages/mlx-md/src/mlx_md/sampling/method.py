@@ -14,6 +14,7 @@ from ..dynamics.state import State
 from ..forces.force_field import ForceField
 from ..forces.interface import Description
 from ..model.arrays import Floats
+from ..model.box import least_width
 from ..system import System
 
 # The recorder's variable: (samples, rows, 4), with the latest last.
@@ -103,6 +104,15 @@ def recorder_for(method: Method, sample_every: int, exchange_every: int) -> Reco
     if exchange_every > 1000 * sample_every:
         raise ValueError("at most 1,000 samples can be taken between two exchanges")
     return Recorder(method, sample_every, exchange_every // sample_every)
+
+
+def check_distance(distance: float, system: System) -> None:
+    """Refuse one, in nm, that cannot be held in the system's box."""
+    if system.box is not None and distance > (half := least_width(system.box) / 2):
+        raise ValueError(
+            f"a distance of {distance:.3g} nm is over half the box's width, {half:.3g} nm, where "
+            "another periodic image becomes the nearest"
+        )
 
 
 def reduced_columns(states: int) -> tuple[str, ...]:

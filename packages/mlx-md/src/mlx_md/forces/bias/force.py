@@ -58,6 +58,8 @@ class BiasForce(Force):
         self, wells: Sequence[Well], grid: Grid | None, system: System, kernels: bool
     ) -> None:
         self._grid, self._periodic, self.kernels = grid, system.box is not None, kernels
+        if system.open_axes:
+            raise ValueError("a bias needs a box that is periodic along all three axes, or no box")
         self._groups = [[_members(g, system) for g in well.groups] for well in wells]
         table, start = np.zeros((len(wells), 12), np.int32), 0
         for own, groups in zip(table, self._groups, strict=True):
