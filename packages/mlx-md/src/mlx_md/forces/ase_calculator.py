@@ -130,10 +130,8 @@ class _Calculated(Force):
         return forces
 
     def _energy(self) -> float:
-        energy, results = (
-            self._atoms.get_potential_energy(),
-            getattr(self._atoms.calc, "results", {}),
-        )
+        energy = self._atoms.get_potential_energy()
+        results = getattr(self._atoms.calc, "results", {})
         if results.get("free_energy") is not None:
             energy = energy + (results["free_energy"] - results["energy"])
         return EV * np.asarray(energy, np.float64).item()
