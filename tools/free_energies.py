@@ -172,7 +172,7 @@ def profile(options: argparse.Namespace) -> bool:
 
 def exact(_: argparse.Namespace) -> bool:
     tests = [TESTS / "test_decoupled_energies.py", TESTS / "test_free_energy_runs.py"]
-    chosen = ["-q", "-k", "(every_state and switch) or closed_form", *map(str, tests)]
+    chosen = ["-q", "-k", "(every_state and usual) or closed_form", *map(str, tests)]
     status = subprocess.call([sys.executable, "-m", "pytest", *chosen])
     return verdict("energies, dU/dlambda and the restrained pair", status == 0)
 

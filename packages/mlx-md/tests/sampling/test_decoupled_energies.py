@@ -1,6 +1,7 @@
 """Each alchemical state's energy, forces and dU/dlambda against a float64 calculation."""
 
 import functools
+import math
 from dataclasses import replace
 
 import numpy as np
@@ -20,9 +21,10 @@ from mlx_md.system import (
 from nonbonded_reference import FIELD, MESH, coefficients, energies, modified, trimers
 
 SCHEMES = {
-    "switch": ("kernels", MESH | {"switch": 0.8}),
+    # With the usual cutoff and alpha, for which other tests have built most of the kernels.
+    "usual": ("kernels", MESH | {"cutoff": 0.9, "alpha": math.sqrt(-math.log(1e-3)) / 0.9}),
     "table": ("plain", MESH | {"table": True, "lj_modifier": "charmm-force-switch", "switch": 0.6}),
-    "reaction field": ("plain", FIELD | {"rf_exclusions": False, "epsilon_r": 2}),
+    "reaction field": ("plain", FIELD | {"rf_exclusions": False, "epsilon_r": 2, "switch": 0.8}),
 }
 # Three trimers make one molecule, which is longer than the cutoff, and another is a second solute.
 LONG = np.r_[0:6, 15:18]
@@ -134,7 +136,7 @@ def test_the_tail_correction_of_each_state_is_in_the_pressure():
 
 
 def test_a_stack_follows_its_replicas_through_exchanges(monkeypatch):
-    system, x = made(SCHEMES["switch"][1])
+    system, x = made(SCHEMES["usual"][1])
     results = []
     for stacked in False, True:
         monkeypatch.setattr(Windows.measure, "__defaults__", (stacked,))
@@ -156,7 +158,7 @@ def test_a_stack_follows_its_replicas_through_exchanges(monkeypatch):
 
 
 def test_an_atom_on_top_of_a_decoupled_one_has_finite_forces():
-    system, x = made(SCHEMES["switch"][1])
+    system, x = made(SCHEMES["usual"][1])
     x[90:93] += x[0] - x[90]
     simulation = mlx_md.Simulation(METHOD.prepared(system), mlx_md.Verlet(0.001), x)
     simulation.parameters.update(METHOD.parameters(3))
@@ -174,7 +176,7 @@ def test_an_atom_on_top_of_a_decoupled_one_has_finite_forces():
     ],
 )
 def test_what_cannot_be_decoupled(solute, changes, cause):
-    system, _ = made(SCHEMES["switch"][1])
+    system, _ = made(SCHEMES["usual"][1])
     with pytest.raises(ValueError, match=cause):
         mlx_md.Decoupling(solute).prepared(
             replace(system, nonbonded=replace(system.nonbonded, **changes))

@@ -119,14 +119,14 @@ def test_an_umbrella_acts_between_centres_of_mass(count):
 @pytest.mark.parametrize("line", [PAIR, f"{CHAIN} --metadynamics --replicas 2"])
 def test_a_resumed_run_has_the_same_samples(line, tmp_path):
     options = "--sample-every 2 --report-every 50 --checkpoint-every 25"
-    options += " --exchange-every 2" * (line == PAIR)
+    options += " --exchange-every 4" * (line == PAIR)  # which is also the other's default
     succeed(f"{line} {options} --out whole --steps 59")
-    succeed(f"{line} {options} --out parts --steps 47")
+    succeed(f"{line} {options} --out parts --steps 55")
     with open("parts/samples.csv", "a") as file:
-        file.write("48,1.44,0,")  # as a kill leaves it
-    assert len(read_samples("parts")) == 23
+        file.write("52,1.56,0,")  # as a kill leaves it
+    assert len(read_samples("parts")) == 26
     succeed("resume parts --steps 59")
-    assert len(read_samples("parts")) == 29
+    assert len(read_samples("parts")) == 28
     assert len({(tmp_path / name / "samples.csv").read_text() for name in ("whole", "parts")}) == 1
 
 
