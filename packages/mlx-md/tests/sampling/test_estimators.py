@@ -60,6 +60,14 @@ def test_independent_samples_have_the_error_of_pymbar():
     assert result.difference.forward[4, 0] == pytest.approx(KT * half, abs=0.01)
 
 
+@pytest.mark.parametrize("size", [0, 1e-9, 1e-4])
+def test_states_that_hardly_differ(size):
+    """As those of methane's charges do."""
+    samples = wells(np.random.default_rng(6), 100, spacing=0)
+    samples.values[...] = 20 + size * samples.values
+    assert abs(estimate(samples).difference.delta_g) <= 10 * size + 1e-9
+
+
 def test_jax_is_not_imported(tmp_path):
     (tmp_path / "jax.py").write_text("raise SystemExit('JAX was imported')")
     script = (

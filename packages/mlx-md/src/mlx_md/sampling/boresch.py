@@ -113,7 +113,7 @@ class Boresch:
         """The free energy, in kJ/mol, of freeing the decoupled ligand to 1 mol/L.
 
         It is a product of one integral for each coordinate, with its Jacobian. For stiff
-        restraints it becomes equation 32 of Boresch et al., with the sign reversed.
+        restraints it becomes the closed form of Boresch et al.
 
         Args:
             temperature: In K.

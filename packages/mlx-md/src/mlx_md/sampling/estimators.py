@@ -2,7 +2,7 @@
 
 Replicas that exchange states are not independent, and a state's own samples look less correlated
 than they are. So errors come from one time series for the whole ladder: by how much the samples of
-each step move the estimate. Li, Van Koten, Dinner and Thiede, J. Chem. Phys. 158, 214107 (2023).
+each step move the estimate.
 """
 
 import logging
@@ -173,7 +173,7 @@ class _Fit:
 
     def __init__(self, pymbar: Any, reduced: Floats) -> None:
         steps, states = reduced.shape[:2]
-        pairs = [_between(pymbar, reduced, state) for state in range(states - 1)]
+        pairs = [_between(reduced, state) for state in range(states - 1)]
         by_sample, counts = reduced.T.reshape(states, -1), np.full(states, steps)
         # From Bennett's estimates, a few of Newton's steps do. pymbar's own tolerance is relative,
         # and can never be met by a state whose free energy is nearly the first's.
@@ -197,16 +197,16 @@ class _Fit:
         return np.asarray((1 - self.shares(reduced).sum(axis=1)) @ self._response)
 
 
-def _between(pymbar: Any, reduced: Floats, state: int) -> float:
+def _between(reduced: Floats, state: int) -> float:
     """Bennett's estimate from this state to the next, which must overlap."""
     works = reduced[:, state : state + 2, state + 1] - reduced[:, state : state + 2, state]
-    with np.errstate(all="ignore"):
-        found = pymbar.bar(works[:, 0], -works[:, 1], compute_uncertainty=False)["Delta_f"]
-    share = expit(works - found)
-    # Both states must lay claim to the samples, also where Bennett's equation had no root.
-    overlap = min(
-        2 * (share * (1 - share)).mean(), 2 * (1 - share[:, 0]).mean(), 2 * share[:, 1].mean()
+    # pymbar's solver for this has a relative tolerance, which an estimate near zero may never meet.
+    ends = works.min() - 1, works.max() + 1
+    found = scipy.optimize.bisect(
+        lambda f: expit(works - f).mean() - 0.5, *ends, xtol=1e-4, maxiter=200
     )
+    share = expit(works - found)
+    overlap = 2 * (share * (1 - share)).mean()
     if not overlap >= LEAST_OVERLAP:
         raise NoOverlap(
             f"the states {state} and {state + 1} overlap by {overlap:.3f}, and a free energy "
