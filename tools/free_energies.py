@@ -152,12 +152,11 @@ def profile(options: argparse.Namespace) -> bool:
     prepared = options.work / "dipeptide.mlxmd"
     files.write_prepared(prepared, files.Input(mlx_md.from_openmm(source, topology), positions))
     steps, profiles = round(200_000 * options.scale), []
-    common = f"--dihedral {PHI} --timestep-fs 4 --steps {steps} --seed {options.seed}"
-    common += f" --frame-every 0 --report-every {steps} --sample-every {min(50, steps // 50)}"
-    for name, more in (
-        ("umbrella", f"--exchange-every {min(1000, steps // 5)}"),
-        ("metadynamics", f"--replicas {options.replicas}"),
-    ):
+    common = f"--dihedral {PHI} --timestep-fs 4 --seed {options.seed}"
+    common += f" --frame-every 0 --report-every {steps}"
+    # The windows' errors add up along the profile, so those run twice as long.
+    hills = f"--steps {steps} --replicas {options.replicas} --sample-every {min(50, steps // 50)}"
+    for name, more in ("umbrella", f"--steps {2 * steps}"), ("metadynamics", hills):
         out = options.work / name
         seconds = run_here(
             f"{shlex.join(['run', str(prepared), '--out', str(out)])} --{name} {common} {more}"
