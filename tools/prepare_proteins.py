@@ -39,6 +39,7 @@ LIMITS = {
     "backbone RMSD (nm)": (0, 0.25),
     "longest bond (nm)": (0, 0.21),
     "inverted centres": (0, 0),
+    "cis peptide bonds": (0, 0),
 }
 
 
@@ -64,6 +65,20 @@ def inverted_centers(frame):
     return count
 
 
+def cis_bonds(frame):
+    """By the angle O=C-N-H, which caps have too, and proline has not."""
+    fours = []
+    for bond in frame.topology.bonds:
+        c, n = sorted(bond, key=lambda atom: atom.index)
+        if (
+            c.residue is not n.residue
+            and (c.name, n.name) == ("C", "N")
+            and n.residue.name != "PRO"
+        ):
+            fours.append([c.residue.atom("O").index, c.index, n.index, n.residue.atom("H").index])
+    return (abs(mdtraj.compute_dihedrals(frame, fours)) < np.pi / 2).sum()
+
+
 def figures(run):
     """Means are of the second half of the run, and the rest is of its last frame."""
     log = files.read_log(run / "log.csv")
@@ -77,6 +92,7 @@ def figures(run):
         mdtraj.rmsd(last, start, atom_indices=start.topology.select("backbone"))[0],
         mdtraj.compute_distances(last, bonds).max(),
         inverted_centers(last),
+        cis_bonds(last),
     )
     return dict(zip(LIMITS, values, strict=True))
 

@@ -192,18 +192,24 @@ def test_a_gap_is_refused_or_dealt_with_as_asked(ter):
     text = sequence(atoms(7, 17)) + lines(atoms(8, 10) + stray) + ter + lines(atoms(13, 15))
     with pytest.raises(ValueError, match=r"missing between PHE A:10 and THR A:13.*--gaps"):
         repaired(text)
-    for way, between in {"cap": "NME ACE", "break": "", "build": "GLY MET"}.items():
+    for way, between in {"cap": "NME ACE", "break": ""}.items():
         model, _, said = repaired(text, gaps=way)
         assert model.topology.residue_names[3:-3].tolist() == between.split()
-        assert len(model.topology.chain_ids) == 1 + (way != "build")
+        assert len(model.topology.chain_ids) == 2
         assert "1 before ALA A:8, 2 after SER A:15" in said
         bonds = model.topology.bonds
         assert np.linalg.norm(np.diff(model.positions[bonds], axis=1), axis=2).max() < 0.2
 
 
-def test_a_loop_needs_a_sequence():
-    with pytest.raises(ValueError, match="no sequence"):
-        repaired(lines(atoms(8, 10) + atoms(13, 15)), gaps="build")
+@pytest.mark.parametrize("missing", [[5], [15], [18, 19, 20]])
+def test_caps_are_trans(missing):
+    """PDBFixer makes one or both cis at each of these gaps."""
+    rows = [row for row in atoms(missing[0] - 3, missing[-1] + 3) if row[2] not in missing]
+    model = repaired(lines(rows), gaps="cap")[0]
+    last, amide, acetyl, first = model.atoms[2:6]
+    # Across a peptide bond, these carbons are 0.38 nm apart if it is trans, and 0.29 if cis.
+    assert model.distance(last["CA"], amide["C"]) > 0.36
+    assert model.distance(acetyl["CH3"], first["CA"]) > 0.36
 
 
 def test_chains_end_where_their_atoms_say_whatever_the_ter_records():
@@ -276,9 +282,10 @@ def test_mmcif_gives_the_same_as_pdb_and_both_say_what_is_passed_over():
         cif += f"{' '.join(fields)} {line[30:54]} {number}\n"
     Path("entry.cif").write_text(cif)
 
-    expected, _, said = repaired(pdb, gaps="build")
+    expected, _, said = repaired(pdb, gaps="cap")
+    assert "1 after ARG A:14" in said
     assert "model: the first of 2\nlocations: the first, in the 1 residues" in said
-    preparation = mlx_md.Preparation(solvate=False, gaps="build")
+    preparation = mlx_md.Preparation(solvate=False, gaps="cap")
     start = mlx_md.read_input("entry.cif", forcefield=AMBER, preparation=preparation)
     assert "\n".join(map(": ".join, start.origin.changes)) == said
     assert start.system.topology.atom_names.tolist() == expected.topology.atom_names.tolist()

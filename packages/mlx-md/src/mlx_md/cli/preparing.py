@@ -51,8 +51,8 @@ class Completion:
         bool, flag(_PANEL, "--replace-nonstandard", "Turn MSE into MET, and the like.")
     ] = False
     gaps: Annotated[
-        Literal["cap", "break", "build"] | None,
-        option(_PANEL, "WAY", "At a missing loop: cap, break or build.", "refuse it"),
+        Literal["cap", "break"] | None,
+        option(_PANEL, "WAY", "At a missing loop: cap its ends, or break the chain.", "refuse it"),
     ] = None
     seed: Annotated[int | None, option(_PANEL, "S", "Of new atoms' and ions' places.", "1")] = None
 

@@ -47,6 +47,7 @@ def read_frames(path: PathLike, at_most: int | None = None) -> Iterator[Frame]:
                 if "time" in frame.list_properties()
                 else None
             )
+            time = time and float(str(np.float32(time)))  # as all formats hold it in float32
             yield Frame(
                 number, time, frame.positions / 10, box if abs(box).max() > PLACEHOLDER else None
             )

@@ -121,7 +121,7 @@ def _with_heavy_atoms(
     grown = model.labels(place for place, atoms in pairs if len(model.atoms[place]) > len(atoms))
     new = len(model.atoms) - len(places)
     if added := model.topology.atoms - before.topology.atoms:
-        where = "; ".join(filter(None, [grown, f"{new:,} new residues" * bool(new)]))
+        where = "; ".join(filter(None, [grown, f"{new:,} caps" * bool(new)]))
         say("heavy atoms", f"{added:,} added: {where}")
     return model, places
 

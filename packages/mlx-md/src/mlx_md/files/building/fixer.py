@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from .caps import with_trans_caps
 from .model import Model
 from .side_chains import with_sound_side_chains
 
@@ -77,7 +78,7 @@ class Fixer:
         full = full.with_bonds(indices[model.links])
         is_new = ~np.isin(np.arange(full.topology.atoms), indices)
         templates = {name: Model.from_openmm(each) for name, each in fixer.templates.items()}
-        return with_sound_side_chains(full, is_new, templates), places
+        return with_sound_side_chains(with_trans_caps(full, is_new), is_new, templates), places
 
     def _load(self, model: Model) -> Any:
         fixer, modeller = self._fixer, model.modeller()

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from ...model.units import in_units
 
 _CHOICES = {
-    "gaps": (None, "cap", "break", "build"),
+    "gaps": (None, "cap", "break"),
     "box_shape": (None, "dodecahedron", "octahedron", "cube"),
     "cation": (None, "Li", "Na", "K", "Rb", "Cs"),
 }
@@ -32,9 +32,8 @@ class Preparation:
         remove: A selection of atoms to leave out, such as "resname SO4 GOL".
         replace_nonstandard: Whether a modified residue that has no parameters becomes its parent,
             as MSE becomes MET.
-        gaps: Where residues are missing within a chain: "cap" the ends with ACE and NME, "break"
-            the chain into two with charged ends, or "build" a rough loop from the file's
-            sequence. By default a gap is refused.
+        gaps: Where residues are missing within a chain: "cap" the two ends with NME and ACE, or
+            "break" the chain and leave them charged. By default a gap is refused.
         seed: Of the places of new atoms and of ions.
     """
 
