@@ -145,15 +145,15 @@ def main(engine: str, name: str, folder: Path, platform: str) -> None:
     sys.stdin.readline()
 
     trial = 20 if platform == "CPU" or system.atoms > 5e5 else 200 if system.atoms > 100 else 2000
-    steps = math.ceil(1.15 * LEAST_SECONDS * trial / timed(arm.run, trial))
-    if steps > 1000:  # as a run's reports are at round numbers
-        steps = 400 * math.ceil(steps / 400)
+    each = min(timed(arm.run, trial) for _ in range(2)) / trial
+    # Whole trials, as a run's reports are at round numbers: each other remainder is compiled anew.
+    steps = trial * math.ceil(1.15 * LEAST_SECONDS / each / trial)
     mx.reset_peak_memory()
     before, counts, seconds, total = arm.counters(), {}, 0.0, 0
     while seconds < LEAST_SECONDS or counts.get("rebuilds", LEAST_REBUILDS) < LEAST_REBUILDS:
         seconds, total = seconds + timed(arm.run, steps), total + steps
         counts = {k: v if "_" in k else v - before.get(k, 0) for k, v in arm.counters().items()}
-        steps = max(steps // 4, 1)
+        steps = trial * math.ceil(steps / trial / 4)
     result = {"engine": engine, "workload": name, "atoms": system.atoms, "device": arm.device}
     result |= {"steps": total, "seconds": seconds, **counts}
     result["ms_per_step"] = 1e3 * seconds / total / arm.replicas

@@ -33,6 +33,8 @@ REVIEW_EVERY = 2000
 MEMORY, LEAST_MEMORY_IN_ALL = 3000, 270e6
 # With so few atoms, the host's cost is nearly all of a step, so they get more memory.
 FEW_ATOMS, MEMORY_FOR_FEW = 50_000, 400e6
+# With so many the host is never late, and a chunk of two lets zero fills overlap a step.
+MANY_ATOMS = 500_000
 HELD, HELD_BY_A_STEP = 1900, 250
 SHORT = 8  # steps
 NEVER = 2**63  # a step, or a number of them
@@ -328,6 +330,6 @@ def _gpu_pace(atoms: int) -> Pace:
     steps = int((max(MEMORY, in_all / atoms) - HELD) / HELD_BY_A_STEP)
     longest = EVALUATIONS - 2  # a volume move adds two
     # The device must have work while the host queues a new list: one long chunk, or several short.
-    chunks = 2 if steps >= 2 * SHORT else 3 if steps >= 6 else steps
+    chunks = 2 if steps >= 2 * SHORT or atoms > MANY_ATOMS else 3 if steps >= 6 else steps
     chunk = min(steps // chunks, longest)
     return Pace(chunk, min(max(5 * chunk, SHORT), longest), (chunks - 1) * chunk)

@@ -50,6 +50,8 @@ FN void meet_left(const SHARED float* left, vrow b, vint j, vint mask, vbool rea
   add_rows(out, j, with_w(on_right, 0.f), real);
 }
 
+#define IN_TURNS 0
+
 KERNEL pair_forces(Group group, vint lane, Scratch scratch, IN(float) rows, IN(float) parameters, IN(float) table,
                    IN(float) header, IN(int) blocks, IN(int) entries, IN(float) outer_reference,
                    IN(float) inner_reference, SUM(float) out, int slots, int halvings) {

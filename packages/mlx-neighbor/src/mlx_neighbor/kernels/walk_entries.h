@@ -4,13 +4,13 @@
 // Most entries of a list with a skin are out of the cutoff of all eight left atoms. With COMPACT
 // these are dropped first, and the rest are stacked in scratch, so that every lane has work to do.
   const vint itself = first | (NO_IMAGE << SLOT_BITS);  // stands in past the last entry
-  int next = first_entry;
-  vint ahead = load(right + next, lane);  // loaded early, as the gather waits for it
+  vint ahead = load(right, lane);                       // loaded early, as the gather waits for it
+  int next = 0;
   group_barrier();
-  for (; next < masked; next += stride) {
+  for (; next < min(masked, count); next += stride) {
     const vbool real = next + lane < count;
     const vint entry = where(real, ahead, itself), mask = where(next + lane < masked, load(masks + next, lane), vint(0));
-    ahead = load(right + min(next + stride, count), lane);
+    ahead = load(right + (IN_TURNS ? min(next + stride, count) : next + stride), lane);
     MEET(true, gather_right(rows, entry, near, origin), entry & SLOT_MASK, mask, real);
   }
   for (int stacked = 0; next < count || stacked > 0;) {
@@ -23,7 +23,7 @@
         real = next + lane < count;
         const vint entry = where(real, ahead, itself);
         next += stride;
-        ahead = load(right + min(next, count), lane);
+        ahead = load(right + (IN_TURNS ? min(next, count) : next), lane);
         b = gather_right(rows, entry, near, origin), j = entry & SLOT_MASK;
         if (!COMPACT) break;
         const vbool keep = real & near_left(near, xyz(b), cutoff);
