@@ -36,7 +36,7 @@ def closed(
     if way == "cap":
         before_gap = np.isin(model.topology.atom_residues + 1, gaps)
         model = model.keeping(~(before_gap & (model.topology.atom_names == "OXT")))
-    insertions = {}
+    insertions: dict[tuple[int, int], list[str]] = {}
     starts = changes(model.topology.residue_chains)
     starts[gaps] = True
     model = model.with_chains(starts)
