@@ -13,6 +13,7 @@ from mlx_md.engine.checks import steps
 from mlx_md.engine.checks.sample_liquid import Variant, sample_liquid
 from mlx_md.engine.loop import Pace
 from mlx_md.forces.nonbonded import pair_function
+from mlx_md.forces.nonbonded.direct import Direct
 from mlx_md.forces.transfer import column_sums
 from mlx_md.system import TabulatedLennardJones
 from simulations import gas, on_cpu, peptide, start, water
@@ -89,8 +90,8 @@ def switched(made):
     ids=["table", "switch"],
 )
 def test_a_fault_in_the_pair_kernel_of_one_kind_of_system_is_found(make, old, new, monkeypatch):
-    assert old in pair_function._PAIR
-    monkeypatch.setattr(pair_function, "_PAIR", pair_function._PAIR.replace(old, new))
+    assert old in pair_function.PAIR
+    monkeypatch.setattr(Direct, "_function", pair_function.PAIR.replace(old, new))
     with pytest.warns(_simt.KernelsUnavailable, match="pair forces"):
         assert start(make()).route == "plain"
     assert start(water()).route == "kernels"

@@ -108,6 +108,9 @@ class EwaldSum(ABC):
         names = ["direct", "exclusions", "reciprocal", *(["slab"] if self._slab else [])]
         terms = {name: totals.get(name, 0.0) for name in names} | {"self": 0.0, "background": 0.0}
         if box is not None:
+            if not isinstance(charges, mx.array):  # the host has them with all their digits
+                values = self._units.per_charge(_inputs.charges(charges))
+                totals |= {"squares": float(values @ values), "net": float(values.sum())}
             volume = _inputs.volume(self._units.per_length(cells[0]))
             terms |= self._constant_terms(totals["squares"], totals["net"], volume)
 
