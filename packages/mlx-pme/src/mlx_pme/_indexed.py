@@ -2,12 +2,16 @@
 
 MLX has no `mx.jvp` for a scatter, and so none for the gradient of a gather. Both are linear, and
 each is the other's transpose, so these two give each other's rules.
+
+On the CPU, `take_along_axis` and its transpose are up to ten times as quick as indexing.
 """
 
 from collections.abc import Callable
 from typing import Any
 
 import mlx.core as mx
+
+from ._simt import backend
 
 Linear = Callable[[mx.array, mx.array, int], mx.array]  # of values, index and count
 
@@ -19,15 +23,24 @@ def taken(values: mx.array, index: mx.array) -> mx.array:
 
 def added(values: mx.array, index: mx.array, count: int) -> mx.array:
     """`count` sums, with each of the `values` added at its place in the flat `index`."""
-
-    def plain(values: mx.array, index: mx.array, count: int) -> mx.array:
-        return mx.zeros((count, *values.shape[1:])).at[index].add(values)
-
-    return _with_rules(plain, added, _taken, values, index, count)
+    return _with_rules(_scatter, added, _taken, values, index, count)
 
 
 def _taken(values: mx.array, index: mx.array, count: int) -> mx.array:
-    return _with_rules(lambda v, i, _: v[i], _taken, added, values, index, count)
+    return _with_rules(_gather, _taken, added, values, index, count)
+
+
+def _gather(values: mx.array, index: mx.array, _count: int) -> mx.array:
+    if backend() != "host" or not index.size:
+        return values[index]
+    return mx.take_along_axis(values, index.reshape(-1, *[1] * (values.ndim - 1)), axis=0)
+
+
+def _scatter(values: mx.array, index: mx.array, count: int) -> mx.array:
+    zeros = mx.zeros((count, *values.shape[1:]))
+    if backend() != "host" or not index.size:
+        return zeros.at[index].add(values)
+    return mx.vjp(lambda sums: _gather(sums, index, count), [zeros], [values])[1][0]
 
 
 def _with_rules(

@@ -66,8 +66,8 @@ class Mesh:
         index, shares = self._shares(scaled, charges)
         return added(shares.flatten(), index.flatten(), math.prod(self.grid)).reshape(self.grid)
 
-    def _shares(self, scaled: mx.array, charges: mx.array) -> tuple[mx.array, mx.array]:
-        """From positions in mesh spacings, the points that each atom touches, and its shares."""
+    def splines(self, scaled: mx.array) -> tuple[mx.array, mx.array]:
+        """From positions in mesh spacings, the (n, 3, order) points and weights along each axis."""
         sizes = mx.array(self.grid)
         cells = mx.stop_gradient(mx.floor(scaled))
         t = (scaled - cells)[:, :, None]
@@ -75,7 +75,11 @@ class Mesh:
         weights = functools.reduce(lambda total, c: total * t + c, coefficients)
         # The remainder is taken in integers, so that it is in range for NaN too.
         points = (cells.astype(mx.int32)[:, :, None] + mx.arange(self.order)) % sizes[:, None]
-        (i, j, k), (u, v, w) = _on_own_axes(points), _on_own_axes(weights)
+        return points, weights
+
+    def _shares(self, scaled: mx.array, charges: mx.array) -> tuple[mx.array, mx.array]:
+        """The points that each atom touches, and its shares."""
+        (i, j, k), (u, v, w) = map(_on_own_axes, self.splines(scaled))
         index = (i * self.grid[1] + j) * self.grid[2] + k
         return index, charges.reshape(len(charges), 1, 1, 1) * u * v * w
 

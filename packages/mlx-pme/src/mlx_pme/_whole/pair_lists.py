@@ -59,7 +59,7 @@ def made(s: Structures, cells: mx.array, cutoff: float) -> Lists:
         if not len(rows):
             return Pairs(rows[:, 0], rows[:, 1], none[:, 2:], mx.zeros(0, mx.bool_))
         i, j = (mx.clip(rows[:, k], 0, atoms - 1) for k in range(2))
-        shared = s.batch[i] == s.batch[j]
+        shared = taken(s.batch, i) == taken(s.batch, j)
         checks.append(((i == rows[:, 0]) & (j == rows[:, 1]) & (shared | (not must_share))).all())
         if rows.shape[1] == 5:
             return _one_way(Pairs(i, j, rows[:, 2:], shared))
@@ -73,7 +73,8 @@ def made(s: Structures, cells: mx.array, cutoff: float) -> Lists:
             return pairs
         squares = mx.square(separations(pairs, s.positions, own_boxes)).sum(axis=1)
         touching = pairs.counted & (squares <= (TOUCHING * cutoff) ** 2)
-        checks.append(~(touching & (s.charges[pairs.i] != 0) & (s.charges[pairs.j] != 0)).any())
+        charged = (taken(s.charges, pairs.i) != 0) & (taken(s.charges, pairs.j) != 0)
+        checks.append(~(touching & charged).any())
         return pairs._replace(counted=pairs.counted & ~touching & (squares <= reach**2))
 
     def only(pairs: Pairs, chosen: mx.array) -> Pairs:
@@ -154,9 +155,9 @@ def _distinct(*lists: Pairs) -> list[Pairs]:
         return list(lists)
     atoms, images = mx.where(counted, i.astype(mx.int64) * (1 << 31) + j, -1), _code(shifts)
     order = mx.argsort(images)
-    order = order[mx.argsort(atoms[order])]  # the sort is stable
-    atoms, images = atoms[order], images[order]
+    order = taken(order, mx.argsort(taken(atoms, order)))  # the sort is stable
+    atoms, images = taken(atoms, order), taken(images, order)
     new = (atoms != mx.roll(atoms, 1)) | (images != mx.roll(images, 1)) | (mx.arange(len(i)) == 0)
-    counted = counted & new[mx.argsort(order)]
+    counted = counted & mx.put_along_axis(new, order, new, axis=0)
     ends = list(itertools.accumulate(len(pairs.i) for pairs in lists))
     return [p._replace(counted=c) for p, c in zip(lists, mx.split(counted, ends[:-1]), strict=True)]

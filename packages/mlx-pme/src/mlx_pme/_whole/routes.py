@@ -5,9 +5,11 @@ import functools
 import mlx.core as mx
 
 from .._inputs import readable
+from .._plain import Mesh
+from .._reciprocal import ReciprocalSum
 from .._simt import backend
 from .._simt.transforms import placeholder
-from . import check, kernels, pair_lists, plain
+from . import check, coarse, kernels, pair_lists, plain
 from .plain import PlainTerms, Term
 from .structures import Coordinates, Found, Settings, Structures
 
@@ -23,18 +25,21 @@ def evaluated(
     if not len(s.positions):
         return _filled(mx.array(0.0), s)
     # On the CPU a launch is eager, and so needs values.
-    if backend() != "host" or readable(*s[:5], *change or ()):
+    traced_on_cpu = backend() == "host" and not readable(*s[:5], *change or ())
+    if not traced_on_cpu:
         reciprocal = _reciprocal(settings, s)
         if _admitted(settings, s, change, reciprocal):
             found = kernels.launch(settings, s, reciprocal, change, strict)
             if reciprocal is not None and not settings.slab:
                 return found
-            rest = _beyond_pairs(settings, s, PlainTerms(settings, s), reciprocal is None)
+            waves = settings.waves(s) if reciprocal is None else None
+            rest = _beyond_pairs(settings, PlainTerms(settings, s), waves)
             return plain.together(found, plain.differentiated(rest, s.coordinates, change))
     if not pair_lists.available(s):
         # `mx.vmap` traces only for the shapes. Under `mx.compile`, these raise when evaluated.
         return _filled(placeholder(), s)
-    return in_plain_mlx(settings, s, change)
+    few = traced_on_cpu and settings.by_wave_vectors(s)
+    return in_plain_mlx(settings, s, change, coarse.serving(settings, s) if few else None)
 
 
 def without_spare_pairs(settings: Settings, s: Structures) -> Structures:
@@ -44,10 +49,12 @@ def without_spare_pairs(settings: Settings, s: Structures) -> Structures:
     return s._replace(pairs=None) if _admitted(settings, s, None, _reciprocal(settings, s)) else s
 
 
-def in_plain_mlx(settings: Settings, s: Structures, change: Coordinates | None) -> Found:
-    """The same, with all derivatives."""
+def in_plain_mlx(
+    settings: Settings, s: Structures, change: Coordinates | None, mesh: Mesh | None = None
+) -> Found:
+    """The same, with all derivatives. A `mesh` takes the place of the settings' own."""
     terms = PlainTerms(settings, s)
-    every = terms.local() | _beyond_pairs(settings, s, terms, reciprocal=True)
+    every = terms.local() | _beyond_pairs(settings, terms, mesh or settings.waves(s))
     return plain.differentiated(every, s.coordinates, change)
 
 
@@ -62,9 +69,9 @@ def _admitted(
 
 
 def _beyond_pairs(
-    settings: Settings, s: Structures, terms: PlainTerms, reciprocal: bool
+    settings: Settings, terms: PlainTerms, waves: ReciprocalSum | Mesh | None
 ) -> dict[str, Term]:
-    found = {"reciprocal": terms.reciprocal(settings.waves(s))} if reciprocal else {}
+    found = {"reciprocal": terms.reciprocal(waves)} if waves else {}
     return found | ({"slab": terms.slab} if settings.slab else {})
 
 

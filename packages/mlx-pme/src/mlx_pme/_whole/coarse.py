@@ -1,0 +1,80 @@
+"""The reciprocal sum of small structures under `mx.compile` on the CPU.
+
+The kernels sum over wave vectors there, which is slow in plain MLX. So is a fine mesh for each
+structure. Splines of order 8 keep the tolerance on a mesh with about a tenth of the points.
+"""
+
+import functools
+import math
+
+import mlx.core as mx
+import numpy as np
+
+from .._geometry import nan_if_too_long, reciprocal_cells
+from .._indexed import added
+from .._inputs import readable
+from .._plain import Grid, Mesh, frequencies, spline_moduli
+from .._plan import STRETCH
+from .._simt import to_host
+from .structures import Settings, Structures
+
+ORDER = 8
+
+
+class CoarseMesh(Mesh):
+    """Its sizes are even, and it leaves out the waves at the Nyquist frequency."""
+
+    def energies(
+        self, fractions: mx.array, charges: mx.array, boxes: mx.array, batch: mx.array
+    ) -> mx.array:
+        (nx, ny, nz), atoms = self.grid, len(charges)
+        points, weights = self.splines(fractions * mx.array(self.grid))
+        (i, j, k), (u, v, w) = mx.split(points, 3, axis=1), mx.split(weights, 3, axis=1)
+        # The long axis comes last, where the CPU's loops are quickest.
+        across = (j.swapaxes(1, 2) * nz + k).reshape(atoms, 1, ORDER**2)
+        index = (batch.reshape(atoms, 1, 1) * nx + i).swapaxes(1, 2) * (ny * nz) + across
+        plane = (v.swapaxes(1, 2) * w).reshape(atoms, 1, ORDER**2)
+        shares = (charges.reshape(atoms, 1, 1) * u).swapaxes(1, 2) * plane
+        density = added(shares.flatten(), index.flatten(), len(boxes) * nx * ny * nz)
+        spectrum = mx.fft.rfftn(density.reshape(-1, nx, ny, nz), axes=(1, 2, 3)).flatten(1)
+
+        products, factors = _tables(self.grid)
+        reciprocal, volumes = reciprocal_cells(boxes)
+        # The CPU's matmul keeps all digits.
+        squares = (reciprocal @ reciprocal.swapaxes(1, 2)).flatten(1) @ mx.array(products)
+        # A Gaussian of exp(-40) counts for nothing, and one that underflows is slow.
+        squares = mx.minimum(squares, 40 * (self.alpha / math.pi) ** 2)
+        real, imaginary = spectrum.real, spectrum.imag
+        each = (real * real + imaginary * imaginary) * mx.array(factors)
+        each = each * self.law.wave(squares, self.alpha)
+        fit = mx.vmap(lambda box: mx.array(nan_if_too_long(box, self.inverse_longest)))(boxes)
+        total = each.reshape(len(boxes), nx, -1).sum(axis=2).sum(axis=1)
+        return total * fit * self.wave_factor / volumes
+
+
+def serving(settings: Settings, s: Structures) -> CoarseMesh:
+    """For the boxes, or if they have no values, for those that the settings' own mesh serves."""
+    alpha, limits = settings.alpha, (0.0, 0.0, 0.0)
+    if readable(s.boxes):
+        lengths = np.linalg.norm(to_host(s.boxes), axis=2).max(axis=0)
+    else:
+        limits = settings.waves(s).inverse_longest
+        lengths = 1 / (STRETCH * np.array(limits))
+    # The mesh must hold the waves that count, and the splines' error goes as the ninth power of
+    # the spacing. Both factors are measured, for a mesh error of about a third of the tolerance.
+    decay = (math.pi * settings.reach / alpha) ** 2
+    per_length = max(1.7 * settings.reach, 0.53 * alpha * math.exp(decay / 9))
+    nx, ny, nz = (max(2 * math.ceil(per_length * length / 2), ORDER) for length in lengths)
+    return CoarseMesh(alpha, (nx, ny, nz), ORDER, settings.prefactor, limits, settings.law)
+
+
+@functools.lru_cache(maxsize=4)
+def _tables(grid: Grid) -> tuple[np.ndarray, np.ndarray]:
+    """For each wave of the half spectrum, the nine products of its numbers, and its weight."""
+    index = np.indices((*grid[:2], grid[2] // 2 + 1)).reshape(3, -1)
+    waves = np.stack([frequencies(n, 1)[k] for n, k in zip(grid, index, strict=True)])
+    moduli = np.prod([spline_moduli(n, ORDER)[k] for n, k in zip(grid, index, strict=True)], axis=0)
+    counted = waves.any(axis=0) & (2 * waves.T != grid).all(axis=1)
+    factors = counted * np.where(waves[2], 2, 1) / moduli
+    waves[:, 0] = 1  # in place of the zero wave, which has no weight
+    return (waves[:, None] * waves).reshape(9, -1).astype(np.float32), factors.astype(np.float32)
