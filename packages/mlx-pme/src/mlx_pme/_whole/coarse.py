@@ -36,19 +36,19 @@ class CoarseMesh(Mesh):
         plane = (v.swapaxes(1, 2) * w).reshape(atoms, 1, ORDER**2)
         shares = (charges.reshape(atoms, 1, 1) * u).swapaxes(1, 2) * plane
         density = added(shares.flatten(), index.flatten(), len(boxes) * nx * ny * nz)
-        spectrum = mx.fft.rfftn(density.reshape(-1, nx, ny, nz), axes=(1, 2, 3)).flatten(1)
+        real, imaginary = _spectrum(density.reshape(-1, nx, ny, nz))
 
         products, factors = _tables(self.grid)
         reciprocal, volumes = reciprocal_cells(boxes)
         # The CPU's matmul keeps all digits.
-        squares = (reciprocal @ reciprocal.swapaxes(1, 2)).flatten(1) @ mx.array(products)
+        metric = (reciprocal @ reciprocal.swapaxes(1, 2)).reshape(-1, 9, 1)
+        squares = (metric * mx.array(products)).sum(axis=1).reshape(real.shape)
         # A Gaussian of exp(-40) counts for nothing, and one that underflows is slow.
         squares = mx.minimum(squares, 40 * (self.alpha / math.pi) ** 2)
-        real, imaginary = spectrum.real, spectrum.imag
-        each = (real * real + imaginary * imaginary) * mx.array(factors)
-        each = each * self.law.wave(squares, self.alpha)
+        influence = self.law.wave(squares, self.alpha) * mx.array(factors).reshape(real.shape[1:])
+        each = (real * real + imaginary * imaginary) * influence
         fit = mx.vmap(lambda box: mx.array(nan_if_too_long(box, self.inverse_longest)))(boxes)
-        total = each.reshape(len(boxes), nx, -1).sum(axis=2).sum(axis=1)
+        total = each.flatten(2).sum(axis=2).sum(axis=1)
         return total * fit * self.wave_factor / volumes
 
 
@@ -78,3 +78,33 @@ def _tables(grid: Grid) -> tuple[np.ndarray, np.ndarray]:
     factors = counted * np.where(waves[2], 2, 1) / moduli
     waves[:, 0] = 1  # in place of the zero wave, which has no weight
     return (waves[:, None] * waves).reshape(9, -1).astype(np.float32), factors.astype(np.float32)
+
+
+def _spectrum(meshes: mx.array) -> list[mx.array]:
+    """The real and imaginary parts of each mesh's half spectrum.
+
+    This and `_transposed` are each other's `mx.vjp`, at under half the cost of MLX's own.
+    """
+
+    @mx.custom_function
+    def parts(meshes: mx.array) -> tuple[mx.array, mx.array]:
+        spectrum = mx.fft.rfftn(mx.stop_gradient(meshes), axes=(1, 2, 3))
+        return spectrum.real, spectrum.imag
+
+    parts.vjp(lambda _, given, __: _transposed(*given))
+    return list(parts(meshes))
+
+
+def _transposed(real: mx.array, imaginary: mx.array) -> mx.array:
+    _, nx, ny, half = real.shape
+    # The inverse transform takes the mean, and counts each inner wave for its opposite too.
+    scale = nx * ny * (half - 1) * mx.array([2.0, *[1.0] * (half - 2), 2.0])
+
+    @mx.custom_function
+    def meshes(*parts: mx.array) -> mx.array:
+        interleaved = mx.stack([mx.stop_gradient(part) * scale for part in parts], axis=4)
+        return mx.fft.irfftn(interleaved.flatten(3).view(mx.complex64), axes=(1, 2, 3))
+
+    meshes.vjp(lambda _, given, __: tuple(_spectrum(given)))
+    found: mx.array = meshes(real, imaginary)
+    return found

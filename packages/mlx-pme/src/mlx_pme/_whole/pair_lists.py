@@ -10,7 +10,7 @@ import mlx.core as mx
 import numpy as np
 
 from .. import _inputs, _lattice
-from .._geometry import reciprocal_cells, times_own
+from .._geometry import parts, reciprocal_cells, times_own
 from .._indexed import taken
 from .._inputs import Integers, periodic, readable
 from .._simt import to_device, to_host
@@ -71,7 +71,7 @@ def made(s: Structures, cells: mx.array, cutoff: float) -> Lists:
     def apart(pairs: Pairs, reach: float) -> Pairs:
         if not len(pairs.i):
             return pairs
-        squares = mx.square(separations(pairs, s.positions, own_boxes)).sum(axis=1)
+        squares = squared_distances(pairs, s.positions, own_boxes)
         touching = pairs.counted & (squares <= (TOUCHING * cutoff) ** 2)
         charged = (taken(s.charges, pairs.i) != 0) & (taken(s.charges, pairs.j) != 0)
         checks.append(~(touching & charged).any())
@@ -89,11 +89,14 @@ def made(s: Structures, cells: mx.array, cutoff: float) -> Lists:
     return Lists(*lists, mx.stack(checks).all() & mx.isfinite(s.positions).all())
 
 
-def separations(pairs: Pairs, positions: mx.array, own_boxes: mx.array) -> mx.array:
+def squared_distances(pairs: Pairs, positions: mx.array, own_boxes: mx.array) -> mx.array:
     """`own_boxes` has a box for each atom, or one for all."""
-    boxes = own_boxes if len(own_boxes) == 1 else taken(own_boxes, pairs.i)
-    shift = times_own(pairs.shifts.astype(mx.float32), boxes)
-    return taken(positions, pairs.j) - taken(positions, pairs.i) + shift
+    # Arrays are (3, pairs), as the CPU is slow over a short last axis.
+    vectors = (taken(positions, pairs.j) - taken(positions, pairs.i)).T
+    for edges, shifts in zip(parts(own_boxes.swapaxes(0, 1)), parts(pairs.shifts.T), strict=True):
+        vectors = vectors + shifts * (edges if len(edges) == 1 else taken(edges, pairs.i)).T
+    x, y, z = parts(vectors)
+    return x * x + y * y + z * z
 
 
 def members(batch: Integers, structures: int) -> list[Integers]:
@@ -150,7 +153,7 @@ def _one_way(pairs: Pairs) -> Pairs:
 
 def _distinct(*lists: Pairs) -> list[Pairs]:
     """The same lists, in which a pair counts only where it first did."""
-    i, j, shifts, counted = (mx.concatenate(list(parts)) for parts in zip(*lists, strict=True))
+    i, j, shifts, counted = (mx.concatenate(list(each)) for each in zip(*lists, strict=True))
     if not len(i):
         return list(lists)
     atoms, images = mx.where(counted, i.astype(mx.int64) * (1 << 31) + j, -1), _code(shifts)

@@ -127,8 +127,7 @@ class PlainTerms:
         def energies(z: Coordinates) -> mx.array:
             if not len(pairs.i):
                 return mx.zeros(len(z.boxes))
-            vectors = pair_lists.separations(pairs, z.positions, by_atom(z.boxes, self._s))
-            squares = mx.square(vectors).sum(axis=1)
+            squares = pair_lists.squared_distances(pairs, z.positions, by_atom(z.boxes, self._s))
             values = function(mx.where(pairs.counted, squares, self._settings.cutoff**2))
             each = mx.where(pairs.counted, values, 0) * taken(z.charges, pairs.j)
             shares = z.charges * added(each, pairs.i, len(z.charges))
