@@ -4,7 +4,7 @@
     python tools/benchmark_pme.py [--dhfr 5dfr_solv-cube_equil.pdb] [--trial] [QUESTION...]
 
 training    Energies, forces and a loss's gradient by the charges, for 32 random skewed cells of 50
-            to 200 ions.
+            to 200 ions. On the CPU, the compiled step is plain MLX, and is handed its pairs.
 whole       The energy and forces of DHFR, with its exclusions. Without --dhfr, of as much water.
 reciprocal  The mesh part of that alone. It is not run unless named, as it builds kernels for its
             mesh.
@@ -36,6 +36,7 @@ from mlx_pme._lattice import search
 from mlx_pme._simt import to_device, to_host
 
 SLACK, TARGET = 1.5, 3
+PLAIN = "energy with pairs, compiled"
 ON_GPU = mx.default_device().type == mx.gpu
 DEVICE = ("mps" if mx.metal.is_available() else "cuda") if ON_GPU else "cpu"
 EXACT = {"device": "cpu" if DEVICE == "mps" else DEVICE, "dtype": torch.float64}
@@ -73,6 +74,14 @@ def crystal(random: np.random.Generator, atoms: int, cutoff: float) -> Structure
     x = (sites + random.uniform(0.25, 0.75, (atoms, 3))) / side @ box
     q = random.uniform(-1, 1, atoms)
     return with_pairs(x, q - q.mean(), box, cutoff)
+
+
+def joined_pairs(batch: list[Structure]) -> list[mx.array]:
+    """The i, j and shifts of the whole batch."""
+    firsts = np.cumsum([0, *(len(s.charges) for s in batch[:-1])])
+    i, j = np.concatenate([s.pairs + first for s, first in zip(batch, firsts, strict=True)]).T
+    shifts = np.concatenate([np.round(s.offsets @ np.linalg.inv(s.box)) for s in batch])
+    return [to_device(a, np.int32) for a in (i, j, shifts)]
 
 
 def liquid(dhfr: Path | None, molecules: int) -> tuple[Structure, np.ndarray]:
@@ -218,9 +227,9 @@ def training(options: argparse.Namespace) -> Race:
     boxes = np.stack([s.box for s in batch])
     pme = PME.from_tolerance(boxes, cutoff, options.tolerance)
 
-    def step(x: mx.array, q: mx.array, box: mx.array, members: mx.array) -> Any:
+    def step(x: mx.array, q: mx.array, box: mx.array, members: mx.array, *pairs: mx.array) -> Any:
         def energy(x: mx.array, q: mx.array) -> Any:
-            energies = pme.energy(x, q, box, batch=members)
+            energies = pme.energy(x, q, box, pairs or None, batch=members)
             return energies.sum(), energies
 
         def loss(q: mx.array) -> Any:
@@ -232,11 +241,18 @@ def training(options: argparse.Namespace) -> Race:
 
     x, q = (to_device(np.concatenate([s[k] for s in batch])) for k in range(2))
     members = to_device(np.repeat(np.arange(len(sizes)), sizes), np.int32)
+    arrays = x, q, to_device(boxes), members
+    ours = variants("energy", step, *arrays)
+    if not ON_GPU:
+        ours[PLAIN] = finished(mx.compile(step), *arrays, *joined_pairs(batch))
+        start = time.perf_counter()
+        ours[PLAIN]()
+        print(f"\nThe first compiled training step took {time.perf_counter() - start:.0f} s")
     exact = calculator(torchpme.EwaldCalculator, 3.9 / cutoff, EXACT, lr_wavelength=cutoff / 10)
     race = Race(
         f"A training step on {len(sizes)} structures of {sizes.min()} to {sizes.max()} atoms",
         one_by_one(exact, batch, EXACT, learn=False)(),
-        variants("energy", step, x, q, to_device(boxes), members),
+        ours,
     )
     for wavelength in 0.7 / pme.alpha * 0.95 ** np.arange(20):
         ewald = calculator(torchpme.EwaldCalculator, pme.alpha, SINGLE, lr_wavelength=wavelength)

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 import pme_reference as reference
 from mlx_pme import PME, DispersionPME, Ewald, _inputs, _simt, _sum
-from mlx_pme._whole import arguments, check, kernels, structures
+from mlx_pme._whole import arguments, check, coarse, kernels, routes, structures
 from pme_arrays import array, on_gpu
 from pme_reference import OCTAHEDRON, TRICLINIC, TURN, coulomb, ions, rms_error, worst_error
 
@@ -51,15 +51,17 @@ X, Q, BATCH = shuffled(BOXES, SIZES)
 EXPECTED = exact_batch(X, Q, BOXES, BATCH)
 
 
-@pytest.fixture(params=["waves", "mesh", "Ewald", "plain"])
+@pytest.fixture(params=["waves", "mesh", "Ewald", "plain", "coarse"])
 def solver(request, monkeypatch):
     """Made for a box smaller than most that it gets."""
     if request.param == "mesh":
         monkeypatch.setattr(structures, "FEW_ATOMS", 0)
     if request.param == "plain":
         monkeypatch.setattr(_simt.Route, "use_kernels", lambda _: False)
+    if request.param == "coarse":  # as under `mx.compile` on the CPU
+        monkeypatch.setattr(routes, "readable", lambda *_: False)
     # CUDA would take seconds to compile each of the plain route's gathers.
-    with mx.stream(mx.cpu if request.param == "plain" else mx.default_device()):
+    with mx.stream(mx.cpu if request.param in ("plain", "coarse") else mx.default_device()):
         yield (Ewald if request.param == "Ewald" else PME).from_tolerance([1, 1, 1], 1.5, 1e-5)
 
 
@@ -264,8 +266,23 @@ def test_sound_arrays_on_the_device_cost_two_small_reads(monkeypatch):
         assert max(sizes) <= 64
 
 
+@pytest.mark.parametrize("tolerance", [1e-2, 1e-3, 1e-4, 1e-5])
+def test_the_coarse_mesh_keeps_the_tolerance_in_a_traced_box(monkeypatch, tolerance):
+    x, q = ions(100, TRICLINIC)
+    pme = PME.from_tolerance(TRICLINIC, 0.7, tolerance)
+    expected = coulomb(x, q, TRICLINIC).forces
+    for module in routes, coarse:
+        monkeypatch.setattr(module, "readable", lambda *_: False)
+    monkeypatch.setattr(_sum.EwaldSum, "_verify", lambda *_, **__: None)
+    monkeypatch.setattr(_sum.EwaldSum, "_serving", lambda self, _: self._reciprocal)
+    with mx.stream(mx.cpu):
+        slope = mx.grad(pme.energy)(array(x), q, TRICLINIC)
+        assert rms_error(-slope, expected) < tolerance
+        assert mx.isnan(pme.energy(x, q, 2 * TRICLINIC))
+
+
 def test_a_training_step_with_pairs_can_be_traced_on_any_device():
-    """The CPU would take a minute to compile it. test_pme_pairs.py checks what it would run."""
+    """The CPU takes too long to compile it. Other tests check what it would run."""
     pme, boxes = PME.from_tolerance(BOXES, 0.9), array(BOXES)
 
     @mx.compile

@@ -1,11 +1,13 @@
-"""The reciprocal sum of small structures under `mx.compile` on the CPU.
+"""The reciprocal Coulomb sum of small structures under `mx.compile` on the CPU.
 
 The kernels sum over wave vectors there, which is slow in plain MLX. So is a fine mesh for each
-structure. Splines of order 8 keep the tolerance on a mesh with about a tenth of the points.
+structure. Splines of order 8 keep the tolerance on a mesh with a fraction of the points. They
+do not for dispersion, whose waves fall off more slowly.
 """
 
 import functools
 import math
+from typing import Any
 
 import mlx.core as mx
 import numpy as np
@@ -19,6 +21,8 @@ from .._simt import to_host
 from .structures import Settings, Structures
 
 ORDER = 8
+# This serves systems of a few ions, whose forces are weak beside the mesh's error.
+LEAST_SIDE = 20
 
 
 class CoarseMesh(Mesh):
@@ -54,18 +58,19 @@ class CoarseMesh(Mesh):
 
 def serving(settings: Settings, s: Structures) -> CoarseMesh:
     """For the boxes, or if they have no values, for those that the settings' own mesh serves."""
-    alpha, limits = settings.alpha, (0.0, 0.0, 0.0)
+    alpha = settings.alpha
+    limits: tuple[float, ...] = (0.0, 0.0, 0.0)
     if readable(s.boxes):
         lengths = np.linalg.norm(to_host(s.boxes), axis=2).max(axis=0)
     else:
         limits = settings.waves(s).inverse_longest
         lengths = 1 / (STRETCH * np.array(limits))
-    # The mesh must hold the waves that count, and the splines' error goes as the ninth power of
+    # The mesh must hold the waves that count, and the splines' error goes as the eighth power of
     # the spacing. Both factors are measured, for a mesh error of about a third of the tolerance.
     decay = (math.pi * settings.reach / alpha) ** 2
-    per_length = max(1.7 * settings.reach, 0.53 * alpha * math.exp(decay / 9))
-    nx, ny, nz = (max(2 * math.ceil(per_length * length / 2), ORDER) for length in lengths)
-    return CoarseMesh(alpha, (nx, ny, nz), ORDER, settings.prefactor, limits, settings.law)
+    per_length = max(1.7 * settings.reach, 0.44 * alpha * math.exp(decay / 8))
+    nx, ny, nz = (max(2 * math.ceil(per_length * length / 2), LEAST_SIDE) for length in lengths)
+    return CoarseMesh(alpha, (nx, ny, nz), ORDER, settings.prefactor, limits)
 
 
 @functools.lru_cache(maxsize=4)
@@ -74,7 +79,7 @@ def _tables(grid: Grid) -> tuple[np.ndarray, np.ndarray]:
     index = np.indices((*grid[:2], grid[2] // 2 + 1)).reshape(3, -1)
     waves = np.stack([frequencies(n, 1)[k] for n, k in zip(grid, index, strict=True)])
     moduli = np.prod([spline_moduli(n, ORDER)[k] for n, k in zip(grid, index, strict=True)], axis=0)
-    counted = waves.any(axis=0) & (2 * waves.T != grid).all(axis=1)
+    counted = waves.any(axis=0) & (np.array(grid) != 2 * waves.T).all(axis=1)
     factors = counted * np.where(waves[2], 2, 1) / moduli
     waves[:, 0] = 1  # in place of the zero wave, which has no weight
     return (waves[:, None] * waves).reshape(9, -1).astype(np.float32), factors.astype(np.float32)
@@ -86,13 +91,13 @@ def _spectrum(meshes: mx.array) -> list[mx.array]:
     This and `_transposed` are each other's `mx.vjp`, at under half the cost of MLX's own.
     """
 
-    @mx.custom_function
     def parts(meshes: mx.array) -> tuple[mx.array, mx.array]:
         spectrum = mx.fft.rfftn(mx.stop_gradient(meshes), axes=(1, 2, 3))
         return spectrum.real, spectrum.imag
 
-    parts.vjp(lambda _, given, __: _transposed(*given))
-    return list(parts(meshes))
+    function: Any = mx.custom_function(parts)
+    function.vjp(lambda _, given, __: _transposed(*given))
+    return list(function(meshes))
 
 
 def _transposed(real: mx.array, imaginary: mx.array) -> mx.array:
@@ -100,11 +105,11 @@ def _transposed(real: mx.array, imaginary: mx.array) -> mx.array:
     # The inverse transform takes the mean, and counts each inner wave for its opposite too.
     scale = nx * ny * (half - 1) * mx.array([2.0, *[1.0] * (half - 2), 2.0])
 
-    @mx.custom_function
     def meshes(*parts: mx.array) -> mx.array:
         interleaved = mx.stack([mx.stop_gradient(part) * scale for part in parts], axis=4)
         return mx.fft.irfftn(interleaved.flatten(3).view(mx.complex64), axes=(1, 2, 3))
 
-    meshes.vjp(lambda _, given, __: tuple(_spectrum(given)))
-    found: mx.array = meshes(real, imaginary)
+    function: Any = mx.custom_function(meshes)
+    function.vjp(lambda _, given, __: tuple(_spectrum(given)))
+    found: mx.array = function(real, imaginary)
     return found

@@ -5,6 +5,7 @@ import functools
 import mlx.core as mx
 
 from .._inputs import readable
+from .._laws import COULOMB
 from .._plain import Mesh
 from .._reciprocal import ReciprocalSum
 from .._simt import backend
@@ -38,7 +39,7 @@ def evaluated(
     if not pair_lists.available(s):
         # `mx.vmap` traces only for the shapes. Under `mx.compile`, these raise when evaluated.
         return _filled(placeholder(), s)
-    few = traced_on_cpu and settings.by_wave_vectors(s)
+    few = traced_on_cpu and settings.law is COULOMB and settings.by_wave_vectors(s)
     return in_plain_mlx(settings, s, change, coarse.serving(settings, s) if few else None)
 
 
