@@ -37,6 +37,8 @@ def pytest_addoption(parser):
 
 
 def pytest_configure(config):
+    # Where JAX is installed, pymbar imports it, and each worker would take most of a GPU's memory.
+    os.environ.setdefault("JAX_PLATFORMS", "cpu")
     if config.getoption("--gpu-sources") and not metal_check.CLANG:
         raise pytest.UsageError(f"--gpu-sources {metal_check.NEEDS_CLANG}")
     if config.getoption("--emulate-metal") and not metal_emulator.AVAILABLE:

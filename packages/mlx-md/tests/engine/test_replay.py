@@ -54,7 +54,7 @@ def test_a_chunk_of_steps_can_be_recorded(name, replicas, monkeypatch):
         filled = tree_map(lambda a: next(each) if isinstance(a, mx.array) else a, arguments)
         return arrays_of(chunk(*filled))
 
-    for simt in gpu_sources.launchers():
+    for simt in gpu_sources.launchers() if _simt.backend() == "host" else ():
         monkeypatch.setattr(simt.kernel, "backend", lambda: "metal")  # whose launches are lazy
     given = [mx.stack([a] * replicas) if replicas else a for a in arrays_of(arguments)]
     names = [call.source.function for call in recording.record(of_arrays, given).calls]

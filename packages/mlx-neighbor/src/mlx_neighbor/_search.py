@@ -65,6 +65,8 @@ def check_values(given: Given) -> None:
             "under mx.compile and mx.vmap, a search cannot count its pairs: "
             "use find_padded with a capacity, or search outside"
         )
+    if _simt.backend() == "cuda":  # where work that waits for a CPU stream misses its error
+        _simt.evaluate([a for a in (given.positions, given.box) if isinstance(a, mx.array)])
 
 
 def _search(
