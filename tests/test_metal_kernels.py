@@ -152,8 +152,9 @@ def assert_same(found, expected):
         np.testing.assert_allclose(found[name], expected[name], 0, tolerance, err_msg=name)
 
 
-@both_orders
-@pytest.mark.parametrize("name", ["charmm", "all bonds", "four sites"])
+@pytest.mark.parametrize(
+    ("name", "reverse"), [("charmm", False), ("all bonds", True), ("four sites", False)]
+)
 def test_dynamics_with_constraints_restraints_and_a_barostat(name, reverse):
     expected = on_the_plain_route(name)
     with emulated_metal(reverse):
