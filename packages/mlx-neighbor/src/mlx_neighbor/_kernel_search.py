@@ -24,7 +24,7 @@ MARGIN = 1.001
 # In cutoffs: the least width of a bin for the method "dense".
 DENSE_BIN = 8
 # On the CPU, copying the shifts of fewer pairs is quicker than waking MLX's thread for them.
-FEW_PAIRS = 2048
+FEW_PAIRS = 8192
 # The CPU sorts fewer atoms than this in one launch.
 FEW_ATOMS = 8192
 # `running_sums` reads this far past its sizes.
