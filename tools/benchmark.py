@@ -128,10 +128,10 @@ def chart(results: Path, out: Path) -> None:
         range(len(rows)), [f"{r[0]['workload']}\n{r[0]['atoms']:,} atoms" for r in rows]
     )
     axes.invert_yaxis()
-    axes.set(xlabel="ns/day", xscale="log", title=rows[0][0]["device"])
+    axes.set(xlabel="ns/day", title=rows[0][0]["device"])
     axes.margins(x=0.08, y=0.02)
     axes.spines[["top", "right"]].set_visible(False)
-    axes.legend(frameon=False, loc="center right")
+    axes.legend(frameon=False, loc="lower right")
     figure.savefig(out, dpi=110)
 
 
