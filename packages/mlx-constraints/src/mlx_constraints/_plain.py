@@ -58,7 +58,7 @@ class PlainSolver:
         for _ in range(VELOCITY_PASSES if velocities else POSITION_PASSES):
             x = x + self._correction(bonds, errors(x))
 
-        met = (mx.abs(errors(x)) <= allowed) & (norms > 0)
+        met = mx.logical_and(mx.abs(errors(x)) <= allowed, norms > 0)
         if not velocities:
             met &= dot(bonds, bonds + edges.across(x)) > 0
         status = mx.where(status > 0, status, mx.where(met[:, 0], 0, 1 + edges.tails).max())

@@ -39,7 +39,7 @@ def mesh_rows_and_virial(
     charges = rows[:, 3]
     # Padding may lie anywhere. Other uncharged atoms stay, for the derivative by their charge.
     placed = mx.abs(rows[:, :3]) < MAX_IMAGES * mx.abs(box).max()
-    positions = mx.where((rows[:, 3:] != 0) | placed, rows[:, :3], 0)
+    positions = mx.where(mx.logical_or(rows[:, 3:] != 0, placed), rows[:, :3], 0)
     found = derivatives(energy, positions, charges, box, virial)
     shares = 0.5 * charges * found.potential
     return mx.concatenate([found.forces, shares[:, None]], axis=1), found.virial

@@ -53,7 +53,7 @@ def made(s: Structures, cells: mx.array, cutoff: float) -> Lists:
     checks = [mx.array(readable(s.boxes)) | ~is_open.any()]
     if near.shape[1] == 2:  # one image of a pair is enough only in a wide box
         per_width = mx.square(reciprocal_cells(cells)[0]).sum(axis=2)[s.batch].max(axis=1)
-        checks.append((is_open | (4 * cutoff**2 * per_width <= 1)).all())
+        checks.append(mx.logical_or(is_open, 4 * cutoff**2 * per_width <= 1).all())
 
     def read(rows: mx.array, must_share: bool) -> Pairs:
         if not len(rows):
@@ -65,20 +65,24 @@ def made(s: Structures, cells: mx.array, cutoff: float) -> Lists:
             return _one_way(Pairs(i, j, rows[:, 2:], shared))
         i, j = mx.minimum(i, j), mx.maximum(i, j)
         shifts, certain = _nearest(s.positions[j] - s.positions[i], own_cells[i])
-        checks.append((certain | is_open[i]).all())
+        checks.append(mx.logical_or(certain, is_open[i]).all())
         return Pairs(i, j, mx.where(is_open[i][:, None], 0, shifts), shared & (i != j))
 
     def apart(pairs: Pairs, reach: float) -> Pairs:
         if not len(pairs.i):
             return pairs
         squares = squared_distances(pairs, s.positions, own_boxes)
-        touching = pairs.counted & (squares <= (TOUCHING * cutoff) ** 2)
+        touching = mx.logical_and(pairs.counted, squares <= (TOUCHING * cutoff) ** 2)
         charged = (taken(s.charges, pairs.i) != 0) & (taken(s.charges, pairs.j) != 0)
-        checks.append(~(touching & charged).any())
-        return pairs._replace(counted=pairs.counted & ~touching & (squares <= reach**2))
+        checks.append(~mx.logical_and(touching, charged).any())
+        return pairs._replace(
+            counted=mx.logical_and(pairs.counted, ~touching & (squares <= reach**2))
+        )
 
     def only(pairs: Pairs, chosen: mx.array) -> Pairs:
-        return pairs._replace(counted=pairs.counted & chosen[pairs.i]) if len(pairs.i) else pairs
+        if not len(pairs.i):
+            return pairs
+        return pairs._replace(counted=mx.logical_and(pairs.counted, chosen[pairs.i]))
 
     excluded, in_boxes, isolated = _distinct(
         read(none if s.exclusions is None else s.exclusions, must_share=True),
@@ -160,7 +164,8 @@ def _distinct(*lists: Pairs) -> list[Pairs]:
     order = mx.argsort(images)
     order = taken(order, mx.argsort(taken(atoms, order)))  # the sort is stable
     atoms, images = taken(atoms, order), taken(images, order)
-    new = (atoms != mx.roll(atoms, 1)) | (images != mx.roll(images, 1)) | (mx.arange(len(i)) == 0)
-    counted = counted & mx.put_along_axis(new, order, new, axis=0)
+    differs = mx.logical_or(atoms != mx.roll(atoms, 1), images != mx.roll(images, 1))
+    new = mx.logical_or(differs, mx.arange(len(i)) == 0)
+    counted = mx.logical_and(counted, mx.put_along_axis(new, order, new, axis=0))
     ends = list(itertools.accumulate(len(pairs.i) for pairs in lists))
     return [p._replace(counted=c) for p, c in zip(lists, mx.split(counted, ends[:-1]), strict=True)]

@@ -97,7 +97,9 @@ class PlainTerms:
         width = mx.maximum(
             mx.square(cells[:, :2]).sum(axis=2).max(axis=1), self._settings.cutoff**2
         )
-        wide_enough = self._open | (1 - (top - bottom) >= 0.999 * mx.sqrt(width * per_height))
+        wide_enough = mx.logical_or(
+            self._open, 1 - (top - bottom) >= 0.999 * mx.sqrt(width * per_height)
+        )
         heights = heights - by_atom((top + bottom) / 2, s)  # for the digits: the sum is the same
         net, dipole, second = (
             by_structure(v, s) for v in (z.charges, z.charges * heights, z.charges * heights**2)

@@ -85,7 +85,8 @@ class SoluteEnergies:
         if self._periodic:
             d = d - apart[:, None] * times(mx.round(times(d, inverse(box))), box)
         r = mx.maximum(mx.sqrt((d * d).sum(axis=1)), 1e-6)
-        meets, weights = apart & (r < self._nonbonded.cutoff), mx.where(marked[j], 0.5, 1)
+        meets = mx.logical_and(apart, r < self._nonbonded.cutoff)
+        weights = mx.where(marked[j], 0.5, 1)
         per_volume = 1 / volume(box) if self._periodic else 0.0
 
         def energy(state: mx.array) -> mx.array:

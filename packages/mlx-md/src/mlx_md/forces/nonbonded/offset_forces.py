@@ -151,7 +151,7 @@ class OffsetMesh(Mesh):
         for name in names:
             slopes = self._values.slopes(at.parameters, name)
             change = self._values.in_order_of(at, at.by_slot, slopes)[:, :1]
-            probes = mx.where((change != 0) & (mx.abs(charges) < PROBE), PROBE, charges)
+            probes = mx.where(mx.logical_and(change != 0, mx.abs(charges) < PROBE), PROBE, charges)
             probed = self.long_range.mesh(mx.concatenate([rows[:, :3], probes], axis=1), at.box)
             half_potentials = mx.where(change == 0, 0, probed[:, 3:] / probes + own)
             derivatives[name] = 2 * (change * half_potentials).sum()
