@@ -5,13 +5,12 @@ import functools
 import mlx.core as mx
 import numpy as np
 import pytest
-from mlx.utils import tree_flatten, tree_map
 
 import cases
 import gpu_sources
 import mlx_md
 from mlx_md import _simt
-from mlx_md._simt import cuda_graph, recording
+from mlx_md._simt import cuda_graph, recording, replay
 from mlx_md.engine import stepper
 
 SYSTEMS = {
@@ -46,17 +45,17 @@ def test_a_chunk_of_steps_can_be_recorded(name, replicas, monkeypatch):
     arguments = progress.snapshot, progress.lists, steps.settings, []
     chunk = steps.transform._replace(replicas=replicas).each(functools.partial(steps._steps, 3, ()))
 
-    def arrays_of(tree):
-        return [leaf for _, leaf in tree_flatten(tree) if isinstance(leaf, mx.array)]
+    arrays = []
+    hollow = replay._without_arrays(arguments, arrays)
 
     def of_arrays(*given):
-        each = iter(given)
-        filled = tree_map(lambda a: next(each) if isinstance(a, mx.array) else a, arguments)
-        return arrays_of(chunk(*filled))
+        results = []
+        replay._without_arrays(chunk(*replay._filled(hollow, given)), results)
+        return results
 
     for simt in gpu_sources.launchers() if _simt.backend() == "host" else ():
         monkeypatch.setattr(simt.kernel, "backend", lambda: "metal")  # whose launches are lazy
-    given = [mx.stack([a] * replicas) if replicas else a for a in arrays_of(arguments)]
+    given = [mx.stack([a] * replicas) if replicas else a for a in arrays]
     names = [call.source.function for call in recording.record(of_arrays, given).calls]
     assert names.count("interpolate") == 3
 

@@ -33,9 +33,8 @@ REVIEW_EVERY = 2000
 MEMORY, LEAST_MEMORY_IN_ALL = 3000, 270e6
 # With so few atoms, the host's cost is nearly all of a step, so they get more memory.
 FEW_ATOMS, MEMORY_FOR_FEW = 50_000, 400e6
-# Up to the first, the host can hardly keep up, so chunks have at least two steps.
-# From the second on it is never late, and a chunk of two lets zero fills overlap a step.
-HOST_KEEPS_UP, MANY_ATOMS = 200_000, 500_000
+# With fewer atoms the host can hardly keep up, so three short chunks are queued in any case.
+HOST_KEEPS_UP = 200_000
 HELD, HELD_BY_A_STEP = 1900, 250
 SHORT = 8  # steps
 NEVER = 2**63  # a step, or a number of them
@@ -332,6 +331,6 @@ def _gpu_pace(atoms: int) -> Pace:
     steps = max(steps, 6) if atoms < HOST_KEEPS_UP else steps
     longest = EVALUATIONS - 2  # a volume move adds two
     # The device must have work while the host queues a new list: one long chunk, or several short.
-    chunks = 2 if steps >= 2 * SHORT or atoms > MANY_ATOMS else 3 if steps >= 6 else steps
+    chunks = 3 if 6 <= steps < 2 * SHORT else 2
     chunk = min(steps // chunks, longest)
-    return Pace(chunk, min(max(5 * chunk, SHORT), longest), (chunks - 1) * chunk)
+    return Pace(chunk, min(5 * chunk, longest), (chunks - 1) * chunk)
