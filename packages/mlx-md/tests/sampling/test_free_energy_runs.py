@@ -180,6 +180,7 @@ def test_restraints_are_chosen_out_of_line_and_hold_the_pose():
         ("--decouple 'index 1' --lambda-coulomb 0 1", "must fall from 1 to 0"),
         ("--decouple 'index 1' --boresch 1 0", "the receptor's first"),
         ("--decouple 'index 1' --boresch-k 1 1", "need a --receptor"),
+        ("--decouple 'index 1' --boresch 0 1 --restrain all", "held by other restraints"),
         ("--decouple 'index 1' --integrator rescale", "needs --integrator langevin"),
         ("--decouple 'index 1' --exchange-every 10 --sample-every 3", "a multiple"),
         ("--umbrella --distance 'index 0' 'index 1' --steps 9", "needs a --range"),

@@ -39,10 +39,10 @@ class SamplingOptions:
         str | None, option(_ALCHEMY, "SELECTION", "Switch these molecules off from all others.")
     ] = None
     lambda_coulomb: Annotated[
-        list[float] | None, option(_ALCHEMY, "L...", "From 1 down to 0.", "6 values")
+        list[float] | None, option(_ALCHEMY, "L...", "From 1 down to 0.", "6 values or more")
     ] = None
     lambda_lennard_jones: Annotated[
-        list[float] | None, option(_ALCHEMY, "L...", "From 1 down to 0.", "13 values")
+        list[float] | None, option(_ALCHEMY, "L...", "From 1 down to 0.", "13 values or more")
     ] = None
     lambda_restraints: Annotated[
         list[float] | None, option(_ALCHEMY, "L...", "Up to 1.", "6 values, from 0")
@@ -53,7 +53,7 @@ class SamplingOptions:
             _ALCHEMY,
             "SELECTION",
             "What a ligand is restrained to, or none.",
-            "a protein or nucleic acid that it touches",
+            "a protein, nucleic acid or host that it touches",
         ),
     ] = None
     boresch: Annotated[
@@ -142,11 +142,11 @@ class SamplingOptions:
             raise ValueError("--boresch-centers needs --boresch")
 
     def decoupling(self, start: Input, boresch: Boresch | None) -> Decoupling:
-        solute, nonbonded = start.select(self.decouple or ""), start.system.nonbonded
+        solute = start.select(self.decouple or "").tolist()
         given = {n.removeprefix("lambda_"): getattr(self, n) for n in filter(self.given, _LAMBDAS)}
-        if nonbonded and not nonbonded.charges[solute].any():
-            given.setdefault("coulomb", (1, 0))
-        return Decoupling(solute.tolist(), boresch=boresch, **given)
+        return Decoupling.for_solute(
+            start.system, start.positions, solute, boresch=boresch, **given
+        )
 
     def along_coordinate(self, start: Input, temperature: float) -> Umbrella | Metadynamics:
         name = next(filter(self.given, _COORDINATES))

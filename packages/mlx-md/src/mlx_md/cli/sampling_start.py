@@ -14,7 +14,7 @@ from ..jobs.settings import RANGES
 from ..jobs.setup import make_simulation
 from ..jobs.stages import last_stage
 from ..model.box import volume_of
-from ..sampling.boresch import Boresch
+from ..sampling.boresch import Boresch, receptor_of
 from ..sampling.method import Method, recorder_for
 from ..sampling.sampler import EXCHANGE_EVERY, INDEPENDENT_REPLICAS, SAMPLE_EVERY
 from ..sampling.stored import as_stored
@@ -28,10 +28,12 @@ from .sampling_options import SamplingOptions
 
 # A decoupling's defaults. No mass changes a free energy, so hydrogens get what a long step needs.
 LENGTH_NS, TIMESTEP_FS, HYDROGEN_MASS, PRESSURE, BAROSTAT_EVERY = 1.0, 4.0, 3.0, 1.0, 100
-LIQUID = 300.0  # amu/nm^3, or 0.5 g/mL. A box with less gets no barostat by default.
+# In amu/nm^3, or 0.2 g/mL. A box with less gets no barostat by default. One that has just been
+# filled with solvent may have little over half of the liquid's density.
+LIQUID = 120.0
 # Each row and frame holds up all replicas, and the samples have what counts.
 REPORT_EVERY, FRAME_EVERY = 20_000, 50_000
-BORESCH_PS, CONTACT_NM = 40.0, 0.45
+BORESCH_PS = 40.0
 
 ReadStart = Callable[[InputOptions, RunOptions, Length], Start]
 
@@ -91,6 +93,8 @@ def sampling_start(
         if receptor is not None:
             boresch = _boresch(sampling, start, simulation, receptor, settings.steps, say)
             method = sampling.decoupling(start, boresch)
+            method.prepared(start.system)
+            method.check(simulation)
         system = start.system
         if simulation.step > settings.first_step and simulation.box is not None:
             system = replace(system, box=simulation.box)
@@ -182,12 +186,8 @@ def _receptor(sampling: SamplingOptions, start: Input) -> list[int] | None:
         return sampling.boresch
     found: list[int] = []
     if sampling.receptor is None:
-        solute = f"({sampling.decouple})"
-        large = f"(protein or nucleic) and not {solute}"
-        # A selection of no atoms is an error, so each of these has the solute too.
-        touched = start.select(f"{solute} or ({large} and within {CONTACT_NM} of {solute})")
-        if len(touched) > len(start.select(solute)):
-            found = start.select(large).tolist()
+        solute = start.select(sampling.decouple or "")
+        found = receptor_of(start.system, start.positions, solute).tolist()
     elif sampling.receptor != "none":
         found = start.select(sampling.receptor).tolist()
     if not found and (sampling.lambda_restraints or sampling.boresch_k):
@@ -209,6 +209,7 @@ def _boresch(
         if sampling.boresch:  # what is wrong with these shows before the run
             trial = Boresch(sampling.boresch, [1.0] * (6 if len(sampling.boresch) == 6 else 1))
             sampling.decoupling(start, trial).prepared(start.system)
+            trial.check(simulation)
         steps = min(round(BORESCH_PS / simulation.timestep), max(length, 200))
         say(f"Running {steps * simulation.timestep:g} ps to choose the ligand's restraints ...")
         ligand = start.select(sampling.decouple or "")

@@ -1,7 +1,4 @@
-"""Restraints that hold a decoupled ligand at its site, and the free energy of releasing it.
-
-Boresch, Tettinger, Leitgeb and Karplus, J. Phys. Chem. B 107, 9535 (2003).
-"""
+"""Boresch restraints, which hold a decoupled ligand at its site, and the cost of releasing it."""
 
 import itertools
 import math
@@ -14,22 +11,32 @@ import scipy
 from numpy.typing import ArrayLike
 
 from ..forces.bias.force import Well
+from ..forces.restraints.links import links_of
 from ..forces.restraints.sets import atoms_of
 from ..model.arrays import Floats, Indices
+from ..model.distances import nearest_distances
 from ..model.units import thermal_energy
+from ..selection import matching
 from ..simulation import Simulation
 from ..system import System
 from ..system.hydrogen_mass import HEAVIEST_HYDROGEN
+from ..system.restraints import DistanceRestraints, Restraints, sets_of
 from .method import as_group, set_numbers
 
 STANDARD_VOLUME = 1.66053906717  # nm^3 for a molecule at 1 mol/L
 # Which of the six atoms each coordinate has: the distance, two angles and three dihedrals.
 _PARTS = (slice(2, 4), slice(1, 4), slice(2, 5), slice(0, 4), slice(1, 5), slice(2, 6))
-# A dihedral whose atoms come into line has unbounded forces, so no angle may be this near to that.
-LEAST_SINE = math.sin(math.radians(30))
+# A dihedral whose atoms come into line has unbounded forces. So the angles of atoms that are chosen
+# stay this many degrees from that, and those of atoms that are given start so far from it.
+CHOSEN_BEND, GIVEN_BEND = 30, 15
 # How many atoms of the ligand and of the receptor are tried, and how far apart at least, in nm.
 LIGAND_ANCHORS, RECEPTOR_ANCHORS, LEAST_DISTANCE = 4, 24, 0.4
+# In nm, than the receptor's nearest. The angles at a far atom vary little, but hold nothing.
+FURTHER = 0.7
 FRAMES = 50
+# A ligand touches its receptor within this many nm. A host that is no protein or nucleic acid has
+# at least so many heavy atoms, as a calix[4]arene does.
+CONTACT, LEAST_HOST = 0.45, 30
 
 
 @dataclass(frozen=True)
@@ -59,8 +66,9 @@ class Boresch:
         if len(self.centers) != len(_parts(self.atoms)) or len(self.force_constants) != 2:
             due = "six centres" if len(self.atoms) == 6 else "one centre"
             raise ValueError(f"these Boresch restraints take {due} and two force constants")
-        if self.centers[0] < 0 or not all(0 < angle < math.pi for angle in self.centers[1:3]):
-            raise ValueError("Boresch's distance cannot be negative, or an angle 0 or 180 degrees")
+        if self.centers[0] < 0:
+            raise ValueError(f"Boresch's distance cannot be negative, as {self.centers[0]:g} is")
+        self._check_bent(self.centers[1:3], first=1)
 
     @classmethod
     def from_run(
@@ -78,19 +86,21 @@ class Boresch:
 
         Args:
             simulation: Of the complex. It is advanced by `steps`.
-            ligand: A selection, or indices.
+            ligand: A selection, or indices. Of several molecules, such as a ligand and its
+                counter-ion, the heaviest is restrained.
             receptor: The same. Of a protein, only the backbone is considered.
             steps: The length of the run.
             atoms: If given, these are kept, and only their centres are found.
         """
         system = simulation.system
-        own = atoms_of(ligand, system)
+        selected = atoms_of(ligand, system)
+        own = _heaviest_molecule(system, selected)
         if atoms is None:
-            others = np.setdiff1d(atoms_of(receptor, system), own)
+            others = np.setdiff1d(atoms_of(receptor, system), selected)
             if not len(others):
                 raise ValueError("the receptor has no atom that is not the ligand's")
         else:
-            others = atoms_of(list(atoms), system)
+            own = atoms_of(list(atoms), system)[len(atoms) // 2 :]
         simulation.run(steps // 2)
         frames = []
         for _ in range(FRAMES):
@@ -109,11 +119,31 @@ class Boresch:
             for n, (part, center) in enumerate(zip(_parts(self.atoms), self.centers, strict=True))
         )
 
+    def check(self, simulation: Simulation) -> None:
+        """Refuse atoms that are in line, and a ligand that something else holds too."""
+        system, ligand = simulation.system, self.atoms[-1]
+        self._check_bent(_angles(_around(simulation, ligand)[list(self.atoms)]).tolist(), first=0)
+        own = system.molecules == system.molecules[ligand]
+        held = bool(
+            np.setdiff1d(np.flatnonzero(own & (system.masses == 0)), system.site_atoms).size
+        )
+        for each in *system.restraints, *sets_of(simulation.restraints):
+            if isinstance(each, Restraints):
+                held |= own[atoms_of(each.atoms, system)].any() and np.any(each.force_constant)
+            else:
+                ends = own[links_of(each, 2 if isinstance(each, DistanceRestraints) else 4, system)]
+                held |= (ends != ends[:, :1]).any()
+        if held:
+            raise ValueError(
+                "the ligand is also frozen or held by other restraints, and the standard state "
+                "would count only Boresch's: take the others off it"
+            )
+
     def release_energy(self, temperature: float) -> float:
         """The free energy, in kJ/mol, of freeing the decoupled ligand to 1 mol/L.
 
         It is a product of one integral for each coordinate, with its Jacobian. For stiff
-        restraints it becomes the closed form of Boresch et al.
+        restraints it becomes Boresch's closed form.
 
         Args:
             temperature: In K.
@@ -125,11 +155,10 @@ class Boresch:
             low, high = ((0, math.inf), (0, math.pi), well.center + np.pi * np.r_[-1, 1])[kind]
             jacobian = (np.square, np.sin, np.ones_like)[kind]
             limits = max(low, well.center - reach), min(high, well.center + reach)
-            return float(
-                scipy.integrate.quad(lambda x: jacobian(x) * np.exp(-well.energy(x) / kt), *limits)[
-                    0
-                ]
+            value, _ = scipy.integrate.quad(
+                lambda x: jacobian(x) * np.exp(-well.energy(x) / kt), *limits
             )
+            return float(value)
 
         free = STANDARD_VOLUME * (8 * math.pi**2 if len(self.atoms) == 6 else 1 / (4 * math.pi))
         return float(-kt * math.log(free / math.prod(map(integral, self.wells))))
@@ -141,6 +170,41 @@ class Boresch:
         if angles := " ".join(f"{math.degrees(angle):.1f}" for angle in self.centers[1:]):
             text += f"; {angles} degrees, k = {self.force_constants[1]:g} kJ/mol/rad^2"
         return text
+
+    def _check_bent(self, angles: Sequence[float], first: int) -> None:
+        """`angles` are at one atom after another, and the `first` atom starts the first."""
+        for start, angle in enumerate(map(math.degrees, angles), first):
+            if not GIVEN_BEND <= angle <= 180 - GIVEN_BEND:
+                raise ValueError(
+                    f"Boresch's angle of the atoms {self.atoms[start : start + 3]} is {angle:.0f} "
+                    f"degrees, and must be from {GIVEN_BEND} to {180 - GIVEN_BEND}, as a dihedral "
+                    "of atoms in line has unbounded forces: choose other atoms"
+                )
+
+
+def receptor_of(system: System, positions: Floats, solute: Indices) -> Indices:
+    """The atoms of the proteins, nucleic acids and hosts, if the solute touches one. Or none.
+
+    A host is a large molecule, heavier than the solute, and no solvent: it has no like in the box.
+    """
+    ligand, molecules = _heaviest_molecule(system, solute), system.molecules
+    heavy_atoms = np.bincount(molecules, system.masses > HEAVIEST_HYDROGEN).astype(int)
+    alone = np.bincount(heavy_atoms)[heavy_atoms] == 1
+    least = max(LEAST_HOST, heavy_atoms[molecules[ligand[0]]] + 1)
+    large = (alone & (heavy_atoms >= least))[molecules]
+    if system.topology is not None:
+        large |= matching(system.topology, "protein or nucleic")
+    atoms = np.setdiff1d(np.flatnonzero(large), solute)
+    if not len(atoms):
+        return atoms
+    distances = nearest_distances(positions[ligand], positions[atoms], system.box, CONTACT)
+    return atoms if np.isfinite(distances).any() else atoms[:0]
+
+
+def _heaviest_molecule(system: System, atoms: Indices) -> Indices:
+    molecules = system.molecules[atoms]
+    heaviest = max(np.unique(molecules), key=lambda m: system.masses[atoms[molecules == m]].sum())
+    return np.asarray(atoms[molecules == heaviest])
 
 
 def _parts(atoms: Sequence[int]) -> tuple[slice, ...]:
@@ -158,6 +222,10 @@ def _angles(x: Floats) -> Floats:
     d = np.diff(x, axis=-2)
     u, v = -d[..., :-1, :], d[..., 1:, :]
     return np.asarray(np.arctan2(np.linalg.norm(np.cross(u, v), axis=-1), (u * v).sum(axis=-1)))
+
+
+def _stays_bent(paths: Floats) -> bool:
+    return bool(np.sin(_angles(paths)).min() > math.sin(math.radians(CHOSEN_BEND)))
 
 
 def _coordinates(x: Floats) -> Floats:
@@ -179,19 +247,20 @@ def _means(values: Floats) -> Floats:
 def _steadiest(system: System, paths: Floats, ligand: Indices, receptor: Indices) -> list[int]:
     x, topology = paths[-1], system.topology
     if topology is not None:
-        backbone = receptor[np.isin(np.asarray(topology.atom_names)[receptor], ("N", "CA", "C"))]
-        receptor = backbone if len(backbone) >= 9 else receptor
+        steady = np.isin(topology.atom_names, ("N", "CA", "C")) | ~matching(topology, "protein")
+        receptor = receptor[steady[receptor]] if steady[receptor].sum() >= 9 else receptor
     ligand, receptor = (_heavy(system, atoms) for atoms in (ligand, receptor))
     firsts = _nearest(x, ligand, x[ligand].mean(axis=0))[:LIGAND_ANCHORS]
     near = _nearest(x, receptor, x[firsts[0]])
-    far = near[np.linalg.norm(x[near] - x[firsts[0]], axis=1) > LEAST_DISTANCE]
-    seconds = (far if len(far) else near)[:RECEPTOR_ANCHORS]
+    distances = np.linalg.norm(x[near] - x[firsts[0]], axis=1)
+    fitting = near[(distances > LEAST_DISTANCE) & (distances < distances[0] + FURTHER)]
+    seconds = (fitting if len(fitting) else near)[:RECEPTOR_ANCHORS]
     chains = [
         [*theirs[::-1], *ours]
         for ours in _triples(paths, ligand, firsts)
         for theirs in _triples(paths, receptor, seconds)
     ]
-    chains = [chain for chain in chains if np.sin(_angles(paths[:, chain])).min() > LEAST_SINE]
+    chains = [chain for chain in chains if _stays_bent(paths[:, chain])]
 
     def strain(chain: list[int]) -> float:
         """The mean energy that the default restraints would have."""
@@ -220,6 +289,6 @@ def _triples(paths: Floats, atoms: Indices, firsts: Indices) -> list[list[int]]:
     for first in firsts.tolist():
         others = _nearest(paths[-1], atoms, paths[-1, first])[1:5].tolist()
         triples = ([first, *two] for two in itertools.permutations(others, 2))
-        bent = (t for t in triples if np.sin(_angles(paths[:, t])).min() > LEAST_SINE)
+        bent = (t for t in triples if _stays_bent(paths[:, t]))
         found += itertools.islice(bent, 2)
     return found

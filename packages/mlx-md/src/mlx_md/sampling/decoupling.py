@@ -1,13 +1,15 @@
 """The states in which a solute's interactions with all else are switched off, one after another."""
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Self
 
 import mlx.core as mx
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
+from ..dynamics.integrators import VelocityRescale
 from ..forces.bias.description import Bias
 from ..forces.bias.force import STRENGTH
 from ..forces.expression.hbonds import CustomHbondForce
@@ -16,9 +18,12 @@ from ..forces.implicit.description import CustomGBForce
 from ..forces.interface import Description
 from ..forces.pairs.description import CustomNonbondedForce
 from ..forces.restraints.sets import atoms_of
-from ..model.arrays import Floats
+from ..model import units
+from ..model.arrays import Floats, Indices, atom_vectors
+from ..simulation import Simulation
 from ..system import System
-from ..system.decoupling import COULOMB_LAMBDA, LENNARD_JONES_LAMBDA, decoupled
+from ..system.decoupling import COULOMB_LAMBDA, LENNARD_JONES_LAMBDA, check_solute, decoupled
+from ..system.hydrogen_mass import HEAVIEST_HYDROGEN
 from .boresch import Boresch
 from .method import MOST_STATES, Method, as_group, check_distance, reduced_columns, set_numbers
 
@@ -26,6 +31,10 @@ from .method import MOST_STATES, Method, as_group, check_distance, reduced_colum
 COULOMB = (1, 0.84, 0.67, 0.48, 0.26, 0)
 LENNARD_JONES = (1, 0.86, 0.72, 0.6, 0.5, 0.42, 0.35, 0.3, 0.25, 0.2, 0.15, 0.085, 0)
 RESTRAINTS = (0, 0.02, 0.08, 0.25, 0.55, 1)
+# Those do for a solute with so many heavy atoms, whose charges polarize water by so many kJ/mol.
+# The spread of dU/dlambda grows as the root of either, and so must the number of states.
+SMALL_HEAVY_ATOMS, SMALL_POLARIZATION = 30, 80.0
+BORN_RADIUS = 0.2  # nm, of every atom, for a rough value of that energy
 _LAMBDAS = "_lambdas"
 _NAMES = COULOMB_LAMBDA, LENNARD_JONES_LAMBDA, STRENGTH
 
@@ -34,6 +43,8 @@ _NAMES = COULOMB_LAMBDA, LENNARD_JONES_LAMBDA, STRENGTH
 class Decoupling(Method):
     """Switches a solute off: first any restraints come on, then its charges go, and then its
     Lennard-Jones terms, with a soft core. Its own interactions stay as they are in vacuum.
+
+    The default lambdas suit a small molecule, and `for_solute` chooses them for any.
 
     Args:
         solute: A selection, or indices, of whole molecules with no net charge.
@@ -62,6 +73,32 @@ class Decoupling(Method):
             raise ValueError("lambdas of restraints need Boresch restraints")
         if self.states > MOST_STATES:
             raise ValueError(f"there can be at most {MOST_STATES} states, not {self.states}")
+
+    @classmethod
+    def for_solute(
+        cls, system: System, positions: ArrayLike, solute: str | Sequence[int], **fields: Any
+    ) -> Self:
+        """With as many lambdas as this solute needs: more for a large or a very polar one.
+
+        Args:
+            system: As it was read.
+            positions: (atoms, 3) in nm, with whole molecules.
+            solute: A selection, or indices.
+            **fields: Those of a `Decoupling`, which replace what would be chosen.
+        """
+        atoms = np.unique(atoms_of(solute, system))
+        nonbonded, x = (
+            check_solute(system, atoms),
+            atom_vectors(positions, "positions", system.atoms),
+        )
+        energy = _polarization(x[atoms], nonbonded.charges[atoms], system.molecules[atoms])
+        energy /= nonbonded.epsilon_r
+        heavy = int((system.masses[atoms] > HEAVIEST_HYDROGEN).sum())
+        chosen = {
+            "coulomb": _refined(COULOMB, energy / SMALL_POLARIZATION) if energy else (1, 0),
+            "lennard_jones": _refined(LENNARD_JONES, heavy / SMALL_HEAVY_ATOMS),
+        }
+        return cls(solute, **chosen | fields)
 
     @property
     def lambdas(self) -> Floats:
@@ -101,6 +138,16 @@ class Decoupling(Method):
                 raise ValueError("Boresch's atoms must be the receptor's first, then the ligand's")
             check_distance(self.boresch.centers[0], system)
         return decoupled(system, solute)
+
+    def check(self, simulation: Simulation) -> None:
+        super().check(simulation)
+        if isinstance(simulation.integrator, VelocityRescale):
+            raise ValueError(
+                "a decoupling needs the Langevin integrator, as rescaling all velocities alike "
+                "does not hold a decoupled molecule at the temperature"
+            )
+        if self.boresch:
+            self.boresch.check(simulation)
 
     def parameters(self, state: int) -> Mapping[str, Any]:
         """The lambdas of this state, for `simulation.parameters.update`."""
@@ -142,3 +189,18 @@ class Decoupling(Method):
             f"charges {listed(self.coulomb)}",
             f"Lennard-Jones {listed(self.lennard_jones)}",
         ]
+
+
+def _polarization(x: Floats, charges: Floats, molecules: Indices) -> float:
+    """The generalized Born energy of each molecule alone in a conductor, summed, in kJ/mol."""
+    r2 = np.square(x[:, None] - x).sum(axis=2) / BORN_RADIUS**2
+    weights = (molecules[:, None] == molecules) / np.sqrt(r2 + np.exp(-r2 / 4))
+    return float(units.COULOMB / (2 * BORN_RADIUS) * abs(charges @ weights @ charges))
+
+
+def _refined(lambdas: Sequence[float], variance: float) -> list[float]:
+    """Spaced alike, for `variance` times that of dU/dlambda which they suit. Never fewer."""
+    steps = len(lambdas) - 1
+    places = np.linspace(0, steps, math.ceil(steps * math.sqrt(max(variance, 1))) + 1)
+    values: list[float] = np.interp(places, range(steps + 1), lambdas).round(3).tolist()
+    return values

@@ -15,6 +15,7 @@ from ..forces.force_field import ForceField
 from ..forces.interface import Description
 from ..model.arrays import Floats
 from ..model.box import least_width
+from ..simulation import Simulation
 from ..system import System
 
 # The recorder's variable: (samples, rows, 4), with the latest last.
@@ -49,6 +50,11 @@ class Method(ABC):
     def prepared(self, system: System) -> System:
         """The system to simulate."""
         return system
+
+    def check(self, simulation: Simulation) -> None:
+        """Refuse a simulation, before its first sample, that would give a wrong free energy."""
+        if not (simulation.integrator.has_friction and simulation.friction):
+            raise ValueError("a free energy needs a thermostat, with a friction above 0")
 
     def parameters(self, state: int) -> Mapping[str, Any]:
         """Those that put a simulation into this state."""

@@ -66,6 +66,7 @@ class Sampler:
         options["moves"] = *options.get("moves", ()), recorder
         system, seeds = method.prepared(system), self._random.integers(2**63, size=count).tolist()
         simulations = [Simulation(system, integrator, positions, seed=s, **options) for s in seeds]
+        method.check(simulations[0])
         self._ensemble, self._ladder = Ensemble(simulations), Ladder.start(count)
         first_step = simulations[0].step
         self._windows = Windows(recorder, simulations, range(count), self._ladder, first_step)

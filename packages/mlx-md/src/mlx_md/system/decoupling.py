@@ -26,12 +26,8 @@ def decoupled(system: System, atoms: Indices) -> System:
     All pairs within each of them leave the nonbonded scheme. Those that were not excluded become
     plain Coulomb and Lennard-Jones terms with no cutoff, as in vacuum.
     """
-    atoms, nonbonded = np.unique(atoms), system.nonbonded
-    if nonbonded is None or system.further_nonbonded:
-        raise ValueError("decoupling needs a system with one set of nonbonded terms")
-    if len(nonbonded.decoupled) and not np.array_equal(nonbonded.decoupled, atoms):
-        raise ValueError("other atoms of this system are decoupled already")
-    _check_solute(system, nonbonded, atoms)
+    atoms = np.unique(atoms)
+    nonbonded = check_solute(system, atoms)
     pairs = atoms[np.transpose(np.triu_indices(len(atoms), 1))]
     pairs = pairs[np.diff(system.molecules[pairs])[:, 0] == 0]
     pairs = pairs[~np.isin(pair_keys(pairs), pair_keys(nonbonded.exclusions))]
@@ -74,7 +70,12 @@ def tail_of_solute(nonbonded: Nonbonded) -> Tail:
     return Tail(*np.subtract(*both).tolist())
 
 
-def _check_solute(system: System, nonbonded: Nonbonded, atoms: Indices) -> None:
+def check_solute(system: System, atoms: Indices) -> Nonbonded:
+    """Refuse ascending `atoms` that cannot be decoupled. Returns the system's nonbonded terms."""
+    if (nonbonded := system.nonbonded) is None or system.further_nonbonded:
+        raise ValueError("decoupling needs a system with one set of nonbonded terms")
+    if len(nonbonded.decoupled) and not np.array_equal(nonbonded.decoupled, atoms):
+        raise ValueError("other atoms of this system are decoupled already")
     whole = np.flatnonzero(np.isin(system.molecules, system.molecules[atoms]))
     if len(missing := np.setdiff1d(whole, atoms)):
         raise ValueError(
@@ -90,3 +91,4 @@ def _check_solute(system: System, nonbonded: Nonbonded, atoms: Indices) -> None:
             f"the selection has a net charge of {charge:+.3g} e, so its free energy would depend "
             "on the size of the box: select a counter-ion with it"
         )
+    return nonbonded

@@ -38,7 +38,7 @@ class _LinkForce(RestraintForce):
 
     def __init__(self, sets: Sequence[Any], setup: Setup) -> None:
         super().__init__(sets, setup)
-        each_links = [_links(each, self._width, setup.system) for each in sets]
+        each_links = [links_of(each, self._width, setup.system) for each in sets]
         counts = [len(links) for links in each_links]
         self._links, self._ends = np.concatenate(each_links), np.cumsum(counts)[:-1]
         self._apart = np.diff(setup.system.molecules[self._links], axis=1) != 0
@@ -202,7 +202,7 @@ class DistanceForce(_LinkForce):
         return flat_bottom(shortest * sums ** (-1 / 6), values[:, 0], values[:, 1], values[:, 2], k)
 
 
-def _links(restraints: Any, width: int, system: System) -> Indices:
+def links_of(restraints: Any, width: int, system: System) -> Indices:
     """(links, width) the atoms of a set, from indices or from one selection for each column."""
     given, label = restraints.atoms, f"{type(restraints).__name__}.atoms"
     if isinstance(given, list | tuple) and given and all(isinstance(item, str) for item in given):
