@@ -8,7 +8,7 @@ hydration: each molecule by the command, in a new process, with its default leng
 openmm:    the total ns/day of the ladder, over that of the same states in OpenMM.
 seeds:     the scatter of short runs, over their errors.
 profile:   alanine dipeptide's phi in vacuum, by umbrella sampling and by metadynamics.
-exact:     the tests against float64 and against a restrained pair's closed form.
+exact:     the tests against float64 and a restrained pair's closed form. It needs the test extra.
 
 The folder has NAME.top and NAME.gro, with the solute in the residue MOL, and hydration.csv with
 the columns molecule and kcal_mol.
@@ -25,6 +25,7 @@ import subprocess
 import sys
 import tempfile
 import time
+import traceback
 from pathlib import Path
 
 import numpy as np
@@ -59,7 +60,7 @@ def run_here(line: str) -> float:
     began = time.perf_counter()
     with contextlib.redirect_stdout(io.StringIO()):
         if command(shlex.split(line)):
-            raise SystemExit(f"failed: mlx-md {line}")
+            raise RuntimeError(f"failed: mlx-md {line}")
     return time.perf_counter() - began
 
 
@@ -100,7 +101,7 @@ def hydration(options: argparse.Namespace) -> bool:
                         f"       {time.perf_counter() - began:5.1f} s  {text}", end="", flush=True
                     )
         if process.returncode:
-            raise SystemExit(f"failed: mlx-md {line}")
+            raise RuntimeError(f"failed: mlx-md {line}")
         found = json.loads(subprocess.check_output([*program, "free-energy", str(out), "--json"]))
         seconds = time.perf_counter() - began
         value, error = -found["delta_g_kj_mol"] / KCAL, found["error_kj_mol"] / KCAL
@@ -130,7 +131,8 @@ def seeds(options: argparse.Namespace) -> bool:
 
 def openmm(options: argparse.Namespace) -> bool:
     name = (options.molecules or ["ethanol"])[0]
-    if not (out := options.work / name).exists():
+    if not ((out := options.work / name) / "completed.json").exists():
+        out = options.work / f"{name}-timed"
         run_here(decoupling(options, name, out, round(40_000 * options.scale), options.seed))
     ours, samples = ladder_speed(out), read_samples(out)
     last = json.loads((out / "completed.json").read_text())["final_states"]
@@ -138,7 +140,7 @@ def openmm(options: argparse.Namespace) -> bool:
     seconds, speeds = 2 * options.scale, {}
     for way, speed in openmm_ladder.speeds(start, samples.method.lambdas, seconds):
         speeds[way] = speed
-        print(f"       OpenMM, {way}: {speed:,.0f} ns/day", flush=True)
+        print(f"       OpenMM on {way}: {speed:,.0f} ns/day", flush=True)
     ratio = ours / max(speeds.values())
     return verdict(
         f"{name}: {ours:,.0f} ns/day, {ratio:.2f} times OpenMM's best", ratio >= SPEED_UP
@@ -171,9 +173,11 @@ def profile(options: argparse.Namespace) -> bool:
 
 def exact(_: argparse.Namespace) -> bool:
     tests = [TESTS / "test_decoupled_energies.py", TESTS / "test_free_energy_runs.py"]
-    chosen = ["-q", "-k", "(every_state and usual) or closed_form", *map(str, tests)]
-    status = subprocess.call([sys.executable, "-m", "pytest", *chosen])
-    return verdict("energies, dU/dlambda and the restrained pair", status == 0)
+    chosen = ["-q", "-rs", "-k", "(every_state and usual) or closed_form", *map(str, tests)]
+    result = subprocess.run([sys.executable, "-m", "pytest", *chosen], stdout=subprocess.PIPE)
+    print(text := result.stdout.decode(), end="")
+    passed = result.returncode == 0 and "2 passed" in text  # so neither was skipped
+    return verdict("energies, dU/dlambda and the restrained pair", passed)
 
 
 PARTS = {part.__name__: part for part in (hydration, openmm, seeds, profile, exact)}
@@ -191,18 +195,25 @@ def main() -> None:
     parser.add_argument("--seeds", type=int, default=5, help="How many runs the part seeds has.")
     parser.add_argument("--replicas", type=int, default=32, help="Of metadynamics.")
     parser.add_argument("--work", type=Path, help="A folder in which to keep the runs.")
-    options = parser.parse_args()
+    options = parser.parse_intermixed_args()
     if unknown := set(options.parts) - PARTS.keys():
         parser.error(f"there is no part {unknown.pop()}")
-    passed = []
+    parts, passed = options.parts or list(PARTS), []
+    if set(parts) - {"profile", "exact"} and not options.freesolv.is_dir():
+        parser.error(f"{options.freesolv} is no folder: give --freesolv")
+    if "seeds" in parts and options.seeds < 2:
+        parser.error("a scatter takes at least two --seeds")
     with tempfile.TemporaryDirectory() as temporary:
         options.work = options.work or Path(temporary)
         options.work.mkdir(parents=True, exist_ok=True)
-        for name in options.parts or PARTS:
+        for name in parts:
+            began = time.perf_counter()
             try:
                 passed.append(PARTS[name](options))
-            except (ValueError, subprocess.CalledProcessError) as error:  # such as no overlap
+            except Exception as error:  # such as no overlap, which leaves the other parts to run
+                traceback.print_exc()
                 passed.append(verdict(f"{name}: {error}", False))
+            print(f"       {name} took {time.perf_counter() - began:.0f} s", flush=True)
     raise SystemExit(not all(passed))
 
 

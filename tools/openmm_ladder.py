@@ -46,16 +46,16 @@ def with_soft_core(plain: openmm.System, solute: list[int]) -> openmm.System:
     return system
 
 
-def timed(task: tuple[list[str], np.ndarray, float, Any]) -> list[float]:
+def timed(task: tuple[str, list[str], np.ndarray, float, Any]) -> list[float]:
     """The ns/day of each system, in turn and in step with the others that wait at the barrier."""
-    systems, positions, seconds, barrier = task
-    speeds = []
+    name, systems, positions, seconds, barrier = task
+    platform, speeds = openmm.Platform.getPlatformByName(name), []
     for text in systems:
         integrator = openmm.LangevinMiddleIntegrator(TEMPERATURE, 1, TIMESTEP)
-        context = openmm.Context(openmm.XmlSerializer.deserialize(text), integrator)
+        context = openmm.Context(openmm.XmlSerializer.deserialize(text), integrator, platform)
         context.setPositions(positions)
         context.setVelocitiesToTemperature(TEMPERATURE)
-        count = 5 if context.getPlatform().getName() == "CPU" else 500
+        count = 5 if name == "CPU" else 500
         integrator.step(count)
         barrier.wait()
         steps, began = 0, time.perf_counter()
@@ -73,18 +73,21 @@ def speeds(start: Input, lambdas: np.ndarray, seconds: float) -> Iterator[tuple[
     plain = to_openmm(start.system, start.positions)
     plain.addForce(openmm.MonteCarloBarostat(1.01325, TEMPERATURE, BAROSTAT_EVERY))
     systems = plain, with_soft_core(plain, start.system.nonbonded.decoupled.tolist())
-    task = [openmm.XmlSerializer.serialize(s) for s in systems], start.positions, seconds
+    # By name, as a platform that cannot start would otherwise give way to a slower one unseen.
+    platforms = map(openmm.Platform.getPlatform, range(openmm.Platform.getNumPlatforms()))
+    name = max(platforms, key=openmm.Platform.getSpeed).getName()
+    task = name, [openmm.XmlSerializer.serialize(s) for s in systems], start.positions, seconds
     soft = float(np.mean((lambdas[:, 1] > 0) & (lambdas[:, 1] < 1)))
 
     def total(each: list[list[float]]) -> float:
         return float(1 / ([1 - soft, soft] / np.sum(each, axis=0)).sum())
 
-    yield "one state after another", total([timed((*task, threading.Barrier(1)))])
+    yield f"{name}, one state after another", total([timed((*task, threading.Barrier(1)))])
     with ThreadPoolExecutor(TOGETHER) as threads:
         tasks = [(*task, threading.Barrier(TOGETHER, timeout=120))] * TOGETHER
-        yield f"{TOGETHER} threads", total(list(threads.map(timed, tasks)))
+        yield f"{name}, {TOGETHER} threads", total(list(threads.map(timed, tasks)))
     # These overlap only where NVIDIA's MPS is running.
     spawning = multiprocessing.get_context("spawn")
     with spawning.Manager() as manager, spawning.Pool(TOGETHER) as processes:
         tasks = [(*task, manager.Barrier(TOGETHER, timeout=120))] * TOGETHER
-        yield f"{TOGETHER} processes", total(processes.map(timed, tasks, chunksize=1))
+        yield f"{name}, {TOGETHER} processes", total(processes.map(timed, tasks, chunksize=1))
