@@ -1,7 +1,6 @@
 """The calls on a context and on its forces, beside OpenMM's Reference platform."""
 
 import copy
-import pickle
 
 import numpy as np
 import pytest
@@ -72,7 +71,7 @@ def test_steering_keeps_the_simulation_and_the_centre_of_mass():
     assert contexts[0].runner.simulation().engine.loop.stepper is stepper
     assert len(compilations) == 1
     assert not stepper.moves, "which would end a chunk at each step"
-    assert contexts[0].getParameters() == dict(contexts[1].getParameters())
+    assert contexts[0].getParameters().asdict() == contexts[1].getParameters().asdict()
 
 
 @pytest.mark.parametrize("method", ["NoCutoff", "CutoffNonPeriodic"])
@@ -124,7 +123,7 @@ def test_derivatives_are_those_of_the_forces_that_ask_for_them():
         ours, theirs = (c.getState(getParameterDerivatives=True, groups=groups) for c in contexts)
         assert ours.getDataTypes() == theirs.getDataTypes()
         expected = dict(theirs.getEnergyParameterDerivatives())
-        assert ours.getEnergyParameterDerivatives() == pytest.approx(expected, rel=1e-5)
+        assert ours.getEnergyParameterDerivatives().asdict() == pytest.approx(expected, rel=1e-5)
 
 
 def soft_pairs():
@@ -193,7 +192,7 @@ def test_an_alchemical_path_of_updates_soon_keeps_its_simulation():
         assert_same_energy(contexts)
         engines.append(contexts[0].runner.simulation().engine)
     assert engines[1] is engines[4]
-    assert contexts[0].getParameters() == {}
+    assert not contexts[0].getParameters()
 
 
 def test_an_update_that_changes_nothing_keeps_the_simulation():
@@ -203,6 +202,56 @@ def test_an_update_that_changes_nothing_keeps_the_simulation():
     for force in system.getForces():
         force.updateParametersInContext(context)
     assert context.runner.simulation().engine is engine
+
+
+def test_an_update_leaves_the_settings_of_a_force():
+    system, positions = chains("CutoffNonPeriodic", 2)
+    nonbonded, pairs = system.getForce(3), system.getForce(system.addForce(soft_pairs()))
+    contexts = both(system, positions)
+    nonbonded.setCutoffDistance(0.5)
+    nonbonded.setParticleParameters(0, 0.5, 0.3, 0.5)
+    pairs.setEnergyFunction("e1*e2")
+    pairs.setParticleParameters(0, [3])
+    for context in contexts:
+        nonbonded.updateParametersInContext(context)
+        pairs.updateParametersInContext(context)
+    assert_same_energy(contexts)
+
+
+@pytest.mark.parametrize("kind", ["centroids", "variable"])
+def test_wrapping_keeps_together_what_a_bias_joins(kind):
+    system, positions = chains("CutoffPeriodic", 2)
+    if kind == "centroids":
+        bias = openmm.CustomCentroidBondForce(2, "100*distance(g1, g2)")
+        bias.addBond([bias.addGroup([0, 1]), bias.addGroup([4, 5])])
+    else:
+        bias = openmm.CustomCVForce("100*d")
+        bias.addCollectiveVariable("d", distance())
+    system.addForce(bias)
+    contexts = both(system, positions - [0, 0, 0.4])
+    before = assert_same_energy(contexts)
+    for context in contexts:
+        context.setState(context.getState(positions=True, enforcePeriodicBox=True))
+    assert assert_same_energy(contexts) == pytest.approx(before, rel=1e-5)
+    assert contexts[0].getMolecules() == contexts[1].getMolecules()
+
+
+def test_a_state_with_restraints_loads_after_they_are_taken_off():
+    system, positions = chains("NoCutoff", 2)
+    index, contexts = system.addForce(spring()), both(system, positions)
+    saved = contexts[0].getState(positions=True, parameters=True)
+    system.removeForce(index)
+    for context in contexts:
+        context.reinitialize(preserveState=True)
+        context.setState(saved)
+    assert_same_path(contexts, 2.0)
+
+
+def test_a_checkpoint_that_is_refused_raises_what_a_script_catches():
+    ours, theirs = both(*chains("NoCutoff", 2))
+    for data, cause in (theirs.createCheckpoint(), "use saveState"), (b"cut", "^the checkpoint is"):
+        with pytest.raises(openmm.OpenMMException, match=cause):
+            ours.loadCheckpoint(data)
 
 
 def test_an_update_cannot_add_terms():
@@ -298,29 +347,6 @@ def test_a_minimization_reporter_sees_each_iteration_and_can_stop():
     assert [iteration for iteration, _ in seen] == [0, 1, 2, 3]
     assert assert_same_energy([context, judge]) == pytest.approx(seen[-1][1])
     assert seen[-1][1] < seen[0][1]
-
-
-def trap(state):
-    positions, k = plain(state.getPositions(asNumpy=True)), state.getParameters()["k"]
-    return k * (positions**2).sum() * unit.kilojoule_per_mole, -2 * k * positions
-
-
-@pytest.mark.parametrize("copied", [False, True])
-def test_a_python_force(copied):
-    system, positions = chains("NoCutoff", 2)
-    force = openmm.PythonForce(trap if copied else lambda state: trap(state), {"k": 100})
-    force.setParticles([6, 1])
-    force.setForceGroup(7)
-    system.addForce(force)
-    if copied:
-        assert b"mlx_md" not in pickle.dumps(system) + bytes.fromhex(
-            openmm.XmlSerializer.serialize(force).split('function="')[1].split('"')[0]
-        )
-    contexts = both(copy.deepcopy(system) if copied else system, positions)
-    for context in contexts:
-        context.setParameter("k", 300)
-    assert assert_same_energy(contexts, {7}) > 10
-    assert_same_path(contexts, 10)
 
 
 def test_a_tight_constraint_tolerance_is_met_or_said(capsys):

@@ -1,9 +1,8 @@
 """The stand-in for `openmm.Context`."""
 
 import math
-import operator
 import secrets
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -16,7 +15,7 @@ from ..model.box import checked_box
 from ..system.molecules import molecule_means
 from . import checkpoints, updates
 from .platforms import Platform
-from .quantities import in_unit, mask_of, number
+from .quantities import in_unit, mask_of, number, whole
 from .runner import Runner
 from .state import State, integrator_element
 
@@ -65,7 +64,8 @@ class Context(openmm.Context):  # type: ignore[misc]
         runner.read(self._system, Refusals(), keeps_noise=preserveState)
         self.inner_contexts.clear()
         if kept is not None:
-            self._restore(kept, runner.parameters.keys() & kept.getParameters().keys())
+            runner.parameters |= dict(kept.getParameters())  # also those of a force that is gone
+            self.setState(kept)
 
     def getSystem(self) -> Any:
         """The script's own."""
@@ -81,7 +81,7 @@ class Context(openmm.Context):  # type: ignore[misc]
 
     def getMolecules(self) -> tuple[tuple[int, ...], ...]:
         """The atoms of each."""
-        molecules = self.runner.system.molecules
+        molecules = self.runner.model.molecules
         atoms = np.argsort(molecules, kind="stable")
         groups = np.split(atoms, np.cumsum(np.bincount(molecules))[:-1])
         return tuple(sorted(tuple(group.tolist()) for group in groups))
@@ -112,8 +112,24 @@ class Context(openmm.Context):  # type: ignore[misc]
 
     def setState(self, state: Any) -> None:
         """All that a state of ours or of OpenMM's has, or if it is refused, nothing."""
-        has_parameters = state.getDataTypes() & openmm.State.Parameters
-        self._restore(state, state.getParameters().keys() if has_parameters else ())
+        runner, types = self.runner, state.getDataTypes()
+        before = runner.positions, runner.velocities, runner.box, dict(runner.parameters)
+        try:
+            self.setPeriodicBoxVectors(*state.getPeriodicBoxVectors())
+            if types & openmm.State.Positions:
+                self.setPositions(state.getPositions(asNumpy=True))
+            if types & openmm.State.Velocities:
+                self.setVelocities(state.getVelocities(asNumpy=True))
+            if types & openmm.State.Parameters:
+                for name, value in state.getParameters().items():
+                    self.setParameter(name, value)
+            if (element := integrator_element(state)) is not None:
+                runner.driver.set_parameters_xml(element)
+        except Exception:
+            runner.positions, runner.velocities, runner.box, runner.parameters = before
+            raise
+        self.setStepCount(state.getStepCount())
+        self.setTime(state.getTime())
 
     def getStepCount(self) -> int:
         """The steps so far."""
@@ -121,7 +137,7 @@ class Context(openmm.Context):  # type: ignore[misc]
 
     def setStepCount(self, count: int) -> None:
         """The time stays."""
-        self.runner.clock = operator.index(count), self.runner.clock[1]
+        self.runner.clock = whole(count), self.runner.clock[1]
 
     def getTime(self) -> Any:
         """In ps."""
@@ -131,9 +147,9 @@ class Context(openmm.Context):  # type: ignore[misc]
         """The count of steps stays."""
         self.runner.clock = self.runner.clock[0], float(in_unit(time, unit.picosecond))
 
-    def getParameters(self) -> dict[str, float]:
+    def getParameters(self) -> Any:
         """Those of all forces, barostats and thermostats, by name."""
-        return dict(sorted(self._runner.parameters.items()))
+        return openmm.mapstringdouble(self._runner.parameters)
 
     def getParameter(self, name: str) -> float:
         """In OpenMM's units."""
@@ -193,6 +209,8 @@ class Context(openmm.Context):  # type: ignore[misc]
             vectors["Positions"] = self._wrapped(given) if enforcePeriodicBox else given
         if velocities or getVelocities:
             vectors["Velocities"] = runner.present_velocities()
+        if forces or getForces or energy or getEnergy:
+            runner.forget_python_forces()
         if forces or getForces:
             vectors["Forces"] = runner.measuring(mask).forces(mask)
         if energy or getEnergy:
@@ -201,7 +219,7 @@ class Context(openmm.Context):  # type: ignore[misc]
             derivatives = runner.loaded().derivatives(mask)
         if integratorParameters or getIntegratorParameters:
             of_integrator = runner.driver.parameters_xml()
-        values = self.getParameters() if parameters or getParameters else None
+        values = runner.parameters if parameters or getParameters else None
         box = _reduced(runner.present_box())
         return State(*runner.clock, box, vectors, energies, values, derivatives, of_integrator)
 
@@ -215,29 +233,10 @@ class Context(openmm.Context):  # type: ignore[misc]
 
     # Internals
 
-    def _restore(self, state: Any, parameters: Iterable[str]) -> None:
-        runner, types = self.runner, state.getDataTypes()
-        before = runner.positions, runner.velocities, runner.box, dict(runner.parameters)
-        try:
-            self.setPeriodicBoxVectors(*state.getPeriodicBoxVectors())
-            if types & openmm.State.Positions:
-                self.setPositions(state.getPositions(asNumpy=True))
-            if types & openmm.State.Velocities:
-                self.setVelocities(state.getVelocities(asNumpy=True))
-            for name in parameters:
-                self.setParameter(name, state.getParameters()[name])
-            if (element := integrator_element(state)) is not None:
-                runner.driver.set_parameters_xml(element)
-        except Exception:
-            runner.positions, runner.velocities, runner.box, runner.parameters = before
-            raise
-        self.setStepCount(state.getStepCount())
-        self.setTime(state.getTime())
-
     def _wrapped(self, positions: Floats) -> Floats:
         """OpenMM puts each molecule's centre in the brick of the box's diagonal."""
         box = _reduced(self.runner.present_box())
-        centers = molecule_means(self.runner.system.molecules, positions)
+        centers = molecule_means(self.runner.model.molecules, positions)
         for axis in 2, 1, 0:
             shifts = np.floor(centers[:, axis, None] / box[axis, axis]) * box[axis]
             positions, centers = positions - shifts, centers - shifts

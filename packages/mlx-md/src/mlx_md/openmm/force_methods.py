@@ -8,7 +8,6 @@ import openmm
 from openmm import unit
 
 from ..files.from_openmm.nonbonded import read_nonbonded
-from ..files.from_openmm.reading import global_parameters
 from ..forces.libraries import dispersion_mesh, particle_mesh
 from ..forces.transfer import as_numpy
 from ..model.arrays import Floats
@@ -18,7 +17,7 @@ from ..system.molecules import molecule_means
 from ..terms import Pairs
 from . import barostats, updates
 from .context import Context
-from .model import copy_of, variables_of
+from .model import copy_of, rebuilt, variables_of
 
 # Where OpenMM's six components are in a tensor: xx, yy, zz, xy, xz and yz.
 _SIX = (0, 1, 2, 1, 2, 2), (0, 1, 2, 0, 0, 1)
@@ -32,7 +31,7 @@ def updateParametersInContext(force: Any, context: Context) -> None:
     while isinstance(context, InnerContext):
         variables, index, context = context.runner.contents.forces, context.index, context.outer
         old = context.runner.contents.forces[index]
-        updates.replace(context.runner, index, _with_variables(old, variables))
+        updates.replace(context.runner, index, rebuilt(old, variables))
 
 
 def getCollectiveVariableValues(force: Any, context: Context) -> tuple[float, ...]:
@@ -106,23 +105,6 @@ def computeStressTensor(force: Any, context: Context, includeKinetic: bool = Fal
 
 def _index(force: Any, context: Context) -> int:
     return context.runner.contents.index_of(force)
-
-
-def _with_variables(old: Any, variables: list[Any]) -> Any:
-    """A CustomCVForce like this one. OpenMM has no way to replace a variable."""
-    new = openmm.CustomCVForce(old.getEnergyFunction())
-    new.setName(old.getName())
-    new.setForceGroup(old.getForceGroup())
-    for k, variable in enumerate(variables):
-        new.addCollectiveVariable(old.getCollectiveVariableName(k), copy_of(variable))
-    for name, value in global_parameters(old).items():
-        new.addGlobalParameter(name, value)
-    for k in range(old.getNumEnergyParameterDerivatives()):
-        new.addEnergyParameterDerivative(old.getEnergyParameterDerivativeName(k))
-    for k in range(old.getNumTabulatedFunctions()):
-        table = openmm.XmlSerializer.clone(old.getTabulatedFunction(k))
-        new.addTabulatedFunction(old.getTabulatedFunctionName(k), table)
-    return new
 
 
 def _scheme(force: Any, context: Context, *methods: str) -> tuple[Any, Floats]:

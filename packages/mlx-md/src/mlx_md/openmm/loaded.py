@@ -50,7 +50,6 @@ class Loaded:
             np.zeros_like(positions),
             box,
             seed=seed,
-            custom_forces=model.on_host,
             step=step,
             libraries=_libraries(tolerance),
         )
@@ -99,6 +98,12 @@ class Loaded:
                 changed[name] = float(value)
         self._values |= changed
         return changed
+
+    def forget_python_forces(self) -> None:
+        """Their functions may read what the script has changed since they were last called."""
+        engine = self.simulation.engine
+        if groups := [name for name, force in engine.field.forces.items() if force.on_host]:
+            engine.set_snapshot(engine.snapshot.forgetting(*groups))
 
     def energy(self, mask: int) -> float:
         return self.readings.energy(names) if (names := self.names(mask)) else 0.0
@@ -149,7 +154,8 @@ class Loaded:
     def take_values(self, index: int) -> bool:
         """Those of its terms, atoms and tables, if the force on the device can take them."""
         force, name = self.model.contents.forces[index], self.model.names.get(index)
-        if not name or any(isinstance(f, openmm.NonbondedForce) for f in with_variables(force)):
+        fixed = openmm.NonbondedForce | openmm.PythonForce
+        if not name or any(isinstance(each, fixed) for each in with_variables(force)):
             return False
         simulation, engine = self.simulation, self.simulation.engine
         setup = Setup(simulation.system, simulation.positions, simulation.box, engine.kernels)

@@ -1,16 +1,20 @@
 """What a context holds of an OpenMM System, and how its force groups map to ours."""
 
+import functools
 from collections.abc import Collection, Iterable, Iterator
 from typing import Any
 
+import numpy as np
 import openmm
 
 from ..files.from_openmm import translate
-from ..files.from_openmm.further import Refusals
+from ..files.from_openmm.further import READERS, Readers, Refusals
 from ..files.from_openmm.reading import global_parameters, plain, refusal
+from ..model.arrays import Indices
+from ..system import find_molecules
 from . import barostats
 from .open_nonbonded import as_custom_forces
-from .python_force import PythonForce, copied
+from .python_force import Host, PythonForce, copied
 
 # They act on the state, and have no energy.
 CONTROLS = (*barostats.KINDS, openmm.AndersenThermostat, openmm.CMMotionRemover)
@@ -24,9 +28,10 @@ class Contents:
         forces: Copies, in the System's order.
         parameters: The default of each global one.
         of_controls: The names of those that a barostat or a thermostat reads.
+        readers: Of each class of force. A PythonForce's tells its function of the `host`.
     """
 
-    def __init__(self, system: Any) -> None:
+    def __init__(self, system: Any, host: Host) -> None:
         if not isinstance(system, openmm.System):
             raise ValueError(f"expected an openmm.System, not {type(system).__name__}")
         self.source, originals = system, system.getForces()
@@ -44,6 +49,8 @@ class Contents:
                 )
         controls = (self.forces[index] for index in self.indices(CONTROLS))
         self.of_controls = [name for force in controls for name, _ in _defaults(force)]
+        of_python = functools.partial(PythonForce.of, parameters=self.parameters, host=host)
+        self.readers: Readers = {**READERS, "PythonForce": of_python}
 
     def index_of(self, force: Any) -> int:
         """Of one of the script's own forces."""
@@ -75,7 +82,6 @@ class Model:
 
     Attributes:
         system: Ours.
-        on_host: The PythonForces, which are not in `system`.
         names: By index, our name for each force that is a group of its own. Where one has become
             two, the second is under `~index`.
     """
@@ -98,15 +104,11 @@ class Model:
         apart = {*apart, *(k for k in acting if _differ(first, _bit(forces[k]), masks))}
         apart |= set(filter(contents.is_open_nonbonded, acting))
 
-        refusals, given, self.on_host = Refusals(), {}, []
-        self.names: dict[int, str] = {}
+        refusals, given = Refusals(), {}
         for index in acting:
             force = forces[index]
             with refusals.gathering():
-                if isinstance(force, openmm.PythonForce):
-                    self.names[index] = f"PythonForce of index {index}"
-                    self.on_host.append(PythonForce.of(force, self.names[index]))
-                elif contents.is_open_nonbonded(index):
+                if contents.is_open_nonbonded(index):
                     given[index], given[~index] = as_custom_forces(force)
                 elif index in nonbonded and index in apart:
                     given[index] = _as_variable(force, masks)
@@ -115,15 +117,29 @@ class Model:
         given |= {k: forces[k] for k in contents.indices(openmm.CMMotionRemover)}
         with refusals.gathering():
             places = [place for place, index in enumerate(given) if max(index, ~index) in apart]
-            self.system, names = translate(_View(contents, [*given.values()]), apart=places)
+            view = _View(contents, [*given.values()])
+            self.system, names = translate(view, apart=places, readers=contents.readers)
         refusals.raise_any()
-        self.names |= {index: name for index, name in zip(given, names, strict=True) if name}
+        self.names = {index: name for index, name in zip(given, names, strict=True) if name}
 
         self._own = {name: _bit(forces[max(index, ~index)]) for index, name in self.names.items()}
         shared = [index for index in acting if index not in self.names]
         self._shared = sum({_bit(forces[index]) for index in shared})
         for number, index in enumerate((k for k in nonbonded if k in shared), 1):
             self._own["mesh" + f"_{number}" * (number > 1)] = _reciprocal_bit(forces[index])
+
+    @functools.cached_property
+    def molecules(self) -> Indices:
+        """(atoms,) each atom's molecule, as it is reported and wrapped into the box.
+
+        As in OpenMM, a bias joins the molecules that it acts between. It may not be periodic, and
+        must have the same energy in a run that goes on from wrapped positions.
+        """
+        own = self.system.molecules
+        firsts = np.unique(own, return_index=True)[1][own]
+        biases = (self.contents.forces[index] for index in self.names if index >= 0)
+        joined = [_joined(force) for bias in biases for force in with_variables(bias)]
+        return find_molecules(len(own), [np.c_[firsts, np.arange(len(own))], *joined])
 
     def tells_apart(self, mask: int) -> bool:
         """Whether some of our groups are exactly the forces in this mask."""
@@ -154,8 +170,25 @@ def copy_of(force: Any) -> Any:
     if isinstance(force, openmm.PythonForce):
         return copied(force)
     if any(isinstance(each, openmm.PythonForce) for each in with_variables(force)):
-        return force  # which is going to be refused
+        return rebuilt(force, variables_of(force))
     return openmm.XmlSerializer.clone(force)
+
+
+def rebuilt(old: Any, variables: list[Any]) -> Any:
+    """A CustomCVForce like this one. OpenMM has no way to replace a variable."""
+    new = openmm.CustomCVForce(old.getEnergyFunction())
+    new.setName(old.getName())
+    new.setForceGroup(old.getForceGroup())
+    for k, variable in enumerate(variables):
+        new.addCollectiveVariable(old.getCollectiveVariableName(k), copy_of(variable))
+    for name, value in global_parameters(old).items():
+        new.addGlobalParameter(name, value)
+    for k in range(old.getNumEnergyParameterDerivatives()):
+        new.addEnergyParameterDerivative(old.getEnergyParameterDerivativeName(k))
+    for k in range(old.getNumTabulatedFunctions()):
+        table = openmm.XmlSerializer.clone(old.getTabulatedFunction(k))
+        new.addTabulatedFunction(old.getTabulatedFunctionName(k), table)
+    return new
 
 
 def variables_of(force: Any) -> list[Any]:
@@ -187,6 +220,19 @@ def _defaults(outer: Any) -> Iterator[tuple[str, float]]:
             yield from dict(force.getGlobalParameters()).items()
         elif hasattr(force, "getNumGlobalParameters"):
             yield from global_parameters(force).items()
+
+
+def _joined(force: Any) -> Indices:
+    """(pairs, 2) the atoms that its bonds join."""
+    pairs: list[Any] = []
+    if isinstance(force, openmm.HarmonicBondForce | openmm.CustomBondForce):
+        pairs = [force.getBondParameters(k)[:2] for k in range(force.getNumBonds())]
+    elif isinstance(force, openmm.CustomCentroidBondForce) and force.getNumGroupsPerBond() > 1:
+        bonds = [force.getBondParameters(k)[0] for k in range(force.getNumBonds())]
+        groups = {group: force.getGroupParameters(group)[0] for group in set().union(*bonds)}
+        pairs = [(atoms[0], atom) for atoms in groups.values() for atom in atoms]
+        pairs += [(groups[bond[0]][0], groups[group][0]) for bond in bonds for group in bond]
+    return np.array(pairs, np.int32).reshape(-1, 2)
 
 
 def _as_variable(nonbonded: Any, masks: Collection[int]) -> Any:

@@ -17,9 +17,6 @@ MOST_OFFSETS = 24
 # In kJ/mol. Offsets are summed in float32, whose rounding must not stand in for an epsilon of zero.
 LEAST_EPSILON = 1e-4
 _NOUNS = ("Particle", "Exception")
-_SETTINGS = """NonbondedMethod CutoffDistance UseSwitchingFunction SwitchingDistance
-    UseDispersionCorrection ReactionFieldDielectric EwaldErrorTolerance PMEParameters
-    LJPMEParameters IncludeDirectSpace ExceptionsUsePeriodicBoundaryConditions"""
 
 
 class NonbondedChanges:
@@ -42,7 +39,7 @@ class NonbondedChanges:
             touched = np.any([change, *offsets.values()], axis=0)
             if not touched.any():
                 continue
-            on_mesh = which in (1, 2) and changed.getNonbondedMethod() == changed.LJPME
+            on_mesh = which in (1, 2) and self.first.getNonbondedMethod() == changed.LJPME
             if on_mesh or (which % 3 == 2 and new[touched].min() < LEAST_EPSILON):
                 return None
             known = np.reshape([*offsets.values()], (-1, len(new))).T[touched]
@@ -78,10 +75,10 @@ def same_values(first: Any, second: Any) -> bool:
 
 
 def _read(force: Any) -> tuple[list[Floats], list[Any]]:
-    """The three values of the atoms and then of the exceptions, and all else."""
+    """The three values of the atoms and then of the exceptions, and the offsets and pairs."""
     atoms = read_table(force.getParticleParameters, force.getNumParticles(), 3)
     exceptions = read_table(force.getExceptionParameters, force.getNumExceptions(), 5)
-    rest = [getattr(force, f"get{name}")() for name in _SETTINGS.split()]
+    rest: list[Any] = []
     for noun in _NOUNS:
         count = getattr(force, f"getNum{noun}ParameterOffsets")()
         rest += map(getattr(force, f"get{noun}ParameterOffset"), range(count))

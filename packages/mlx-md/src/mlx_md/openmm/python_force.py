@@ -6,7 +6,7 @@ import weakref
 from collections.abc import Callable
 from dataclasses import dataclass
 from types import MappingProxyType
-from typing import Any
+from typing import Any, Protocol
 from xml.etree import ElementTree
 
 import numpy as np
@@ -18,7 +18,7 @@ from ..forces.host import contribution, positions_and_box
 from ..forces.interface import Configuration, Contribution, Force, Setup, Wanted
 from ..forces.transfer import as_numpy
 from ..model.arrays import Floats
-from .quantities import in_unit
+from .quantities import in_unit, unrounded
 from .state import State
 
 STRAIN = 1e-5  # for the virial, by central differences
@@ -62,19 +62,31 @@ def _function_of(force: Any) -> Any:
     return pickle.loads(bytes.fromhex(saved.attrib["function"]))
 
 
+class Host(Protocol):
+    """The context, of which the function's State tells."""
+
+    @property
+    def clock(self) -> tuple[int, float]:
+        """The step, and the time in ps."""
+
+    @property
+    def parameters(self) -> dict[str, float]:
+        """As the script has set them. A step may since have changed one on the device."""
+
+
 @dataclass(frozen=True, eq=False)
 class PythonForce:
     function: Callable[[Any], Any]
-    parameters: dict[str, float]
+    parameters: dict[str, float]  # all of the context's, as the function may read any
     atoms: tuple[int, ...]  # or none for all
     periodic: bool
     name: str
+    host: Host
 
     @classmethod
-    def of(cls, force: Any, name: str) -> "PythonForce":
-        parameters, atoms = dict(force.getGlobalParameters()), tuple(force.getParticles())
-        periodic = force.usesPeriodicBoundaryConditions()
-        return cls(_function_of(force), parameters, atoms, periodic, name)
+    def of(cls, force: Any, name: str, parameters: dict[str, float], host: Host) -> "PythonForce":
+        atoms, periodic = tuple(force.getParticles()), force.usesPeriodicBoundaryConditions()
+        return cls(_function_of(force), parameters, atoms, periodic, name, host)
 
     def build(self, setup: Setup) -> Force:
         for atom in self.atoms:
@@ -94,11 +106,12 @@ class _OnHost(Force):
         of_all, box = positions_and_box(at)
         atoms = list(self._description.atoms) or np.arange(len(of_all))
         positions = of_all[atoms]
-        values = {name: float(as_numpy(value)) for name, value in at.parameters.items()}
+        host = self._description.host
+        values = {k: unrounded(as_numpy(v), host.parameters[k]) for k, v in at.parameters.items()}
 
         def computed(strain: Floats) -> tuple[float, Floats]:
             vectors = {"Positions": positions + positions @ strain}
-            state = State(0, 0, box + box @ strain, vectors, None, values)
+            state = State(*host.clock, box + box @ strain, vectors, None, values)
             energy, forces = self._description.function(state)
             forces = np.asarray(in_unit(forces, unit.kilojoule_per_mole / unit.nanometer))
             if forces.shape != positions.shape:
@@ -114,4 +127,5 @@ class _OnHost(Force):
             strains = STRAIN * np.eye(9).reshape(9, 3, 3)
             changes = [computed(-strain)[0] - computed(strain)[0] for strain in strains]
             virial = np.reshape(changes, (3, 3)) / (2 * STRAIN)
-        return contribution(forces, energy, virial)
+        slopes = dict.fromkeys(wanted.derivatives, 0.0)  # it gives none, so in OpenMM it adds none
+        return contribution(forces, energy, virial)._replace(derivatives=slopes)

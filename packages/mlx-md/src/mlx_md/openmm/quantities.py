@@ -1,5 +1,6 @@
 """Plain numbers from what a script passes to OpenMM."""
 
+import operator
 from typing import Any
 
 import numpy as np
@@ -25,6 +26,16 @@ def number(value: Any) -> float:
         if value.unit.is_compatible(special):
             return float(value.value_in_unit(special))
     return float(value.value_in_unit_system(unit.md_unit_system))
+
+
+def whole(count: Any) -> int:
+    """OpenMM also takes a float that is whole, such as a time over a step size may be."""
+    return operator.index(int(count) if isinstance(count, float) and count.is_integer() else count)
+
+
+def unrounded(on_device: Any, on_host: float) -> float:
+    """A parameter's value on the device, with the host's digits unless a step has changed it."""
+    return float(on_host if on_device == np.float32(on_host) else on_device)
 
 
 def mask_of(groups: int | set[int]) -> int:

@@ -2,6 +2,7 @@
 
 import contextlib
 import math
+import weakref
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
@@ -17,11 +18,11 @@ from ..model.arrays import Floats
 from ..simulation import Simulation, checked_count
 from ..system import System
 from . import barostats, platforms
-from .integrators import Driver, force_masks
+from .integrators import Driver, force_masks, integration_mask
 from .loaded import Loaded
 from .model import EACH_GROUP, Contents, Model, asked_derivatives
 from .nonbonded_changes import NonbondedChanges
-from .quantities import mask_of
+from .quantities import whole
 from .term_values import TermValues
 
 # Beside outside forces, a CMMotionRemover may skip a step for so many atoms. The centre of mass
@@ -69,7 +70,7 @@ class Runner:
         With `keeps_noise`, the random numbers go on, and do not start again.
         """
         step = self._engine_clock[0] if keeps_noise else 0
-        before, contents = dict(vars(self)), Contents(system)
+        before, contents = dict(vars(self)), Contents(system, weakref.proxy(self))
         try:
             self._bind(contents, refusals)
         except Exception:
@@ -128,7 +129,7 @@ class Runner:
         integrator = self.integrator
         if isinstance(integrator, openmm.CompoundIntegrator):
             integrator = integrator.getIntegrator(integrator.getCurrentIntegrator())
-        return mask_of(integrator.getIntegrationForceGroups())
+        return integration_mask(integrator)
 
     def present_box(self) -> Floats:
         """OpenMM keeps one even for a system that is not periodic."""
@@ -203,7 +204,7 @@ class Runner:
             return main
         snapshot = main.simulation.engine.snapshot
         if self._probe is None:
-            self._probe = self.copy_with(Model(self.contents, EACH_GROUP))
+            self._probe = self.copy_with(Model(self.contents, EACH_GROUP, self.apart))
         elif self._probed is not snapshot.near_box:
             self._probe.simulation.set_positions(main.simulation.positions, main.simulation.box)
         self._probed = snapshot.near_box
@@ -226,7 +227,7 @@ class Runner:
     # Changes
 
     def advance(self, steps: int) -> None:
-        steps, loaded = checked_count("number of steps", steps), self._loaded
+        steps, loaded = checked_count("number of steps", whole(steps)), self._loaded
         repeats = self._last_run is not None and self._last_run == self._run_settings()
         if loaded and repeats and 0 < steps <= loaded.backlog.length:
             if not loaded.backlog.has_room(steps):
@@ -253,6 +254,10 @@ class Runner:
         """Run the steps that are waiting. The script's next ones are then run at once."""
         self._run_backlog()
         self._last_run = None
+
+    def forget_python_forces(self) -> None:
+        for loaded in filter(None, (self._loaded, self._probe)):
+            loaded.forget_python_forces()
 
     def replace_force(self, index: int, force: Any, take: Callable[[Loaded], bool]) -> None:
         """By one with other values. A simulation is made again unless it can `take` them."""

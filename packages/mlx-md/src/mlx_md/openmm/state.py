@@ -99,12 +99,12 @@ class State(openmm.State):  # type: ignore[misc]
     def getParameters(self) -> Any:
         if self._parameters is None:
             raise openmm.OpenMMException("this State was made without parameters")
-        return dict(self._parameters)
+        return openmm.mapstringdouble(self._parameters)
 
     def getEnergyParameterDerivatives(self) -> Any:
         if self._derivatives is None:
             raise openmm.OpenMMException("this State was made without parameter derivatives")
-        return dict(self._derivatives)
+        return openmm.mapstringdouble(dict(self._derivatives))
 
     def __reduce__(self) -> tuple[Any, ...]:
         return openmm.State, (), self.__getstate__()

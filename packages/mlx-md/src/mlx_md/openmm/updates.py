@@ -11,6 +11,11 @@ from .nonbonded_changes import NonbondedChanges, same_values
 from .runner import Runner
 from .term_values import TermValues
 
+_SETTINGS = """ForceGroup ReciprocalSpaceForceGroup EnergyFunction NonbondedMethod CutoffDistance
+    UseSwitchingFunction SwitchingDistance UseDispersionCorrection UseLongRangeCorrection
+    ReactionFieldDielectric SoluteDielectric SolventDielectric SurfaceAreaEnergy EwaldErrorTolerance
+    PMEParameters LJPMEParameters IncludeDirectSpace ExceptionsUsePeriodicBoundaryConditions"""
+
 
 def take_term_values(runner: Runner, index: int, changed: Any) -> bool:
     """The quick way, if no more than those need to change. Steps that wait may go on waiting."""
@@ -81,12 +86,14 @@ def _check_counts(changed: Any, old: Any) -> None:
 
 
 def _checked_copy(changed: Any, old: Any) -> Any:
-    """With the force group and the global parameters of the old one, which an update leaves."""
+    """With the settings and the global parameters of the old one, which an update leaves."""
     _check_counts(changed, old)
     new = copy_of(changed)
-    new.setForceGroup(old.getForceGroup())
-    if isinstance(old, openmm.NonbondedForce):
-        new.setReciprocalSpaceForceGroup(old.getReciprocalSpaceForceGroup())
+    for name in (name for name in _SETTINGS.split() if hasattr(old, f"set{name}")):
+        value = getattr(old, f"get{name}")()
+        getattr(new, f"set{name}")(*value if name.endswith("PMEParameters") else [value])
+    if hasattr(old, "setUsesPeriodicBoundaryConditions"):
+        new.setUsesPeriodicBoundaryConditions(old.usesPeriodicBoundaryConditions())
     if hasattr(old, "getNumGlobalParameters"):
         for k in range(old.getNumGlobalParameters()):
             new.setGlobalParameterName(k, old.getGlobalParameterName(k))

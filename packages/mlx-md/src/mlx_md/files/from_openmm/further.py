@@ -1,8 +1,9 @@
 """The forces of an OpenMM System that become entries of `System.forces`, and what is refused."""
 
 import contextlib
+import functools
 import itertools
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
 from ...expressions import ExpressionError
@@ -24,22 +25,25 @@ _RESERVED = """direct mesh bonded restraints distance_restraints dihedral_restra
     periodic_bonded"""
 _POLARIZABLE = "Amoeba", "Drude", "Hippo"
 
+# By class, what makes an entry of `System.forces` with the given name, or None of an empty force.
+Readers = Mapping[str, Callable[[Any, str], Any]]
+
 
 def _read_fixed(force: Any, name: str) -> Any:
     periodic = force.usesPeriodicBoundaryConditions()
     return expressions.as_expression(read_bonded(force), name, periodic)
 
 
-def _read_variable(force: Any, name: str) -> Any:
+def _read_variable(force: Any, name: str, readers: Readers) -> Any:
     if type(force).__name__ != "NonbondedForce":
-        return read_force(force, name)
+        return read_force(force, name, readers)
     periodic = force.usesPeriodicBoundaryConditions()
     (nonbonded,), *pairs = read_nonbonded([force], [], force.getNumParticles(), periodic)
     return NonbondedVariable(nonbonded, Pairs.joined(itertools.chain(*pairs)))
 
 
 def linked_atoms(description: Any, bonds: bool = True) -> list[Indices]:
-    """The atoms that it puts into one molecule, which as in OpenMM only bonds and exclusions do."""
+    """The atoms that it puts into one molecule, which only bonds and exclusions do."""
     if isinstance(description, CustomCVForce):
         return [own for each in description.variables.values() for own in linked_atoms(each, False)]
     if isinstance(description, NonbondedVariable):
@@ -47,13 +51,11 @@ def linked_atoms(description: Any, bonds: bool = True) -> list[Indices]:
     return [description.atoms] if bonds and isinstance(description, CustomBondForce) else []
 
 
-# By class, what makes an entry of `System.forces` with the given name, or None of an empty force.
-READERS: dict[str, Callable[[Any, str], Any]] = {
+READERS: Readers = {
     **dict.fromkeys(NOUNS, _read_fixed),
     **dict.fromkeys(expressions.LISTED, expressions.read_listed),
     "CustomCentroidBondForce": expressions.read_centroids,
     "CustomHbondForce": expressions.read_hbonds,
-    "CustomCVForce": lambda force, name: expressions.read_variables(force, name, _read_variable),
     "RMSDForce": expressions.read_rmsd,
     "RGForce": expressions.read_gyration,
     "CustomNonbondedForce": read_custom_nonbonded,
@@ -62,17 +64,22 @@ READERS: dict[str, Callable[[Any, str], Any]] = {
 }
 
 
-def read_force(force: Any, name: str) -> Any:
+def read_force(force: Any, name: str, readers: Readers = READERS) -> Any:
     """The description of a force by itself."""
     kind = type(force).__name__
     if "Barostat" in kind or "Thermostat" in kind:
         raise refusal(force, "as a force: remove it, and give its settings to the simulation")
     if kind.startswith(_POLARIZABLE):
         raise refusal(force, "as it belongs to a polarizable model")
-    if kind not in READERS:
+    variable = functools.partial(_read_variable, readers=readers)
+    known: Readers = {
+        "CustomCVForce": functools.partial(expressions.read_variables, read=variable),
+        **readers,
+    }
+    if kind not in known:
         raise refusal(force, "as a force of its own" if kind == "NonbondedForce" else "")
     try:
-        return READERS[kind](force, name)
+        return known[kind](force, name)
     except ExpressionError as error:
         raise ExpressionError(f"{label_of(force)}: {error}") from None
 

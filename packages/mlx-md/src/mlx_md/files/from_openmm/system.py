@@ -10,7 +10,15 @@ from ...model.topology import Topology
 from ...system import System, find_molecules
 from .bonded import NOUNS, read_bonded
 from .custom_nonbonded import joining
-from .further import Refusals, check_defaults, linked_atoms, read_force, unique_names
+from .further import (
+    READERS,
+    Readers,
+    Refusals,
+    check_defaults,
+    linked_atoms,
+    read_force,
+    unique_names,
+)
 from .nonbonded import read_nonbonded
 from .reading import plain, read_terms
 from .recognition import fixed_form
@@ -46,7 +54,12 @@ def from_openmm(openmm_system: Any, topology: Any = None) -> System:
     return translate(openmm_system, topology).system
 
 
-def translate(openmm_system: Any, topology: Any = None, apart: Collection[int] = ()) -> Translation:
+def translate(
+    openmm_system: Any,
+    topology: Any = None,
+    apart: Collection[int] = (),
+    readers: Readers = READERS,
+) -> Translation:
     """As `from_openmm`. The forces with the indices `apart` are kept out of the system's tables, so
     that they have groups of their own, and values for their terms that can be changed."""
     import openmm
@@ -77,7 +90,7 @@ def translate(openmm_system: Any, topology: Any = None, apart: Collection[int] =
             own.append(read_bonded(force))
     for k, force in left.items():
         with refusals.gathering():
-            description = read_force(force, names[k])
+            description = read_force(force, names[k], readers)
             if k not in apart and (table := fixed_form(description)) is not None:
                 tables.append(table)
             elif description is not None:

@@ -12,8 +12,7 @@ from ...dynamics.integrators import Step
 from ...model.arrays import Floats
 from ...simulation import Simulation
 from ...system import System
-
-ALL_GROUPS = 2**32 - 1
+from ..quantities import mask_of, unrounded
 
 
 class Host(Protocol):
@@ -110,7 +109,7 @@ class Scheme(ABC):
 
 
 def integration_mask(integrator: Any) -> int:
-    return int(integrator.getIntegrationForceGroups()) & ALL_GROUPS
+    return mask_of(integrator.getIntegrationForceGroups())
 
 
 def kinetic_energy_of(simulation: Simulation, velocities: Floats) -> float:
@@ -120,6 +119,4 @@ def kinetic_energy_of(simulation: Simulation, velocities: Floats) -> float:
 def parameter_of(host: Host, simulation: Simulation, name: str) -> float:
     """The present value of a context parameter."""
     value, on_device = host.parameters[name], simulation.parameters
-    if name in on_device and (rounded := float(on_device[name])) != np.float32(value):
-        return rounded
-    return float(value)
+    return unrounded(on_device[name], value) if name in on_device else float(value)
