@@ -60,6 +60,8 @@ def reference(system, integrator, positions, velocities):
 
 
 class Host:
+    clock = 0, 0.0
+
     def __init__(self, system, integrator, positions, velocities, thermostats=(), **parameters):
         self.system, self.parameters = (
             from_openmm(system),

@@ -325,11 +325,11 @@ def test_terms_add_up_to_their_expression(text):
     assert after == pytest.approx(before, rel=1e-9, abs=1e-9)
 
 
-@pytest.mark.parametrize("name", ["switching", "loop until slow", "rejection", "vectors"])
+@pytest.mark.parametrize("name", ["switching", "loop until slow", "rejection", "vectors", None])
 def test_steps_can_be_traced_as_on_a_gpu(name, monkeypatch):
     """Kernels give zeros here, as the CPU's cannot be traced. Reading an array would raise."""
     system, *start = molecules()
-    integrator = PROGRAMS[name]()
+    integrator = PROGRAMS[name]() if name else openmm.VariableLangevinIntegrator(300, 1, 0.001)
     host = Host(system, integrator, *start)
     engine = host.ours.engine
 

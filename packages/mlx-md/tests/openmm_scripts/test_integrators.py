@@ -7,7 +7,9 @@ import pytest
 
 import mlx_md
 from cases import openmm
-from integrator_cases import KT, WELL, Host, Pair, molecules, plain
+from integrator_cases import KT, WELL, Host, Pair, molecules, plain, reference
+from mlx_md.openmm import Context
+from script_cases import assert_same_path
 
 
 def only_the_well():
@@ -32,6 +34,44 @@ def test_it_follows_the_reference_platform(name):
     for integrator in pair.integrators:
         integrator.setStepSize(0.001)
     pair.step(20)
+
+
+@pytest.mark.parametrize("thermostat", [(), (0, 5)])
+def test_steps_of_varying_length_are_those_of_the_reference_platform(thermostat):
+    def readings(context):
+        state, length = context.getState(energy=True), context.getIntegrator().getStepSize()
+        return state.getStepCount(), *map(
+            plain, (state.getTime(), state.getKineticEnergy(), length)
+        )
+
+    kind = openmm.VariableLangevinIntegrator if thermostat else openmm.VariableVerletIntegrator
+    system, *start = molecules()
+    ours, theirs = (kind(*thermostat, 0.001) for _ in range(2))
+    contexts = Context(system, ours), reference(system, theirs, *start)
+    contexts[0].setState(contexts[1].getState(positions=True, velocities=True))
+    assert_same_path(contexts, 20)
+    for integrator in ours, theirs:
+        integrator.stepTo(0.3)
+    assert_same_path(contexts, 0)
+    np.testing.assert_allclose(*map(readings, contexts), rtol=2e-4)
+
+    # The Reference platform loses the time at such a limit. Float32 rounds this one down.
+    ours.setMaximumStepSize(0.0007)
+    ours.step(20)
+    step, time, *_ = readings(contexts[0])
+    ours.stepTo(time + 0.007)
+    assert readings(contexts[0])[:2] == (step + 10, time + 0.007)
+
+
+def test_langevin_steps_of_varying_length_give_the_temperature():
+    system, *start = molecules(100)
+    integrator = openmm.VariableLangevinIntegrator(600, 100, 0.001)
+    host, energies = Host(system, integrator, *start), []
+    integrator.step(30)
+    for _ in range(30):
+        integrator.step(5)
+        energies.append(host.ours.kinetic_energy())
+    assert np.mean(energies) == pytest.approx(700 * KT, rel=0.05)
 
 
 def test_a_compound_integrator_runs_its_current_member():
@@ -97,8 +137,8 @@ def test_an_integrator_serves_one_context():
 
 def test_every_member_that_is_refused_is_named():
     compound = openmm.CompoundIntegrator()
-    compound.addIntegrator(openmm.VariableVerletIntegrator(0.001))
-    compound.addIntegrator(openmm.VariableLangevinIntegrator(300, 1, 0.001))
+    compound.addIntegrator(openmm.DPDIntegrator(300, 1, 1, 0.001))
+    compound.addIntegrator(openmm.QTBIntegrator(300, 1, 0.001))
     system, *start = molecules()
-    with pytest.raises(mlx_md.UnsupportedError, match=r"VariableVerlet.*\n.*VariableLangevin"):
+    with pytest.raises(mlx_md.UnsupportedError, match=r"DPD.*\n.*QTB"):
         Host(system, compound, *start)

@@ -1,7 +1,6 @@
 """OpenMM's PythonForce, beside its Reference platform."""
 
 import copy
-import operator
 import pickle
 
 import pytest
@@ -79,14 +78,9 @@ def test_it_can_be_a_collective_variable():
         context.setParameter("k", 50)
     assert_same_path(contexts, 5)
     assert_same_energy(contexts)
-    slopes = operator.methodcaller("getState", energy=True, parameterDerivatives=True)
-    ours, theirs = (
-        (
-            *mixed.getCollectiveVariableValues(c),
-            slopes(c).getEnergyParameterDerivatives().values()[0],
-        )
-        for c in contexts
-    )
+    (ours,), (theirs,) = map(mixed.getCollectiveVariableValues, contexts)
     assert ours == pytest.approx(theirs, rel=1e-5)
+    slopes = contexts[0].getState(parameterDerivatives=True).getEnergyParameterDerivatives()
+    assert slopes.values()[0] == pytest.approx(theirs**2 / 100, rel=1e-5)
     contexts[0].loadCheckpoint(contexts[0].createCheckpoint())
     assert_same_path(contexts, 2)

@@ -8,6 +8,7 @@ import openmm
 from openmm import unit
 
 from ..files.from_openmm.nonbonded import read_nonbonded
+from ..files.from_openmm.reading import variables_of
 from ..forces.libraries import dispersion_mesh, particle_mesh
 from ..forces.transfer import as_numpy
 from ..model.arrays import Floats
@@ -17,7 +18,7 @@ from ..system.molecules import molecule_means
 from ..terms import Pairs
 from . import barostats, updates
 from .context import Context
-from .model import copy_of, rebuilt, variables_of
+from .model import copy_of, rebuilt
 
 # Where OpenMM's six components are in a tensor: xx, yy, zz, xy, xz and yz.
 _SIX = (0, 1, 2, 1, 2, 2), (0, 1, 2, 0, 0, 1)

@@ -14,7 +14,7 @@ from .. import _simt
 from ..dynamics.integrators import Integrator, Verlet
 from ..engine.equivalence import equivalent
 from ..files.from_openmm.further import read_force
-from ..files.from_openmm.reading import tabulated_functions
+from ..files.from_openmm.reading import tabulated_functions, with_variables
 from ..forces.force_field import built
 from ..forces.interface import Setup
 from ..forces.libraries import ConstraintSolver, Libraries
@@ -23,7 +23,7 @@ from ..model.arrays import Floats
 from ..simulation import Simulation
 from ..system import System
 from .backlog import Backlog
-from .model import Model, asked_derivatives, with_variables
+from .model import Model, asked_derivatives
 from .readings import Readings
 
 _AT_REST = Verlet(0.001)  # for a simulation that only measures or minimizes

@@ -9,12 +9,19 @@ import openmm
 
 from ..files.from_openmm import translate
 from ..files.from_openmm.further import READERS, Readers, Refusals
-from ..files.from_openmm.reading import global_parameters, plain, refusal
+from ..files.from_openmm.reading import (
+    global_parameters,
+    plain,
+    refusal,
+    variables_of,
+    with_variables,
+)
 from ..model.arrays import Indices
 from ..system import find_molecules
 from . import barostats
+from .integrators import Host
 from .open_nonbonded import as_custom_forces
-from .python_force import Host, PythonForce, copied
+from .python_force import PythonForce, copied
 
 # They act on the state, and have no energy.
 CONTROLS = (*barostats.KINDS, openmm.AndersenThermostat, openmm.CMMotionRemover)
@@ -189,16 +196,6 @@ def rebuilt(old: Any, variables: list[Any]) -> Any:
         table = openmm.XmlSerializer.clone(old.getTabulatedFunction(k))
         new.addTabulatedFunction(old.getTabulatedFunctionName(k), table)
     return new
-
-
-def variables_of(force: Any) -> list[Any]:
-    """The forces that are the collective variables of this one, if it has any."""
-    count = force.getNumCollectiveVariables() if isinstance(force, openmm.CustomCVForce) else 0
-    return [force.getCollectiveVariable(k) for k in range(count)]
-
-
-def with_variables(force: Any) -> list[Any]:
-    return [force, *(each for own in variables_of(force) for each in with_variables(own))]
 
 
 def asked_derivatives(outer: Any) -> set[str]:

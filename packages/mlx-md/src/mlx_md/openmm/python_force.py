@@ -6,7 +6,7 @@ import weakref
 from collections.abc import Callable
 from dataclasses import dataclass
 from types import MappingProxyType
-from typing import Any, Protocol
+from typing import Any
 from xml.etree import ElementTree
 
 import numpy as np
@@ -18,6 +18,7 @@ from ..forces.host import contribution, positions_and_box
 from ..forces.interface import Configuration, Contribution, Force, Setup, Wanted
 from ..forces.transfer import as_numpy
 from ..model.arrays import Floats
+from .integrators import Host
 from .quantities import in_unit, unrounded
 from .state import State
 
@@ -62,18 +63,6 @@ def _function_of(force: Any) -> Any:
     return pickle.loads(bytes.fromhex(saved.attrib["function"]))
 
 
-class Host(Protocol):
-    """The context, of which the function's State tells."""
-
-    @property
-    def clock(self) -> tuple[int, float]:
-        """The step, and the time in ps."""
-
-    @property
-    def parameters(self) -> dict[str, float]:
-        """As the script has set them. A step may since have changed one on the device."""
-
-
 @dataclass(frozen=True, eq=False)
 class PythonForce:
     function: Callable[[Any], Any]
@@ -81,7 +70,7 @@ class PythonForce:
     atoms: tuple[int, ...]  # or none for all
     periodic: bool
     name: str
-    host: Host
+    host: Host  # of whose time and parameters the function is told
 
     @classmethod
     def of(cls, force: Any, name: str, parameters: dict[str, float], host: Host) -> "PythonForce":

@@ -11,7 +11,7 @@ from ...model.lennard_jones import MAX_TYPES, LennardJones, all_coefficients, to
 from ...system import MixedLennardJones, Nonbonded, OffsetPairs, Offsets, TabulatedLennardJones
 from ...terms import Pairs, Table
 from .custom_nonbonded import as_table, read_custom_nonbonded, switch_of
-from .reading import UnsupportedError, plain, read_table, read_terms, refusal
+from .reading import UnsupportedError, global_parameters, plain, read_table, read_terms, refusal
 
 METHODS = ["NoCutoff", "CutoffNonPeriodic", "CutoffPeriodic", "Ewald", "PME", "LJPME"]
 
@@ -139,10 +139,7 @@ def _read_offsets(force: Any) -> tuple[list[Offsets], Indices]:
     for which, listed in enumerate((of_atoms, of_pairs)):
         for name, *row in listed:
             tables.setdefault(name, ([], []))[which].append(row)
-    numbers = range(force.getNumGlobalParameters())
-    values = {
-        force.getGlobalParameterName(k): force.getGlobalParameterDefaultValue(k) for k in numbers
-    }
+    values = global_parameters(force)
     exceptions, offsets = np.unique([row[1] for row in of_pairs]).astype(np.int32), []
     for name, both in tables.items():
         atoms, pairs = (np.reshape(rows, (-1, 4)) for rows in both)

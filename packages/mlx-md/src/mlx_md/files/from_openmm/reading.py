@@ -63,14 +63,22 @@ def global_parameters(force: Any) -> dict[str, float]:
     }
 
 
+def variables_of(force: Any) -> list[Any]:
+    """The forces that are the collective variables of this one, if it has any."""
+    count = getattr(force, "getNumCollectiveVariables", int)()
+    return [force.getCollectiveVariable(k) for k in range(count)]
+
+
+def with_variables(force: Any) -> list[Any]:
+    return [force, *(each for own in variables_of(force) for each in with_variables(own))]
+
+
 def set_defaults(forces: Iterable[Any], values: Mapping[str, float]) -> None:
     """Of the global parameters that have these names, also within collective variables."""
-    for force in forces:
+    for force in (each for outer in forces for each in with_variables(outer)):
         for k in range(getattr(force, "getNumGlobalParameters", int)()):
             if (name := force.getGlobalParameterName(k)) in values:
                 force.setGlobalParameterDefaultValue(k, values[name])
-        count = getattr(force, "getNumCollectiveVariables", int)()
-        set_defaults([force.getCollectiveVariable(k) for k in range(count)], values)
 
 
 def tabulated_functions(force: Any) -> dict[str, TabulatedFunction]:

@@ -13,13 +13,13 @@ import openmm
 from ...dynamics.integrators import Integrator, Step, checked_temperature, leapfrog, not_negative
 from ...dynamics.moves.center_of_mass import StopCenterOfMass
 from ...files.from_openmm import UnsupportedError
-from ...files.from_openmm.reading import plain
 from ...simulation import Simulation
 from . import andersen, binding
 from .custom import Custom, masks_of
 from .nose_hoover import NoseHoover
 from .scheme import Host, Scheme, Stretch, integration_mask
 from .standard import Brownian, LangevinMiddle, Leapfrog
+from .variable_step import VariableLangevin, VariableLeapfrog
 
 ELEMENT = "IntegratorParameters"
 SCHEMES: dict[type, type[Scheme]] = {
@@ -28,6 +28,8 @@ SCHEMES: dict[type, type[Scheme]] = {
     openmm.VerletIntegrator: Leapfrog,
     openmm.BrownianIntegrator: Brownian,
     openmm.NoseHooverIntegrator: NoseHoover,
+    openmm.VariableVerletIntegrator: VariableLeapfrog,
+    openmm.VariableLangevinIntegrator: VariableLangevin,
     openmm.CustomIntegrator: Custom,
 }
 
@@ -112,11 +114,11 @@ class Driver:
 
     def settings(self, simulation: Simulation) -> object:
         """While these are as after the last `run`, `go_on` does the same. None if it does not."""
-        scheme, integrator = self._current, self._current.integrator
+        scheme = self._current
         if scheme is not self._last[0] or (own := scheme.settings(simulation)) is None:
             return None
-        timestep, tolerance = integrator.getStepSize(), self._integrator.getConstraintTolerance()
-        return own, plain(timestep), tolerance, integration_mask(integrator)
+        tolerance = self._integrator.getConstraintTolerance()
+        return own, scheme.timestep, tolerance, integration_mask(scheme.integrator)
 
     def go_on(self, simulation: Simulation, steps: int) -> None:
         """As in the last `run`, whatever the script has set since."""
@@ -190,7 +192,7 @@ class Driver:
 
     def _prepare(self, simulation: Simulation, scheme: Scheme, stretch: Stretch) -> None:
         engine, step, variables = simulation.engine, stretch.step, dict(scheme.arrays)
-        timestep = plain(scheme.integrator.getStepSize())
+        timestep = scheme.timestep
         if not math.isfinite(timestep) or (timestep == 0 and scheme.moves_atoms):
             raise ValueError(f"the step size must be finite and above zero, not {timestep}")
         wanted = {

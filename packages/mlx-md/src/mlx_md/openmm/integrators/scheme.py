@@ -9,6 +9,7 @@ import mlx.core as mx
 import numpy as np
 
 from ...dynamics.integrators import Step
+from ...files.from_openmm.reading import plain
 from ...model.arrays import Floats
 from ...simulation import Simulation
 from ...system import System
@@ -16,7 +17,14 @@ from ..quantities import mask_of, unrounded
 
 
 class Host(Protocol):
-    """The context that an integrator serves."""
+    """The context that an integrator or a PythonForce serves."""
+
+    @property
+    def clock(self) -> tuple[int, float]:
+        """The script's step, and its time in ps."""
+
+    @clock.setter
+    def clock(self, clock: tuple[int, float]) -> None: ...
 
     @property
     def system(self) -> System:
@@ -74,6 +82,11 @@ class Scheme(ABC):
     def groups(self) -> tuple[str, ...]:
         """Those whose forces it integrates."""
         return self.host.names(integration_mask(self.integrator))
+
+    @property
+    def timestep(self) -> float:
+        """The engine's, in ps."""
+        return float(plain(self.integrator.getStepSize()))
 
     @abstractmethod
     def stretch(self, simulation: Simulation, most: int) -> Stretch:

@@ -15,7 +15,6 @@ from ....engine.stepper import Progress
 from ....errors import SimulationError
 from ....expressions import Node, evaluate_float64, variables_of
 from ....files.from_openmm import UnsupportedError
-from ....files.from_openmm.reading import plain
 from ....forces.transfer import as_array, as_numpy
 from ....model.arrays import Floats
 from ....model.units import BOLTZMANN
@@ -76,7 +75,7 @@ class Custom(Scheme):
     def stretch(self, simulation: Simulation, most: int) -> Stretch:
         scalars = self._variables.scalars(simulation)
         known = {n: value for n, value in scalars.items() if n not in self._program.on_device}
-        known["dt"] = plain(self.integrator.getStepSize())
+        known["dt"] = self.timestep
         key = known, self._variables.version, self._all_groups, self._rounds
         if self._steady and self._steady[0] == key:
             self._ahead = self._steady[1]
@@ -124,7 +123,7 @@ class Custom(Scheme):
     def kinetic_energy(self, simulation: Simulation) -> float:
         kinetic = self._program.kinetic
         values: Values = self._variables.scalars(simulation)
-        values |= {"m": self._masses, "dt": plain(self.integrator.getStepSize())}
+        values |= {"m": self._masses, "dt": self.timestep}
         values |= zip(AXES, np.eye(3), strict=True)
         for name in set(kinetic.reads) - values.keys() - kinetic.turned.keys():
             values[name] = self._measured(simulation, name)
