@@ -41,6 +41,7 @@ _LONGEST_WITHOUT_UNIT = 2.0  # nm; a greater number was probably meant in angstr
 
 _TOKEN = re.compile(r"""[()]|"[^"]*"|'[^']*'|[^\s()]+""")
 _RANGE = re.compile(r"(-?\d{1,18})(?:(?: to |[-:])(-?\d{1,18}))?")
+_WITH_CODE = re.compile(r"-?\d+[A-Za-z]")
 
 
 def select(
@@ -268,7 +269,17 @@ class _Parser:
             return functools.reduce(np.logical_or, (_group(t, name) for name in values))
         if word == "index":
             return _match_numbers(np.arange(t.atoms), values, word)
-        return _match_numbers(t.residue_ids.astype(np.int64), values, word)[t.atom_residues]
+        return _match_residues(t, values)[t.atom_residues]
+
+
+def _match_residues(topology: Topology, values: list[str]) -> Mask:
+    """A number takes in all its insertion codes, and one with a code, such as 52A, only that."""
+    values = " ".join(values).replace(",", " ").split()
+    coded = [value for value in values if _WITH_CODE.fullmatch(value)]
+    labels = np.strings.add(topology.residue_ids, topology.residue_insertion_codes)
+    plain = [value for value in values if value not in coded]
+    numbers = topology.residue_ids.astype(np.int64)
+    return _match_names(labels, coded, "resid") | _match_numbers(numbers, plain, "resid")
 
 
 def _match_names(names: Names, patterns: list[str], what: str) -> Mask:

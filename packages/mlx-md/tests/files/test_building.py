@@ -15,7 +15,8 @@ from openmm import app
 import mlx_md
 from cases import DATA
 from command_line import header_of, log_of, refusal, succeed
-from deposited import atoms, lines, position, renamed, save, sequence
+from deposited import BACKBONE, atoms, lines, position, renamed, save, sequence
+from mlx_md.files.building.caps import as_patches
 from mlx_md.files.building.model import Model
 from mlx_md.system.makeup import net_charge
 
@@ -46,9 +47,15 @@ def repaired(text, forcefield=AMBER, **options):
     return Model(start.system.topology, start.positions), net_charge(start.system), said
 
 
+def beside(rows, number):
+    """The place of a water on this residue's carbonyl."""
+    oxygen = position(rows, number, "O")
+    return oxygen + 2.3 * (oxygen - position(rows, number, "C"))
+
+
 def test_a_stripped_peptide_gets_to_constant_pressure_in_two_commands():
     rows = atoms(30, 34, bare=[31, 34])
-    waters = [["O", "HOH", 50, position(rows, 33, "O") + 1.7], ["O", "HOH", 51, [90, 90, 90]]]
+    waters = [["O", "HOH", 50, beside(rows, 33)], ["O", "HOH", 51, [90, 90, 90]]]
     save(lines(rows + waters))
     line = f"prepare entry.pdb {OPTIONS} --solvate --padding-nm 0.5 --salt-molar 0.3 --cation K"
     said = succeed(f"{line} --hydrogen-mass 1.5 --out a.mlxmd --pdb a.pdb")
@@ -79,7 +86,7 @@ def test_a_stripped_peptide_gets_to_constant_pressure_in_two_commands():
 def test_the_water_has_the_force_fields_sites_and_the_box_suits_the_cutoff():
     rows, state = atoms(33, 34), random.getstate()
     start = mlx_md.read_input(
-        save(lines([*rows, ["O", "HOH", 50, position(rows, 33, "O") + 1.7]])),
+        save(lines([*rows, ["O", "HOH", 50, beside(rows, 33)]])),
         forcefield=[AMBER[0], "amber14/opc.xml"],
         cutoff=1.0,
         preparation=mlx_md.Preparation(padding=0.3, box_shape="cube", salt_molar=0),
@@ -165,6 +172,18 @@ def test_caps_insertion_codes_and_jumps_in_the_numbering_make_no_gap():
     assert (charge, model.labels([0, 1, 4])) == (0, "ACE A:8, VAL A:8A, NH2 A:20")
 
 
+def test_caps_get_the_atoms_of_charmms_patches():
+    """Applying CHARMM36 takes many seconds, so its file is only searched."""
+    model = repaired(lines(atoms(8, 9) + atoms(13, 14)), gaps="cap")[0]
+    assert as_patches(model, [], print) is model
+    joined, text = as_patches(model, ["ACE"], print), (DATA / "charmm36.xml").read_text()
+    assert joined.labels(range(len(joined.atoms))) == "ALA A:8, VAL A:9, THR A:13, ARG A:14"
+    for residue, before, patch in (1, 1, "CT3"), (2, 4, "ACE"):
+        atoms_added = re.search(f'<Patch name="{patch}">.*?</Patch>', text, re.S)[0]
+        names = set(re.findall('<AddAtom [^>]*name="(.*?)"', atoms_added))
+        assert set(joined.atoms[residue]) == set(model.atoms[before]) | names
+
+
 def test_a_peptide_whose_ends_meet_is_cyclic():
     """A flat ring of six glycines, which is all that its bonds need."""
     angles = np.arange(18) * np.pi / 9
@@ -230,6 +249,92 @@ def test_a_ligand_and_a_modified_residue_are_named_with_the_ways_on():
     assert "MSE A:12 by MET" in said
 
 
+def hydrogens_last(rows):
+    return sorted(rows, key=lambda row: row[0][0] == "H")
+
+
+def as_rdkit_adds_hydrogens(rows):
+    return [["H", "UNL", 1, row[3]] if row[0][0] == "H" else row for row in hydrogens_last(rows)]
+
+
+def in_any_order(rows):
+    """The first two atoms of each residue still come first, in the order of the chain."""
+    rest = [row for row in rows if row[0] not in ("N", "CA")]
+    return [row for row in rows if row[0] in ("N", "CA")] + random.Random(1).sample(rest, len(rest))
+
+
+def side_chains_last(rows):
+    return sorted(rows, key=lambda row: row[0] not in BACKBONE)
+
+
+@pytest.mark.parametrize(
+    "reordered", [hydrogens_last, as_rdkit_adds_hydrogens, side_chains_last, in_any_order]
+)
+def test_atoms_that_stand_apart_join_their_residues(reordered):
+    """The lysine is neutral, which only its hydrogens tell."""
+    rows = [row for row in atoms(28, 31, hydrogens=True) if row[::2] != ["HZ3", 29]]
+    model, charge, said = repaired(lines(reordered(rows)))
+    assert (model.labels(range(len(model.atoms))), charge) == (
+        "LEU A:28, LYS A:29, LYS A:30, GLU A:31",
+        0,
+    )
+    assert said.endswith("LYN at A:29")
+    assert "1 added: GLU A:31" in said  # its OXT
+    for name, _, number, xyz in atoms(28, 31):
+        assert_allclose(10 * model.positions[model.atoms[number - 28][name]], xyz, atol=1e-3)
+
+
+def test_hydrogens_apart_are_named_as_the_cause_where_nothing_is_completed():
+    with pytest.raises(ValueError, match="Hydrogens stand apart"):
+        mlx_md.read_input(save(lines(hydrogens_last(atoms(1, 35, True)))), forcefield=AMBER)
+
+
+def test_conformations_without_a_mark_are_not_simulated_twice():
+    rows = atoms(8, 10)
+    twice = [[*row[:3], row[3] + 0.3] for row in rows if row[::2] == ["CG1", 9]]
+    near = beside(rows, 10)
+    waters = [["O", "HOH", 50, near], ["O", "HOH", 51, near + 0.4], ["O", "DOD", 52, near + 2]]
+    model, _, said = repaired(lines(sorted(rows + twice, key=lambda row: row[2]) + waters))
+    assert model.labels(range(len(model.atoms))).endswith("PHE A:10, HOH A:50, HOH A:52")
+    assert_allclose(
+        10 * model.positions[model.atoms[1]["CG1"]], position(rows, 9, "CG1"), atol=1e-3
+    )
+    assert "listed twice in VAL A:9\nremoved: 1 HOH" in said
+
+    text = lines(rows) + lines([[*row[:3], row[3] + 0.3] for row in rows], "B")
+    with pytest.raises(ValueError, match=r"on top of others.*ALA B:8 on ALA A:8"):
+        repaired(text)
+
+
+def nucleotide(template, name):
+    found = app.PDBFile(str(Path(pdbfixer.__file__).parent / f"templates/{template}.pdb"))
+    places = 10 * found.getPositions(asNumpy=True)._value
+    return [[atom.name, name, 1, places[atom.index]] for atom in found.topology.atoms()]
+
+
+@pytest.mark.parametrize(
+    ("template", "name"), [("DA", "ADE"), ("DG", "G"), ("DT", "T"), ("A", "ADE"), ("C", "RC5")]
+)
+def test_a_sugar_tells_dna_from_rna_and_the_way_past_a_5_prime_phosphate_works(template, name):
+    text, forcefield = lines(nucleotide(template, name)), ["amber99sb.xml"]
+    with pytest.raises(ValueError, match="phosphate at a 5' end") as refused:
+        repaired(text, forcefield)
+    selection = re.search('--remove "(.*?)"', str(refused.value))[1]
+    model = repaired(text, forcefield, remove=selection)[0]
+    assert model.topology.residue_names.tolist() == [template]
+    assert ("O2'" in model.atoms[0]) == (template[0] != "D")
+
+
+def test_ligands_that_look_like_nucleotides_make_no_gap_and_are_all_named():
+    ligands = [
+        [own, name, number, xyz + 20 * number]
+        for number, name in enumerate(("AMP", "GMP"), 1)
+        for own, _, _, xyz in [*nucleotide(name[0], name), ["H8", name, 1, np.full(3, 9)]]
+    ]
+    with pytest.raises(ValueError, match=r'pdb: [^.]* AMP A:1, GMP A:2.*"resname AMP GMP"'):
+        repaired(lines(atoms(8, 9) + ligands))
+
+
 ETHYNE = """<ForceField>
 <AtomTypes><Type name="c" class="c" element="C" mass="12"/>
 <Type name="h" class="h" element="H" mass="1"/></AtomTypes>
@@ -265,20 +370,22 @@ def test_mmcif_gives_the_same_as_pdb_and_both_say_what_is_passed_over():
     rows = atoms(8, 10) + atoms(12, 14)
     moved = [[*row[:3], row[3] + 0.4] for row in rows if row[::2] == ["CB", 8]]
     model = lines(rows[:3], location="A") + lines(rows[3:]).replace(" CB  ALA", " CB AALA")
+    model += lines([["O", "HOH", 50, [0, 0, 0]]])  # which the archive gives a label of its own
     model = model.replace(
         "ATOM      1  N   VAL", lines(moved, location="B") + "ATOM      1  N   VAL"
     )
     pdb = sequence(atoms(8, 15)) + f"MODEL 1\n{model}ENDMDL\nMODEL 2\n{model}ENDMDL\n"
 
-    headings = "label_atom_id label_alt_id label_comp_id auth_seq_id label_asym_id label_entity_id"
-    headings += " type_symbol Cartn_x Cartn_y Cartn_z pdbx_PDB_model_num"
+    headings = "label_atom_id label_alt_id label_comp_id auth_seq_id label_asym_id auth_asym_id"
+    headings += " label_entity_id type_symbol Cartn_x Cartn_y Cartn_z pdbx_PDB_model_num"
     cif = "data_x\nloop_\n" + "".join(
         f"_entity_poly_seq.{h}\n" for h in ("entity_id", "num", "mon_id")
     )
     cif += "".join(f"1 {n} {name}\n" for n, name in enumerate(sequence(atoms(8, 15)).split()[4:]))
     cif += "loop_\n" + "".join(f"_atom_site.{heading}\n" for heading in headings.split())
     for number, line in itertools.product((1, 2), model.splitlines()):
-        fields = line[12:16], line[16].strip() or ".", line[17:20], line[22:26], "A 1", line[77]
+        chain = "C A 2" if line[17:20] == "HOH" else "B A 1"
+        fields = line[12:16], line[16].strip() or ".", line[17:20], line[22:26], chain, line[77]
         cif += f"{' '.join(fields)} {line[30:54]} {number}\n"
     Path("entry.cif").write_text(cif)
 

@@ -10,6 +10,7 @@ from numpy.testing import assert_array_equal
 from openmm import app
 
 from cases import DATA
+from mlx_md.files.names import named_topology
 from mlx_md.model.distances import nearest_distances
 from mlx_md.model.topology import ELEMENTS, Topology
 from mlx_md.selection import select
@@ -156,3 +157,14 @@ def test_nearest_images_in_any_cell_are_those_of_a_search_of_all(seed):
     far_away = (points + random.integers(-50, 50, (40, 3))) @ box
     found = nearest_distances(far_away, others @ box, box, reach)
     np.testing.assert_allclose(found, np.where(expected > reach, np.inf, expected), atol=1e-9)
+
+
+def test_an_insertion_code_narrows_a_residue_number():
+    codes = ["", "A", "B", ""]
+    names = named_topology(
+        ["CA"] * 4, ["GLY"] * 4, [52, 52, 52, 53], [6] * 4, [], insertion_codes=codes
+    )
+    assert select(names, "resid 52").tolist() == [0, 1, 2]
+    assert select(names, "resid 52B,53 to 60").tolist() == [2, 3]
+    with pytest.raises(ValueError, match="no resid '52C'"):
+        select(names, "resid 52C")

@@ -185,6 +185,9 @@ def apply_forcefield(
             cause = f"{found[1]}{residue}{found[3]}"
             if not (topology.atomic_numbers[~np.isin(np.arange(topology.atoms), water)] == 1).any():
                 cause += " The file has no hydrogens: 'mlx-md prepare --solvate' adds them."
+            elif not np.bincount(topology.atom_residues, topology.atomic_numbers > 1).all():
+                cause += " Hydrogens stand apart from their residues: 'mlx-md prepare --repair'"
+                cause += " or --solvate gathers them."
             raise LineError(line, cause) from error
     if constrains_water:
         _free_water(system, set(water.ravel().tolist()))

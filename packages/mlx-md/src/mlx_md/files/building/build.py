@@ -3,7 +3,6 @@
 import random
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,7 +15,7 @@ from ..names import changes
 from ..pdb_input import Structure
 from ..pdb_input.entry import Entry
 from ..scheme import CHARMM36_CUTOFF, CUTOFF
-from . import chains, gaps, hydrogens, residues, solvation
+from . import caps, chains, gaps, hydrogens, overlaps, records, residues, solvation
 from .fixer import Fixer, Insertions
 from .model import Model, Say, counted
 from .options import Preparation
@@ -46,9 +45,8 @@ def complete(
         say("model", f"the first of {entry.models:,}")
     if entry.alternates:
         say("locations", f"the first, in the {entry.alternates:,} residues that have several")
-    names = [hydrogens.NAMED_STATES.get(name, (name,))[0] for name in structure.residue_names]
-    topology = replace(structure, residue_names=np.array(names)).topology()
-    model = Model(topology, structure.coordinates.positions)
+    structure = records.gathered(structure, say)
+    model = Model(records.with_pdb_names(structure).topology(), structure.coordinates.positions)
     kept = _atoms_to_keep(model, options, say)
     model, fixer = model.keeping(kept), Fixer(options.seed)
     model = _with_ligands_apart(model)
@@ -57,7 +55,9 @@ def complete(
 
     # All that is wrong with the file is said at once, and before any slow work.
     model, after_gaps = chains.find_chains(model)
-    faults = [gaps.refusal(model, after_gaps)] if after_gaps and not options.gaps else []
+    model = chains.with_dna_named(model, say)
+    faults = overlaps.refusals(model)
+    faults += [gaps.refusal(model, after_gaps)] if after_gaps and not options.gaps else []
     model, insertions = gaps.closed(model, after_gaps, options.gaps, entry, fixer, say)
     say("chains", chains.describe(model))
     model = chains.with_all_bonds(model, say)
@@ -72,6 +72,7 @@ def complete(
         model = hydrogens.added(
             model, dict(zip(places, states, strict=True)), options.ph, stripped, say
         )
+        model = caps.as_patches(model, forcefield._patches, say)  # noqa: SLF001
         model, system = residues.with_sites(model, forcefield, say)
         model = model.changing(residue_names=np.strings.rstrip(model.topology.residue_names))
         if not options.solvate:
@@ -95,10 +96,12 @@ def _atoms_to_keep(model: Model, options: Preparation, say: Say) -> Mask:
     has_element = (topology.atomic_numbers > 0) & (topology.residue_names != "UNX")[of_atom]
     if len(unknown := np.setdiff1d(of_atom[kept], of_atom[has_element])):
         cause = f"the atoms of {model.labels(unknown)} are of no known element"
-        raise ValueError(f"{cause}; give that in the file, or --remove them")
+        way = residues.to_remove(topology.residue_names[unknown].tolist())
+        raise ValueError(f"{cause}. Give that in the file, or {way}")
     kept &= has_element
     if not (kept & ~chains.in_solvent(model)).any():
         raise ValueError("it has nothing to complete but water and ions")
+    kept[kept] = overlaps.without_other_conformations(model.keeping(kept), say)
     if options.solvate:
         kept[kept] = solvation.without_far_solvent(model.keeping(kept), say)
     return kept

@@ -1,11 +1,13 @@
-"""PDBFixer leaves many new caps cis or bent, and no run is long enough to turn a cis one."""
+"""The caps at the ends of a protein: their shape, and the residues that they belong to."""
+
+from collections.abc import Iterable
 
 import numpy as np
 import scipy
 
 from ...model.arrays import Floats
 from ...selection import Mask
-from .model import Model
+from .model import Model, Say
 
 # Each atom of a cap, from three that it follows: its bond in nm, its angle and its dihedral. A
 # name with a dash is in the residue that is capped, whose phi is the first dihedral of ACE.
@@ -20,10 +22,39 @@ _CAPS = {
         ("O", ("-CA", "-N", "C"), 0.123, 123, 0),
     ],
 }
+# CHARMM's name for each atom of a cap, which the PDB's would share with an atom of the residue.
+_AS_PATCH = {
+    "ACE": {"CH3": "CAY", "C": "CY", "O": "OY", "H1": "HY1", "H2": "HY2", "H3": "HY3"},
+    "NME": {"N": "NT", "H": "HNT", "C": "CAT", "H1": "HT1", "H2": "HT2", "H3": "HT3"},
+    "NH2": {"N": "NT", "HN1": "HT1", "HN2": "HT2"},
+}
+
+
+def as_patches(model: Model, patches: Iterable[str], say: Say) -> Model:
+    """CHARMM has no residues for caps, but `patches`, which add their atoms to the next residue."""
+    topology = model.topology
+    names, atom_names = topology.residue_names, topology.atom_names.tolist()
+    is_cap, links = np.isin(names, list(_AS_PATCH)), topology.atom_residues[model.links]
+    is_cap &= np.isin(np.arange(len(names)), links[is_cap[links].sum(axis=1) == 1])
+    if not (is_cap.any() and {"ACE", "ACE_0"} & set(patches)):
+        return model
+    say("caps", f"{model.labels(np.flatnonzero(is_cap))} joined to the residues that they cap")
+    for cap in np.flatnonzero(is_cap).tolist():
+        for name, atom in model.atoms[cap].items():
+            atom_names[atom] = _AS_PATCH[names[cap]].get(name, name)
+    owners = np.cumsum(~is_cap) - 1 + (names == "ACE")
+    return model.changing(
+        atom_names=np.array(atom_names),
+        atom_residues=owners[topology.atom_residues].astype(np.int32),
+        residue_names=names[~is_cap],
+        residue_ids=topology.residue_ids[~is_cap],
+        residue_insertion_codes=topology.residue_insertion_codes[~is_cap],
+        residue_chains=topology.residue_chains[~is_cap],
+    )
 
 
 def with_trans_caps(model: Model, is_new: Mask) -> Model:
-    """Each cap that has only new atoms gets the usual shape."""
+    """Each new cap gets the usual shape. PDBFixer leaves many cis, which no run would turn."""
     positions = model.positions.copy()
     for residue, name in enumerate(model.topology.residue_names.tolist()):
         if name in _CAPS and is_new[list(model.atoms[residue].values())].all():

@@ -26,7 +26,11 @@ def in_polymer(model: Model) -> Mask:
     """(residues,) amino acids, nucleotides and caps, also modified ones and incomplete ones."""
     topology = model.topology
     found = np.isin(topology.residue_names, list(STANDARD_RESIDUES - {"HOH"}))
-    found[topology.atom_residues[matching(topology, "protein or nucleic")]] = True
+    alike = np.unique(topology.atom_residues[matching(topology, "protein or nucleic")])
+    # A ligand such as ATP or SAM has the atoms of one too, but is bonded to neither neighbour.
+    for residue in alike[~found[alike]].tolist():
+        pairs = (first for first in (residue - 1, residue) if 0 <= first < len(found) - 1)
+        found[residue] = any(_are_linked(model, first, first + 1) for first in pairs)
     return found
 
 
@@ -66,6 +70,22 @@ def _starts_chain(model: Model, residue: int, has_ter: bool) -> bool:
     if is_alone and (has_ter or ended or "OXT" in own):
         return True
     return (ended or not skips) if has_ter else (ended and not skips)
+
+
+def with_dna_named(model: Model, say: Say) -> Model:
+    """CHARMM and the older PDB name a base alike in RNA and in DNA, which has no O2' and no U."""
+    topology = model.topology
+    names, chains = topology.residue_names, topology.residue_chains
+
+    def chains_with(atom_name: str) -> Indices:
+        return chains[topology.atom_residues[topology.atom_names == atom_name]]
+
+    of_rna = np.union1d(chains_with("O2'"), chains[names == "U"])
+    of_dna = np.isin(chains, np.setdiff1d(chains_with("C2'"), of_rna))
+    renamed = of_dna & np.isin(names, ("A", "C", "G"))
+    if renamed.any():
+        say("DNA", f"{renamed.sum():,} residues named A, C or G, as their chain has no O2'")
+    return model.changing(residue_names=np.where(renamed, np.strings.add("D", names), names))
 
 
 def describe(model: Model) -> str:

@@ -6,7 +6,7 @@ import numpy as np
 
 from ...model.arrays import Floats
 from ...model.distances import nearest_distances
-from ...model.topology import Names
+from ...model.topology import Names, in_water_residue
 from ..names import STANDARD_RESIDUES
 from ..pdb_input.structure import NONMETALS
 from .fixer import cpu_platform
@@ -15,12 +15,12 @@ from .model import Model, Say
 NEUTRAL_PH = 7.0
 # Names that state a residue's protonation: its name in the PDB, and Modeller's for that state.
 NAMED_STATES = {
-    **dict.fromkeys(("HID", "HSD"), ("HIS", "HID")),
-    **dict.fromkeys(("HIE", "HSE"), ("HIS", "HIE")),
-    **dict.fromkeys(("HIP", "HSP"), ("HIS", "HIP")),
-    **dict.fromkeys(("ASH", "ASPP"), ("ASP", "ASH")),
-    **dict.fromkeys(("GLH", "GLUP"), ("GLU", "GLH")),
-    **dict.fromkeys(("LYN", "LSN"), ("LYS", "LYN")),
+    **dict.fromkeys(("HID", "HSD", "HISD", "HISA"), ("HIS", "HID")),
+    **dict.fromkeys(("HIE", "HSE", "HISE", "HISB"), ("HIS", "HIE")),
+    **dict.fromkeys(("HIP", "HSP", "HISH", "HISP"), ("HIS", "HIP")),
+    **dict.fromkeys(("ASH", "ASPP", "ASPH"), ("ASP", "ASH")),
+    **dict.fromkeys(("GLH", "GLUP", "GLUH"), ("GLU", "GLH")),
+    **dict.fromkeys(("LYN", "LSN", "LYSN"), ("LYS", "LYN")),
     "CYM": ("CYS", "CYX"),
 }
 _TO_HYDROGEN, _TO_METAL = 0.125, 0.27  # nm, at most, from an atom that is bound to it
@@ -80,10 +80,13 @@ def chosen_states(model: Model, file_names: Names, by_hydrogens: bool) -> list[s
 
 
 def stripped(model: Model) -> tuple[Model, int]:
-    """Less the hydrogens of standard residues, which programs name variously, and their count."""
-    topology = model.topology
-    standard = np.isin(topology.residue_names, list(STANDARD_RESIDUES - {"HOH"}))
-    gone = standard[topology.atom_residues] & (topology.atomic_numbers == 1)
+    """Less the hydrogens of standard residues, which programs name variously, and their count.
+
+    A water that has both keeps them.
+    """
+    topology, numbers = model.topology, model.topology.atomic_numbers
+    standard = np.isin(topology.residue_names, list(STANDARD_RESIDUES))[topology.atom_residues]
+    gone = standard & (numbers == 1) & ~in_water_residue(numbers, topology.atom_residues)
     return model.keeping(~gone), int(gone.sum())
 
 

@@ -14,6 +14,7 @@ from .model import Model, Say, listed
 from .solvation import ADD_WATER_MODEL
 
 _FEWEST_ATOMS = 3  # from which PDBFixer can tell how a residue is turned
+_UNDER_SUGARS = {"NLN": "ASN", "OLS": "SER", "OLT": "THR"}  # as GLYCAM names them
 _NO_TEMPLATE = r"No template found for residue (\d+) \(.*?\)\. *(.*?) *(?:For more information.*)?"
 _TO_KEEP = (
     "To keep a residue, give it its hydrogens and bonds (CONECT) in the file, and add an XML file "
@@ -26,7 +27,8 @@ def checked(
 ) -> tuple[Model, list[str]]:
     """Perhaps with parents in place of modified residues, and what is sure to be wrong with it."""
     names, polymer, faults = model.topology.residue_names.tolist(), in_polymer(model), []
-    table = {name: to for name, to in (fixer.parents | entry.parents).items() if fixer.knows(to)}
+    known = fixer.parents | _UNDER_SUGARS | entry.parents
+    table = {name: to for name, to in known.items() if fixer.knows(to)}
     links = model.topology.atom_residues[model.links]
     linked = set(links[polymer[links].all(axis=1)].ravel().tolist())
     parents = {r: table[names[r]] for r in sorted(linked) if names[r] in table}
@@ -44,7 +46,7 @@ def checked(
         if swaps := dict.fromkeys(f"{names[r]} into {name}" for r, name in parents.items()):
             ways.append(f"--replace-nonstandard turns {', '.join(swaps)}.")
         if loose := [names[r] for r in unknown if r not in linked]:
-            ways.append(_to_remove(loose))
+            ways.append(to_remove(loose))
         faults.append(" ".join([*ways, _TO_KEEP]))
     heavy = np.bincount(model.topology.atom_residues, model.topology.atomic_numbers > 1)
     if scant := model.labels(
@@ -64,9 +66,7 @@ def with_sites(model: Model, forcefield: Any, say: Say) -> tuple[Model, Any]:
         system = forcefield.createSystem(modeller.topology)
     except ValueError as error:
         if found := re.fullmatch(_NO_TEMPLATE, " ".join(str(error).split())):
-            residue = int(found[1])
-            cause = f"the force field has no parameters for {model.label(residue)}."
-            raise ValueError(f"{cause} {found[2]} {_way_on(model, residue)}") from error
+            raise ValueError(_refusal(model, forcefield, int(found[1]), found[2])) from error
         raise
     if added := modeller.topology.getNumAtoms() - model.topology.atoms:
         say("extra sites", f"{added:,} added")
@@ -83,16 +83,40 @@ def _without_parameters(model: Model, forcefield: Any, modified: list[int]) -> l
     return [residue.index for residue in unmatched if doubtful[residue.index]]
 
 
-def _way_on(model: Model, residue: int) -> str:
-    name = model.topology.residue_names[residue]
-    if name == "HOH":
-        return f"To --forcefield, {ADD_WATER_MODEL}."
-    if name not in STANDARD_RESIDUES:
-        return f"{_to_remove([name])} {_TO_KEEP}"
-    if "P" in model.atoms[residue] and changes(model.topology.residue_chains)[residue]:
-        return "Few force fields have a phosphate at a 5' end: --remove its P, OP1, OP2 and OP3."
-    return "Check its atoms and bonds in the file, and that --forcefield covers its kind."
+def _refusal(model: Model, forcefield: Any, residue: int, remark: str) -> str:
+    """For the first residue that OpenMM has refused, with its `remark`, and all others like it."""
+    names, faulty = model.topology.residue_names.tolist(), [residue]
+    starts = np.flatnonzero(changes(model.topology.residue_chains)).tolist()
+    phosphates = [first for first in starts if {"P", "C1'"} <= model.atoms[first].keys()]
+    if names[residue] == "HOH":
+        way = f"To --forcefield, {ADD_WATER_MODEL}."
+    elif names[residue] not in STANDARD_RESIDUES:
+        unmatched = forcefield.getUnmatchedResidues(model.topology.to_openmm())
+        faulty += [each.index for each in unmatched if each.name not in STANDARD_RESIDUES]
+        way = f"{to_remove([names[each] for each in faulty])} {_TO_KEEP}"
+    elif residue in phosphates:
+        faulty, remark = phosphates, "Few force fields have a phosphate at a 5' end."
+        way = f'--remove "{_selection(model, phosphates, "P", "OP1", "OP2", "OP3")}" leaves it out.'
+    else:
+        way = "Check its atoms and bonds in the file, and that --forcefield covers its kind"
+        way += ", as amber14-all.xml does." if "C1'" in model.atoms[residue] else "."
+    # OpenMM compares it with the most similar residue that it has, however unlike that is.
+    similar = re.search(r"(?:similar to|matches) (\w+)", remark)
+    if similar and names[residue].strip() not in similar[1]:
+        remark = ""
+    cause = f"the force field has no parameters for {model.labels(dict.fromkeys(faulty))}."
+    return " ".join(filter(None, [cause, remark, way]))
 
 
-def _to_remove(names: list[str]) -> str:
+def _selection(model: Model, residues: list[int], *atom_names: str) -> str:
+    topology, places = model.topology, []
+    for residue in residues:
+        chain = topology.chain_ids[topology.residue_chains[residue]]
+        number = topology.residue_ids[residue]
+        places.append(f"chain {chain} and " * bool(chain) + f"resid {number}")
+    present = [name for name in atom_names if any(name in model.atoms[each] for each in residues)]
+    return f"name {' '.join(present)} and ({' or '.join(dict.fromkeys(places))})"
+
+
+def to_remove(names: list[str]) -> str:
     return f'--remove "resname {" ".join(dict.fromkeys(map(str.strip, names)))}" leaves that out.'

@@ -80,7 +80,7 @@ def read_mmcif(path: Path) -> Structure:
     names = table.column("auth_atom_id", "label_atom_id")
     residues = table.column("auth_comp_id", "label_comp_id")
     ids, codes = table.column("auth_seq_id", "label_seq_id"), table.column("pdbx_pdb_ins_code")
-    chains, labels = table.column("auth_asym_id", "label_asym_id"), table.column("label_asym_id")
+    chains, labels = chain_ids(table), table.column("label_asym_id")
     models, locations = table.column("pdbx_pdb_model_num"), table.column("label_alt_id")
     kept = models == models[0]
     later = later_locations(
@@ -95,7 +95,7 @@ def read_mmcif(path: Path) -> Structure:
         residue_names=residues[kept],
         residue_ids=ids[kept],
         insertion_codes=codes[kept],
-        chain_ids=chain_ids(table)[kept],
+        chain_ids=chains[kept],
         symbols=np.strings.upper(table.column("type_symbol")[kept]),
         new_chain=new_chain,
         lines=table.row_lines()[kept],
@@ -104,9 +104,9 @@ def read_mmcif(path: Path) -> Structure:
 
 
 def chain_ids(atoms: _Table) -> Names:
-    """The authors', unless the archive's own tell more chains apart."""
-    chains, labels = atoms.column("auth_asym_id", "label_asym_id"), atoms.column("label_asym_id")
-    return labels if len(set(labels.tolist())) > len(set(chains.tolist())) else chains
+    """The authors', as in the entry's PDB file and its paper, and else the archive's own."""
+    chains = atoms.column("auth_asym_id")
+    return np.where(chains == "", atoms.column("label_asym_id"), chains)
 
 
 def read_tables(text: str, categories: tuple[str, ...]) -> dict[str, _Table]:
