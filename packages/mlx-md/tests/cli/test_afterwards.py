@@ -1,6 +1,7 @@
 """What is done with a run afterwards: its record, its energies again, and its picture."""
 
 import csv
+import gzip
 import hashlib
 import json
 import shutil
@@ -15,7 +16,9 @@ import input_samples as samples
 import simulations
 from argon import write_argon
 from command_line import attempt, header_of, log_of, refusal, succeed, write_water
+from deposited import CRYSTAL
 from mlx_md import files
+from mlx_md.files.frames import read_frames
 from mlx_md.files.plotting import draw
 from mlx_md.replicas import read_exchanges
 
@@ -96,9 +99,28 @@ def test_a_rerun_joins_molecules_that_another_program_has_cut():
     frames.xyz %= frames.unitcell_lengths[:, None]
     frames.save("cut.nc")
     succeed("rerun a --trajectory cut.nc --out again.csv")
-    assert_allclose(
-        table("again.csv")["potential_kj_mol"], log_of("a")["potential_kj_mol"], atol=0.5
-    )
+    again = table("again.csv")
+    assert_allclose(again["potential_kj_mol"], log_of("a")["potential_kj_mol"], atol=0.5)
+    assert_allclose(again["time_ps"], frames.time)
+
+
+def test_the_models_of_a_compressed_pdb_file_share_its_one_box():
+    atom = "ATOM      1 AR    AR A   1    {:8.3f}   0.000   0.000  1.00  0.00          AR\n"
+    models = "".join(f"MODEL     {n:4}\n{atom.format(n)}ENDMDL\n" for n in (1, 2))
+    Path("a.pdb.gz").write_bytes(gzip.compress((CRYSTAL + models).encode()))
+    first, second = read_frames("a.pdb.gz")
+    assert_allclose([first.positions[0, 0], second.positions[0, 0]], [0.1, 0.2])
+    assert_allclose(second.box, np.diag([4, 4.5, 5]), atol=1e-6)
+
+
+def test_a_trr_frame_of_velocities_alone_is_passed_over():
+    """GROMACS writes such frames where nstvout is less than nstxout."""
+    xdr = pytest.importorskip("MDAnalysis.lib.formats.libmdaxdr", reason="needs MDAnalysis")
+    ones = np.ones((2, 3), np.float32)
+    with xdr.TRRFile("a.trr", "w") as file:
+        for step, positions in enumerate([ones, None, ones]):
+            file.write(positions, ones, None, np.eye(3), step, step, 0, 2)
+    assert [frame.number for frame in read_frames("a.trr")] == [0, 2]
 
 
 def test_a_rerun_of_the_wrong_file_leaves_nothing():

@@ -55,6 +55,8 @@ def plot(folder: PathLike, out: PathLike | None = None) -> Path:
         The path of the picture.
     """
     folder = Path(folder)
+    if folder.is_file():
+        raise FileError(folder, "it is a file; give the folder of a run")
     if out is None:
         names = (f"plot-{n}.png" if n > 1 else "plot.png" for n in itertools.count(1))
         out = next(path for name in names if not (path := folder / name).exists())
@@ -79,10 +81,11 @@ def draw(folder: Path) -> Any:
     last = max(curve.times[-1] for curve in curves["total_kj_mol"])
     scale, unit = (1e-3, "ns") if last >= 1000 else (1.0, "ps")
 
-    rows = len(columns) + bool(rates)
-    figure = Figure(figsize=(8, 2 * rows), layout="constrained")
+    count = len(columns) + bool(rates)
+    rows = -(-count // 2)
+    figure = Figure(figsize=(10, 2 * rows + 0.4), layout="constrained")
     figure.suptitle(printable(folder.resolve().name), parse_math=False)
-    panels = figure.subplots(rows, squeeze=False)[:, 0]
+    panels = [figure.add_subplot(rows, 2, place + 1) for place in range(count)]
     for axes, column in zip(panels, columns, strict=False):
         for replica, (times, values) in enumerate(curves[column]):
             marker = "." if len(times) < 50 else ""
@@ -90,11 +93,11 @@ def draw(folder: Path) -> Any:
         axes.sharex(panels[0])
         axes.set_ylabel(_PANELS[column])
         axes.ticklabel_format(style="plain", useOffset=False)
-        axes.tick_params(labelbottom=column == columns[-1])
         axes.grid(alpha=0.3)
-    panels[len(columns) - 1].set_xlabel(f"Time ({unit})")
+    for axes in panels[: len(columns)][-2:]:
+        axes.set_xlabel(f"Time ({unit})")
     if 1 < len(runs) <= _MOST_IN_LEGEND:
-        panels[0].legend(title="Replica", ncols=len(runs), fontsize="x-small", columnspacing=1)
+        panels[0].legend(title="Replica", ncols=5, fontsize="x-small", columnspacing=1)
     if rates:
         panels[-1].bar([f"{n}-{n + 1}" for n in rates], [100 * rate for rate in rates.values()])
         panels[-1].set(
@@ -108,7 +111,7 @@ def draw(folder: Path) -> Any:
 def _curves_of(run: Path, most_frames: int) -> dict[str, Curve]:
     log = read_log(run / LOG_NAME)
     if not len(times := log["time_ps"]):
-        raise FileError(run / LOG_NAME, "has no rows yet")
+        raise FileError(run / LOG_NAME, "has no rows yet; only steps of dynamics add them")
     if "pressure_xx_bar" in log:
         log["pressure_bar"] = np.mean([log[f"pressure_{a}{a}_bar"] for a in "xyz"], axis=0)
     # In a box that keeps its shape, the area says no more than the density.

@@ -78,7 +78,8 @@ def with_dna_named(model: Model, say: Say) -> Model:
     names, chains = topology.residue_names, topology.residue_chains
 
     def chains_with(atom_name: str) -> Indices:
-        return chains[topology.atom_residues[topology.atom_names == atom_name]]
+        found: Indices = chains[topology.atom_residues[topology.atom_names == atom_name]]
+        return found
 
     of_rna = np.union1d(chains_with("O2'"), chains[names == "U"])
     of_dna = np.isin(chains, np.setdiff1d(chains_with("C2'"), of_rna))
