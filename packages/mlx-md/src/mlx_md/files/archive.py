@@ -1,4 +1,4 @@
-"""Named arrays and a JSON header in one checksummed file. docs/files.md gives the layout."""
+"""Named arrays and a JSON header in one checksummed file. See docs/checkpoints.md."""
 
 import hashlib
 import io
