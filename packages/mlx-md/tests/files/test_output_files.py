@@ -232,8 +232,8 @@ def test_log_and_plot(tmp_path):
     pictures = [files.plot(tmp_path), files.plot(tmp_path)]
     assert [picture.name for picture in pictures] == ["plot.png", "plot-2.png"]
     red, _, blue, _ = np.moveaxis(imread(pictures[0]), 2, 0)
-    halves = np.array_split(blue - red > 0.3, 2)
-    assert all(panel.sum() > 500 for half in halves for panel in np.array_split(half, 2, axis=1))
+    panels = [panel for row in np.split(blue - red > 0.3, 3) for panel in np.split(row, 2, axis=1)]
+    assert [panel.sum() > 500 for panel in panels] == [True] * 5 + [False]
     for extra in (["step"], ["a,b"], ["=1+1"]):
         with pytest.raises(ValueError, match="column"):
             files.LogWriter(tmp_path / "other.csv", extra)
