@@ -115,6 +115,18 @@ def test_an_umbrella_acts_between_centres_of_mass(count):
     assert (simulation.forces() * moves).sum() == pytest.approx(work, rel=1e-3)
 
 
+@pytest.mark.parametrize("route", ["kernels", "plain"], indirect=True)
+def test_an_umbrella_takes_no_image_along_an_open_axis(route):
+    slab = replace(particles([0, 1], box=[[3, 0, 0], [1, 3, 0], [0, 0, 1]]), open_axes=(2,))
+    method, x = mlx_md.Umbrella([[0], [1]], [1, 1.4], 20), [[0, 0, 0], [2.5, 0, 1.2]]
+    simulation = mlx_md.Simulation(
+        method.prepared(slab), mlx_md.Verlet(0.001), x, custom_forces=method.forces
+    )
+    assert simulation.route == route
+    assert simulation.potential_energy() == pytest.approx(10 * 0.3**2, rel=1e-5)
+    np.testing.assert_allclose(simulation.forces()[0], np.r_[-0.5, 0, 1.2] * 6 / 1.3, atol=1e-4)
+
+
 @on_cpu
 @pytest.mark.parametrize("line", [PAIR, f"{CHAIN} --metadynamics --replicas 2"])
 def test_a_resumed_run_has_the_same_samples(line, tmp_path):

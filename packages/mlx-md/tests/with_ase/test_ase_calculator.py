@@ -168,3 +168,13 @@ def test_ase_reads_the_trajectory_of_a_resumed_run(tmp_path):
     assert EV * last.get_kinetic_energy() == pytest.approx(simulation.kinetic_energy(), rel=1e-5)
     with pytest.raises(ValueError, match="must end in"):
         XYZReporter(tmp_path / "run.xtc", 2)
+
+
+def test_a_structure_comes_back_with_its_spins_and_tags():
+    atoms = bulk("Fe", cubic=True)
+    atoms.set_initial_magnetic_moments([2, -2])
+    atoms.set_tags([1, 2])
+    atoms.calc = LennardJones()
+    again = to_ase(mlx_md.from_ase(atoms))
+    assert again.get_initial_magnetic_moments().tolist() == [2, -2]
+    assert again.get_tags().tolist() == [1, 2]

@@ -11,11 +11,15 @@ from ase.constraints import FixAtoms, FixBondLengths
 from ..files import Input, Mark
 from ..files.reading import FileError, PathLike
 from ..files.writing import GrowingFile
+from ..forces.ase_calculator import CalculatorForce
 from ..model.arrays import Indices
 from ..model.units import ANGSTROM, ASE_VELOCITY, EV
 from ..reporting.reporters import FileReporter
 from ..simulation import Simulation
 from ..system import System
+
+# ASE's arrays that no dynamics changes, and that a calculator reads.
+_KEPT = "tags", "initial_charges", "initial_magmoms"
 
 
 def shown_atoms(system: System) -> Indices:
@@ -26,7 +30,8 @@ def shown_atoms(system: System) -> Indices:
 def to_ase(source: Simulation | Input, constraints: bool = True) -> Atoms:
     """The present configuration as an `ase.Atoms`, with masses and momenta and no calculator.
 
-    Positions are unwrapped. Virtual sites are left out, and frozen atoms become `FixAtoms`.
+    Positions are unwrapped. Virtual sites are left out, and frozen atoms become `FixAtoms`. What
+    `from_ase` made with a calculator has its tags, initial charges and magnetic moments again.
 
     Args:
         source: A simulation, or what `read_input` or `from_ase` returns.
@@ -42,6 +47,10 @@ def to_ase(source: Simulation | Input, constraints: bool = True) -> Atoms:
         cell=None if box is None else box / ANGSTROM,
         pbc=system.periodic,
     )
+    for force in system.forces:
+        if isinstance(force, CalculatorForce) and len(force.atoms) == len(atoms):
+            for name in filter(force.atoms.has, _KEPT):
+                atoms.new_array(name, force.atoms.arrays[name])
     frozen = system.masses[shown] == 0
     atoms.set_masses(np.where(frozen, atoms.get_masses(), system.masses[shown]))
     if (velocities := source.velocities) is not None:

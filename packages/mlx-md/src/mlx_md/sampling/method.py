@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from ..dynamics.moves.interface import Move
 from ..dynamics.state import State
+from ..forces.bias.force import stretch_of
 from ..forces.force_field import ForceField
 from ..forces.interface import Description
 from ..model.arrays import Floats
@@ -114,7 +115,8 @@ def recorder_for(method: Method, sample_every: int, exchange_every: int) -> Reco
 
 def check_distance(distance: float, system: System) -> None:
     """Refuse one, in nm, that cannot be held in the system's box."""
-    if system.box is not None and distance > (half := least_width(system.box) / 2):
+    half = np.inf if system.box is None else least_width(system.box * stretch_of(system)) / 2
+    if distance > half:
         raise ValueError(
             f"a distance of {distance:.3g} nm is over half the box's width, {half:.3g} nm, where "
             "another periodic image becomes the nearest"

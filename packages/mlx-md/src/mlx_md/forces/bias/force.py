@@ -52,14 +52,14 @@ class BiasForce(Force):
     """With a `grid`, there is one well, and the energy also has a function of its coordinate."""
 
     name = "bias"
-    conserves_momentum = merges = True
+    conserves_momentum = True
 
     def __init__(
         self, wells: Sequence[Well], grid: Grid | None, system: System, kernels: bool
     ) -> None:
         self._grid, self._periodic, self.kernels = grid, system.box is not None, kernels
-        if system.open_axes:
-            raise ValueError("a bias needs a box that is periodic along all three axes, or no box")
+        self._stretch = _simt.to_device(stretch_of(system)) if system.open_axes else None
+        self.merges = self._stretch is None
         self._groups = [[_members(g, system) for g in well.groups] for well in wells]
         table, start = np.zeros((len(wells), 12), np.int32), 0
         for own, groups in zip(table, self._groups, strict=True):
@@ -106,6 +106,9 @@ class BiasForce(Force):
         values = [_value(steps) for steps in self._steps(near_box[:, :3], box)]
         return mx.pad(mx.stack(values)[:, None], [(0, 1), (0, 3)])
 
+    def _for_images(self, box: mx.array) -> mx.array:
+        return box if self._stretch is None else box * self._stretch
+
     def _launch(
         self,
         near_box: mx.array,
@@ -124,7 +127,7 @@ class BiasForce(Force):
             wells=self._shapes,
             settings=self._shapes if settings is None else settings,
             grid=self._shapes if on_grid is None else on_grid,
-            box=box,
+            box=self._for_images(box),
             out=(rows, 4),
             periodic=self._periodic,
             only_values=settings is None,
@@ -157,6 +160,7 @@ class BiasForce(Force):
 
     def _steps(self, positions: mx.array, box: mx.array) -> list[mx.array]:
         """For each coordinate, (groups - 1, 3) the vectors from each centre to the next."""
+        box = self._for_images(box)
 
         def center(members: Floats) -> mx.array:
             x, anchors = (positions[mx.array(members[:, k].astype(np.int32))] for k in (0, 1))
@@ -174,6 +178,11 @@ class BiasForce(Force):
                 steps = steps + mx.stop_gradient(shifts) * mx.array(apart[: len(steps), None])
             found.append(steps)
         return found
+
+
+def stretch_of(system: System) -> Floats:
+    """(3, 1) factors on the box vectors, after which no image along an open one is the nearest."""
+    return np.where(system.periodic, 1.0, 2.0**12)[:, None]
 
 
 def _value(steps: mx.array) -> mx.array:
