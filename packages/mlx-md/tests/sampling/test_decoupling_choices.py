@@ -143,3 +143,12 @@ def test_a_loosely_filled_box_gets_a_barostat(g_ml, pressure):
     arguments = input_options.InputOptions("any.top"), options, length, None
     _, chosen = sampling_start._with_defaults(start, make_settings(options, length), *arguments)
     assert chosen.pressure == pressure
+
+
+def test_a_solute_that_meets_its_own_image_is_refused():
+    nonbonded = Nonbonded([0] * 3, MixedLennardJones([0.3] * 3, [1] * 3), [], 0.9)
+    system = replace(carbons([2, 1])[0], box=[[2, 0, 0], [1, 2, 0], [0, 0, 3]], nonbonded=nonbonded)
+    x = np.array([[0, 0, 0], [-0.7, 1.6, 0], [0, 0, 1]])
+    with pytest.raises(ValueError, match=r"0\.50 nm from its own periodic image"):
+        mlx_md.Decoupling.for_solute(system, x, [0, 1])
+    assert mlx_md.Decoupling.for_solute(system, x[:, ::-1], [0, 1]).states == 14

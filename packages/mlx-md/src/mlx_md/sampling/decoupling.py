@@ -20,6 +20,7 @@ from ..forces.pairs.description import CustomNonbondedForce
 from ..forces.restraints.sets import atoms_of
 from ..model import units
 from ..model.arrays import Floats, Indices, atom_vectors
+from ..model.box import standard_form
 from ..simulation import Simulation
 from ..system import System
 from ..system.decoupling import COULOMB_LAMBDA, LENNARD_JONES_LAMBDA, check_solute, decoupled
@@ -91,6 +92,7 @@ class Decoupling(Method):
             check_solute(system, atoms),
             atom_vectors(positions, "positions", system.atoms),
         )
+        _check_room(system, x, system.box, atoms)
         energy = _polarization(x[atoms], nonbonded.charges[atoms], system.molecules[atoms])
         energy /= nonbonded.epsilon_r
         heavy = int((system.masses[atoms] > HEAVIEST_HYDROGEN).sum())
@@ -146,6 +148,8 @@ class Decoupling(Method):
                 "a decoupling needs the Langevin integrator, as rescaling all velocities alike "
                 "does not hold a decoupled molecule at the temperature"
             )
+        system = simulation.system
+        _check_room(system, simulation.positions, simulation.box, atoms_of(self.solute, system))
         if self.boresch:
             self.boresch.check(simulation)
 
@@ -189,6 +193,21 @@ class Decoupling(Method):
             f"charges {listed(self.coulomb)}",
             f"Lennard-Jones {listed(self.lennard_jones)}",
         ]
+
+
+def _check_room(system: System, positions: Floats, box: Floats | None, atoms: Indices) -> None:
+    """The pairs within a decoupled molecule are excluded in every periodic image."""
+    if box is None:
+        return
+    (cell, rotation), molecules = standard_form(box), system.molecules[atoms]
+    x = positions[atoms] @ rotation
+    within = (x[:, None] - x)[molecules[:, None] == molecules]
+    shifts = (np.indices((3, 3, 3)).reshape(3, -1).T[:13] - 1) @ cell  # one of each opposite two
+    if (gap := min(np.linalg.norm(within + each, axis=1).min() for each in shifts)) < system.cutoff:
+        raise ValueError(
+            f"the solute is {gap:.2f} nm from its own periodic image, which is within the cutoff "
+            f"of {system.cutoff:g} nm: put it in a larger box"
+        )
 
 
 def _polarization(x: Floats, charges: Floats, molecules: Indices) -> float:
