@@ -48,12 +48,8 @@ class Calculator(calculator.Calculator):
         self.implemented_properties = ["energy", "free_energy", "forces"]
         if system.box is not None:
             self.implemented_properties.append("stress")
-        self._system, self._custom_forces, self._restraints = (
-            system,
-            tuple(custom_forces),
-            restraints,
-        )
-        self._shown = shown_atoms(system)
+        self._system, self._shown = system, shown_atoms(system)
+        self._custom_forces, self._restraints = tuple(custom_forces), restraints
         self._simulation: Simulation | None = None
 
     def __getstate__(self) -> dict[str, Any]:

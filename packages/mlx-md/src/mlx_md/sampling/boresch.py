@@ -31,7 +31,7 @@ _PARTS = (slice(2, 4), slice(1, 4), slice(2, 5), slice(0, 4), slice(1, 5), slice
 CHOSEN_BEND, GIVEN_BEND = 30, 15
 # How many atoms of the ligand and of the receptor are tried, and how far apart at least, in nm.
 LIGAND_ANCHORS, RECEPTOR_ANCHORS, LEAST_DISTANCE = 4, 24, 0.4
-# In nm, than the receptor's nearest. The angles at a far atom vary little, but hold nothing.
+# No atom is tried that is so many nm further than the nearest: its angles would hold nothing.
 FURTHER = 0.7
 FRAMES = 50
 # A ligand touches its receptor within this many nm. A host that is no protein or nucleic acid has
@@ -124,16 +124,14 @@ class Boresch:
         system, ligand = simulation.system, self.atoms[-1]
         self._check_bent(_angles(_around(simulation, ligand)[list(self.atoms)]).tolist(), first=0)
         own = system.molecules == system.molecules[ligand]
-        held = bool(
-            np.setdiff1d(np.flatnonzero(own & (system.masses == 0)), system.site_atoms).size
-        )
+        held = [own[np.setdiff1d(np.flatnonzero(system.masses == 0), system.site_atoms)].any()]
         for each in *system.restraints, *sets_of(simulation.restraints):
             if isinstance(each, Restraints):
-                held |= own[atoms_of(each.atoms, system)].any() and np.any(each.force_constant)
+                held.append(own[atoms_of(each.atoms, system)].any() & np.any(each.force_constant))
             else:
                 ends = own[links_of(each, 2 if isinstance(each, DistanceRestraints) else 4, system)]
-                held |= (ends != ends[:, :1]).any()
-        if held:
+                held.append((ends != ends[:, :1]).any())
+        if any(held):
             raise ValueError(
                 "the ligand is also frozen or held by other restraints, and the standard state "
                 "would count only Boresch's: take the others off it"

@@ -88,15 +88,13 @@ class Decoupling(Method):
             **fields: Those of a `Decoupling`, which replace what would be chosen.
         """
         atoms = np.unique(atoms_of(solute, system))
-        nonbonded, x = (
-            check_solute(system, atoms),
-            atom_vectors(positions, "positions", system.atoms),
-        )
+        nonbonded = check_solute(system, atoms)
+        x = atom_vectors(positions, "positions", system.atoms)
         _check_room(system, x, system.box, atoms)
         energy = _polarization(x[atoms], nonbonded.charges[atoms], system.molecules[atoms])
         energy /= nonbonded.epsilon_r
         heavy = int((system.masses[atoms] > HEAVIEST_HYDROGEN).sum())
-        chosen = {
+        chosen: dict[str, Any] = {
             "coulomb": _refined(COULOMB, energy / SMALL_POLARIZATION) if energy else (1, 0),
             "lennard_jones": _refined(LENNARD_JONES, heavy / SMALL_HEAVY_ATOMS),
         }
