@@ -44,6 +44,11 @@ def main() -> None:
         # Ours, MLX's for its own operations on CUDA, and the NVIDIA driver's.
         caches = "XDG_CACHE_HOME", "MLX_PTX_CACHE_DIR", "CUDA_CACHE_PATH"
         environment = os.environ | {name: f"{scratch}/{name}" for name in caches}
+        # An installed package has its bytecode. An untimed run with the usual caches writes it.
+        environment["PYTHONPYCACHEPREFIX"] = f"{scratch}/bytecode"
+        environment.pop("PYTHONDONTWRITEBYTECODE", None)
+        usual = {name: value for name, value in environment.items() if name not in caches}
+        timed(["run", *source, "--steps", 1, "--out", f"{scratch}/untimed"], usual)
 
         def show(label: str, *commands: list[object]) -> None:
             wall, cpu = min(timed(command, environment) for command in commands)
