@@ -29,6 +29,9 @@ FN Power power(float n, vfloat root, vfloat r, float shift, float p, float q) {
 
 // Sets energy[0], and returns its virial, -r du/dr. `inverse` is 1 / r.
 FN vfloat lennard_jones(vfloat r2, vfloat inverse, Left i, Right j, const DEVICE float* table, LOCAL vfloat* energy) {
+#if ON_HOST && !TABLE
+  if (i.b == 0.f) return energy[0] = 0.f;  // as for the hydrogens of water
+#endif
   const vfloat inverse2 = inverse * inverse, r = r2 * inverse;
 #if TABLE == 4
   const vrow c = gather_rows(table, to_int(i.a + j.b));
