@@ -83,6 +83,8 @@ def emulated_metal(reverse=False):
         patch.setattr(mx, "stream", stream)
         patch.setattr(mx, "default_device", lambda: devices[-1])  # MLX itself is not fooled
         patch.setattr(mx, "compile", lambda function, *_, **__: function)
+        if costs := sys.modules.get("mlx_md.engine.costs"):
+            patch.setattr(costs, "MEASURING", set())  # the emulator's times say nothing
         for simt in gpu_sources.launchers():
             patch.setattr(simt.device, "_GPU", "metal")
             patch.setattr(simt.Route, "use_kernels", lambda _: True)

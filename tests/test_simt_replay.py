@@ -9,7 +9,7 @@ import pytest
 
 import gpu_sources
 from mlx_md import _simt
-from mlx_md._simt import arena, cuda_graph, host, recording, replay
+from mlx_md._simt import arena, cuda_graph, host, host_graph, recording, replay
 from mlx_pme import _simt as other_copy
 
 on_cuda = pytest.mark.skipif(_simt.backend() != "cuda", reason="needs a CUDA device")
@@ -132,6 +132,23 @@ def test_any_order_that_the_layout_allows_gives_the_results(seed, kernels):
         np.testing.assert_allclose(result, wanted, atol=1e-5)
 
 
+@pytest.mark.parametrize("seed", range(0, 8, 2))
+def test_the_cpu_replays_bit_for_bit_and_keeps_earlier_results(seed, kernels):
+    calls = []
+    with mx.stream(mx.cpu):
+        function, arguments, expected = case(seed, kernels)
+        replayed = replay.replayed(lambda *arrays: calls.append(1) or function(*arrays))
+        each = [[mx.array(np.roll(a, k)) for a in arguments] for k in range(8, -1, -1)]
+        each[-2][0] = each[-2][0][::-1]  # which is not contiguous
+        found = [replayed(*arrays) for arrays in each]
+        for results, arrays in zip(found, each, strict=True):
+            for result, eager in zip(results, function(*arrays), strict=True):
+                np.testing.assert_array_equal(result, eager)
+    assert len(calls) == replay.EAGER_CALLS + 1 < len(each)
+    for result, wanted in zip(found[-1], expected, strict=True):
+        np.testing.assert_allclose(result, wanted, atol=1e-5)
+
+
 def test_the_arena_does_not_grow_with_the_steps(kernels):
     def words(steps):
         def function(a):
@@ -140,7 +157,8 @@ def test_the_arena_does_not_grow_with_the_steps(kernels):
             return [a]
 
         with launches_are_lazy():
-            return arena.lay_out(recording.record(function, [mx.zeros(N)])).words
+            recorded = recording.record(function, [mx.zeros(N)])
+        return arena.lay_out(recorded).words, host_graph._lay_out(recorded)[1]
 
     assert words(60) == words(20)
 

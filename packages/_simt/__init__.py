@@ -8,6 +8,7 @@ except ImportError as error:
         "for your hardware: [cpu], [cuda12] or [cuda13]."
     ) from error
 
+from .cache import cached
 from .device import STAGING_WORDS, backend, read_staged, staged, to_device, to_host
 from .dialect import DIALECT_VERSION
 from .kernel import Kernel, build_together, is_vmappable, lanes, vmappable
@@ -29,6 +30,7 @@ __all__ = [
     "Route",
     "backend",
     "build_together",
+    "cached",
     "disagreement",
     "evaluate",
     "in_transform",

@@ -36,9 +36,7 @@ class Layout(NamedTuple):
 def lay_out(recording: Recording) -> Layout:
     calls, sizes = recording.calls, [-(-n // ALIGNMENT) * ALIGNMENT for n in recording.sizes]
     results = [each.view for each in recording.results if isinstance(each, Result)]
-    buffers_of = [{*(view.buffer for view in call.inputs), *call.outputs} for call in calls]
-    last_call = {buffer: n for n, buffers in enumerate(buffers_of) for buffer in buffers}
-    last_call |= {view.buffer: len(calls) for view in results}
+    last_call = recording.last_calls()
     read = sorted(set(last_call) - {buffer for call in calls for buffer in call.outputs})
     starts = dict(zip(read, np.cumsum([0, *(sizes[b] for b in read)]).tolist(), strict=False))
     words = sum(sizes[buffer] for buffer in read)
@@ -69,7 +67,7 @@ def lay_out(recording: Recording) -> Layout:
             after += before
         places = [starts[view.buffer] + view.start for view in call.inputs]
         number = add(call, places + [starts[buffer] for buffer in call.outputs], after)
-        for buffer in sorted(buffers_of[n] - set(read)):
+        for buffer in sorted(call.buffers - set(read)):
             users[buffer].append(number)
             if last_call[buffer] == n:
                 unused[sizes[buffer]].append(buffer)

@@ -13,8 +13,9 @@ import struct
 import subprocess
 import sys
 import threading
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, cast
+from typing import Any, NamedTuple, cast
 
 import mlx.core as mx
 import numpy as np
@@ -66,18 +67,36 @@ def _after_prelude(source: Source) -> str:
     )
 
 
+def address_of(array: Any) -> int:
+    """Of the first byte of a contiguous array that has been evaluated."""
+    return ctypes.addressof(_first_byte(array))
+
+
+def in_rows(arrays: Sequence[Any]) -> list[Any]:
+    """The evaluated arrays, with a contiguous copy in place of any that is not."""
+    return [a if memoryview(a).c_contiguous else np.array(a, order="C") for a in arrays]
+
+
+class Arguments(NamedTuple):
+    """Those of the thread pool's `launch`, but for the arrays."""
+
+    leading: tuple[int, int, int, int, int]
+    sums: list[int]
+    scalars: bytes
+
+
 class Launcher:
     def __init__(self, source: Source, grain: int) -> None:
         self._library = _load(source.function, _after_prelude(source), prelude("host.h"))
-        self._run = ctypes.cast(self._library.run, ctypes.c_void_p)
+        self._run = cast(int, ctypes.cast(self._library.run, ctypes.c_void_p).value)
         self._function = source.function
         self._grain = -(-grain // 32) * 32 if source.style == "Span" else grain
-        self._roles = [p.role for p in source.outputs]
-        self._summed = [role == "SUM" for role in self._roles]
+        self._summed = [p.role != "OUT" for p in source.outputs]
+        self._inputs = len(source.inputs)
         self._addresses = struct.Struct(f"{len(source.inputs) + len(source.outputs)}q")
         self._scalars = struct.Struct("".join(p.type[0] for p in source.scalars))
         # On one thread, atomic operations come in a fixed order.
-        self._threads = 1 if "ATOMIC" in self._roles else threads()
+        self._threads = 1 if source.having("ATOMIC") else threads()
         self._copies = 0  # the most words that the pool has held for this kernel
 
     def __call__(
@@ -89,24 +108,24 @@ class Launcher:
         scalars: list[int | float],
     ) -> list[mx.array]:
         """Run now. The inputs must have been evaluated."""
-        given: list[Any] = inputs
-        arrays = [a if memoryview(a).c_contiguous else np.array(a, order="C") for a in given]
-        sizes = list(map(math.prod, shapes))
+        arrays, sizes = in_rows(inputs), list(map(math.prod, shapes))
+        launch = self.arguments(count, sizes, scalars)
+        outputs = list(map(_fresh, shapes, dtypes))
+        thread_pool().launch(
+            *launch.leading,
+            self._addresses.pack(*map(address_of, arrays + outputs)),
+            self._addresses.pack(*launch.sums),
+            launch.scalars,
+        )
+        return outputs
+
+    def arguments(self, count: int, sizes: list[int], scalars: list[int | float]) -> Arguments:
+        """`sizes` are the words of each output. Raises a MemoryError if they would not fit."""
         sums = list(map(operator.mul, sizes, self._summed))
         if sum(sizes) * (1 + self._threads) >= LARGE_WORDS:
             self._check_memory(sizes, sum(sums), min(self._threads, count // self._grain))
-        outputs = list(map(_fresh, shapes, dtypes, self._roles))
-        thread_pool()(
-            self._run,
-            count,
-            self._grain,
-            self._threads,
-            len(inputs) + len(outputs),
-            self._addresses.pack(*map(ctypes.addressof, map(_first_byte, arrays + outputs))),
-            self._addresses.pack(*[0] * len(inputs), *sums),
-            self._scalars.pack(*scalars),
-        )
-        return outputs
+        leading = self._run, count, self._grain, self._threads, self._inputs + len(sizes)
+        return Arguments(leading, [0] * self._inputs + sums, self._scalars.pack(*scalars))
 
     def _check_memory(self, sizes: list[int], sums: int, slices: int) -> None:
         """Raise where MLX would crash, or the thread pool abort, for want of memory.
@@ -147,16 +166,16 @@ class _Unwritten(io.BytesIO):
         if len(buffer) < LARGE_WORDS:
             return super().readinto(buffer)
         if sys.platform == "linux":
-            page = ctypes.c_void_p(ctypes.addressof(_first_byte(buffer)) & -mmap.PAGESIZE)
+            page = ctypes.c_void_p(address_of(buffer) & -mmap.PAGESIZE)
             ctypes.CDLL(None).madvise(page, ctypes.c_size_t(len(buffer)), mmap.MADV_HUGEPAGE)
         return len(buffer)
 
 
-def _fresh(shape: tuple[int, ...], dtype: mx.Dtype, role: str) -> mx.array:
+def _fresh(shape: tuple[int, ...], dtype: mx.Dtype) -> mx.array:
     """A new array that nothing else refers to. A copy is quicker than waiting for `mx.zeros`."""
-    if role == "OUT" and not fresh_byte and math.prod(shape) >= LARGE_WORDS:
+    if not fresh_byte and math.prod(shape) >= LARGE_WORDS:
         return cast(mx.array, mx.load(_Unwritten(shape, dtype), "npy", stream=mx.cpu))
-    return mx.array(_filled(shape, dtype, fresh_byte if role == "OUT" else 0))
+    return mx.array(_filled(shape, dtype, fresh_byte))
 
 
 @functools.lru_cache(maxsize=256)
@@ -181,10 +200,11 @@ def thread_pool() -> Any:
 
 
 def _load_pool() -> Any:
-    launch = _load("pool", (PRELUDE / "pool.cpp").read_text()).launch
-    launch.argtypes = [ctypes.c_void_p, *[ctypes.c_int] * 4, *[ctypes.c_char_p] * 3]
-    launch.restype = None
-    return launch
+    pool = _load("pool", (PRELUDE / "pool.cpp").read_text())
+    pool.launch.argtypes = [ctypes.c_void_p, *[ctypes.c_int] * 4, *[ctypes.c_char_p] * 3]
+    pool.launch_all.argtypes = [ctypes.c_int, *[ctypes.c_char_p] * 4]
+    pool.launch.restype = pool.launch_all.restype = None
+    return pool
 
 
 def _load(name: str, text: str, head: str = "") -> ctypes.CDLL:
@@ -224,7 +244,9 @@ def _compiler() -> tuple[list[str], str]:
     command += ["-std=c++17", "-O2", native, "-ffp-contract=fast", "-fno-math-errno"]
     command += ["-fno-strict-aliasing", "-fwrapv", *shlex.split(os.environ.get("CXXFLAGS", ""))]
     command += ["-fPIC", "-pthread", "-x", "c++"]
-    return command, "\n".join(sorted(_run([*command, "-dM", "-E", "-"], "").splitlines()))
+    macros = "\n".join(sorted(_run([*command, "-dM", "-E", "-"], "").splitlines()))
+    # g++ would move arithmetic past a branch, and spill all that it has loaded for it.
+    return command + ["-fno-tree-sink"] * ("__clang__" not in macros), macros
 
 
 def _run(command: list[str], text: str) -> str:

@@ -156,7 +156,7 @@ class Kernel:
         def launch(*arrays: mx.array) -> list[mx.array]:
             return self._launcher(target, False)(count, list(arrays), shapes, self._dtypes, scalars)
 
-        if target != "host":  # lazy, and MLX itself refuses to differentiate or map it
+        if target != "host" or RECORDER.get():  # lazy, and MLX refuses to differentiate or map it
             return launch(*inputs)
         if not in_transform():
             mx.eval(inputs)

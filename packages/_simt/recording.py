@@ -51,6 +51,10 @@ class Call(NamedTuple):
     inputs: Sequence[View] = ()
     outputs: Sequence[int] = ()  # buffers
 
+    @property
+    def buffers(self) -> set[int]:
+        return {*(view.buffer for view in self.inputs), *self.outputs}
+
 
 class Result(NamedTuple):
     view: View
@@ -65,6 +69,13 @@ class Recording(NamedTuple):
     constants: list[mx.array]
     calls: list[Call]
     results: list[Result | int]  # a number is that of an argument or constant, unchanged
+
+    def last_calls(self) -> dict[int, int]:
+        """By buffer, the number of the last call that uses it. A result's outlasts all calls."""
+        last = {buffer: n for n, call in enumerate(self.calls) for buffer in call.buffers}
+        return last | {
+            r.view.buffer: len(self.calls) for r in self.results if isinstance(r, Result)
+        }
 
 
 def record(function: Callable[..., list[mx.array]], arguments: Sequence[mx.array]) -> Recording:

@@ -1,8 +1,9 @@
 // The host's thread pool.
 //
-// A launch is cut into one slice for each thread asked for, and a slice takes every n-th run of
-// `grain` items. It adds into its own copy of each SUM output, and the copies are then summed in
+// A launch is cut into more slices than there are threads. Each slice has a fixed series of runs
+// of items, which add in turn into its own copy of each SUM output. The copies are then summed in
 // order. So the result depends on the number of threads, but not on which thread ran what, or when.
+// After each run a thread may change to another slice, and so a slow core does not set the pace.
 #include <pthread.h>
 
 #include <algorithm>
@@ -10,6 +11,7 @@
 #include <chrono>
 #include <condition_variable>
 #include <cstdint>
+#include <cstring>
 #include <functional>
 #include <mutex>
 #include <thread>
@@ -22,22 +24,23 @@ namespace {
 
 // Longer than the gap between two launches of a step, so that a run never pays for a wake-up.
 constexpr std::chrono::microseconds SPIN(400);
-constexpr int64_t RUN = 4096;  // floats that are summed at a time
+constexpr int64_t SUMMED = 4096;  // floats at a time, at least
 
 struct alignas(64) Line { float at[16]; };
 
 class Pool {
  public:
   std::mutex launching;
-  std::vector<std::vector<Line>> copies;  // all zero between launches
+  std::vector<std::vector<Line>> copies;
 
-  void each(int slices, const std::function<void(int)>& work) {
-    for (; workers_ < slices - 1; workers_++) std::thread([this] { serve(); }).detach();
+  // Calls `work` so many times, side by side as far as the threads wake in time.
+  void each(int threads, const std::function<void()>& work) {
+    for (; workers_ < threads - 1; workers_++) std::thread([this] { serve(); }).detach();
     work_ = &work;
-    unfinished_ = slices;
+    unfinished_ = threads;
     {
       std::lock_guard<std::mutex> lock(sleeping_);
-      unclaimed_ = slices;
+      unclaimed_ = threads;
     }
     wake_.notify_all();
     help();
@@ -48,7 +51,7 @@ class Pool {
   void help() {
     for (int n = unclaimed_; n > 0; n = unclaimed_) {
       if (!unclaimed_.compare_exchange_weak(n, n - 1)) continue;
-      (*work_)(n - 1);
+      (*work_)();
       unfinished_--;
     }
   }
@@ -65,7 +68,7 @@ class Pool {
     }
   }
 
-  const std::function<void(int)>* work_ = nullptr;
+  const std::function<void()>* work_ = nullptr;
   std::atomic<int> unclaimed_{0}, unfinished_{0};
   std::mutex sleeping_;
   std::condition_variable wake_;
@@ -85,45 +88,140 @@ struct FlushDenormals {
 #endif
 };
 
-void drain(float* __restrict total, float* __restrict copy, int64_t count) {
+// Hands out the runs of `count` items. In each round every slice has one, and towards the end they
+// grow shorter, so that the threads finish together.
+class Shares {
+ public:
+  Shares(int64_t count, int64_t grain, int threads, int slices)
+      : count_(count), grain_(grain), threads_(std::min(threads, slices)), slices_(slices) {}
+
+  // Calls work(slice, begin, end, whether it is the slice's first run) for each run.
+  template <class Work> void run(Work work) {
+    pool->each(threads_, [&] {
+      [[maybe_unused]] FlushDenormals flush;
+      int64_t done = 0;
+      for (int s = next(-1, done); s >= 0; s = next(s, done))
+        work(s, begin(s), std::min(begin(s) + length(s), count_), slices_[s].round_begins == 0);
+    });
+  }
+
+ private:
+  struct Slice { int64_t round_begins = 0; bool taken = false; };
+
+  int slices() const { return slices_.size(); }
+  int64_t begin(int s) const { return slices_[s].round_begins + s * length(s); }
+  int64_t length(int s) const {
+    const int64_t round = std::min(count_ / 12, (count_ - slices_[s].round_begins) / 4);
+    return std::max<int64_t>(round / (slices() * grain_), 1) * grain_;
+  }
+
+  // Ends a thread's run of the slice `own`, and takes its next slice, or gives -1. A thread takes the
+  // one that is furthest behind. A slow one takes that furthest ahead, and none if another waits.
+  int next(int own, int64_t& done) {
+    lock();
+    if (own >= 0) {
+      done += length(own), done_by_all_ += length(own);
+      slices_[own] = {slices_[own].round_begins + slices() * length(own), false};
+    }
+    const bool slow = 4 * done * threads_ < 3 * done_by_all_;
+    int chosen = slow && waiting_ ? -1 : best_free(own, slow ? -1 : 1);
+    for (; chosen < 0 && !slow && will_be_free(); chosen = best_free(own, 1)) {
+      const int64_t seen = done_by_all_;
+      waiting_++, unlock();
+      while (done_by_all_ == seen) std::this_thread::yield();
+      lock(), waiting_--;
+    }
+    if (chosen >= 0) slices_[chosen].taken = true;
+    unlock();
+    return chosen;
+  }
+
+  // Of equals it is `own`, whose sums are in this core's cache.
+  int best_free(int own, int sign) const {
+    int best = -1;
+    for (int k = 0; k < slices(); k++) {
+      const int s = (std::max(own, 0) + k) % slices();
+      if (slices_[s].taken || begin(s) >= count_) continue;
+      if (best < 0 || sign * slices_[s].round_begins < sign * slices_[best].round_begins) best = s;
+    }
+    return best;
+  }
+
+  bool will_be_free() const {
+    for (int s = 0; s < slices(); s++)
+      if (slices_[s].taken && begin(s) + slices() * length(s) < count_) return true;
+    return false;
+  }
+
+  void lock() { while (locked_.exchange(true, std::memory_order_acquire)) std::this_thread::yield(); }
+  void unlock() { locked_.store(false, std::memory_order_release); }
+
+  const int64_t count_, grain_;
+  const int threads_;
+  std::vector<Slice> slices_;
+  std::atomic<bool> locked_{false};
+  std::atomic<int64_t> done_by_all_{0};
+  int waiting_ = 0;
+};
+
+void add_to(float* __restrict total, const float* __restrict copy, int64_t count) {
   int64_t i = 0;
   for (; i + 16 <= count; i += 16)
-    for (int k = 0; k < 16; k++) total[i + k] += copy[i + k], copy[i + k] = 0.f;
-  for (; i < count; i++) total[i] += copy[i], copy[i] = 0.f;
+    for (int k = 0; k < 16; k++) total[i + k] += copy[i + k];
+  for (; i < count; i++) total[i] += copy[i];
 }
 
 }  // namespace
 
 typedef void (*Run)(int begin, int end, void* const* arrays, const void* scalars);
 
-// sums[k] is the number of floats in arrays[k] if that is a SUM output, and otherwise zero.
+// sums[k] is the number of words in arrays[k] if that is a SUM or ATOMIC output, and otherwise zero.
+// They start at zero whatever they held. A kernel with an ATOMIC output must be given one thread.
 extern "C" void launch(Run run, int count, int grain, int threads, int n, void* const* arrays,
                        const int64_t* sums, const void* scalars) {
-  const int slices = std::min(threads, count / grain);
-  if (slices <= 1) {
+  const auto clear = [&](void* const* own) {
+    for (int k = 0; k < n; k++)
+      if (sums[k]) std::memset(own[k], 0, 4 * sums[k]);
+  };
+  if (threads == 1 || count / grain < 2) {
     [[maybe_unused]] FlushDenormals flush;
+    clear(arrays);
     return run(0, count, arrays, scalars);
   }
   std::lock_guard<std::mutex> lock(pool->launching);
   std::vector<size_t> offsets(n + 1);
   for (int k = 0; k < n; k++) offsets[k + 1] = offsets[k] + (sums[k] + 15) / 16;
+  const int slices = std::min(offsets[n] ? threads + 1 : 2 * threads, count / grain);
   pool->copies.resize(std::max<size_t>(pool->copies.size(), slices));
-  const auto copy = [&](int slice, int k) { return (float*)(pool->copies[slice].data() + offsets[k]); };
+  std::vector<void*> own(slices * n);  // each slice's arrays: the first adds to the outputs themselves
 
-  pool->each(slices, [&](int slice) {
-    [[maybe_unused]] FlushDenormals flush;
-    if (pool->copies[slice].size() < offsets[n]) pool->copies[slice].resize(offsets[n]);
-    std::vector<void*> own(arrays, arrays + n);
-    for (int k = 0; k < n; k++)
-      if (sums[k]) own[k] = copy(slice, k);
-    for (int64_t begin = int64_t(slice) * grain; begin < count; begin += int64_t(slices) * grain)
-      run(begin, std::min<int64_t>(begin + grain, count), own.data(), scalars);
+  Shares(count, grain, threads, slices).run([&](int slice, int begin, int end, bool is_first) {
+    if (is_first) {
+      std::vector<Line>& copy = pool->copies[slice];
+      if (slice && copy.size() < offsets[n]) copy = std::vector<Line>(offsets[n]);
+      for (int k = 0; k < n; k++) own[slice * n + k] = slice && sums[k] ? copy.data() + offsets[k] : arrays[k];
+      clear(&own[slice * n]);
+    }
+    run(begin, end, &own[slice * n], scalars);
   });
-  if (offsets[n] == 0) return;
-  pool->each(slices, [&](int part) {
-    for (int k = 0; k < n; k++)
-      for (int64_t at = part * RUN; at < sums[k]; at += slices * RUN)
-        for (int slice = 0; slice < slices; slice++)
-          drain((float*)arrays[k] + at, copy(slice, k) + at, std::min(RUN, sums[k] - at));
-  });
+  for (int k = 0; k < n; k++) {
+    if (!sums[k]) continue;
+    const int parts = std::min<int64_t>(2 * threads, (sums[k] + SUMMED - 1) / SUMMED);
+    Shares(sums[k], SUMMED, threads, parts).run([&](int, int64_t begin, int64_t end, bool) {
+      for (int64_t at = begin; at < end; at += SUMMED)
+        for (int slice = 1; slice < slices; slice++)
+          add_to((float*)arrays[k] + at, (float*)own[slice * n + k] + at, std::min(SUMMED, end - at));
+    });
+  }
+}
+
+// A row of `launches` has the first five arguments of `launch`, and where its scalars start. Their
+// arrays and sums follow one another.
+extern "C" void launch_all(int count, const int64_t (*launches)[6], void* const* arrays, const int64_t* sums,
+                           const int* scalars) {
+  for (int k = 0; k < count; k++) {
+    const int64_t* each = launches[k];
+    launch((Run)each[0], each[1], each[2], each[3], each[4], arrays, sums, scalars + each[5]);
+    arrays += each[4], sums += each[4];
+  }
 }

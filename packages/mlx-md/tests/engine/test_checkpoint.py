@@ -6,7 +6,7 @@ import pytest
 
 import mlx_md
 from mlx_md.dynamics import integrators
-from mlx_md.engine import tuner
+from mlx_md.engine import costs
 from mlx_md.engine.checks import report
 from simulations import on_cpu, peptide, same_state, start, water
 
@@ -28,7 +28,7 @@ def busy(integrator, seed=1):
 @pytest.mark.parametrize("step", [integrators.langevin_middle, "V R O R V"])
 def test_resuming_equals_an_unbroken_run(tmp_path, monkeypatch, step, two_level):
     if two_level:
-        monkeypatch.setitem(tuner.COSTS, "host", tuner.Costs(0.01, 100, 0, 0, 0))
+        monkeypatch.setitem(costs.COSTS, "host", costs.Costs(0.01, 100, 0, 0, 0))
     integrator = mlx_md.Integrator(step, 0.002, 300)
     unbroken = busy(integrator)
     unbroken.run(200)

@@ -20,7 +20,7 @@ from ..dynamics.snapshot import Snapshot, new_snapshot
 from ..errors import SimulationError
 from ..files.checkpoint import fingerprint
 from ..forces.force_field import ForceField, built
-from ..forces.interface import Description, Force, Wanted
+from ..forces.interface import Description, Force, Wanted, is_built_in
 from ..forces.libraries import Libraries
 from ..forces.transfer import as_array, rows_of, vectors_of
 from ..model.arrays import Floats
@@ -311,7 +311,12 @@ class Engine:
         evaluator = Evaluator(maker)
         if any(type(force).check is not Force.check for force in field.forces.values()):
             field.check(evaluator.state_at(dynamics, snapshot, box, mx.array([])).configuration())
-        transform = Transform(lazy=self.on_kernels and not field.on_host)
+        built_in = (
+            is_built_in(integrator.step)
+            and all(force.is_built_in for force in field.forces.values())
+            and self.libraries == Libraries()
+        )
+        transform = Transform(lazy=self.on_kernels and not field.on_host, built_in=built_in)
         stepper = Stepper(dynamics, maker.another(transform), integrator.step)
         self.loop = Loop(stepper, progress._replace(snapshot=snapshot), box)
         self._further, self._evaluator, self._measurement = further, evaluator, None

@@ -19,12 +19,14 @@ from .. import _simt
 from ..errors import SimulationError
 from ..model.arrays import Floats
 from ..model.box import fits_cutoff, least_width
+from .costs import Costs, costs_of_device
 from .diagnosis import instability, useless_box
 from .jumps import Jumps, mend_search, prepare_search
 from .lists import SearchPlan
 from .status import EVALUATIONS, Report, Status, summarizer
 from .stepper import Progress, Record, Stepper, Use
-from .tuner import COSTS, WIDEST_PRUNED, Plan, Tuner
+from .transform import Transform
+from .tuner import WIDEST_PRUNED, Plan, Tuner
 
 # The plan is reviewed, and molecules are wrapped, after 8 steps, then ever more rarely up to this.
 REVIEW_EVERY = 2000
@@ -37,6 +39,8 @@ FEW_ATOMS, MEMORY_FOR_FEW = 50_000, 400e6
 HOST_KEEPS_UP = 200_000
 HELD, HELD_BY_A_STEP = 1900, 250
 SHORT = 8  # steps
+LONGEST = EVALUATIONS - 2  # a volume move adds two
+CPU_CHUNK = 500_000  # atoms times steps, which take two cores a fifth of a second
 NEVER = 2**63  # a step, or a number of them
 
 
@@ -61,9 +65,9 @@ class Loop:
         self._field, self._replicas = stepper.dynamics.forces, stepper.transform.replicas
         atoms = self._field.system.atoms * (self._replicas or 1)
         self._cutoff = self.maker.cutoff
-        queued = _simt.backend() != "host" and stepper.transform.lazy
-        self.pace = _gpu_pace(atoms) if queued else Pace(1, 1, 0)
-        self.tuner = Tuner(atoms, self._cutoff, COSTS[_simt.backend()])
+        self.pace = _pace(atoms, stepper.transform)
+        self.tuner = Tuner(atoms, self._cutoff)
+        self._costs: Costs | None = None  # until they are needed, as they may have to be measured
         self._summarizer = functools.cache(
             functools.partial(summarizer, stepper.transform, self._field.kernels)
         )
@@ -120,6 +124,7 @@ class Loop:
             "search": search(self.maker.planned),
             "search_within": search(self.stepper.maker_within.planned),
             "needed": self._needed,
+            "costs": {_simt.backend(): self._costs},
             "least_skin": self.tuner.least_skin,
             "started": self._started,
             "review_at": self._review_at,
@@ -130,6 +135,8 @@ class Loop:
         stops, first, every = saved["jumps"]
         self._jumps = Jumps(tuple(stops), first, every)
         self._needed, self.tuner.least_skin = saved["needed"], saved["least_skin"]
+        costs = saved.get("costs", {}).get(_simt.backend())
+        self._costs = costs and Costs(*costs)
         self._started, self._review_at = saved["started"], saved["review_at"]
         for maker, name in (self.maker, "search"), (self.stepper.maker_within, "search_within"):
             if search := saved[name]:
@@ -315,9 +322,11 @@ class Loop:
         entries, pairs = (
             n * (self._replicas or 1) for n in (self._needed, self.maker.padded_pairs)
         )
-        self.plan = self.tuner.plan(before, entries, widest, pairs)
+        self._costs = self._costs or costs_of_device(self._field.kernels)
+        self.plan = self.tuner.plan(before, entries, pairs, widest, self._costs)
         in_whole_chunks = self.plan.outer_life // self.pace.chunk * self.pace.chunk
-        if self.pace.chunk >= SHORT and self.plan.outer_life <= 1.25 * in_whole_chunks:
+        is_long = self.pace.ahead and self.pace.chunk >= SHORT
+        if is_long and self.plan.outer_life <= 1.25 * in_whole_chunks:
             # One more chunk would cost the host more than its few steps spare it in lists.
             self.plan = self.plan._replace(outer_life=in_whole_chunks)
         self._needed = int(self._needed * self.tuner.growth(before, self.plan))
@@ -325,12 +334,20 @@ class Loop:
         self.progress = self.progress.unlisted()
 
 
+def _pace(atoms: int, transform: Transform) -> Pace:
+    if not transform.lazy:
+        return Pace(1, 1, 0)
+    if _simt.backend() != "host":
+        return _gpu_pace(atoms)
+    chunk = min(max(CPU_CHUNK // atoms, 1), LONGEST) if transform.built_in else 1
+    return Pace(chunk, chunk, 0)
+
+
 def _gpu_pace(atoms: int) -> Pace:
     in_all = MEMORY_FOR_FEW if atoms < FEW_ATOMS else LEAST_MEMORY_IN_ALL
     steps = int((max(MEMORY, in_all / atoms) - HELD) / HELD_BY_A_STEP)
     steps = max(steps, 6) if atoms < HOST_KEEPS_UP else steps
-    longest = EVALUATIONS - 2  # a volume move adds two
     # The device must have work while the host queues a new list: one long chunk, or several short.
     chunks = 3 if 6 <= steps < 2 * SHORT else 2
-    chunk = min(steps // chunks, longest)
-    return Pace(chunk, min(5 * chunk, longest), (chunks - 1) * chunk)
+    chunk = min(steps // chunks, LONGEST)
+    return Pace(chunk, min(5 * chunk, LONGEST), (chunks - 1) * chunk)

@@ -23,7 +23,7 @@ DRAWN = 16  # random numbers from the host, for each trial of a move
 DRAWN_AT_ONCE = 4  # trials for each upload
 # Each move's draws of random numbers on the device start this far after the last one's.
 PURPOSES = 1 << 16
-FEWEST_REPLAYED = 3  # steps: a replay has launches of its own
+FEWEST_REPLAYED = 3  # steps: on a GPU a replay has launches of its own
 
 
 class Progress(NamedTuple):
@@ -203,7 +203,8 @@ class Stepper:
     def _compile(
         self, function: Callable[..., Outcome], which: int, rebuild_at: tuple[str, ...], lazy: bool
     ) -> Callable[..., Any]:
-        replayed = function == self._steps and which >= FEWEST_REPLAYED and not rebuild_at
+        fewest = 1 if _simt.backend() == "host" else FEWEST_REPLAYED
+        replayed = function == self._steps and which >= fewest and not rebuild_at
         transform = self.transform._replace(lazy=lazy and self.transform.lazy)
         return transform.compiled(function, which, rebuild_at, replayed=replayed)
 

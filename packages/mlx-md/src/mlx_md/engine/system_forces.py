@@ -81,13 +81,14 @@ def _kernels_agree(
     nonbonded, splitting = system.nonbonded, mesh.splitting if mesh else Splitting()
     corrections = corrections_of(nonbonded, splitting.lj_alpha)
     forms = forms_among([*system.tables.values(), *system.periodic_terms, *corrections.values()])
-    routes = [steps.route(steps.variant_of(system, solver, splitting)), molecule.forms_route(forms)]
+    variant = steps.variant_of(system, solver, splitting)
+    routes = [steps.route(variant), molecule.forms_route(forms)]
     if system.periodic_terms or (nonbonded and nonbonded.periodic_exclusions):
         routes.append(molecule.PERIODIC_ROUTE)
     if further or (nonbonded and nonbonded.offsets):
         routes.append(offsets.ROUTE)
     if nonbonded and len(nonbonded.decoupled):
-        routes.append(decoupling.route(steps.variant_of(system, solver, splitting)))
+        routes.append(decoupling.route(variant))
     if (
         nonbonded
         and not nonbonded.has_cutoff

@@ -1,7 +1,7 @@
 """Chooses the skins, and how long each list is used, from how far atoms have been seen to move.
 
 A wrong choice costs time and never a pair: every force evaluation checks its lists. The choice
-depends on no clock, so a run on the CPU repeats bit for bit.
+follows from the run and the device's `Costs` alone, so a run on the CPU repeats bit for bit.
 """
 
 from collections.abc import Iterable
@@ -10,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ..model.arrays import Floats
+from .costs import Costs
 
 LONGEST_LIFE = 100  # steps
 # Outer skins, in cutoffs. A new one needs a new search plan, so they are few. Wider ones gain
@@ -28,24 +29,6 @@ BLOCK_RADIUS = 0.2
 PADDED_PAIR = 100.0
 
 
-class Costs(NamedTuple):
-    """In the time that the pair kernel takes to test one entry and drop it."""
-
-    prune: float  # for each outer entry
-    build: float
-    sort: float  # for each atom, in a build
-    prune_launch: float  # whatever the size
-    build_launch: float
-
-
-COSTS = {
-    "host": Costs(prune=1.0, build=4.0, sort=200, prune_launch=5e4, build_launch=5e5),
-    "cuda": Costs(prune=1.1, build=3.0, sort=240, prune_launch=4e6, build_launch=3e7),
-    # Not measured: as on CUDA, for a GPU that takes ten times as long over an entry.
-    "metal": Costs(prune=1.1, build=3.0, sort=240, prune_launch=4e5, build_launch=3e6),
-}
-
-
 class Plan(NamedTuple):
     outer_skin: float
     outer_life: int
@@ -54,8 +37,8 @@ class Plan(NamedTuple):
 
 
 class Tuner:
-    def __init__(self, atoms: int, cutoff: float, costs: Costs) -> None:
-        self._atoms, self._cutoff, self._costs = atoms, cutoff, costs
+    def __init__(self, atoms: int, cutoff: float) -> None:
+        self._atoms, self._cutoff = atoms, cutoff
         # By age, of the fastest atom's displacement: the count, the sum and the sum of squares.
         self.moments = [[0.0] * 3 for _ in range(LONGEST_LIFE)]
         self.least_skin = 0.0  # raised when a single step has outrun a fresh list
@@ -90,7 +73,9 @@ class Tuner:
     def first_plan(self, widest: float) -> Plan:
         return Plan(min(FIRST_SKIN * self._cutoff, widest), 4)
 
-    def plan(self, current: Plan, entries: int, widest: float, padded_pairs: int = 0) -> Plan:
+    def plan(
+        self, current: Plan, entries: int, padded_pairs: int, widest: float, costs: Costs
+    ) -> Plan:
         """`entries` and `padded_pairs` are of the `current` lists. No skin is over `widest`."""
         if not any(row[0] for row in self.moments):
             skin = min(max(current.outer_skin, self.least_skin), widest)
@@ -101,7 +86,7 @@ class Tuner:
         if outer_life.any():  # a step of many drifts can outrun a narrow skin all by itself
             skins, outer_life = skins[outer_life > 0], outer_life[outer_life > 0]
         outer_life = np.maximum(outer_life, 1)
-        outer, costs = unit * self._size(skins), self._costs
+        outer = unit * self._size(skins)
         building = (
             costs.build * outer + costs.sort * self._atoms + costs.build_launch
         ) / outer_life

@@ -66,6 +66,8 @@ class CustomForce:
 
 
 class _CustomForce(Force):
+    is_built_in = False
+
     def __init__(self, description: CustomForce, periodic: bool) -> None:
         self._description, self._periodic = description, periodic
         self.name, self.cutoff = description.name, description.cutoff

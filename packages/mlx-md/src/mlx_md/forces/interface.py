@@ -177,6 +177,11 @@ class Description(Protocol):
         ...
 
 
+def is_built_in(code: object) -> bool:
+    """Whether this function or class is one of mlx-md's own."""
+    return str(getattr(code, "__module__", "")).startswith("mlx_md.")
+
+
 class Force(ABC):
     """A force on the device. A subclass sets `name`, writes `evaluate`, and may set the rest.
 
@@ -214,6 +219,11 @@ class Force(ABC):
     pair_list: PairList | None = None
     # Whether its first kernel may be a role of a merged launch: see `_simt.merged`.
     merges: bool = False
+
+    @property
+    def is_built_in(self) -> bool:
+        """Whether it runs none of the user's code. Only such forces are replayed on the CPU."""
+        return is_built_in(type(self))
 
     @property
     def terms(self) -> Mapping[str, Term]:

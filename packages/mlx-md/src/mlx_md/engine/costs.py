@@ -1,0 +1,128 @@
+"""What the upkeep of lists costs on a device, which the tuner weighs against a wider skin."""
+
+import functools
+import inspect
+import json
+import sys
+import time
+from collections.abc import Callable
+from importlib import metadata
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import mlx.core as mx
+import numpy as np
+
+from mlx_neighbor import PairKernel, ScheduleBuilder
+
+from .. import _simt
+from ..model.arrays import Floats
+
+
+class Costs(NamedTuple):
+    """In the time that the pair kernel takes to test one entry and drop it."""
+
+    prune: float  # for each outer entry
+    build: float
+    sort: float  # for each atom, in a build
+    prune_launch: float  # whatever the size
+    build_launch: float
+
+
+COSTS = {
+    "host": Costs(prune=1.0, build=4.0, sort=200, prune_launch=5e4, build_launch=5e5),
+    "cuda": Costs(prune=1.1, build=3.0, sort=240, prune_launch=4e6, build_launch=3e7),
+    # A guess: as on CUDA, for a GPU that takes ten times as long over an entry.
+    "metal": Costs(prune=1.1, build=3.0, sort=240, prune_launch=4e5, build_launch=3e6),
+}
+# These back ends measure their own. On the CPU that would keep a run from repeating bit for bit.
+MEASURING = {"metal"}
+# A measured cost is kept within this factor of that in COSTS, as other work may have disturbed it.
+FURTHEST_OFF = 20
+
+# What is timed: atoms at the density of water, in nm. The cutoff is so short that the pair kernel
+# drops most entries.
+FEW_ATOMS, MANY_ATOMS, DENSITY = 3_000, 60_000, 100.0
+CUTOFF, NARROW_SKIN, WIDE_SKIN = 0.4, 0.3, 1.0
+REPEATS, LAUNCHES = 5, 4
+
+_PAIR = PairKernel(
+    "FN vfloat pair(vfloat r2, Left i, Right j, const DEVICE float* table, LOCAL vfloat* energy) {"
+    "  return r2 * j.w * i.a * j.b;"
+    "}"
+)
+
+
+class Timing(NamedTuple):
+    """Of one list. Times are in seconds."""
+
+    atoms: int
+    entries: int
+    pairs: float
+    prune: float
+    build: float
+
+
+def costs_of_device(on_kernels: bool) -> Costs:
+    """Those of the default device, which a Mac measures once and keeps with its kernels."""
+    backend = _simt.backend()
+    if not (on_kernels and backend in MEASURING):
+        return COSTS[backend]
+
+    def write(path: Path) -> None:
+        path.write_text(json.dumps(measured_costs()))
+
+    key = f"{mx.device_info()} {metadata.version('mlx')} {inspect.getsource(sys.modules[__name__])}"
+    try:
+        return Costs(*json.loads(_simt.cached("costs", key, write).read_text()))
+    except _simt.BuildError:  # Metal has no other need of the cache
+        return COSTS[backend]
+
+
+def measured_costs() -> Costs:
+    """Time the default device."""
+    few = _timing(FEW_ATOMS, WIDE_SKIN)
+    narrow, wide = (_timing(MANY_ATOMS, skin) for skin in (NARROW_SKIN, WIDE_SKIN))
+    mx.clear_cache()
+    return fitted(few, narrow, wide, COSTS[_simt.backend()])
+
+
+def fitted(few: Timing, narrow: Timing, wide: Timing, expected: Costs) -> Costs:
+    """From a list of few atoms, and two of many."""
+    unit = (wide.pairs - narrow.pairs) / (wide.entries - narrow.entries)
+    if unit <= 0:
+        return expected
+    sizes = np.array([[each.entries, each.atoms, 1.0] for each in (few, narrow, wide)])
+    times = np.array([[each.prune, each.build] for each in (few, narrow, wide)]) / unit
+    build, sort, build_launch = np.linalg.solve(sizes, times[:, 1])
+    prune, prune_launch = np.linalg.solve(sizes[::2, ::2], times[::2, 0])
+    found, near = [prune, build, sort, prune_launch, build_launch], np.array(expected)
+    return Costs(*np.clip(found, near / FURTHEST_OFF, near * FURTHEST_OFF).tolist())
+
+
+def _timing(atoms: int, skin: float) -> Timing:
+    box: Floats = np.eye(3) * (atoms / DENSITY) ** (1 / 3)
+    positions = np.random.default_rng(0).random((atoms, 3)) @ box
+    given = [_simt.to_device(each) for each in (positions, np.ones(atoms), box)]
+    builder = ScheduleBuilder(atoms, box, CUTOFF, skin)
+    entries = int(_simt.to_host(builder.build(*given)[0].needed))
+    build = functools.partial(builder.with_room_for(entries).build, *given)
+    schedule, rows = build()
+    parameters = _simt.to_device(np.ones((len(rows), 2)))
+    return Timing(
+        atoms,
+        entries,
+        _seconds(lambda: _PAIR(schedule, rows, parameters).forces),
+        _seconds(lambda: schedule.pruned(rows, NARROW_SKIN / 2)),
+        _seconds(build),
+    )
+
+
+def _seconds(launch: Callable[[], Any]) -> float:
+    """The least of several times, of which the first may include compiling."""
+    times = []
+    for _ in range(REPEATS):
+        start = time.perf_counter()
+        mx.eval([launch() for _ in range(LAUNCHES)])
+        times.append((time.perf_counter() - start) / LAUNCHES)
+    return min(times)

@@ -1,0 +1,82 @@
+"""A device's costs are measured once, and a checkpoint keeps those that its run had."""
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from mlx_md import _simt
+from mlx_md.engine import costs
+from simulations import on_cpu, same_state, start, water
+
+EXPECTED = costs.COSTS["metal"]
+LISTS = (3_000, 300_000), (60_000, 900_000), (60_000, 6_000_000)
+
+
+@pytest.fixture
+def measuring(monkeypatch, tmp_path):
+    """The default device measures its costs, and keeps them in `tmp_path`."""
+
+    def cached(*arguments):
+        with monkeypatch.context() as patch:
+            patch.setenv("XDG_CACHE_HOME", str(tmp_path))
+            return real(*arguments)
+
+    water()
+    real = _simt.cached
+    monkeypatch.setattr(_simt, "cached", cached)
+    monkeypatch.setattr(costs, "MEASURING", {_simt.backend()})
+
+
+@given(st.tuples(*[st.floats(0.1, 10)] * 5), st.floats(1e-11, 1e-8))
+def test_the_fit_finds_the_costs_behind_the_times(factors, unit):
+    true = costs.Costs(*np.multiply(EXPECTED, factors))
+    timings = [
+        costs.Timing(
+            atoms,
+            entries,
+            unit * (entries + 70 * atoms + 1e5),
+            unit * (true.prune * entries + true.prune_launch),
+            unit * (true.build * entries + true.sort * atoms + true.build_launch),
+        )
+        for atoms, entries in LISTS
+    ]
+    np.testing.assert_allclose(costs.fitted(*timings, EXPECTED), true, rtol=1e-6)
+
+
+@given(st.lists(st.floats(1e-6, 1), min_size=9, max_size=9))
+def test_disturbed_times_give_usable_costs(times):
+    timings = [costs.Timing(*sizes, *times[3 * k :][:3]) for k, sizes in enumerate(LISTS)]
+    ratios = np.divide(costs.fitted(*timings, EXPECTED), EXPECTED)
+    assert np.abs(np.log(ratios)).max() <= np.log(costs.FURTHEST_OFF) + 1e-9
+
+
+@pytest.mark.usefixtures("measuring")
+def test_the_device_is_timed_once(monkeypatch):
+    timed, real = [], costs._timing
+    monkeypatch.setattr(costs, "MANY_ATOMS", 6000)
+    monkeypatch.setattr(costs, "_timing", lambda *a: timed.append(real(*a)) or timed[-1])
+    assert costs.costs_of_device(False) == costs.COSTS[_simt.backend()]
+    first, second = (costs.costs_of_device(True) for _ in range(2))
+    assert first == second == costs.fitted(*timed, costs.COSTS[_simt.backend()])
+    assert timed[2].entries > 3 * timed[1].entries
+
+
+@on_cpu
+@pytest.mark.usefixtures("measuring")
+def test_a_run_resumes_bit_for_bit_where_other_costs_are_measured(monkeypatch, tmp_path):
+    monkeypatch.setattr(costs, "measured_costs", lambda: costs.Costs(0.01, 100, 0, 0, 0))
+    unbroken = start(water())
+    unbroken.run(20)
+    unbroken.save_checkpoint(tmp_path / "run.chk")
+    unbroken.run(60)
+
+    for path in tmp_path.glob("mlx-md/costs-*"):
+        path.unlink()
+    monkeypatch.setattr(costs, "measured_costs", lambda: costs.Costs(100, 0.01, 0, 0, 0))
+    resumed, other = start(water()), start(water())
+    resumed.load_checkpoint(tmp_path / "run.chk")
+    resumed.run(60)
+    other.run(80)
+    assert same_state(resumed, unbroken)
+    assert not same_state(other, unbroken)
