@@ -311,11 +311,8 @@ class Engine:
         evaluator = Evaluator(maker)
         if any(type(force).check is not Force.check for force in field.forces.values()):
             field.check(evaluator.state_at(dynamics, snapshot, box, mx.array([])).configuration())
-        built_in = (
-            is_built_in(integrator.step)
-            and all(force.is_built_in for force in field.forces.values())
-            and self.libraries == Libraries()
-        )
+        code = integrator.step, self.libraries.long_range, self.libraries.constraints
+        built_in = all(map(is_built_in, code)) and all(f.is_built_in for f in field.forces.values())
         transform = Transform(lazy=self.on_kernels and not field.on_host, built_in=built_in)
         stepper = Stepper(dynamics, maker.another(transform), integrator.step)
         self.loop = Loop(stepper, progress._replace(snapshot=snapshot), box)
