@@ -20,9 +20,9 @@ from .device import backend
 from .recording import NotOnlyKernels, Recording, Result, record
 from .transforms import is_compiling
 
-# On the CPU, so many calls with the same shapes come before a recording, which costs about as much
-# as they do. The results are the same, bit for bit.
-EAGER_CALLS = 4
+# On the CPU, so many calls with the same shapes come before a recording, which costs about what
+# it would have saved in them. The results are the same, bit for bit.
+EAGER_CALLS = 2
 
 Replay = Callable[[list[mx.array]], Any]
 _ARENAS: "weakref.WeakValueDictionary[str, Any]" = weakref.WeakValueDictionary()  # by stream
