@@ -1,22 +1,29 @@
 """What features cost, each against the plain step in the same process.
 
-    python tools/benchmark_features.py [start] [baoab] [examples] [all-bonds] [barostat] [long-run]
+    python tools/benchmark_features.py [start] [baoab] [examples] [all-bonds] [barostat] [opc]
+        [command] [script] [long-run]
 
 It needs the DHFR cell that tools/benchmark.py prepares.
 """
 
 import dataclasses
 import resource
+import subprocess
+import sys
 import tempfile
 import time
 from pathlib import Path
-from typing import Annotated
+from types import SimpleNamespace
+from typing import Annotated, Any
 
 import mlx.core as mx
 import numpy as np
+import openmm
 import typer
+from openmm import app
 
 import mlx_md
+import mlx_md.openmm
 import workloads
 from example_scripts import example
 from mlx_md import files, terms
@@ -94,6 +101,52 @@ def barostat(cells: Path, scale: float) -> None:
         compare(f"barostat, {name}", plain, changing, steps * scale)
 
 
+def opc(cells: Path, scale: float) -> None:
+    """Four sites make 16 pairs of two molecules where three make 9, and a third more atoms."""
+    simulations = []
+    for name, sites in ("tip3p", "tip3p"), ("opc", "tip4pew"):
+        force_field, box = app.ForceField(f"amber14/{name}.xml"), app.Modeller(app.Topology(), [])
+        box.addSolvent(force_field, model=sites, boxSize=openmm.Vec3(6, 6, 6))
+        system = mlx_md.from_openmm(force_field.createSystem(box.topology, app.PME, 0.9))
+        simulations.append(workloads.simulation_of("water-30k", system, box.positions))
+        simulations[-1].minimize(max_iterations=50)
+    counts = " and ".join(f"{each.system.atoms:,}" for each in simulations)
+    compare(f"OPC beside TIP3P water, {counts} sites", *simulations, 3100 * scale)
+
+
+def command(cells: Path, scale: float) -> None:
+    """`mlx-md run` with its default outputs, by the second half of its log."""
+    steps = max(int(20 * scale), 2) * 2000
+    plain = workloads.simulation_of("dhfr", *workloads.load("dhfr", cells))
+    plain.run(steps // 2)
+    before = milliseconds(plain, steps // 4)
+    with tempfile.TemporaryDirectory() as folder:
+        options = f"--timestep-fs {1e3 * TIMESTEP} --steps {steps} --out".split()
+        words = [sys.executable, "-m", "mlx_md", "run", cells / "dhfr.mlxmd", *options]
+        subprocess.run([*words, f"{folder}/run"], check=True, capture_output=True)
+        log = files.read_log(Path(folder, "run", "log.csv"))
+    own = np.mean(86400 * TIMESTEP / log["ns_per_day"][log["step"] > steps / 2])
+    after = milliseconds(plain, steps // 4)
+    more = 2 * own / (before + after) - 1
+    print(f"mlx-md run, DHFR: {own:.4f} ms/step against {before:.4f} {after:.4f}, {more:+.1%}")
+
+
+def script(cells: Path, scale: float) -> None:
+    for name in "water-3k", "dhfr":
+        system, positions = workloads.load(name, cells)
+        integrator = openmm.LangevinMiddleIntegrator(TEMPERATURE, FRICTION, TIMESTEP)
+        context = mlx_md.openmm.Context(workloads.load_openmm(name, cells, system.box), integrator)
+        context.setPositions(positions)
+        context.setVelocitiesToTemperature(TEMPERATURE, 1)
+
+        def run(steps: int, context: Any = context) -> None:
+            context.getIntegrator().step(steps)
+            context.getState(positions=True)  # short calls may otherwise wait for later ones
+
+        plain = workloads.simulation_of(name, system, positions)
+        compare(f"mlx_md.openmm, {name}", plain, SimpleNamespace(run=run), 3100 * scale)
+
+
 def long_run(cells: Path, scale: float) -> None:
     """200,000 steps of DHFR, half of them with a log row each 1,000 and a frame each 5,000."""
     simulation = workloads.simulation_of("dhfr", *workloads.load("dhfr", cells))
@@ -144,21 +197,23 @@ def row(simulation: mlx_md.Simulation) -> dict[str, float | None]:
     }
 
 
-def compare(
-    label: str, plain: mlx_md.Simulation, other: mlx_md.Simulation, steps: float, substeps: int = 1
-) -> None:
-    """Each of `other`'s steps counts as `substeps`."""
-    times, lengths = [], {plain: int(steps), other: max(int(steps / substeps), 1)}
-    for simulation in plain, other:
-        simulation.run(
-            2 * lengths[simulation]
-        )  # until the lists' plan has settled, and is compiled
-    for simulation in plain, other, other, plain:
-        began = time.perf_counter()
-        simulation.run(lengths[simulation])
-        times.append(1e3 * (time.perf_counter() - began) / int(steps))
-    a, b, c, d = times
+def compare(label: str, plain: Any, other: Any, steps: float, substeps: int = 1) -> None:
+    """Of two things that `run`. Each of `other`'s steps counts as `substeps`."""
+    own = max(int(steps / substeps), 1)
+    # Until the lists' plan has settled, and is compiled.
+    plain.run(2 * int(steps))
+    other.run(2 * own)
+    a = milliseconds(plain, int(steps))
+    b, c = (milliseconds(other, own) / substeps for _ in range(2))
+    d = milliseconds(plain, int(steps))
     print(f"{label}: {b:.4f} {c:.4f} ms/step against {a:.4f} {d:.4f}, {(b + c) / (a + d) - 1:+.1%}")
+
+
+def milliseconds(simulation: Any, steps: int) -> float:
+    """For each of so many steps."""
+    began = time.perf_counter()
+    simulation.run(steps)
+    return 1e3 * (time.perf_counter() - began) / steps
 
 
 FEATURES = {
@@ -167,6 +222,9 @@ FEATURES = {
     "examples": examples,
     "all-bonds": all_bonds,
     "barostat": barostat,
+    "opc": opc,
+    "command": command,
+    "script": script,
     "long-run": long_run,
 }
 
