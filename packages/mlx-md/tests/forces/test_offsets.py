@@ -4,6 +4,7 @@ import copy
 from dataclasses import replace
 
 import numpy as np
+import openmm
 import pytest
 
 import mlx_md
@@ -53,6 +54,13 @@ def at_defaults(source, values):
     return source
 
 
+def following(source):
+    """The system, with a tail correction that follows the parameters."""
+    system = mlx_md.from_openmm(source)
+    offsets = [replace(each, in_tail=True) for each in system.nonbonded.offsets]
+    return replace(system, nonbonded=replace(system.nonbonded, offsets=offsets))
+
+
 def assert_derivatives_agree(source, simulation, values):
     for name, value in values.items():
         below, above = (
@@ -71,7 +79,7 @@ def assert_derivatives_agree(source, simulation, values):
 )
 def test_energies_forces_and_derivatives_agree_with_openmm(method, route):
     source, positions = with_offsets(method, CUBE if method == "Ewald" else SKEWED)
-    simulation = simulation_of(source, positions)
+    simulation = simulation_of(following(source), positions)
     for values in FIRST, LATER:
         simulation.parameters.update(values)
         assert_agrees(at_defaults(source, values), simulation)
@@ -85,10 +93,36 @@ def test_with_a_switch_and_periodic_exceptions_through_a_prepared_file(route, tm
     source.getForce(0).setUseSwitchingFunction(True)
     source.getForce(0).setSwitchingDistance(0.6)
     positions += np.random.default_rng(0).integers(-1, 2, positions.shape) @ SKEWED
-    files.write_prepared(tmp_path / "system", files.Input(mlx_md.from_openmm(source), positions))
+    files.write_prepared(tmp_path / "system", files.Input(following(source), positions))
     simulation = simulation_of(mlx_md.read_input(tmp_path / "system").system, positions)
     assert_agrees(to_openmm(simulation.system, positions), simulation)
     assert_derivatives_agree(source, simulation, FIRST)
+
+
+@pytest.mark.parametrize("route", ["plain"], indirect=True)
+def test_an_openmm_system_keeps_the_tail_of_its_default_values(route):
+    source, positions = with_offsets("PME")
+    simulation = simulation_of(source, positions)
+    simulation.parameters.update(LATER)
+    platform = openmm.Platform.getPlatformByName("Reference")
+
+    def tail(values):
+        energies = []
+        for is_on in True, False:
+            source.getForce(0).setUseDispersionCorrection(is_on)
+            context = openmm.Context(source, openmm.VerletIntegrator(1), platform)
+            context.setPositions(positions)
+            for name, value in values.items():
+                context.setParameter(name, value)
+            energies.append(plain(context.getState(energy=True).getPotentialEnergy()))
+        return energies[0] - energies[1]
+
+    assert simulation.energy_terms()["dispersion_correction"] == pytest.approx(tail(LATER), 1e-5)
+    without = simulation_of(source, positions)
+    without.parameters.update(LATER)
+    assert simulation.energy_derivative("sizes") == pytest.approx(
+        without.energy_derivative("sizes"), 1e-6
+    )
 
 
 def baked(source, values):
@@ -108,7 +142,7 @@ def baked(source, values):
 @pytest.mark.parametrize("route", ["plain"], indirect=True)
 def test_the_pressure_follows_the_tail_and_the_background(route):
     source, positions = with_offsets("PME")
-    simulation = simulation_of(source, positions)
+    simulation = simulation_of(following(source), positions)
     simulation.parameters.update(LATER)
     fixed = simulation_of(baked(source, LATER), positions)
     assert type(fixed.engine.field.forces["mesh"]).__name__ == "Mesh"

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 import openmm
 
+from ..files.from_openmm.nonbonded import UPDATE
 from .loaded import Loaded
 from .model import copy_of
 from .nonbonded_changes import NonbondedChanges, same_values
@@ -73,7 +74,7 @@ def _update_nonbonded(runner: Runner, index: int, changed: Any) -> None:
         runner.replace_force(index, changes.force, take)
     else:
         new = _checked_copy(changed, first)
-        runner.nonbonded_changes[index] = NonbondedChanges(new, f"change_of_force_{index}")
+        runner.nonbonded_changes[index] = NonbondedChanges(new, f"{UPDATE}{index}")
         runner.replace_force(index, new, lambda _: False)
 
 

@@ -36,6 +36,7 @@ class Offsets:
         scales: (n, 3) what a value of one adds to the charge, the sigma and the epsilon of each.
         pairs: (m,) the rows of `Nonbonded.offset_pairs` that it changes.
         pair_scales: (m, 3) the same for their charge product, sigma and epsilon.
+        in_tail: Whether the tail correction follows it. If not, that stays as at its first value.
     """
 
     parameter: str
@@ -44,6 +45,7 @@ class Offsets:
     scales: Floats = field(default_factory=empty)
     pairs: Indices = field(default_factory=empty)
     pair_scales: Floats = field(default_factory=empty)
+    in_tail: bool = True
 
     def __post_init__(self) -> None:
         if not (isinstance(self.parameter, str) and self.parameter):

@@ -14,6 +14,9 @@ from .custom_nonbonded import as_table, read_custom_nonbonded, switch_of
 from .reading import UnsupportedError, global_parameters, plain, read_table, read_terms, refusal
 
 METHODS = ["NoCutoff", "CutoffNonPeriodic", "CutoffPeriodic", "Ewald", "PME", "LJPME"]
+# OpenMM's tail correction stays as at the offsets' default values, but it follows an update of the
+# force. Offsets that stand for such an update have names that start with this.
+UPDATE = "change_of_force_"
 
 
 class _Source(NamedTuple):
@@ -144,7 +147,8 @@ def _read_offsets(force: Any) -> tuple[list[Offsets], Indices]:
     for name, both in tables.items():
         atoms, pairs = (np.reshape(rows, (-1, 4)) for rows in both)
         places = np.searchsorted(exceptions, pairs[:, 0]).astype(np.int32)
-        offsets.append(Offsets(name, values[name], atoms[:, 0], atoms[:, 1:], places, pairs[:, 1:]))
+        rows = atoms[:, 0], atoms[:, 1:], places, pairs[:, 1:]
+        offsets.append(Offsets(name, values[name], *rows, in_tail=name.startswith(UPDATE)))
     return offsets, exceptions
 
 

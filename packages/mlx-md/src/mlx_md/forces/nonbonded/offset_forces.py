@@ -51,7 +51,7 @@ class OffsetDirect(Direct):
         names = [name for name in wanted.derivatives if name in self.parameters]
         derivatives = {name: self._derivative(at, name) for name in names}
         if self._has_tail and (wanted.energies or wanted.virial):
-            wells, size = self._values.of_atoms(at.parameters)[:, 1:], volume(at.box)
+            wells, size = self._values.of_atoms(self._of_tail(at))[:, 1:], volume(at.box)
             coefficient, constant = mx.split(self._values.tail(wells), 2)
             if (shares := result.energies) is not None:
                 row = (coefficient / size + constant) * mx.array([[0, 0, 1]])
@@ -61,6 +61,11 @@ class OffsetDirect(Direct):
                 result = result._replace(virial=result.virial + coefficient / size * mx.eye(3))
         return result._replace(derivatives=derivatives)
 
+    def _of_tail(self, at: Configuration) -> dict[str, Any]:
+        """The parameters as the tail correction has them."""
+        kept = {n: each.value for n, each in self._values.offsets.items() if not each.in_tail}
+        return {**at.parameters, **kept}
+
     def _derivative(self, at: Configuration, name: str) -> mx.array:
         values, (rows, wells) = self._values, at.precomputed
         slopes = values.slopes(at.parameters, name)
@@ -69,8 +74,10 @@ class OffsetDirect(Direct):
         total = mx.array(0.0)
         for column in columns:
             total = total + self._along(at, rows, wells, column, by_row[:, column : column + 1])
-        if self._has_tail and values.offsets[name].changes_lennard_jones:
-            own = values.of_atoms(at.parameters)[:, 1:]
+        offsets = values.offsets[name]
+        if self._has_tail and offsets.in_tail and offsets.changes_lennard_jones:
+            in_tail = self._of_tail(at)
+            own, slopes = values.of_atoms(in_tail)[:, 1:], values.slopes(in_tail, name)
             weights = mx.stack([1 / volume(at.box), mx.array(1.0)])
             gradient = mx.grad(lambda own: (values.tail(own) * weights).sum())(own)
             total = total + (gradient * slopes[:, 1:]).sum()
