@@ -88,16 +88,11 @@ def read_log(path: PathLike) -> dict[str, Floats]:
         Each column by its name, which ends in its unit, as (rows,) float64. An empty cell is NaN,
         and a row that is still being written is left out.
     """
-    return read_table(path, LOG_COLUMNS, "the log of a run")
-
-
-def read_table(path: PathLike, needed: Sequence[str], kind: str) -> dict[str, Floats]:
-    """As `read_log`, for a file of this `kind` that has at least the `needed` columns."""
     text = read_text(path)
-    with blame(path, kind):
+    with blame(path, "the log of a run"):
         rows = [row for row in csv.reader(io.StringIO(text)) if row]
-        if not rows or not set(needed) <= set(rows[0]):
-            raise ValueError(f"its first line must name the columns {','.join(needed)}")
+        if not rows or not set(LOG_COLUMNS) <= set(rows[0]):
+            raise ValueError(f"its first line must name the columns {','.join(LOG_COLUMNS)}")
         names, *rows = rows
         if rows and not text.endswith("\n") and len(rows[-1]) < len(names):
             rows.pop()

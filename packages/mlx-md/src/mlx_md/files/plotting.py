@@ -1,6 +1,7 @@
 """A picture of what a run's folder holds."""
 
 import itertools
+import json
 from collections import defaultdict
 from contextlib import suppress
 from pathlib import Path
@@ -13,10 +14,10 @@ from ..model.arrays import Floats
 from ..model.text import printable
 from ..selection import matching
 from .frames import read_frames
-from .log import LOG_NAME, read_log, read_table
+from .log import LOG_NAME, read_log
 from .pdb_input import read_pdb
-from .reading import FileError, PathLike
-from .run_files import EXCHANGES_NAME, TOPOLOGY_NAME, replica_folders
+from .reading import FileError, PathLike, blame, read_text
+from .run_files import COMMON_CHECKPOINT_NAME, TOPOLOGY_NAME, replica_folders
 from .writing import whole_file
 
 _PANELS = {
@@ -100,9 +101,7 @@ def draw(folder: Path) -> Any:
         panels[0].legend(title="Replica", ncols=5, fontsize="x-small", columnspacing=1)
     if rates:
         panels[-1].bar([f"{n}-{n + 1}" for n in rates], [100 * rate for rate in rates.values()])
-        panels[-1].set(
-            xlabel="Neighbouring states", ylabel="Exchanges\naccepted (%)", ylim=(0, 100)
-        )
+        panels[-1].set(xlabel="Neighboring states", ylabel="Exchanges\naccepted (%)", ylim=(0, 100))
         panels[-1].tick_params(axis="x", labelrotation=90 * (len(rates) > 12))
     figure.align_ylabels()
     return figure
@@ -151,12 +150,10 @@ def _rmsd(run: Path, most_frames: int) -> Curve | None:
 
 
 def _exchange_rates(folder: Path) -> dict[int, float]:
-    """The share of exchanges that were accepted so far, by the lower state of each pair."""
-    if not (folder / EXCHANGES_NAME).exists():
+    """The share that was accepted up to the last checkpoint, by the lower state of each pair."""
+    if not (file := folder / COMMON_CHECKPOINT_NAME).exists():
         return {}
-    names = "step", "replica", "state", "partner", "acceptance_rate"
-    table = read_table(folder / EXCHANGES_NAME, names, "an exchange log")
-    tried = np.column_stack([table[name] for name in names])[np.isfinite(table["partner"])].tolist()
-    states = {(step, replica): state for step, replica, state, *_ in tried}
-    lower = (row for row in tried if row[2] < states.get((row[0], row[3]), -1))
-    return dict(sorted({int(state): rate for _, _, state, _, rate in lower}.items()))
+    with blame(file, "the common checkpoint of replicas"):
+        ladder = json.loads(read_text(file))["ladder"]
+        counts = enumerate(zip(ladder["accepted"], ladder["attempts"], strict=True))
+        return {state: accepted / attempts for state, (accepted, attempts) in counts if attempts}

@@ -5,7 +5,7 @@ from pathlib import Path
 SETTINGS_NAME = "run.json"
 SYSTEM_NAME = "system.mlxmd"
 TOPOLOGY_NAME = "topology.pdb"
-EXCHANGES_NAME = "exchange.csv"
+COMMON_CHECKPOINT_NAME = "checkpoint.json"
 STATE_NAME = "state.xml"
 STOPPED_STATE_NAME = "stopped.xml"
 CHECKPOINT_NAME = "checkpoint.mlxmd"

@@ -41,10 +41,10 @@ class RunFolder:
         self.state = path / run_files.STATE_NAME
         self.stopped_state = path / run_files.STOPPED_STATE_NAME
         # Only the folder of many replicas has these, and it has no outputs of its own.
-        self.exchanges = path / run_files.EXCHANGES_NAME
+        self.exchanges = path / "exchange.csv"
         self.samples = path / "samples.csv"
-        self.common_checkpoint = path / "checkpoint.json"
-        self.previous_common_checkpoint = path / "checkpoint.json.previous"
+        self.common_checkpoint = path / run_files.COMMON_CHECKPOINT_NAME
+        self.previous_common_checkpoint = path / f"{run_files.COMMON_CHECKPOINT_NAME}.previous"
         self.completion = path / "completed.json"
         self._held: HeldFolder | None = None
         self._made: list[Path] = []
