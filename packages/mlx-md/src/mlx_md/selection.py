@@ -276,10 +276,11 @@ def _match_residues(topology: Topology, values: list[str]) -> Mask:
     """A number takes in all its insertion codes, and one with a code, such as 52A, only that."""
     values = " ".join(values).replace(",", " ").split()
     coded = [value for value in values if _WITH_CODE.fullmatch(value)]
-    labels = np.strings.add(topology.residue_ids, topology.residue_insertion_codes)
+    codes = topology.residue_insertion_codes
+    labels = np.where(codes == "", "", np.strings.add(topology.residue_ids, codes))
     plain = [value for value in values if value not in coded]
     numbers = topology.residue_ids.astype(np.int64)
-    return _match_names(labels, coded, "resid") | _match_numbers(numbers, plain, "resid")
+    return _match_names(labels, coded, "inserted residue") | _match_numbers(numbers, plain, "resid")
 
 
 def _match_names(names: Names, patterns: list[str], what: str) -> Mask:

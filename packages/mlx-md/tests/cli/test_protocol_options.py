@@ -74,6 +74,7 @@ def test_velocities_and_forces_are_saved_also_after_a_resume():
     [
         ("--temperature-schedule 300", "two or more points"),
         ("--temperature-schedule 0:300 1:-5", "two or more points"),
+        ("--temperature-schedule 0:300 1ns:400", "not 0:300 1ns:400"),
         ("--temperature-schedule 1:300 0:5", "goes back from 1 to 0 ps"),
         (f"{SCHEDULE} --temperature 300", "not both"),
         (f"{SCHEDULE} --integrator verlet", "needs an --integrator with a thermostat"),

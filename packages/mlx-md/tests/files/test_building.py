@@ -1,5 +1,6 @@
 """Completing and solvating a structure."""
 
+import functools
 import itertools
 import json
 import random
@@ -24,6 +25,7 @@ pdbfixer = pytest.importorskip("pdbfixer", reason="needs PDBFixer")
 
 AMBER = ["amber14/protein.ff14SB.xml", "amber14/tip3p.xml"]
 OPTIONS = f"--forcefield {' '.join(AMBER)}"
+LOADED_ONCE = functools.cache(app.ForceField)
 END_ATOMS = [["CA", 8], ["C", 8], ["O", 8], ["N", 12]]
 SULFATE = [["S", "SO4", 90, [0, 0, 0]], ["O1", "SO4", 90, [1.5, 0, 0]]]
 
@@ -34,6 +36,7 @@ def _in_a_folder_with_no_network(tmp_path, monkeypatch):
     attempts = []
     monkeypatch.setattr(pdbfixer.pdbfixer, "urlopen", attempts.append)
     monkeypatch.setattr(socket, "getaddrinfo", lambda *given, **_: attempts.append(given))
+    monkeypatch.setattr(app, "ForceField", LOADED_ONCE)
     monkeypatch.setenv("OPENMM_CPU_THREADS", "1")
     monkeypatch.chdir(tmp_path)
     yield

@@ -166,5 +166,5 @@ def test_an_insertion_code_narrows_a_residue_number():
     )
     assert select(names, "resid 52").tolist() == [0, 1, 2]
     assert select(names, "resid 52B,53 to 60").tolist() == [2, 3]
-    with pytest.raises(ValueError, match="no resid '52C'"):
+    with pytest.raises(ValueError, match="no inserted residue '52C'"):
         select(names, "resid 52C")

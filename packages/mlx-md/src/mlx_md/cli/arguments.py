@@ -22,7 +22,7 @@ _LISTS = {
     "--box-nm": _NUMBER,
     **dict.fromkeys(("--boresch", "--boresch-centers"), _NUMBER),
     **{f"--lambda-{part}": _NUMBER for part in ("coulomb", "lennard-jones", "restraints")},
-    "--temperature-schedule": r"-?[\d.][\d.eE+:,-]*",
+    "--temperature-schedule": r"-?[\d.][\d.eE+:,-]*|\d[\w.]*:\d[\w.]*",  # also a mistaken 1ns:400K
     "--temperatures": rf"{_NUMBER}(?:,{_NUMBER})*,?",
 }
 

@@ -101,7 +101,9 @@ def _refusal(model: Model, forcefield: Any, residue: int, remark: str) -> str:
         way = "Check its atoms and bonds in the file, and that --forcefield covers its kind"
         way += ", as amber14-all.xml does." if "C1'" in model.atoms[residue] else "."
     # OpenMM compares it with the most similar residue that it has, however unlike that is.
-    similar = re.search(r"(?:similar to|matches) (\w+)", remark)
+    # A ligand's own XML file may have another name for it.
+    words = "similar to" + "|matches" * (names[residue] in STANDARD_RESIDUES)
+    similar = re.search(rf"(?:{words}) (\w+)", remark)
     if similar and names[residue].strip() not in similar[1]:
         remark = ""
     cause = f"the force field has no parameters for {model.labels(dict.fromkeys(faulty))}."
