@@ -394,7 +394,9 @@ def test_mmcif_gives_the_same_as_pdb_and_both_say_what_is_passed_over():
 
     expected, _, said = repaired(pdb, gaps="cap")
     assert "1 after ARG A:14" in said
-    assert "model: the first of 2\nlocations: the first, where residues have several: 1 " in said
+    assert (
+        "model: the first of 2\nlocations: the first, in each residue that has several (1)" in said
+    )
     preparation = mlx_md.Preparation(solvate=False, gaps="cap")
     start = mlx_md.read_input("entry.cif", forcefield=AMBER, preparation=preparation)
     assert "\n".join(map(": ".join, start.origin.changes)) == said

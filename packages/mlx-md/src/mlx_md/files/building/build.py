@@ -44,7 +44,7 @@ def complete(
     if entry.models > 1:
         say("model", f"the first of {entry.models:,}")
     if entry.alternates:
-        say("locations", f"the first, where residues have several: {entry.alternates:,} of them")
+        say("locations", f"the first, in each residue that has several ({entry.alternates:,})")
     structure = records.gathered(structure, say)
     model = Model(records.with_pdb_names(structure).topology(), structure.coordinates.positions)
     kept = _atoms_to_keep(model, options, say)
