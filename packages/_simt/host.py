@@ -31,6 +31,10 @@ LARGE_WORDS = 1 << 20
 # The byte that small outputs hold until a kernel writes them. Tests set it to 0xFF, which is
 # NaN, and then large ones hold it too.
 fresh_byte = 0
+# Of g++. The first moves arithmetic past a branch, and spills all that was loaded for it. The others
+# take up to a third of its time, and gain nothing in a kernel.
+_UNWANTED_PASSES = """tree-sink
+    thread-jumps gcse rerun-cse-after-loop cse-follow-jumps tree-pta tree-vrp tree-dominator-opts"""
 _PRECOMPILING = threading.Lock()
 _first_byte: Any = ctypes.c_char.from_buffer
 
@@ -245,8 +249,8 @@ def _compiler() -> tuple[list[str], str]:
     command += ["-fno-strict-aliasing", "-fwrapv", *shlex.split(os.environ.get("CXXFLAGS", ""))]
     command += ["-fPIC", "-pthread", "-x", "c++"]
     macros = "\n".join(sorted(_run([*command, "-dM", "-E", "-"], "").splitlines()))
-    # g++ would move arithmetic past a branch, and spill all that it has loaded for it.
-    return command + ["-fno-tree-sink"] * ("__clang__" not in macros), macros
+    unwanted = [] if "__clang__" in macros else _UNWANTED_PASSES.split()
+    return command + [f"-fno-{name}" for name in unwanted], macros
 
 
 def _run(command: list[str], text: str) -> str:
