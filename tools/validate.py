@@ -1,6 +1,6 @@
 """Check the physics of mlx-md, beside OpenMM. docs/validation.md gives the method.
 
-python tools/validate.py prepare --cases ../shared/cases --out inputs
+python tools/validate.py prepare --cases CASES --out inputs
 python tools/validate.py run --inputs inputs --out series --jobs 8
 python tools/validate.py analyse series --out docs/validation
 """
