@@ -31,10 +31,10 @@ LARGE_WORDS = 1 << 20
 # The byte that small outputs hold until a kernel writes them. Tests set it to 0xFF, which is
 # NaN, and then large ones hold it too.
 fresh_byte = 0
-# Of g++. The first moves arithmetic past a branch, and spills all that was loaded for it. The others
-# take up to a third of its time, and gain nothing in a kernel.
-_UNWANTED_PASSES = """tree-sink
-    thread-jumps gcse rerun-cse-after-loop cse-follow-jumps tree-pta tree-vrp tree-dominator-opts"""
+# Of g++. The first moves arithmetic past a branch, and spills all that was loaded for it.
+# The others take up to a third of its time, and gain nothing in a kernel.
+_UNWANTED_PASSES = """tree-sink thread-jumps gcse rerun-cse-after-loop cse-follow-jumps tree-pta
+    tree-vrp tree-dominator-opts"""
 _PRECOMPILING = threading.Lock()
 _first_byte: Any = ctypes.c_char.from_buffer
 
