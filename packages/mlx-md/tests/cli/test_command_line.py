@@ -360,3 +360,10 @@ def test_a_terminal_gets_a_bar():
     assert process.returncode == 0
     assert b"\x1b[" in shown
     assert b"ns/day" in shown
+
+
+@pytest.mark.parametrize("name", COMMANDS)
+def test_no_option_has_its_own_name_for_its_value(name):
+    """Typer 0.27 would name the option after that, in capitals."""
+    for each in get_command(application([name])).commands[name].params:
+        assert each.param_type_name != "option" or (each.metavar or "").lower() != each.name

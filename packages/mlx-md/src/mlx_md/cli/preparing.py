@@ -31,7 +31,7 @@ class Completion:
         False
     )
     ph: Annotated[
-        float | None, option(_PANEL, "PH", "Of the protonation.", "the file's hydrogens, or 7")
+        float | None, option(_PANEL, "X", "Of the protonation.", "the file's hydrogens, or 7")
     ] = None
     padding_nm: Annotated[
         float | None, option(_PANEL, "D", "The least water on each side of the solute.", "1")
