@@ -163,12 +163,22 @@ def test_the_arena_does_not_grow_with_the_steps(kernels):
     assert words(60) == words(20)
 
 
+def test_launches_that_could_run_side_by_side_do_not_wait_for_each_other(kernels):
+    def nine_forces(a):
+        return [kernels[1](N, a=a, out=(2 * N,), n=N)[0] for _ in range(9)]
+
+    with launches_are_lazy():
+        tasks = arena.lay_out(recording.record(nine_forces, [mx.zeros(N)])).tasks
+    waited_for = [tasks[k].call for task in tasks for k in task.after]
+    assert waited_for == [None] * 9  # each for its own zeros
+
+
 @pytest.mark.parametrize(
     "between",
     [lambda a: a + 1, lambda a: a[::-1], lambda a: a.reshape(3, -1).T.reshape(-1), mx.fft.irfft],
     ids=["arithmetic", "reversal", "transpose", "transform"],
 )
-def test_what_mlx_computes_is_not_recorded(between, kernels):
+def test_what_mlx_computes_is_not_recorded_unless_allowed(between, kernels):
     def function(a):
         return kernels[0](N, a=between(a), b=a, out=(N,), n=N, weight=0.5)
 
@@ -210,7 +220,9 @@ def test_graphs_take_turns_in_an_arena_without_a_wait(kernels, graphs_run):
 def test_mlx_runs_what_cannot_be_replayed(kernels, graphs_run):
     function, arguments, expected = case(0, kernels)
     found = [
-        replay.replayed(lambda *a: [r + 0 * r for r in function(*a)])(*map(mx.array, arguments))
+        replay.replayed(lambda *a: [r % 1e9 * (r > 0) + r * (r <= 0) for r in function(*a)])(
+            *map(mx.array, arguments)
+        )
     ]
 
     def in_thread():

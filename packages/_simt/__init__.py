@@ -13,8 +13,8 @@ from .device import STAGING_WORDS, backend, read_staged, staged, to_device, to_h
 from .dialect import DIALECT_VERSION
 from .kernel import Kernel, build_together, is_vmappable, lanes, vmappable
 from .merge import merged
-from .recording import is_recording
-from .replay import replayed
+from .recording import is_recording, kept_apart
+from .replay import can_replay, replayed, replayed_or_none
 from .route import KernelsUnavailable, Route, disagreement
 from .source import MAX_BUFFERS, BuildError
 from .transforms import NotDifferentiable, evaluate, in_transform, no_derivative
@@ -31,16 +31,19 @@ __all__ = [
     "backend",
     "build_together",
     "cached",
+    "can_replay",
     "disagreement",
     "evaluate",
     "in_transform",
     "is_recording",
     "is_vmappable",
+    "kept_apart",
     "lanes",
     "merged",
     "no_derivative",
     "read_staged",
     "replayed",
+    "replayed_or_none",
     "staged",
     "to_device",
     "to_host",

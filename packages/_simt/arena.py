@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from . import gpu
-from .recording import Call, Recording, Result, View
+from .launches import Call, Recording, Result, View
 
 ALIGNMENT = 64  # words
 # A place is used again after so many calls, so that it can be zeroed while those run.
@@ -31,6 +31,7 @@ class Layout(NamedTuple):
     read: list[int]  # the arguments and constants that are copied in
     pieces_in: NDArray[np.int32]
     pieces_out: NDArray[np.int32]
+    changing_pieces: int  # so many come in from arguments, and the rest from constants
 
 
 def lay_out(recording: Recording) -> Layout:
@@ -45,6 +46,7 @@ def lay_out(recording: Recording) -> Layout:
     earlier: list[set[int]] = []  # all that each task waits for, directly or not
     users: dict[int, list[int]] = defaultdict(list)  # of each buffer, and its writer first
     unused: dict[int, deque[int]] = defaultdict(deque)  # buffers, by size
+    call_of: dict[int, int] = {}  # by task
 
     def add(call: Call | None, places: list[int], after: list[int]) -> int:
         implied = set[int]().union(*(earlier[k] for k in after))
@@ -54,6 +56,8 @@ def lay_out(recording: Recording) -> Layout:
 
     for n, call in enumerate(calls):
         after = [users[view.buffer][0] for view in call.inputs if view.buffer not in read]
+        # The call after which its zeros are written. One that runs beside it would hold it up.
+        cue = min(n - REST, max((call_of[k] for k in after), default=0) - REST // 2)
         for buffer in call.outputs:
             waiting, before = unused[sizes[buffer]], []
             if waiting and last_call[waiting[0]] + REST <= n:
@@ -62,18 +66,33 @@ def lay_out(recording: Recording) -> Layout:
                 starts[buffer], words = words, words + sizes[buffer]
             if gpu.init_value(call.source) is not None:
                 # Not long before, so that the zeros are still in the cache when they are added to.
-                before = before + (users[calls[n - REST].outputs[0]][:1] if n >= REST else [])
+                before = before + (users[calls[cue].outputs[0]][:1] if cue >= 0 else [])
                 before = [add(None, [starts[buffer], starts[buffer] + sizes[buffer]], before)]
             after += before
         places = [starts[view.buffer] + view.start for view in call.inputs]
         number = add(call, places + [starts[buffer] for buffer in call.outputs], after)
+        call_of[number] = n
         for buffer in sorted(call.buffers - set(read)):
             users[buffer].append(number)
             if last_call[buffer] == n:
                 unused[sizes[buffer]].append(buffer)
 
     given = [View(buffer, 0, recording.sizes[buffer]) for buffer in read]
-    return Layout(words, tasks, read, _pieces(given, starts), _pieces(results, starts))
+    pieces_in, arguments = _pieces(given, starts), sum(b < recording.arguments for b in read)
+    changing = int((pieces_in[:, 0] < arguments).sum())
+    return Layout(words, tasks, read, pieces_in, _pieces(results, starts), changing)
+
+
+def on_longest_path(tasks: list[Task]) -> list[bool]:
+    """Whether each is in a chain of as many launches as there are in any."""
+    before, behind = [0] * len(tasks), [0] * len(tasks)
+    for k, task in enumerate(tasks):
+        before[k] = max((before[n] for n in task.after), default=0) + (task.call is not None)
+    for k, task in reversed(list(enumerate(tasks))):
+        for n in task.after:
+            behind[n] = max(behind[n], behind[k] + (task.call is not None))
+    longest = max(before)
+    return [a + b == longest for a, b in zip(before, behind, strict=True)]
 
 
 def _pieces(views: list[View], starts: dict[int, int]) -> NDArray[np.int32]:

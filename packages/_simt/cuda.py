@@ -23,9 +23,10 @@ def translation_unit(source: Source) -> str:
     parameters += ["int simt_count", *(f"int {p.name}" for p in source.scalars)]
     arguments = {p.name: p.name for p in (*source.parameters, *source.scalars)}
     arguments |= {p.name: f"__int_as_float({p.name})" for p in source.scalars if p.type == "float"}
+    bounds = f"{32 * source.members}" + f", {source.resident}" * bool(source.resident)
     return (
         f"{source.with_prelude('cuda.h')}\n"
-        f'extern "C" __global__ void __launch_bounds__({32 * source.members}) '
+        f'extern "C" __global__ void __launch_bounds__({bounds}) '
         f"{source.name}({', '.join(parameters)}) {{\n"
         "  const unsigned simt_team = blockIdx.x, simt_thread = threadIdx.x;\n"
         "  [[maybe_unused]] const long simt_copy = blockIdx.y;\n"

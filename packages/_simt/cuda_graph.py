@@ -17,14 +17,18 @@ import mlx.core as mx
 import numpy as np
 
 from . import cuda, gpu
-from .arena import Layout, Task
+from .arena import Layout, Task, on_longest_path
 from .device import STAGING_WORDS, to_device, to_host
-from .recording import Result
+from .launches import Call, Result
 
 THREADS = 256
 ARRAYS_AT_A_TIME = 16  # so that few kernels for copying are compiled
 MOST_ARRAYS = 496  # a kernel's parameters may take 4 kB
+NARROW = 4096  # threads
+MOST_SPARE = 1 << 22  # words, by which an arena is larger than it has to be
 _NON_BLOCKING, _NO_TIMING = 1, 2
+_PRIORITY, _USE_PRIORITIES = 8, c_uint64(8)
+_URGENT = (c_int * 16)(-1)  # as the value of an attribute; the default priority is 0
 
 _LOCATE = """extern "C" __global__ void NAME(const int* unused, int* arena, int** address) {
   *address = arena;
@@ -97,19 +101,23 @@ class Arena:
 
     def __init__(self) -> None:
         self.array, self.address = mx.array([]), 0
+        self.holder: object = None  # the graph whose constants are in it
+        self._is_ahead = False  # a graph was launched that MLX does not wait for
         self.reserve(1 << 20)
         self.context = _made("cuCtxGetCurrent")  # MLX has just made its own the current one
         self._stream = _made("cuStreamCreate", _NON_BLOCKING)
         self._event = _made("cuEventCreate", _NO_TIMING)
-        self._is_ahead = False  # a graph was launched that MLX does not wait for
         _destroy_with(self, "cuStreamDestroy_v2", self._stream)
         _destroy_with(self, "cuEventDestroy_v2", self._event)
 
     def reserve(self, words: int) -> None:
         """It may move, and then waits for the device."""
         if words > self.array.size:
+            self.catch_up()
+            mx.synchronize()  # so that the old and the new are not held at once
+            self.array, self.address, self.holder = mx.array([]), 0, None
             mx.clear_cache()  # of buffers that the host has touched; see device.py
-            shapes = [(words + words // 4,), (2 * STAGING_WORDS,)]
+            shapes = [(words + min(words // 4, MOST_SPARE),), (2 * STAGING_WORDS,)]
             array, address = _launch(_LOCATE, [mx.array(0)], shapes, [mx.int32] * 2, 1)
             self.array, self.address = array, int(to_host(address[:2]).view(np.uint64)[0])
 
@@ -140,15 +148,19 @@ class Graph:
         self._texts = copying(len(self._read), True), copying(len(self._shapes), False)
         self._executable, self._address = c_void_p(), 0
         self._destroy: Any = lambda: None
-        arena.reserve(layout.words)
+        self._key = object()
 
     def __call__(self, given: Sequence[mx.array]) -> list[mx.array]:
         """From the recording's arguments and constants, its results, which are on their way."""
         arena, (inwards, outwards), (pieces_in, pieces_out) = self._arena, self._texts, self._pieces
         arena.catch_up()
+        arena.reserve(self._layout.words)
+        changing = self._layout.changing_pieces if arena.holder is self._key else len(pieces_in)
+        arena.holder = None
         inputs = [arena.array, pieces_in, *(given[k] for k in self._read)]
         send: Any = mx.async_eval
-        send(_launch(inwards, inputs, [(8,)], [mx.int32], len(pieces_in)))
+        send(_launch(inwards, inputs, [(8,)], [mx.int32], changing))
+        arena.holder = self._key
         if self._address != arena.address:
             self._instantiate()
         arena.run(self._executable)
@@ -160,10 +172,13 @@ class Graph:
     def _instantiate(self) -> None:
         graph, nodes = _made("cuGraphCreate", 0), list[c_void_p]()
         try:
-            for task in self._layout.tasks:
+            tasks = self._layout.tasks
+            for task, is_urgent in zip(tasks, on_longest_path(tasks), strict=True):
                 after = (c_void_p * len(task.after))(*(nodes[k] for k in task.after))
                 nodes.append(self._node(task, graph, after, c_size_t(len(after))))
-            executable = _made("cuGraphInstantiateWithFlags", graph, c_uint64(0))
+                if task.call and (is_urgent or _is_narrow(task.call)):
+                    _call("cuGraphKernelNodeSetAttribute", nodes[-1], _PRIORITY, _URGENT)
+            executable = _made("cuGraphInstantiateWithFlags", graph, _USE_PRIORITIES)
         finally:
             _call("cuGraphDestroy", graph)
         self._destroy()
@@ -184,6 +199,13 @@ class Graph:
         function = _function(self._arena.context.value, call.launcher.name, call.launcher.binary)
         node = _KernelNode(function, (x // block[0], y, 1), block, 0, addressof(pointers))
         return _made("cuGraphAddKernelNode_v2", *place, byref(node))
+
+
+def _is_narrow(call: Call) -> bool:
+    """Such a launch takes long for its size, and holds up no other. So it should start early."""
+    (threads, copies, _), _ = gpu.threads(call.source, call.count, call.shapes)
+    # A team may need a whole multiprocessor, which many small groups would never leave.
+    return threads * copies <= NARROW or call.source.style == "Team"
 
 
 @functools.cache

@@ -13,7 +13,7 @@ import numpy as np
 
 from . import host
 from .arena import ALIGNMENT
-from .recording import Recording, Result, View
+from .launches import Recording, Result, View
 
 
 class Arena:

@@ -99,7 +99,8 @@ class Kernel:
 
     `defines` become macros, and `fragments` give the text of named includes. A group or team
     has `scratch` floats of its own; `members` groups form a team, or share a threadgroup. On
-    the host, threads take about `grain` items, groups or teams at a time.
+    the host, threads take about `grain` items, groups or teams at a time. On CUDA, the
+    compiler leaves registers for `resident` threadgroups on each multiprocessor, if that is given.
 
     It takes at most `MAX_BUFFERS - 1` arrays, on every back end. It has no derivative: `mx.grad`
     and `mx.jvp` raise, and so does `mx.vmap` outside `vmappable()`.
@@ -113,10 +114,11 @@ class Kernel:
         fragments: Mapping[str, str] = {},
         scratch: int = 0,
         members: int = 4,
+        resident: int = 0,
         grain: int | None = None,
     ) -> None:
         self.path = path
-        self.source = source.read(path, defines, fragments, scratch, members)
+        self.source = source.read(path, defines, fragments, scratch, members, resident)
         self._grain = grain or {"Item": 512, "Span": 512, "Group": 16, "Team": 1}[self.source.style]
         self._inputs = [(p.name, DTYPES[p.type]) for p in self.source.inputs]
         self._outputs = [p.name for p in self.source.outputs]
@@ -144,6 +146,10 @@ class Kernel:
             out if shape is used else out[: math.prod(shape)].reshape(shape)
             for out, shape, used in zip(outputs, shapes, padded, strict=True)
         ]
+
+    def launcher(self) -> Launcher:
+        """For the default device, which a recording launches."""
+        return self._launcher(backend(), False)
 
     def _plain(
         self,
@@ -228,6 +234,6 @@ class Kernel:
     def _input(self, name: str, dtype: mx.Dtype, array: mx.array) -> mx.array:
         if array.dtype != dtype:
             raise TypeError(f"{self.source.function}: {name} must be {dtype}, not {array.dtype}")
-        if array.size >= MIN_ELEMENTS:
+        if array.size >= MIN_ELEMENTS or (array.size == 1 and RECORDER.get()):  # never for Metal
             return array
         return mx.concatenate([array.reshape(-1), mx.zeros(MIN_ELEMENTS - array.size, dtype)])

@@ -12,12 +12,16 @@ from collections.abc import Callable, Hashable
 from typing import Any
 
 import mlx.core as mx
+import numpy as np
 from mlx.utils import tree_flatten, tree_map
 
 from . import cuda_graph, host_graph
 from .arena import lay_out
-from .device import backend
-from .recording import NotOnlyKernels, Recording, Result, record
+from .device import backend, to_device, to_host
+from .launches import Recording, Result
+from .operations import NotOnlyKernels
+from .recording import record
+from .route import Comparison, Route, disagreement
 from .transforms import is_compiling
 
 # On the CPU, so many calls with the same shapes come before a recording, which costs about what
@@ -28,23 +32,45 @@ Replay = Callable[[list[mx.array]], Any]
 _ARENAS: "weakref.WeakValueDictionary[str, Any]" = weakref.WeakValueDictionary()  # by stream
 
 
+def can_replay() -> bool:
+    """Whether the default device has graphs of our own, and this thread may use them."""
+    # Events of a whole context would disturb what MLX captures for another thread's work.
+    if threading.current_thread() is not threading.main_thread() or not is_compiling():
+        return False
+    return backend() == "host" or (backend() == "cuda" and cuda_graph.available())
+
+
 def replayed(function: Callable[..., Any]) -> Callable[..., Any]:
     """As `mx.compile(function)`, except that a call may send its work to the device at once.
 
     On CUDA and the CPU, a function that only launches kernels and takes views becomes a graph of
-    our own. On the CPU any other is left as it is.
+    our own. On CUDA so does one that also has operations which operations.py knows. The CPU leaves
+    any other as it is, so that a replay changes no bit.
     """
     on_host = backend() == "host"
     compiled = function if on_host else mx.compile(function)
-    if not (on_host or (backend() == "cuda" and cuda_graph.available())):
-        return compiled
+    replay = replayed_or_none(function, EAGER_CALLS * on_host, computes=not on_host)
+
+    def call(*arguments: Any) -> Any:
+        results = replay(*arguments) if can_replay() else None
+        return compiled(*arguments) if results is None else results
+
+    return call
+
+
+def replayed_or_none(
+    function: Callable[..., Any], skipped: int = 0, computes: bool = True
+) -> Callable[..., Any]:
+    """For where `can_replay()`. If `function` cannot be recorded, calls give None.
+
+    So do the first `skipped` calls with each set of shapes. Unless it `computes`, it can have no
+    operation of MLX's but views.
+    """
+    may_compute = _OPERATIONS.use_kernels if computes else lambda: False
     known: dict[Hashable, Replay | None] = {}
     calls: Counter[Hashable] = Counter()
 
     def call(*arguments: Any) -> Any:
-        # Events of a whole context would disturb what MLX captures for another thread's work.
-        if threading.current_thread() is not threading.main_thread() or not is_compiling():
-            return compiled(*arguments)
         leaves: Any = tree_flatten(arguments)
         stream = str(mx.default_stream(mx.default_device()))
         arrays = [leaf for _, leaf in leaves if isinstance(leaf, mx.array)]
@@ -54,17 +80,21 @@ def replayed(function: Callable[..., Any]) -> Callable[..., Any]:
         )
         if key not in known:
             calls[key] += 1
-            if on_host and calls[key] <= EAGER_CALLS:
-                return function(*arguments)
-            known[key] = _replay_of(function, arguments, arrays, stream)
+            if calls[key] <= skipped:
+                return None
+            known[key] = _replay_of(function, arguments, arrays, stream, may_compute)
         replay = known[key]
-        return replay(arrays) if replay else compiled(*arguments)
+        return replay(arrays) if replay else None
 
     return call
 
 
 def _replay_of(
-    function: Callable[..., Any], arguments: Any, arrays: list[mx.array], stream: str
+    function: Callable[..., Any],
+    arguments: Any,
+    arrays: list[mx.array],
+    stream: str,
+    may_compute: Callable[[], bool],
 ) -> Replay | None:
     shape_of_results = []
 
@@ -75,7 +105,7 @@ def _replay_of(
 
     hollow = _without_arrays(arguments, [])
     try:
-        recording = record(of_arrays, arrays)
+        recording = record(of_arrays, arrays, may_compute)
     except NotOnlyKernels:
         return None
     results = [each for each in recording.results if isinstance(each, Result)]
@@ -92,6 +122,23 @@ def _replay_of(
         return _filled(shape_of_results[0], found)
 
     return replay
+
+
+def _compare_operations() -> Comparison:
+    def function(a: mx.array) -> list[mx.array]:
+        x, y = a[:, :3], a[::-1, 3:]
+        smooth = mx.exp(x) * mx.log(y) - mx.sqrt(x) / y + mx.expm1(-y) * x**y
+        return [mx.where(x < y, mx.maximum(smooth, 0.1), smooth).sum(axis=0)]
+
+    values = np.random.default_rng(0).uniform(0.5, 2, (50, 4)).astype(np.float32)
+    given, stream = [to_device(values)], str(mx.default_stream(mx.default_device()))
+    replay = _replay_of(function, given, given, stream, lambda: True)
+    found = to_host(replay(given)[0]) if replay else np.zeros(0)
+    with mx.stream(mx.cpu):
+        return {"replayed operations": (disagreement(found, function(mx.array(values))[0]), 1e-5)}
+
+
+_OPERATIONS = Route("mlx-md", _compare_operations)
 
 
 def _on_host(recording: Recording, results: list[Result], stream: str) -> Replay | None:

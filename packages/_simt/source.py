@@ -41,6 +41,7 @@ class Source:
     text: str
     scratch: int
     members: int
+    resident: int = 0  # threadgroups that one of CUDA's multiprocessors should hold at once
     stacked: bool = False  # runs once for each row of the grid, on arrays that are a stride apart
 
     def having(self, *roles: str) -> list[Parameter]:
@@ -63,7 +64,7 @@ class Source:
     @property
     def name(self) -> str:
         """Unique to the text, as MLX keeps compiled kernels by name."""
-        key = f"{self.scratch} {self.members} {self.stacked} {self.text}"
+        key = f"{self.scratch} {self.members} {self.resident} {self.stacked} {self.text}"
         return f"{self.function}_{hashlib.sha256(key.encode()).hexdigest()[:16]}"
 
     @property
@@ -112,6 +113,7 @@ def read(
     fragments: Mapping[str, str],
     scratch: int,
     members: int,
+    resident: int = 0,
 ) -> Source:
     text = "".join(f"#define {name} {_literal(value)}\n" for name, value in defines.items())
     text += expand(path, fragments)
@@ -130,7 +132,7 @@ def read(
             f"the kernel {function} takes {arrays} arrays, but Metal allows {MAX_BUFFERS} buffers, "
             "of which the scalars take one"
         )
-    return Source(function, style, tuple(parameters), text, scratch, members)
+    return Source(function, style, tuple(parameters), text, scratch, members, resident)
 
 
 def _literal(value: int | float | str) -> str:

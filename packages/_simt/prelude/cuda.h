@@ -26,6 +26,11 @@ FN float rsqrt(float x) {
   asm("rsqrt.approx.ftz.f32 %0, %1;" : "=f"(y) : "f"(x));
   return y;
 }
+FN float quick_inverse(float x) {
+  float y;
+  asm("rcp.approx.ftz.f32 %0, %1;" : "=f"(y) : "f"(x));
+  return y;
+}
 FN int as_int(float x) { return __float_as_int(x); }
 FN float as_float(int x) { return __int_as_float(x); }
 FN int popcount(int x) { return __popc(x); }

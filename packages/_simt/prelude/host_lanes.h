@@ -70,6 +70,7 @@ FN vuint to_uint(vint x) { return (nuint)x.v; }
 FN vint where(vbool m, vint a, vint b) { return as_int(where(m, as_float(a), as_float(b))); }
 FN vint min(vint a, vint b) { return a.v < b.v ? a.v : b.v; }
 FN vint max(vint a, vint b) { return a.v > b.v ? a.v : b.v; }
+FN vfloat quick_inverse(vfloat x) { return 1.f / x; }
 FN vfloat abs(vfloat x) { return as_float(as_int(x) & 0x7fffffff); }
 
 #if LANES == 16

@@ -21,6 +21,7 @@ FN float sin(float x) { return metal::precise::sin(x); }
 FN float cos(float x) { return metal::precise::cos(x); }
 FN float atan2(float y, float x) { return metal::precise::atan2(y, x); }
 FN float rsqrt(float x) { return metal::fast::rsqrt(x); }
+FN float quick_inverse(float x) { return 1.f / x; }
 FN int as_int(float x) { return as_type<int>(x); }
 FN float as_float(int x) { return as_type<float>(x); }
 FN int popcount(int x) { return int(metal::popcount(uint(x))); }
