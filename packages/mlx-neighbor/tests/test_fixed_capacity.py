@@ -1,5 +1,7 @@
 """Searches into arrays of fixed shape: alone, compiled and mapped."""
 
+import inspect
+
 import mlx.core as mx
 import numpy as np
 import pytest
@@ -162,8 +164,12 @@ def test_a_search_reads_one_small_array_at_most(call, monkeypatch):
         sizes.extend(copy.size for copy in copies)
         return read_staged(*copies)
 
+    def of_inputs(_):
+        """Every download evaluates. So does the check of a search's inputs, on CUDA."""
+        assert inspect.stack()[1].function == "check_values"
+
     monkeypatch.setattr(mlx_neighbor._simt, "read_staged", recording)
-    monkeypatch.setattr(mlx_neighbor._simt, "evaluate", pytest.fail)  # as every download calls it
+    monkeypatch.setattr(mlx_neighbor._simt, "evaluate", of_inputs)
     monkeypatch.setattr(mlx_neighbor._simt, "to_host", pytest.fail)
     {
         "find_pairs": lambda: find_pairs(x, 1.0, box),

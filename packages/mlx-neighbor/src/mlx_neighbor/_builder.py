@@ -15,6 +15,7 @@ from . import _simt
 from ._columns import BLOCK, Columns, Region, plan_columns, plan_in_part, widths
 from ._exclusions import Exclusions
 from ._given import checked_lengths, exclusions_of
+from ._running_sums import SUM_SLACK, running_sums
 from ._schedule import (
     HEADER_WORDS,
     KERNELS,
@@ -29,12 +30,14 @@ from ._schedule import (
 from ._simt.arguments import as_number
 from ._transfer import download
 
-MAX_CAPACITY = 2**31 - 128
+MAX_CAPACITY = 2_000_000_000  # which is as far as running sums go
 # A block's exclusions must fit in the 32 kB of scratch that Metal has.
 MAX_EXCLUSIONS = 480
 # With no more than this for any atom, smaller scratch lets a GPU run more groups.
 FEW_EXCLUSIONS = 40
-MODE_CACHE_BYTES = 64 << 20
+MODE_CACHE_BYTES = 256 << 20
+# Few blocks of a protein have more masked entries.
+MOST_CACHED_MASKS = 96
 # Room above what a schedule needs, for the density to fluctuate.
 HEADROOM = 1.08
 # Kernels take the box's volume in float32, and put padding at 1e15.
@@ -87,7 +90,7 @@ class ScheduleBuilder:
     _stencil: mx.array
     _offsets: mx.array
     _partners: mx.array
-    _cached: int  # words of the mode cache for each block
+    _cached: tuple[int, int]  # the masks and visits that each block's mode cache has room for
 
     def __init__(
         self,
@@ -122,6 +125,8 @@ class ScheduleBuilder:
 
         candidates = np.ptp(plan.stencil[:, 2:], axis=1) * atoms / (na * nb) + BLOCK
         visits = int(1.25 * (candidates / _simt.lanes() + 1).sum())
+        most_pairs = max(MODE_CACHE_BYTES // slots, 2)  # of words: a block has eight slots
+        masks = min(BLOCK * (exclusions.most + 1), MOST_CACHED_MASKS, most_pairs // 2)
         sphere = 4 / 3 * math.pi * (reach + 0.42 * (BLOCK / density) ** (1 / 3)) ** 3
         each = min(density * sphere / 2, 14 * atoms) + 4 * BLOCK
         vars(self).update(
@@ -138,7 +143,7 @@ class ScheduleBuilder:
             _stencil=_simt.to_device(np.pad(made_for, (0, 4 * 32))),
             _offsets=exclusions.on_device[0],
             _partners=exclusions.on_device[1],
-            _cached=max(min(visits, MODE_CACHE_BYTES // (4 * slots // BLOCK)), 1),
+            _cached=(masks, min(visits, most_pairs - masks)),
         )
 
     @property
@@ -212,16 +217,20 @@ class ScheduleBuilder:
             binning=(binning_words,),
         )
         starts, sizes = _SCAN(
-            na * nb, **grid, binning=binning, starts=(na * nb, nc + 1), sizes=(2, na * nb)
+            na * nb,
+            **grid,
+            binning=binning,
+            starts=(na * nb, nc + 1),
+            sizes=(2 * na * nb + SUM_SLACK,),
         )
-        ends = mx.cumsum(sizes, axis=1)
+        firsts, _ = running_sums(sizes, 2 * na * nb)
         by_slot = (self.slots, 4)
         atoms, places, rows, reference = _PLACE(
             self.slots,
             **given,
             binning=binning,
             starts=starts,
-            ends=ends,
+            firsts=firsts,
             count=self.atoms,
             atoms=(self.slots,),
             places=by_slot,
@@ -238,20 +247,25 @@ class ScheduleBuilder:
             "offsets": self._offsets,
             "partners": self._partners,
             "starts": starts,
-            "ends": ends,
+            "firsts": firsts,
             "stencil": self._stencil,
             "stencil_rows": len(self._columns.stencil),
-            "cached": self._cached,
+            "cached_masks": self._cached[0],
+            "cached_visits": self._cached[1],
             "reach": self.cutoff + self.skin,
         }
-        words, masked, modes = count_entries(
-            count, **search, sizes=(count,), masked=(count,), modes=(count, self._cached)
+        words, counts, modes = count_entries(
+            count,
+            **search,
+            sizes=(count + SUM_SLACK,),
+            counts=(count, 2),
+            modes=(count, 2 * sum(self._cached)),
         )
         blocks, entries, header = write_entries(
             count,
             **search,
-            through=mx.cumsum(words),
-            masked=masked,
+            before=running_sums(words, count)[0],
+            counts=counts,
             modes=modes,
             count=count,
             capacity=self.capacity,
@@ -264,10 +278,10 @@ class ScheduleBuilder:
         return with_atom_count(Schedule(atoms, places, header, outer, outer), self.atoms), rows
 
 
-def with_mode_cache(builder: ScheduleBuilder, words: int) -> ScheduleBuilder:
-    """The same plan, whose first pass keeps only so many decisions of each block for the second."""
+def with_mode_cache(builder: ScheduleBuilder, masks: int, visits: int) -> ScheduleBuilder:
+    """The same plan, whose second pass searches again for any block that has more of either."""
     changed = copy.copy(builder)
-    vars(changed)["_cached"] = words
+    vars(changed)["_cached"] = masks, visits
     return changed
 
 

@@ -24,7 +24,8 @@ from ._exclusions import Exclusions
 from ._given import Cutoffs, Query, given_of
 from ._lattice import Floats
 from ._pair_sums import PairVariants
-from ._schedule import _CHANGE_BOX, _PACK, _PRUNE, Schedule
+from ._running_sums import RUNNING_SUMS
+from ._schedule import _CHANGE_BOX, _PACK, _PACK_VALUES, _PRUNE, Schedule
 from ._transfer import download, upload
 
 Comparison = Mapping[str, tuple[float, float]]
@@ -86,7 +87,7 @@ def _compare_search() -> Comparison:
 def _compare_schedule(every_variant: bool = False) -> Comparison:
     _simt.build_together(
         *_search_kernels(FEW_EXCLUSIONS, _Space(REGION=False, OPEN=False)),
-        *(_SCAN, _PLACE, _PACK, _PRUNE, _CHANGE_BOX),
+        *(_SCAN, RUNNING_SUMS, _PLACE, _PACK, _PACK_VALUES, _PRUNE, _CHANGE_BOX),
         *(_SOFT.kernel(energy, virial=False) for energy in (False, True)),
     )
     rng, positions, exclusions = _case()
@@ -97,23 +98,23 @@ def _compare_schedule(every_variant: bool = False) -> Comparison:
         positions, BOX, coarse, moved - coarse, box, weights, parameters
     )
 
-    def build(exclusions: Exclusions, *arguments: mx.array) -> tuple[Schedule, mx.array]:
-        builder = ScheduleBuilder(ATOMS, BOX, 1.0, 0.25, exclusions).with_room_for(20_000)
-        # So that the second pass reads some decisions, and takes others again.
-        return with_mode_cache(builder, 8).build(*arguments)
+    def builder(exclusions: Exclusions) -> ScheduleBuilder:
+        return ScheduleBuilder(ATOMS, BOX, 1.0, 0.25, exclusions).with_room_for(20_000)
 
-    built, rows = build(exclusions, x0, w, box0)
+    built, rows = builder(exclusions).build(x0, w, box0)
+    searched_twice = with_mode_cache(builder(exclusions), 1, 1).build(x0, w, box0)
     changed = built.in_box(box1)
     packed = changed.pack(x1, w, low)
     pruned = changed.pruned(packed, 0.05)
     cases = [
         ("built", built, rows, positions, BOX, exclusions),
+        ("twice searched", *searched_twice, positions, BOX, exclusions),
         ("moved and pruned", pruned, packed, moved, box, exclusions),
     ]
     # The search for many exclusions differs only in its scratch, which only a GPU can run out of.
     if every_variant or _simt.backend() != "host":
         hub = Exclusions(ATOMS, [(0, k) for k in range(FEW_EXCLUSIONS + 9)])
-        cases.append(("much excluding", *build(hub, x1, w, box1, low), moved, box, hub))
+        cases.append(("much excluding", *builder(hub).build(x1, w, box1, low), moved, box, hub))
     kernels = [_SOFT, _SOFT_IN_PLACE] if every_variant else [_SOFT]
 
     results = {}
@@ -121,8 +122,8 @@ def _compare_schedule(every_variant: bool = False) -> Comparison:
         forces, terms, _ = _soft_sums(x, cell, excluded, weights, parameters)
         errors = np.zeros(2)
         for kernel, energy in itertools.product(kernels, (False, True)):
-            sums = kernel(schedule, at, schedule.to_slots(p), energy=energy)
-            found = download(schedule.to_atoms(sums.forces, ATOMS))[:, :3]
+            sums = kernel(schedule, at, schedule.pack_values(p), energy=energy)
+            found = _by_atom(schedule, sums.forces)
             errors[0] = max(errors[0], _simt.disagreement(found, forces))
             if sums.energies is not None:
                 totals = download(sums.energies).sum(axis=0, dtype=np.float64)[::3]
@@ -135,7 +136,7 @@ def _compare_schedule(every_variant: bool = False) -> Comparison:
         results |= {**compare_region(False), **compare_region(True)}
 
     # Without their corrections, atoms have moved by more than the inner list's skin allows.
-    expired = _SOFT(pruned, pruned.pack(x1, w), pruned.to_slots(p))
+    expired = _SOFT(pruned, pruned.pack(x1, w), pruned.pack_values(p))
     furthest = np.linalg.norm(moved - coarse, axis=1).max() / (0.05 / 2)
     error = abs(download(expired.skin_used)[:, 1].max() / furthest - 1)
     refused = np.isnan(download(expired.forces)).any()
@@ -148,9 +149,9 @@ def _compare_virial() -> Comparison:
     x, w, box, p = upload(positions, weights, BOX, parameters)
     builder = ScheduleBuilder(ATOMS, BOX, 1.0, 0.25, exclusions).with_room_for(20_000)
     schedule, rows = builder.build(x, w, box)
-    sums = _SOFT(schedule, rows, schedule.to_slots(p), energy=True, virial=True)
+    sums = _SOFT(schedule, rows, schedule.pack_values(p), energy=True, virial=True)
     forces, _, virial = _soft_sums(positions, BOX, exclusions, weights, parameters)
-    found = download(schedule.to_atoms(sums.forces, ATOMS))[:, :3]
+    found = _by_atom(schedule, sums.forces)
     return {
         "virial": (_simt.disagreement(download(sums.virial), virial), 1e-4),
         "forces beside the virial": (_simt.disagreement(found, forces), 1e-4),
@@ -176,3 +177,10 @@ def _soft_sums(
 SEARCH = _simt.Route("mlx-neighbor", _compare_search)
 SCHEDULE = _simt.Route("mlx-neighbor", _compare_schedule)
 VIRIAL = _simt.Route("mlx-neighbor", _compare_virial)
+
+
+def _by_atom(schedule: Schedule, forces: mx.array) -> np.ndarray:
+    """In NumPy, as MLX takes seconds to compile a gather for CUDA."""
+    slots = download(schedule.places)[:ATOMS, 0]
+    found: np.ndarray = download(forces).take(slots.astype(int), axis=0, mode="clip")
+    return found[:, :3]

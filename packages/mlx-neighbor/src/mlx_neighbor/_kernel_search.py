@@ -10,6 +10,7 @@ import numpy as np
 from . import _limits, _simt
 from ._given import LONGEST, Cutoffs, Given, Method, Query, Values
 from ._limits import Note
+from ._running_sums import RUNNING_SUMS, SUM_SLACK, running_sums
 from ._schedule import KERNELS
 from ._structure import WIDEST_BOX
 from ._transfer import SLACK, download, upload
@@ -27,13 +28,10 @@ DENSE_BIN = 8
 FEW_PAIRS = 8192
 # The CPU sorts fewer atoms than this in one launch.
 FEW_ATOMS = 8192
-# `running_sums` reads this far past its sizes.
-SUM_SLACK = 8 * 32
 
 _DEFINES = {
     **{note.name: note.value for note in Note},
     "GRID_WORDS": GRID_WORDS,
-    "REPORT_WORDS": _simt.STAGING_WORDS,
     "MAX_BINS": 1.01 * WIDEST_BOX,
     "MAX_IMAGES": _limits.MAX_IMAGES,
     "HOMES": HOMES,
@@ -41,7 +39,6 @@ _DEFINES = {
 }
 _PLAN = _simt.Kernel(KERNELS / "plan_grids.h", defines=_DEFINES, members=1, grain=128)
 _LOCATE = _simt.Kernel(KERNELS / "locate_atoms.h", defines=_DEFINES)
-_SUMS = _simt.Kernel(KERNELS / "running_sums.h", defines=_DEFINES, scratch=32, members=16)
 _SORT = _simt.Kernel(KERNELS / "sort_atoms.h", defines=_DEFINES, grain=8192)
 _EXCLUDED = _simt.Kernel(KERNELS / "excluded_images.h", defines=_DEFINES)
 _LIST = _simt.Kernel(
@@ -58,7 +55,7 @@ _SORT_FEW = _simt.Kernel(
         for path in (_PLAN.path, _LOCATE.path, _SORT.path)
     },
 )
-SEARCH_KERNELS = _PLAN, _LOCATE, _SUMS, _SORT, _SORT_FEW, _EXCLUDED, _LIST, _MOVED
+SEARCH_KERNELS = _PLAN, _LOCATE, RUNNING_SUMS, _SORT, _SORT_FEW, _EXCLUDED, _LIST, _MOVED
 
 
 class Placed:
@@ -141,10 +138,6 @@ class Counted:
         }
         sorting = {"sorted": ((FIELDS - 1) * stride,), "stride": stride}
 
-        def running_sums(of: mx.array, count: int) -> list[mx.array]:
-            shapes = {"starts": (max(count + 1, 8),), "report": (_simt.STAGING_WORDS,)}
-            return _SUMS(1, sizes=of, notes=notes, count=count, note_at=note_at, **shapes)
-
         if few is None:
             few = atoms < FEW_ATOMS and _simt.backend() == "host"
         if few:
@@ -154,7 +147,7 @@ class Counted:
         else:
             grids, items = placed.grids, max(atoms, placed.systems)
             located, notes = _LOCATE(items, **locating, grids=grids, sizes=(note_at + 2,))
-            starts, _ = running_sums(notes, buckets + 1)
+            starts, _ = running_sums(notes, buckets + 1, notes, note_at)
             (in_order,) = _SORT(atoms, located=located, starts=starts, **sorting)
         offsets = excluded = unread
         excluding = query.exclusions is not None and query.exclusions.most > 0
@@ -189,7 +182,7 @@ class Counted:
             "limit": (cutoffs.longest * units) ** 2,
         }
         counts, *_ = self._list(unread, -1, (atoms + SUM_SLACK,), (8,), (8,))
-        self._pair_starts, self.report = running_sums(counts, atoms)
+        self._pair_starts, self.report = running_sums(counts, atoms, notes, note_at)
 
     @property
     def needed(self) -> mx.array:

@@ -12,6 +12,8 @@ from ._schedule import KERNELS, LEFT_WORDS, Schedule, check_array
 
 # Right atoms that a group stacks before it computes. More would let a GPU run fewer groups.
 STACK = 128
+# So many groups fit in a multiprocessor at 80 registers a lane, which the kernel then keeps to.
+RESIDENT = 24
 # Blocks add their virials into this many partial sums, so that float32 keeps its digits.
 VIRIAL_PARTS = 64
 # A large GPU is full with this many groups.
@@ -130,5 +132,6 @@ class PairVariants:
                 fragments={"pair": self.source},
                 scratch=LEFT_WORDS + 8 * BLOCK + 5 * stack,
                 members=1,
+                resident=0 if virial else RESIDENT,
             )
         return self._kernels[energy, virial]

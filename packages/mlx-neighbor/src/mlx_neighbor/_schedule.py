@@ -22,6 +22,7 @@ SLOT_BITS = 24
 START, MASKED, COUNT, WORDS_THROUGH = range(4)  # the columns of `BlockList.blocks`
 
 _PACK = _simt.Kernel(KERNELS / "pack_rows.h")
+_PACK_VALUES = _simt.Kernel(KERNELS / "pack_values.h")
 _PRUNE = _simt.Kernel(KERNELS / "prune_entries.h", scratch=LEFT_WORDS, members=1)
 _CHANGE_BOX = _simt.Kernel(KERNELS / "change_box.h")
 
@@ -120,6 +121,30 @@ class Schedule(_ScheduleFields):
             slots=len(self.atoms),
         )
         return rows
+
+    def pack_values(self, values: mx.array) -> mx.array:
+        """As `to_slots`, in a kernel. That is quicker, and has no derivative.
+
+        Args:
+            values: (atoms, columns) float32.
+
+        Returns:
+            (slots, columns). Padding repeats the last atom's.
+        """
+        check_array("values", values, (len(values), *values.shape[-1:]))
+        self._check_count("values", len(values))
+        slots, (count, columns) = len(self.atoms), values.shape
+        (by_slot,) = _PACK_VALUES(
+            slots,
+            values=values,
+            atoms=self.atoms,
+            places=self.places,
+            by_slot=(slots, columns),
+            columns=columns,
+            count=count,
+            slots=slots,
+        )
+        return by_slot
 
     def to_slots(self, values: mx.array) -> mx.array:
         """Put per-atom values in slot order.

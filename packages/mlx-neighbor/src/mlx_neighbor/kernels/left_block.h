@@ -30,13 +30,17 @@ FN vbool near_left(const SHARED float* left, vvec3 b, float reach) {
   return fma(squared_length(b), vfloat(1.f - 2e-6f), min(least[0], least[1])) < reach * reach * (1.f + 2e-6f);
 }
 
+// `position` of each entry's atom, in the entry's image.
+FN vvec3 in_image(vvec3 position, vint entry, const SHARED float* left) {
+  const SHARED float* m = left + LEFT_BOX;
+  return shifted(position, entry_image(entry), Matrix{{m[0], m[1], m[2]}, {m[3], m[4], m[5]}, {m[6], m[7], m[8]}});
+}
+FN vbool has_image(vint entry) { return (entry >> SLOT_BITS) != NO_IMAGE; }
+
 // The position of each entry's atom, in its image and relative to the origin, and the row's w.
 FN vrow gather_right(const DEVICE float* rows, vint entry, const SHARED float* left, vec3 origin) {
   const vrow r = gather_rows(rows, entry & SLOT_MASK);
   vvec3 b = xyz(r);
-  if (any((entry >> SLOT_BITS) != NO_IMAGE)) {
-    const SHARED float* m = left + LEFT_BOX;
-    b = shifted(b, entry_image(entry), Matrix{{m[0], m[1], m[2]}, {m[3], m[4], m[5]}, {m[6], m[7], m[8]}});
-  }
+  if (any(has_image(entry))) b = in_image(b, entry, left);
   return with_w(b - in_all_lanes(origin), r.w);
 }

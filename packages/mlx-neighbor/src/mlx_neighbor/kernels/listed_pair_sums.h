@@ -24,6 +24,7 @@ FN vint parted_mask(vint mask, vint entry, int first) {
 }
 
 #define IN_TURNS 1
+#define STRIPS 1
 
 KERNEL listed_pair_sums(Group group, vint lane, Scratch scratch, IN(float) rows, IN(int) atoms, IN(float) header,
                         IN(int) blocks, IN(int) entries, IN(float) outer_reference, IN(float) inner_reference,

@@ -2,6 +2,7 @@
 // If the schedule has another number of atoms than `count`, every row is NaN.
 #include "schedule.h"
 #include "read_atom.h"
+#include "other_count.h"
 
 KERNEL pack_rows(Item item, IN(float) positions, IN(float) corrections, IN(float) weights, IN(float) header,
                  IN(int) atoms, IN(float) places, OUT(float) rows, int count, int slots, int width, int corrected) {
@@ -12,8 +13,6 @@ KERNEL pack_rows(Item item, IN(float) positions, IN(float) corrections, IN(float
     packed = with_w(atom_in_image(positions, corrections, width, corrected, item, image, load_matrix(header)),
                     weights[item]);
   }
-  const bool too_many = count > 0 && atoms[to_int(places[4 * (count - 1)])] < 0;
-  const bool too_few = count < slots && atoms[to_int(places[4 * count])] >= 0;
-  if (too_many || too_few) packed = with_w(xyz(packed) * not_a_number(), 0.f);
+  if (has_other_count(atoms, places, count, slots)) packed = with_w(xyz(packed) * not_a_number(), 0.f);
   store_row(rows, to_int(place.x), packed);
 }

@@ -1,6 +1,6 @@
 // Gives every atom its slot, and fills the other slots with padding. The first items own an atom
 // each. A later one owns up to one of the BLOCK - 1 pads that may end a column, and the slot of its
-// own number if that lies past the last column. `ends` is the running sum of scan_columns' sizes.
+// own number if that lies past the last column. `firsts` are the running sums of scan_columns' sizes.
 #include "schedule.h"
 #include "read_atom.h"
 #include "binning.h"
@@ -14,14 +14,13 @@ FN void pad(int slot, int place, DEVICE int* atoms, DEVICE float* places, DEVICE
 }
 
 KERNEL place_atoms(Item item, IN(float) positions, IN(float) corrections, IN(float) weights, IN(float) box,
-                   IN(int) binning, IN(int) starts, IN(int) ends, OUT(int) atoms, OUT(float) places,
+                   IN(int) binning, IN(int) starts, IN(int) firsts, OUT(int) atoms, OUT(float) places,
                    OUT(float) rows, OUT(float) reference, int count, int width, int corrected, int columns,
                    int nc) {
-  const DEVICE int* padded_ends = ends + columns;
   if (item < count) {
     const DEVICE int* own = binning + columns * nc + BINNING_WORDS * item;
     const int cell = max(own[CELL], -1 - own[CELL]), column = cell / nc;
-    const int slot = (column ? padded_ends[column - 1] : 0) + starts[cell + column] + own[RANK];
+    const int slot = firsts[column] + starts[cell + column] + own[RANK];
     const Matrix vectors = load_matrix(box);
     const vec3 image = {as_float(own[IMAGE]), as_float(own[IMAGE + 1]), as_float(own[IMAGE + 2])};
     // A lost atom has no reference, so the list counts as expired wherever that atom goes.
@@ -33,10 +32,10 @@ KERNEL place_atoms(Item item, IN(float) positions, IN(float) corrections, IN(flo
     store_row(reference, slot, with_w(times(position, inverse(vectors)), to_float(column)));
     return;
   }
-  if (item >= padded_ends[columns - 1]) pad(item, item, atoms, places, rows, reference);
+  if (item >= firsts[columns]) pad(item, item, atoms, places, rows, reference);
   const int column = (item - count) / (BLOCK - 1), k = (item - count) % (BLOCK - 1);
   if (column < columns && k < (-starts[column * (nc + 1) + nc] & (BLOCK - 1))) {
-    const int pads_through = padded_ends[column] - ends[column];
-    pad(padded_ends[column] - 1 - k, count + pads_through - 1 - k, atoms, places, rows, reference);
+    const int end = firsts[column + 1], atoms_through = firsts[columns + column + 1] - firsts[columns];
+    pad(end - 1 - k, count + end - atoms_through - 1 - k, atoms, places, rows, reference);
   }
 }

@@ -40,7 +40,7 @@ KERNEL running_sums(Team only, int member, vint lane, Scratch scratch, IN(int) s
     }
   }
   if (member > 0) return;
-  const int note = notes[note_at];
+  const int note = note_at < 0 ? 0 : notes[note_at];
   total = note >= BAD_BOX ? -1 : fits ? total : 2147483647;
   store(starts + count, lane, vint(total), lane == 0);
   for (int k = 0; k < REPORT_WORDS; k += LANES) store(report + k, lane, where(k + lane == 0, vint(total), vint(note)));

@@ -1,5 +1,5 @@
 // Where each bin starts within its column. One group owns one column.
-// `sizes` is the atoms of every column, then the same rounded up to whole blocks.
+// `sizes` is the slots of every column, which are whole blocks, and then the atoms of every column.
 #include "schedule.h"
 
 KERNEL scan_columns(Group column, vint lane, Scratch unused, IN(int) binning, OUT(int) starts, OUT(int) sizes,
@@ -12,6 +12,6 @@ KERNEL scan_columns(Group column, vint lane, Scratch unused, IN(int) binning, OU
     store(starts + column * (nc + 1) + first, lane, total + through - count, bin <= nc);
     total += from_lane(through, LANES - 1);
   }
-  store(sizes + column, lane, vint(total), lane == 0);
-  store(sizes + columns + column, lane, vint((total + BLOCK - 1) & -BLOCK), lane == 0);
+  store(sizes + columns + column, lane, vint(total), lane == 0);
+  store(sizes + column, lane, vint((total + BLOCK - 1) & -BLOCK), lane == 0);
 }
