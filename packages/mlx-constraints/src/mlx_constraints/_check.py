@@ -42,15 +42,18 @@ def _compare(complete: bool) -> dict[str, tuple[float, float]]:
         (_simt.to_device(x), _simt.to_device(x - x.astype(np.float32)), vectors, periodic)
         for x, periodic in ((split, cell), (whole, None))
     )
-    # The second is without a box, and out of scratch, as a large component is solved.
-    launches = (kernel(), in_box), (kernel(room=0), unboxed)
-    _simt.build_together(launches[0][0].kernel)  # beside the CPU's thread pool
+    # The second is without a box, and out of scratch, as a large component is solved. It is also
+    # factored in a launch of its own.
+    usual, spilling = kernel(), kernel(room=0)
+    _simt.build_together(usual.kernel)  # beside the CPU's thread pool
+    factors = spilling.factored(unboxed[0], unboxed[1], None)
+    launches = (usual, in_box, None), (spilling, unboxed, factors)
 
     comparison, failures = {}, 0
     for stage, velocities in ("positions", False), ("velocities", True):
         with mx.stream(mx.cpu):
             plain = _simt.to_host(twin(*in_box, TOLERANCE, velocities)[0]) - given
-        results = [solver(*arrays, TOLERANCE, velocities) for solver, arrays in launches]
+        results = [solver(*arrays, TOLERANCE, velocities, own) for solver, arrays, own in launches]
         failures += sum(int(_simt.to_host(status).any()) for _, status in results)
         ours = np.stack([_simt.to_host(result) - given for result, _ in results])
         for name, atoms in groups.items():

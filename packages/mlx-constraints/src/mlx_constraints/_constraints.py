@@ -1,5 +1,6 @@
 """The public object: one graph, partitioned once, and its projections."""
 
+import functools
 from typing import Literal
 
 import mlx.core as mx
@@ -188,6 +189,7 @@ class Constraints:
         correction: mx.array,
         displacement: mx.array,
         box: mx.array | None = None,
+        factors: mx.array | None = None,
     ) -> tuple[mx.array, mx.array]:
         """`project_positions` for a run loop: lazy, and in displacements.
 
@@ -198,13 +200,14 @@ class Constraints:
             correction: What float32 lost of those positions, or zeros.
             displacement: The step, from `reference + correction`.
             box: (3, 3) row vectors, if molecules may be split across the box's faces.
+            factors: From `factored`, for the same reference.
 
         Returns:
             The constrained displacement, and an int32 status, whose maximum is 0 on success, and
             otherwise 1 + an atom that failed.
         """
         self._check(box, reference=reference, correction=correction, displacement=displacement)
-        return self._solve(reference, correction, displacement, box, velocities=False)
+        return self._solve(reference, correction, displacement, box, factors, velocities=False)
 
     def solve_velocities(
         self,
@@ -212,6 +215,7 @@ class Constraints:
         correction: mx.array,
         velocities: mx.array,
         box: mx.array | None = None,
+        factors: mx.array | None = None,
     ) -> tuple[mx.array, mx.array]:
         """`project_velocities` for a run loop: lazy.
 
@@ -222,13 +226,36 @@ class Constraints:
             correction: What float32 lost of those positions, or zeros.
             velocities: Those at `positions + correction`.
             box: (3, 3) row vectors, if molecules may be split across the box's faces.
+            factors: From `factored`, for the same positions.
 
         Returns:
             The constrained velocities, and an int32 status, whose maximum is 0 on success, and
             otherwise 1 + an atom that failed.
         """
         self._check(box, positions=positions, correction=correction, velocities=velocities)
-        return self._solve(positions, correction, velocities, box, velocities=True)
+        return self._solve(positions, correction, velocities, box, factors, velocities=True)
+
+    def factored(
+        self, positions: mx.array, correction: mx.array, box: mx.array | None = None
+    ) -> mx.array | None:
+        """The part of a solve that needs only the positions: lazy.
+
+        Two solves from the same positions can share it, and a GPU can do it beside the forces.
+
+        Args:
+            positions: (N, 3) or (N, 4) float32, in the unit of `lengths`.
+            correction: What float32 lost of those positions, or zeros.
+            box: (3, 3) row vectors, if molecules may be split across the box's faces.
+
+        Returns:
+            The `factors` for `solve` and `solve_velocities`, or None if they would spare nothing.
+        """
+        self._check(box, positions=positions, correction=correction)
+        if not isinstance(solver := self._solver(), KernelSolver):
+            return None
+        arrays = [positions, correction] + ([] if box is None else [box])
+        x, low, *cell = (mx.stop_gradient(scaled(each, self._scale)) for each in arrays)
+        return solver.factored(x, low, cell[0] if cell else None)
 
     def permuted(self, order: Array) -> "Constraints":
         """The same constraints for atoms in another order.
@@ -271,6 +298,7 @@ class Constraints:
         correction: mx.array,
         vectors: mx.array,
         box: mx.array | None,
+        factors: mx.array | None,
         velocities: bool,
     ) -> tuple[mx.array, mx.array]:
         scale = self._scale
@@ -283,7 +311,13 @@ class Constraints:
         arrays += [] if box is None else [scaled(box, scale)]
         traced = _simt.in_transform() and not _simt.is_recording()
         x, low, given, *cell = map(mx.stop_gradient, arrays) if traced else arrays
-        result, status = self._solver()(
+        solver = self._solver()
+        solve = (
+            functools.partial(solver, factors=factors)
+            if isinstance(solver, KernelSolver)
+            else solver
+        )
+        result, status = solve(
             x, low, given, cell[0] if cell else None, self._tolerance, velocities
         )
         if traced:

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from . import _simt
 from ._graph import Graph
+from ._inputs import check_lazy
 from ._partition import COUPLED, SPAN, Clusters, Partition
 from ._plan import plan
 
@@ -27,6 +28,7 @@ MEMBERS = {"cuda": 32, "metal": 8, "host": 32}
 CLUSTER_MEMBERS = 8
 # A shorter array would cost the launcher an operation.
 MIN_ELEMENTS = 8
+FACTORS, SOLVES = 1, 2  # as in kernels/project.h
 
 
 @functools.cache
@@ -52,7 +54,8 @@ class KernelSolver:
         sizes = {  # of the arrays in `work`, each by the name of the parameter that gives its end
             "values_at": 4 * edges,
             "ratios_at": edges + len(coupled.entries),
-            "spill_at": SPAN * coupled.sweep_lines,
+            "moves_at": SPAN * coupled.sweep_lines,
+            "spill_at": 4 * SPAN * (len(coupled.terms) - coupled.first_push_line),
             "gradients_at": edges,
             "trial_at": 4 * edges if coupled.incomplete else 0,
             "total": 4 * atom_count if coupled.incomplete else 0,
@@ -69,7 +72,7 @@ class KernelSolver:
         bin_count, (longest, longest_atom) = len(coupled.bins) - 1, graph.longest
         self.kernel = _kernel(not clusters.complete, members)
         self._teams = max(bin_count - (-count // chunk), MIN_ELEMENTS)
-        self._arguments = {
+        self._arguments: dict[str, Any] = {
             **{name: _uploaded(table) for name, table in tables.items()},
             **offsets,
             "result": (atom_count, 4),
@@ -79,6 +82,7 @@ class KernelSolver:
             "chunk": chunk,
             "bin_count": bin_count,
             "edge_count": edges,
+            "first_push_line": coupled.first_push_line,
             "room": room,
             "longest": longest,
             "longest_atom": longest_atom,
@@ -92,20 +96,39 @@ class KernelSolver:
         box: mx.array | None,
         tolerance: float,
         velocities: bool,
+        factors: mx.array | None = None,
     ) -> tuple[mx.array, mx.array]:
-        reference = _rows(reference)
-        result, status, _ = self.kernel(
-            self._teams,
-            reference=reference,
-            correction=_rows(correction),
-            vectors=_rows(vectors),
-            box=reference if box is None else box,
-            periodic=box is not None,
-            velocities=velocities,
-            tolerance=tolerance,
-            **self._arguments,
-        )
+        given = self._at(reference, correction, box)
+        given |= {"vectors": _rows(vectors), "velocities": velocities, "tolerance": tolerance}
+        if factors is not None:
+            check_lazy("factors", factors, self._arguments["work"])
+            given |= {"factors": factors, "jobs": SOLVES}
+        result, status, _ = self.kernel(self._teams, **given)
         return (result if vectors.shape[1] == 4 else result[:, :3]), status
+
+    def factored(
+        self, reference: mx.array, correction: mx.array, box: mx.array | None
+    ) -> mx.array | None:
+        if not (bins := self._arguments["bin_count"]):
+            return None
+        unwritten = {"result": (MIN_ELEMENTS,), "status": (MIN_ELEMENTS,)}
+        given = self._at(reference, correction, box) | unwritten | {"jobs": FACTORS}
+        return self.kernel(bins, **given)[2]
+
+    def _at(
+        self, reference: mx.array, correction: mx.array, box: mx.array | None
+    ) -> dict[str, Any]:
+        """The kernel's arguments, in which the reference stands in for what is not given."""
+        rows = _rows(reference)
+        return self._arguments | {
+            **dict.fromkeys(["reference", "vectors", "factors"], rows),
+            "correction": _rows(correction),
+            "box": rows if box is None else box,
+            "jobs": FACTORS | SOLVES,
+            "periodic": box is not None,
+            "velocities": False,
+            "tolerance": 0.0,
+        }
 
 
 def _rows(array: mx.array) -> mx.array:

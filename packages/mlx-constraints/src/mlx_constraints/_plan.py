@@ -21,7 +21,7 @@ BIN_EDGES = 1024
 # raised by this much, which spreads the impulses over them all.
 DAMPING = 3e-4
 SWEEP, FACTOR, PUSH = range(3)
-FIRST_SWEEP, INCOMPLETE = 2, 5  # columns of `Plan.bins`
+FIRST_SWEEP, FIRST_PUSH, INCOMPLETE = 2, 4, 5  # columns of `Plan.bins`
 STEPS = 2 * MAX_LEVELS
 
 
@@ -38,6 +38,11 @@ class Plan(NamedTuple):
     def sweep_lines(self) -> int:
         """The lines of the forward and backward substitutions, which come first."""
         return int(self.blocks[self.stages[self.bins[-1, FIRST_SWEEP]] // SPAN])
+
+    @property
+    def first_push_line(self) -> int:
+        """The lines of the pushes come last."""
+        return int(self.blocks[self.stages[self.bins[0, FIRST_PUSH]] // SPAN])
 
     @property
     def incomplete(self) -> bool:

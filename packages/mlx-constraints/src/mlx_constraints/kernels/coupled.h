@@ -7,21 +7,16 @@
 // Positions aim at this part of the tolerance, which leaves room for the caller's rounding.
 #define AIM 0.25f
 
-// Finds the bonds and the matrix. Returns the mean square of `vectors` at the ends of the bonds.
-FN float assemble(const LOCAL Worker& w, const LOCAL Problem& p, const LOCAL Bin& bin, int edge_count) {
-  vfloat squares = 0.f;
+// Finds the bonds and the matrix.
+FN void assemble(const LOCAL Worker& w, const LOCAL Problem& p, const LOCAL Bin& bin, int edge_count) {
   EACH_SPAN(at, w, bin.begin, bin.end) {
     const vbool real = at + w.lane < bin.end;
     const vrow edge = load_rows(bin.edges, at, w.lane);
-    const vint tail = to_int(edge.x), head = to_int(edge.y);
-    const vvec3 b = separation(p, tail, head);
-    const vvec3 u = xyz(gather_rows(p.vectors, tail)), v = xyz(gather_rows(p.vectors, head));
-    const vfloat square = dot(u, u) + dot(v, v);
-    squares += where(real & (square < HUGE_FLOAT), square, vfloat(0.f));
+    const vvec3 b = separation(p, to_int(edge.x), to_int(edge.y));
     scatter_rows(bin.bonds, at + w.lane, with_w(b, 1.f / sqrt(edge.w * dot(b, b))), real);
     store(bin.values + at, w.lane, vfloat(1.f), real);
   }
-  const float mean_square = team_sum(w, squares) / to_float(bin.end - bin.begin);
+  memory_barrier();
   const int end = bin.starts[FIRST_ENTRY + BIN_WORDS];
   EACH_SPAN(at, w, bin.starts[FIRST_ENTRY], end) {
     const vrow entry = load_rows(bin.entries, at, w.lane);
@@ -29,7 +24,18 @@ FN float assemble(const LOCAL Worker& w, const LOCAL Problem& p, const LOCAL Bin
     store(bin.values + edge_count + at, w.lane, entry.z * a.w * b.w * dot(xyz(a), xyz(b)), at + w.lane < end);
   }
   memory_barrier();
-  return mean_square;
+}
+
+// The root mean square of `vectors` at the ends of the bonds.
+FN float speed_in(const LOCAL Worker& w, const LOCAL Problem& p, const LOCAL Bin& bin) {
+  vfloat squares = 0.f;
+  EACH_SPAN(at, w, bin.begin, bin.end) {
+    const vrow edge = load_rows(bin.edges, at, w.lane);
+    const vvec3 u = xyz(gather_rows(p.vectors, to_int(edge.x))), v = xyz(gather_rows(p.vectors, to_int(edge.y)));
+    const vfloat square = dot(u, u) + dot(v, v);
+    squares += where((at + w.lane < bin.end) & (square < HUGE_FLOAT), square, vfloat(0.f));
+  }
+  return sqrt(team_sum(w, squares) / to_float(bin.end - bin.begin));
 }
 
 // For a span of edges: x is the change wanted, and y the error as a multiple of what is allowed.
@@ -65,10 +71,9 @@ FN vfloat blame(const LOCAL Worker& w, const LOCAL Problem& p, const LOCAL Bin& 
   return where(worst == worst_of_all, culprit, vfloat(0.f));
 }
 
-// Returns zero, or in some lanes 1 + an atom that failed.
-template <class P> FN vfloat solve_bin(const LOCAL Worker& w, const LOCAL Problem& p, const LOCAL Bin& bin, int edge_count, P y) {
-  const float speed = sqrt(assemble(w, p, bin, edge_count));
-  factor(w, bin);
+// For a bin that is factored. Returns zero, or in some lanes 1 + an atom that failed.
+template <class P> FN vfloat solve_bin(const LOCAL Worker& w, const LOCAL Problem& p, const LOCAL Bin& bin, P y) {
+  const float speed = p.velocities ? speed_in(w, p, bin) : 0.f;
   for (int pass = 0;; pass++) {
     const DEVICE float* vectors = pass == 0 ? p.vectors : p.result;
     vfloat largest = 0.f;
@@ -80,9 +85,8 @@ template <class P> FN vfloat solve_bin(const LOCAL Worker& w, const LOCAL Proble
     const float error = team_max(w, largest);
     if (pass > 0 && error <= (p.velocities || pass == MAX_PASSES ? 1.f : AIM)) return 0.f;
     if (pass == MAX_PASSES) return blame(w, p, bin, speed);
-    if (bin.starts[INCOMPLETE] != 0) conjugate_gradients(w, bin, y, pass == 0);
-    else if (pass == 0) run_stages<FIRST_SWEEPS>(w, bin, y);
-    else run_stages<LATER_SWEEPS>(w, bin, y);
+    if (bin.starts[INCOMPLETE] != 0) conjugate_gradients(w, bin, y);
+    else run_stages<SWEEPS>(w, bin, y);
     push(w, bin, y, vectors, true, p.result);
   }
 }

@@ -27,10 +27,13 @@ struct Bin {
   const DEVICE int* blocks;
   const DEVICE int* targets;
   const DEVICE int* terms;
-  // Working arrays, for all bins.
+  // What follows from the reference alone, for all bins.
   DEVICE float* bonds;      // (K, 4): the reference bond and its scale
   DEVICE float* values;     // K pivots, inverted once final, then the entries below the diagonal
   DEVICE float* ratios;     // for each term of the sweeps, its entry over its pivot
+  DEVICE float* moves;      // a row for each term of the pushes: how far y of one moves its atom
+  int first_push_line;
+  // Working arrays.
   DEVICE float* gradients;  // (K, 4): residual, direction, its image, solution
   DEVICE float* trial;      // (N, 4): how the direction moves each atom
 };
@@ -38,8 +41,8 @@ struct Bin {
 FN vfloat over_pivot(vfloat x, vfloat pivot) { return where(pivot > MIN_PIVOT, x / pivot, vfloat(0.f)); }
 
 // Each stage does x[target] -= sum of x[source] * entry / pivot. That is elimination if x is the
-// matrix, and substitution if x is y. The first sweep keeps the ratios for those that follow.
-enum { FACTOR, FIRST_SWEEPS, LATER_SWEEPS };
+// matrix, and substitution if x is y.
+enum { FACTOR, SWEEPS };
 template <int JOB, class P> FN void run_stages(const LOCAL Worker& w, const LOCAL Bin& bin, P x) {
   const int range = JOB == FACTOR ? FIRST_FACTOR : FIRST_SWEEP, base = JOB == FACTOR ? 0 : bin.begin;
   const int last = bin.starts[range + BIN_WORDS];
@@ -57,14 +60,13 @@ template <int JOB, class P> FN void run_stages(const LOCAL Worker& w, const LOCA
           if (line >= end) continue;
           const DEVICE int* term = bin.terms + 96 * line + at % 32;
           source[k] = load(term, w.lane);
-          if (JOB == LATER_SWEEPS) ratio[k] = load(bin.ratios + 32 * line + at % 32, w.lane);
+          if (JOB == SWEEPS) ratio[k] = load(bin.ratios + 32 * line + at % 32, w.lane);
           else ratio[k] = gather(bin.values, load(term + 32, w.lane)), pivot[k] = gather(bin.values, load(term + 64, w.lane));
           part[k] = gather(x, max(source[k] - base, vint(0)));
         }
         UNROLL for (int k = 0; k < BATCH; k++) {
           if (first + k >= end) continue;
           if (JOB == FACTOR) ratio[k] = over_pivot(ratio[k], pivot[k]);
-          if (JOB == FIRST_SWEEPS) ratio[k] *= pivot[k], store(bin.ratios + 32 * (first + k) + at % 32, w.lane, ratio[k]);
           sum -= where(source[k] >= 0, ratio[k] * part[k], vfloat(0.f));
         }
       }
@@ -79,6 +81,23 @@ FN void factor(const LOCAL Worker& w, const LOCAL Bin& bin) {
   EACH_SPAN(at, w, bin.begin, bin.end)
     store(bin.values + at, w.lane, over_pivot(vfloat(1.f), load(bin.values + at, w.lane)), at + w.lane < bin.end);
   memory_barrier();
+
+  // Each pass would otherwise gather these anew, and gathers are what a team has least of.
+  EACH_SPAN(at, w, bin.stages[bin.starts[FIRST_SWEEP]], bin.stages[bin.starts[FIRST_SWEEP + BIN_WORDS]])
+    for (int line = bin.blocks[at / 32]; line < bin.blocks[at / 32 + 1]; line++) {
+      const DEVICE int* term = bin.terms + 96 * line + at % 32;
+      const vfloat ratio = gather(bin.values, load(term + 32, w.lane)) * gather(bin.values, load(term + 64, w.lane));
+      store(bin.ratios + 32 * line + at % 32, w.lane, where(load(term, w.lane) >= 0, ratio, vfloat(0.f)));
+    }
+  EACH_SPAN(at, w, bin.stages[bin.starts[FIRST_PUSH]], bin.stages[bin.starts[FIRST_PUSH] + 1])
+    for (int line = bin.blocks[at / 32]; line < bin.blocks[at / 32 + 1]; line++) {
+      const DEVICE int* term = bin.terms + 96 * line + at % 32;
+      const vint edge = max(load(term, w.lane), vint(bin.begin));
+      const vrow bond = gather_rows(bin.bonds, edge);
+      const vvec3 move = xyz(bond) * (bond.w * gather(bin.values, edge) * as_float(load(term + 32, w.lane)));
+      scatter_rows(bin.moves, 32 * (line - bin.first_push_line) + at % 32 + w.lane, with_w(move, 0.f), w.lane >= 0);
+    }
+  memory_barrier();
 }
 
 // Each atom collects the impulses of its bonds. `to` gets their effect, with `from` added if asked.
@@ -91,12 +110,9 @@ FN void push(const LOCAL Worker& w, const LOCAL Bin& bin, P y, const DEVICE floa
     const int end = bin.blocks[at / 32 + 1];
     vvec3 sum = {0.f, 0.f, 0.f};
     for (int line = bin.blocks[at / 32]; line < end; line++) {
-      const DEVICE int* term = bin.terms + 96 * line + at % 32;
-      const vint source = load(term, w.lane), edge = max(source, vint(bin.begin));
-      const vrow bond = gather_rows(bin.bonds, edge);
-      const vfloat impulse = bond.w * gather(y, edge - bin.begin) * gather(bin.values, edge);
-      const vvec3 moved = sum + xyz(bond) * (impulse * as_float(load(term + 32, w.lane)));
-      sum = where(source >= 0, moved, sum);
+      const vint source = load(bin.terms + 96 * line + at % 32, w.lane);
+      const vvec3 move = xyz(load_rows(bin.moves, 32 * (line - bin.first_push_line) + at % 32, w.lane));
+      sum = where(source >= 0, sum + move * gather(y, max(source - bin.begin, vint(0))), sum);
     }
     if (add_from) sum = xyz(old) + sum;
     scatter_rows(to, atom, with_w(sum, old.w), atom >= 0);
@@ -110,15 +126,14 @@ FN vvec3 across(const DEVICE float* vectors, vrow edge) {
 
 // Conjugate gradients (Hestenes and Stiefel, J. Res. NBS 49, 409, 1952), for a network too dense
 // to factor in full. The incomplete factor is the preconditioner.
-template <class P> FN void conjugate_gradients(const LOCAL Worker& w, const LOCAL Bin& bin, P y, bool fresh) {
+template <class P> FN void conjugate_gradients(const LOCAL Worker& w, const LOCAL Bin& bin, P y) {
   const vfloat zero = 0.f;
   EACH_SPAN(at, w, bin.begin, bin.end)
     scatter_rows(bin.gradients, at + w.lane, vrow{load(y + (at - bin.begin), w.lane), zero, zero, zero}, at + w.lane < bin.end);
   memory_barrier();
   float start = 0.f, previous = 1.f;
   for (int step = 0; step < MAX_GRADIENT_STEPS; step++) {
-    if (fresh && step == 0) run_stages<FIRST_SWEEPS>(w, bin, y);
-    else run_stages<LATER_SWEEPS>(w, bin, y);
+    run_stages<SWEEPS>(w, bin, y);
     vfloat sum = 0.f;
     EACH_SPAN(at, w, bin.begin, bin.end) {
       const vfloat z = load(y + (at - bin.begin), w.lane) * load(bin.values + at, w.lane);
