@@ -11,7 +11,7 @@ import pytest
 import cases
 import mlx_md
 from example_scripts import example
-from mlx_md.engine.loop import Pace
+from mlx_md.engine.pace import Pace
 from mlx_md.forces.force_field import ForceField
 from simulations import constraint_error, gas, start, total_energy, water
 

@@ -10,7 +10,7 @@ import pytest
 import cases
 import mlx_md
 from mlx_md.engine.checks import report
-from mlx_md.engine.loop import Pace
+from mlx_md.engine.pace import Pace
 
 ALONG, SPACING, CUTOFF = 5, 0.46, 0.7
 EDGE = ALONG * SPACING

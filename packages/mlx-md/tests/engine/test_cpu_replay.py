@@ -7,7 +7,8 @@ import pytest
 import mlx_md
 from mlx_md._simt import host_graph
 from mlx_md.dynamics import integrators
-from mlx_md.engine.loop import Pace
+from mlx_md.engine.pace import Pace
+from mlx_md.engine.tuner import Plan, Tuner
 from simulations import on_cpu, peptide, same_state, start, water
 
 pytestmark = on_cpu
@@ -21,10 +22,13 @@ def replays(monkeypatch):
     return made
 
 
-def test_a_replayed_run_is_that_of_single_eager_steps(replays):
-    barostat = mlx_md.MonteCarloBarostat(1, every=25)
+@pytest.mark.parametrize("integrator", [mlx_md.Langevin, mlx_md.VelocityRescale])
+def test_a_replayed_run_is_that_of_single_eager_steps(integrator, replays, monkeypatch):
+    """Velocity rescaling has operations of MLX's, and so stays eager."""
+    monkeypatch.setattr(Tuner, "plan", lambda *_: Plan(0.3, 7, 0.15, 3))
+    barostat = mlx_md.MonteCarloBarostat(1, every=50)
     eager, replayed = (
-        start(peptide(), mlx_md.Langevin(0.002, 300), barostat=barostat) for _ in range(2)
+        start(peptide(), integrator(0.002, 300), barostat=barostat) for _ in range(2)
     )
     loop = eager.engine.loop
     loop.pace, loop.stepper.transform = Pace(1, 1, 0), loop.stepper.transform._replace(lazy=False)
@@ -34,8 +38,11 @@ def test_a_replayed_run_is_that_of_single_eager_steps(replays):
         simulation.target_temperature, simulation.timestep = 350, 0.001
         before = len(replays)
         simulation.run(60)
-    assert len(replays) > before > 0
     assert same_state(replayed, eager)
+    assert (len(replays) > before > 0) == (integrator is mlx_md.Langevin)
+    assert any(span.inner_life for _, span in replayed.engine.loop._cycles._replays)  # was tried
+    for name in "rebuilds", "prunes", "replays":
+        assert replayed.statistics()[name] == eager.statistics()[name]
 
 
 @pytest.mark.parametrize("kind", ["step", "force"])

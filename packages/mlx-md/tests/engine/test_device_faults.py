@@ -11,7 +11,7 @@ from mlx_md.dynamics import update
 from mlx_md.engine import status
 from mlx_md.engine.checks import steps
 from mlx_md.engine.checks.sample_liquid import Variant, sample_liquid
-from mlx_md.engine.loop import Pace
+from mlx_md.engine.pace import Pace
 from mlx_md.forces.nonbonded import pair_function
 from mlx_md.forces.nonbonded.direct import Direct
 from mlx_md.forces.transfer import column_sums
@@ -99,9 +99,9 @@ def test_a_fault_in_the_pair_kernel_of_one_kind_of_system_is_found(make, old, ne
 
 @pytest.mark.usefixtures("fresh_checks")
 def test_a_fault_in_the_update_of_shake_clusters_is_found(monkeypatch):
-    def damaged(part, arrays):
+    def damaged(part, *arrays):
         skip = part.kind == "constrain_velocities"
-        return "if (KIND != 4) " * skip + line(part, arrays)
+        return "if (KIND != 4) " * skip + line(part, *arrays)
 
     line, made = update._line, peptide()
     monkeypatch.setattr(update, "_line", damaged)

@@ -6,7 +6,7 @@ import pytest
 import mlx_md
 from mlx_md.dynamics import integrators
 from mlx_md.engine import tuner
-from mlx_md.engine.loop import Pace
+from mlx_md.engine.pace import Pace
 from simulations import peptide, start, water
 
 

@@ -13,7 +13,7 @@ import mlx_md
 import mlx_neighbor
 from mlx_md.dynamics import integrators
 from mlx_md.engine import costs, tuner
-from mlx_md.engine.loop import Pace
+from mlx_md.engine.pace import Pace
 from mlx_md.forces.transfer import vectors_of
 from simulations import gas, on_cpu, peptide, same_state, start, water
 

@@ -13,7 +13,8 @@ from simulations import peptide, start
 def running(monkeypatch, merging, steps=10):
     monkeypatch.setattr(engine, "is_undecided", lambda field, _: merging and not field.merges)
     simulation = start(peptide(), barostat=mlx_md.MonteCarloBarostat(every=4))
-    simulation.run(steps)
+    for _ in range(steps):  # one at a time, as a replay has separate launches
+        simulation.run(1)
     return simulation
 
 
@@ -22,7 +23,7 @@ def test_steps_are_those_of_separate_launches(monkeypatch):
     monkeypatch.setattr(_simt, "merged", lambda each: merges.append(len(each)) or real(each))
     merged = running(monkeypatch, merging=True)
     assert set(merges) == {3}
-    assert len(merges) > 2  # the check, and steps
+    assert len(merges) > 1  # the check, and steps, which a GPU traces once
     np.testing.assert_allclose(merged.positions, apart.positions, atol=2e-5)
 
 

@@ -11,7 +11,7 @@ import gpu_sources
 import mlx_md
 from mlx_md import _simt
 from mlx_md._simt import cuda_graph, recording, replay
-from mlx_md.engine import stepper
+from mlx_md.engine import cycles, loop, stepper
 
 SYSTEMS = {
     "peptide": cases.peptide,
@@ -38,12 +38,13 @@ def simulation(name, seed=0, **options):
 
 @pytest.mark.parametrize("replicas", [None, 2])
 @pytest.mark.parametrize("name", SYSTEMS)
-def test_a_chunk_of_steps_can_be_recorded(name, replicas, monkeypatch):
-    one = simulation(name)
+def test_lists_a_volume_move_and_steps_can_be_recorded(name, replicas, monkeypatch):
+    one = simulation(name, barostat=mlx_md.MonteCarloBarostat())
     one.run(1)
-    steps, progress = one.engine.loop.stepper, one.engine.loop.progress
-    arguments = progress.snapshot, progress.lists, steps.settings, []
-    chunk = steps.transform._replace(replicas=replicas).each(functools.partial(steps._steps, 3, ()))
+    steps, last = one.engine.loop.stepper, len(one.engine.loop.stepper.moves) - 1
+    arguments = one.engine.snapshot.unlisted(), steps.settings, [steps.drawn_for(last, 0)], []
+    function = functools.partial(cycles.Cycles(steps)._cycles, (last,), cycles.Span(3, 2))
+    chunk = steps.transform._replace(replicas=replicas).each(function)
 
     arrays = []
     hollow = replay._without_arrays(arguments, arrays)
@@ -57,15 +58,17 @@ def test_a_chunk_of_steps_can_be_recorded(name, replicas, monkeypatch):
         monkeypatch.setattr(simt.kernel, "backend", lambda: "metal")  # whose launches are lazy
     given = [mx.stack([a] * replicas) if replicas else a for a in arrays]
     names = [call.source.function for call in recording.record(of_arrays, given).calls]
-    assert names.count("interpolate") == 3
+    assert [names.count(name) for name in ("write_entries", "choose", "interpolate")] == [2, 2, 4]
 
 
 @pytest.mark.skipif(_simt.backend() != "cuda", reason="needs a CUDA device")
-@pytest.mark.parametrize("replicas", [1, 2])
+@pytest.mark.parametrize(("replicas", "every"), [(1, 6), (1, 12), (2, 6), (2, 12)])
 @pytest.mark.parametrize("name", SYSTEMS)
-def test_replayed_steps_follow_compiled_ones(name, replicas, monkeypatch):
+def test_replayed_steps_follow_compiled_ones(name, replicas, every, monkeypatch):
+    """With the shorter interval, chunks are replayed, and with the longer one cycles."""
+
     def positions():
-        barostat = mlx_md.MonteCarloBarostat(every=12)
+        barostat = mlx_md.MonteCarloBarostat(every=every)
         each = [simulation(name, seed, barostat=barostat) for seed in range(replicas)]
         (mlx_md.Ensemble(each) if replicas > 1 else each[0]).run(40)
         return np.array([one.positions for one in each])
@@ -73,6 +76,7 @@ def test_replayed_steps_follow_compiled_ones(name, replicas, monkeypatch):
     runs, real = [], cuda_graph.Arena.run
     monkeypatch.setattr(cuda_graph.Arena, "run", lambda *a: runs.append(real(*a)))
     replayed, graphs = positions(), len(runs)
-    monkeypatch.setattr(stepper, "FEWEST_REPLAYED", 100)
+    for module in stepper, loop:
+        monkeypatch.setattr(module, "FEWEST_REPLAYED", 100)
     np.testing.assert_allclose(replayed, positions(), rtol=0, atol=5e-5)
     assert len(runs) == graphs > 3

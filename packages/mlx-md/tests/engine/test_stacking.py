@@ -11,7 +11,7 @@ import mlx_md
 from mlx_md import CustomForce, drift, kick, thermalize
 from mlx_md.engine import loop, tuner
 from mlx_md.engine.equivalence import equivalent
-from mlx_md.engine.loop import Pace
+from mlx_md.engine.pace import Pace
 from simulations import on_cpu, start
 from springs import EDGE, Springs, Trap, TrapForce, ideal_gas, soft_spheres, well
 
@@ -100,7 +100,7 @@ def test_a_stack_with_a_cutoff_is_queued_ahead_and_replayed(monkeypatch):
         spheres = CustomForce(soft_spheres, "spheres", 1.0, {"height": 20.0})
         return replica(k, (system, x / (1 + k), v * (1 + 4 * k)), [spheres])
 
-    monkeypatch.setattr(loop, "Pace", lambda *_: Pace(4, 24, 4))
+    monkeypatch.setattr(loop, "pace_for", lambda *_: Pace(4, 24, 4))
     monkeypatch.setattr(tuner.Tuner, "plan", lambda *_: tuner.Plan(0.3, 50))
     assert assert_twins(make, steps=[40])._stacks[0].loop.counts["replays"]
 
@@ -156,7 +156,7 @@ def test_a_step_that_vmap_cannot_run_takes_turns():
 @pytest.mark.parametrize("queued", [False, pytest.param(True, marks=on_cpu)])
 def test_a_replica_that_fails_leaves_the_others_sound(monkeypatch, queued):
     if queued:
-        monkeypatch.setattr(loop, "Pace", lambda *_: Pace(4, 24, 4))
+        monkeypatch.setattr(loop, "pace_for", lambda *_: Pace(4, 24, 4))
 
     class Spoil(Record):
         def report(self, simulation):

@@ -163,6 +163,7 @@ def test_replicas_stack_with_different_values_and_a_change_rebuilds_nothing():
     np.testing.assert_allclose(*ends, atol=1e-3)
     assert np.abs(ends[0][0] - ends[0][1]).max() > 0.01
 
+    each[0].run(1)  # after which it holds lists, as it does not after a cycle
     loop = each[0].engine.loop
     before = loop.stepper.compilation, loop.progress.lists
     each[0].parameters["charges"] = 0.5

@@ -11,7 +11,7 @@ from cases import openmm
 from force_field_helpers import relative_rms
 from made_up import SKEWED, assert_agrees, both_routes, chains, simulation_of
 from mlx_md import files
-from mlx_md.engine.loop import Pace
+from mlx_md.engine.pace import Pace
 from mlx_md.files.to_openmm import to_openmm
 from mlx_md.forces.nonbonded.direct import Direct
 from mlx_md.forces.nonbonded.pair_function import Splitting

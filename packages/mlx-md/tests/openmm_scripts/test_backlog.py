@@ -8,6 +8,7 @@ from cases import openmm, unit
 from mlx_md import _simt
 from mlx_md.engine import loop
 from mlx_md.engine.evaluator import Evaluator
+from mlx_md.engine.pace import Pace
 from mlx_md.openmm import Context
 from script_cases import assert_same_energy, assert_same_path, both, chains, plain
 
@@ -15,8 +16,8 @@ from script_cases import assert_same_energy, assert_same_path, both, chains, pla
 @pytest.fixture(autouse=True)
 def pace_of_a_gpu(monkeypatch):
     """A backlog then holds 50 steps."""
-    pace = loop.Pace(4, 8, 2)
-    monkeypatch.setattr(loop, "Pace", lambda *_: pace)
+    pace = Pace(4, 8, 2)
+    monkeypatch.setattr(loop, "pace_for", lambda *_: pace)
 
 
 def steered(method="NoCutoff", count=2):
@@ -55,7 +56,9 @@ def count_runs(context, monkeypatch):
     return runs
 
 
-def test_each_step_has_the_parameters_of_its_call(monkeypatch):
+@pytest.mark.parametrize("cycles", [0, 12])
+def test_each_step_has_the_parameters_of_its_call(cycles, monkeypatch):
+    monkeypatch.setattr(loop, "pace_for", lambda *_: Pace(4, 8, 2, cycles))
     contexts, random = both(*steered("PME", 8)), np.random.default_rng(0)
     runs, done = count_runs(contexts[0], monkeypatch), 0
     ours = contexts[0].runner.simulation().engine.loop
@@ -232,7 +235,7 @@ def test_waiting_steps_and_readings_can_be_traced_as_on_a_gpu(monkeypatch):
     assert loaded.energy(1 << 7) == 0
 
     def run(simulation, steps):
-        chunk = stepper.transform.compiled(stepper._steps, 3, ())
+        chunk = stepper.transform.compiled(stepper.steps, 3, ())
         for first in 1, 2:  # at first, two steps share their arrays
             later = [stepper.parameters_at(first + k) for k in (0, 1)]
             after = chunk(snapshot, lists, stepper.settings, later).snapshot.parameters

@@ -341,7 +341,7 @@ def test_steps_can_be_traced_as_on_a_gpu(name, monkeypatch):
         stepper = engine.loop.stepper
         snapshot, lists = stepper.maker.build(engine.snapshot)
         monkeypatch.setattr(_simt.Kernel, "launch", zeros)
-        chunk = mx.compile(functools.partial(stepper._steps, steps, ()))
+        chunk = mx.compile(functools.partial(stepper.steps, steps, ()))
         after = chunk(snapshot, lists, stepper.settings, []).snapshot.variables
         assert {k: v.shape for k, v in after.items()} == {
             k: v.shape for k, v in snapshot.variables.items()

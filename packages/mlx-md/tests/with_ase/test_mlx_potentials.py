@@ -15,7 +15,7 @@ import mlx_neighbor
 import mlx_pme
 from mlx_md import _simt
 from mlx_md.ase import to_ase
-from mlx_md.engine.loop import Pace
+from mlx_md.engine.pace import Pace
 from simulations import gas, on_cpu, same_state, start
 
 EV, CUTOFF = units.mol / units.kJ, 0.5

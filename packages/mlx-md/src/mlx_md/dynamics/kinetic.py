@@ -19,7 +19,8 @@ def kinetic_energy(velocities: mx.array, masses: mx.array, kernels: bool) -> mx.
     if not kernels:
         return (masses * mx.square(velocities[:, :3])).sum() / 2
     atoms = len(masses)
-    share = atoms if atoms <= ONE_TEAM and _simt.backend() != "host" else 4096
+    is_host_bound = _simt.backend() != "host" and not _simt.is_recording()
+    share = atoms if atoms <= ONE_TEAM and is_host_bound else 4096
     teams = -(-atoms // share)
     (energies,) = _KERNEL(
         teams, velocities=velocities, masses=masses, energies=(teams,), atoms=atoms, share=share

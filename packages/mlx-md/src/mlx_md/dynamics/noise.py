@@ -34,8 +34,8 @@ def uniform(clock: mx.array, purpose: int, rows: int, kernels: bool) -> mx.array
 
 def _bits(clock: mx.array, purpose: int, rows: int) -> list[mx.array]:
     words, zero = clock.view(mx.uint32), mx.array(0, mx.uint32)
-    counter = [mx.arange(rows, dtype=mx.uint32), words[STEP], words[STEP + 1], zero]
-    return threefry(counter, [words[SEED], words[SEED + 1], zero + purpose, zero])
+    counter = [mx.arange(rows, dtype=mx.uint32), words[STEP, ...], words[STEP + 1, ...], zero]
+    return threefry(counter, [words[SEED, ...], words[SEED + 1, ...], zero + purpose, zero])
 
 
 def threefry(counter: Sequence[mx.array], key: Sequence[mx.array]) -> list[mx.array]:

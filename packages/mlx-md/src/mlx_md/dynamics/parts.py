@@ -91,7 +91,7 @@ def choose(condition: mx.array | bool, accepted: State, rejected: State) -> Stat
             parameters.
         rejected: The result otherwise.
     """
-    holds = mx.array(condition)
+    holds = condition if isinstance(condition, mx.array) else mx.array(condition)
     if holds.size != 1:
         raise ValueError(f"the condition must be one value, not of shape {holds.shape}")
     if accepted.lazy.record is not rejected.lazy.record:

@@ -51,6 +51,13 @@ class Snapshot(NamedTuple):
         )
         return self._replace(forces=forces, energies=energies)
 
+    def with_parameters(self, values: Values) -> "Snapshot":
+        return self.forgetting()._replace(parameters=self.parameters | values)
+
+    def unlisted(self) -> "Snapshot":
+        """Without anything that is in the order of a pair list."""
+        return self.forgetting()._replace(by_slot=self.near_box)
+
     def moved(self, displacement: mx.array) -> "Snapshot":
         """Add (atoms, 4), with a last column of zero, without loss.
 

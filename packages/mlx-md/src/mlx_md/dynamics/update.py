@@ -27,9 +27,11 @@ OUTPUTS = {
     "clock": "int",
 }
 
+# A kick has room for so many more forces by atom, so that adding a bias compiles no new variant.
+FURTHER = 3
 # The arrays of forces that one launch can read. The rest of its buffers are the kernel's own ten
-# inputs, its outputs, its scalars, and a solver's status.
-MOST_ARRAYS = _simt.MAX_BUFFERS - 10 - len(OUTPUTS) - 1 - 1
+# inputs, those further ones, its outputs, its scalars, and a solver's status.
+MOST_ARRAYS = _simt.MAX_BUFFERS - 10 - FURTHER - len(OUTPUTS) - 1 - 1
 
 
 class Ending(NamedTuple):
@@ -49,6 +51,8 @@ class Updater:
         ours = (
             constraints.clusters if isinstance(constraints, mlx_constraints.Constraints) else None
         )
+        # A subclass may have solves of its own, which take no factors.
+        self._ours = constraints if type(constraints) is mlx_constraints.Constraints else None
         self._fused = kernels and ours is not None and ours.complete
         if ours is None or not self._fused:
             ours = mlx_constraints.Constraints(np.empty((0, 2), int), [], masses).clusters
@@ -74,6 +78,7 @@ class Updater:
             return run_plain(parts, snapshot, settings, self.inverse_masses, False)[0]
         run: list[Part] = []
         places = lists.schedule.places if lists.schedule else snapshot.by_slot
+        factored_at, shared = None, dict[str, Any]()
         for part in parts:
             if self._fused or not part.kind.startswith("constrain"):
                 run.append(part)
@@ -83,12 +88,14 @@ class Updater:
                 snapshot, drifted = self._run(run, snapshot, settings, places, Ending(opens=opens))
                 run = []
             at = snapshot.near_box, snapshot.corrections
+            if self._ours and factored_at is not snapshot.near_box:
+                factored_at, shared = snapshot.near_box, {"factors": self._ours.factored(*at)}
             if opens:
-                solved, status = self.constraints.solve(*at, drifted, None)
+                solved, status = self.constraints.solve(*at, drifted, None, **shared)
                 run.append(Part("move", part.fraction, by_atom=(drifted, solved)))
             else:
                 velocities, status = self.constraints.solve_velocities(
-                    *at, snapshot.velocities, None
+                    *at, snapshot.velocities, None, **shared
                 )
                 snapshot = snapshot._replace(velocities=velocities)
             run.append(Part("note", status=status))
@@ -106,7 +113,10 @@ class Updater:
         if not self._kernels:
             return run_plain(parts, snapshot, settings, self.inverse_masses, ending.ticks)
         arrays: dict[str, mx.array] = {}
-        program = tuple(_line(part, arrays) for part in parts)
+        further = next((p.by_atom[1 : 1 + FURTHER] for p in parts if p.kind == "kick"), ())
+        program = tuple(_line(part, arrays, further) for part in parts)
+        padded = *further, *[snapshot.velocities] * (FURTHER - len(further))
+        arrays |= {f"further{k}": array for k, array in enumerate(padded)}
         moves = any(part.kind in ("constrain_positions", "move", "place") for part in parts)
         atoms, slots, clusters = len(snapshot.near_box), len(places), len(self._clusters["kinds"])
         shapes: dict[str, tuple[int, ...]] = {"velocities": (atoms, 4)}
@@ -132,6 +142,7 @@ class Updater:
             places=places,
             clusters=clusters,
             count=atoms,
+            further=len(further),
             slots=slots,
             tolerance=CONSTRAINT_TOLERANCE,
         )
@@ -143,14 +154,17 @@ class Updater:
         return snapshot._replace(**changes), drifted
 
 
-def _line(part: Part, arrays: dict[str, mx.array]) -> str:
+def _line(part: Part, arrays: dict[str, mx.array], further: Sequence[mx.array]) -> str:
     """The part in the macros of kernels/update.h. Its arrays get names in `arrays`."""
     if part.status is not None:
         arrays[name := f"array{len(arrays)}"] = part.status
         return f"  NOTE({name}, {part.status.size})\n"
-    reads = []
+    reads, by_atom = [], part.by_atom
+    own_further = by_atom[1 : 1 + FURTHER]
+    if part.kind == "kick" and list(map(id, own_further)) == list(map(id, further)):
+        reads, by_atom = ["FURTHER"], by_atom[:1] + by_atom[1 + FURTHER :]
     for macro, given in (
-        ("BY_ATOM", part.by_atom),
+        ("BY_ATOM", by_atom),
         ("BY_SLOT", part.by_slot),
         ("VECTOR", part.vectors),
     ):

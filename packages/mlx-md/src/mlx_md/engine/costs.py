@@ -3,6 +3,7 @@
 import functools
 import inspect
 import json
+import math
 import sys
 import time
 from collections.abc import Callable
@@ -31,10 +32,14 @@ class Costs(NamedTuple):
 
 COSTS = {
     "host": Costs(prune=1.0, build=4.0, sort=200, prune_launch=5e4, build_launch=5e5),
-    "cuda": Costs(prune=1.1, build=3.0, sort=240, prune_launch=4e6, build_launch=3e7),
+    "cuda": Costs(prune=1.1, build=2.0, sort=180, prune_launch=4e6, build_launch=3e7),
     # A guess: as on CUDA, for a GPU that takes ten times as long over an entry.
-    "metal": Costs(prune=1.1, build=3.0, sort=240, prune_launch=4e5, build_launch=3e6),
+    "metal": Costs(prune=1.1, build=2.0, sort=180, prune_launch=4e5, build_launch=3e6),
 }
+# In a cycle the host pays for no launch, and there is no inner list.
+IN_CYCLES = COSTS["cuda"]._replace(prune=math.inf, build_launch=8e6)
+# There, another skin takes new recordings, which cost as much as this does in 100,000 steps.
+WORTH_RECORDING = 6e5
 # These back ends measure their own. On the CPU that would keep a run from repeating bit for bit.
 MEASURING = {"metal"}
 # A measured cost is kept within this factor of that in COSTS, as other work may have disturbed it.
@@ -72,7 +77,8 @@ def costs_of_device(on_kernels: bool) -> Costs:
     def write(path: Path) -> None:
         path.write_text(json.dumps(measured_costs()))
 
-    key = f"{mx.device_info()} {metadata.version('mlx')} {inspect.getsource(sys.modules[__name__])}"
+    device = [mx.device_info().get(name) for name in ("device_name", "architecture")]
+    key = f"{device} {metadata.version('mlx')} {inspect.getsource(sys.modules[__name__])}"
     try:
         return Costs(*json.loads(_simt.cached("costs", key, write).read_text()))
     except _simt.BuildError:  # Metal has no other need of the cache

@@ -229,10 +229,9 @@ class Engine:
 
     def run(self, steps: int) -> None:
         self.get_ready()
-        if is_undecided(self.field, Wanted()):
-            self._decide_on_merging()
         self._measurement = None
-        self.loop.advance(steps, self.settings.timestep)
+        before_chunks = functools.cache(self._decide_on_merging)  # so once for these steps
+        self.loop.advance(steps, self.settings.timestep, before_chunks)
 
     def get_ready(self) -> None:
         """Energies are of the positions as given, but dynamics starts with the constraints met."""
@@ -359,6 +358,8 @@ class Engine:
         return self._evaluator.measure(self.dynamics, snapshot, self.loop.box, settings)
 
     def _decide_on_merging(self) -> None:
+        if not is_undecided(self.field, Wanted()):
+            return
         arguments = self.dynamics, self.snapshot, self.loop.box, self.loop.stepper.settings
         state = self._evaluator.measure(*arguments, self.field.mergeable).state
         decide_on_merging(self.field, state.lazy.configuration(), Wanted())

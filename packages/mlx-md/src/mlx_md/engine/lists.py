@@ -22,6 +22,8 @@ from .transform import Transform
 CUTOFF_WITHOUT_LISTS = 10.0
 # With fewer atoms than this to a cube of the cutoff, a box may be nearly empty. Water has 73.
 SPARSE = 8.0
+# So many spare words in a list are not worth the compiling that a new shape takes.
+LITTLE_ROOM = 1 << 18
 
 
 class Origin(NamedTuple):
@@ -54,7 +56,7 @@ class ListMaker:
         self.region: Region | None = None  # for the next plan
         # In nm: the length by which skins are chosen.
         self.cutoff = field.cutoff or field.padded_cutoff or CUTOFF_WITHOUT_LISTS
-        self._searches: tuple[NeighborSearch, ...] = ()  # for each pair list
+        self.searches: tuple[NeighborSearch, ...] = ()  # for each pair list
         self._padded: PaddedSearch | None = None
         self._prune = functools.cache(functools.partial(transform.compiled, _pruned))
 
@@ -78,6 +80,11 @@ class ListMaker:
         """Whether no force has any list."""
         return not (self._field.cutoff or self._field.padded_cutoff)
 
+    @property
+    def has_only_schedules(self) -> bool:
+        """Whether it makes lists, and all of them in kernels."""
+        return self._field.kernels and bool(self._field.cutoff) and not self._field.padded_cutoff
+
     def widest_skin(self, box: Floats) -> float:
         """What a schedule allows in this box, in steps coarse enough to stay put as it changes."""
         if not (self._field.cutoff and self._field.periodic):
@@ -85,7 +92,7 @@ class ListMaker:
         return min(int(10 * (0.93 * least_width(box) / self.cutoff - 1)) / 10, 1) * self.cutoff
 
     def suffices(self, box: Floats, needed: int) -> bool:
-        return self._covers(box) and all(0 <= needed <= each.capacity for each in self._searches)
+        return self._covers(box) and all(0 <= needed <= each.capacity for each in self.searches)
 
     def make_room(self, overflows: Iterable[Mapping[str, mx.array]]) -> bool:
         """Enlarge padded lists that have overflowed, by `Lists.overflows`. False if none has."""
@@ -112,7 +119,7 @@ class ListMaker:
         same = planned is not None and (skin, self.region) == (planned.skin, planned.region)
         if planned is None or not (same and self._covers(box)):
             self.plan_search(SearchPlan(box, skin, needed, self.region))
-        elif needed and not all(1.03 <= each.capacity / needed <= 1.3 for each in self._searches):
+        elif needed and not all(_is_fitted(each.capacity, needed) for each in self.searches):
             self.plan_search(planned._replace(room=needed))
 
     def plan_search(self, plan: SearchPlan) -> None:
@@ -121,13 +128,13 @@ class ListMaker:
             self._padded = PaddedSearch(field, self.transform, plan.skin, plan.pairs or {})
         if field.kernels and field.pair_lists:
             box, within = box_or_none(plan.box), {"region": plan.region} if plan.region else {}
-            self._searches = tuple(
+            self.searches = tuple(
                 self._libraries.neighbors(
                     field.system.atoms, box, wanted.cutoff, plan.skin, exclusions, **within
                 ).with_room_for(plan.room)
                 for wanted, exclusions in zip(field.pair_lists, field.exclusions, strict=True)
             )
-            self._build = self.transform.compiled(self._schedules, self._searches)
+            self._build = self.transform.compiled(self._schedules, self.searches)
 
     def build(self, snapshot: Snapshot) -> tuple[Snapshot, Lists]:
         """Lazy, unless padded lists are being fitted. What was known of the forces is dropped."""
@@ -137,11 +144,17 @@ class ListMaker:
             by_slot = self._field.by_slot(near_box, corrections, lists)
             return snapshot.forgetting()._replace(by_slot=by_slot), lists
         lists, by_slot = Lists((), {}, {}), near_box
-        if self._searches:
+        if self.searches:
             lists, by_slot = self._build(near_box, corrections, snapshot.box)
         if self._padded:
             padded, made_at = self._padded.build(snapshot)
             lists = lists._replace(padded=padded, made_at=made_at)
+        return snapshot.forgetting()._replace(by_slot=by_slot), lists
+
+    def build_for_one(self, snapshot: Snapshot) -> tuple[Snapshot, Lists]:
+        """As `build`, within a function that is transformed as a whole. It makes only schedules."""
+        at = snapshot.near_box, snapshot.corrections, snapshot.box
+        lists, by_slot = self._schedules(self.searches, *at)
         return snapshot.forgetting()._replace(by_slot=by_slot), lists
 
     def prune(self, snapshot: Snapshot, lists: Lists, skin: float) -> Lists:
@@ -167,7 +180,7 @@ class ListMaker:
         return brought_to(snapshot, lists)
 
     def _covers(self, box: Floats) -> bool:
-        return all(search.covers(box_or_none(box)) for search in self._searches)
+        return all(search.covers(box_or_none(box)) for search in self.searches)
 
     def _schedules(
         self,
@@ -186,6 +199,10 @@ class ListMaker:
         }
         kept = {name: arrays for name, arrays in prepared.items() if arrays is not None}
         return Lists(schedules, kept, {}), built[0][1]
+
+
+def _is_fitted(capacity: int, needed: int) -> bool:
+    return 1.03 * needed <= capacity <= max(1.3 * needed, needed + LITTLE_ROOM)
 
 
 def _pruned(

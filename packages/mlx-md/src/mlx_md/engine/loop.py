@@ -8,6 +8,7 @@ again, in shorter parts, until the one step at fault can be given new lists.
 
 import functools
 from collections import Counter, deque
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import mlx.core as mx
@@ -19,37 +20,20 @@ from .. import _simt
 from ..errors import SimulationError
 from ..model.arrays import Floats
 from ..model.box import fits_cutoff, least_width
-from .costs import Costs, costs_of_device
+from .costs import IN_CYCLES, WORTH_RECORDING, Costs, costs_of_device
+from .cycles import Cycles
 from .diagnosis import instability, useless_box
 from .jumps import Jumps, mend_search, prepare_search
 from .lists import SearchPlan
-from .status import EVALUATIONS, Report, Status, summarizer
-from .stepper import Progress, Record, Stepper, Use
-from .transform import Transform
-from .tuner import WIDEST_PRUNED, Plan, Tuner
+from .pace import ROUND_STEPS, pace_for
+from .status import Report, Status, summarizer
+from .stepper import FEWEST_REPLAYED, NEVER, Progress, Record, Stepper, Use
+from .tuner import WIDEST_PRUNED, Limits, Plan, Tuner
 
 # The plan is reviewed, and molecules are wrapped, after 8 steps, then ever more rarely up to this.
 REVIEW_EVERY = 2000
-# A GPU is given several chunks of steps at a time. Longer ones cost the host less for each step,
-# so they are as long as fits in this memory. Sizes are in bytes an atom, for water at 0.9 nm.
-MEMORY, LEAST_MEMORY_IN_ALL = 3000, 270e6
-# With so few atoms, the host's cost is nearly all of a step, so they get more memory.
-FEW_ATOMS, MEMORY_FOR_FEW = 50_000, 400e6
-# With fewer atoms the host can hardly keep up, so three short chunks are queued in any case.
-HOST_KEEPS_UP = 200_000
-HELD, HELD_BY_A_STEP = 1900, 250
-SHORT = 8  # steps
-LONGEST = EVALUATIONS - 2  # a volume move adds two
-CPU_CHUNK = 500_000  # atoms times steps, which take two cores a fifth of a second
-NEVER = 2**63  # a step, or a number of them
-
-
-class Pace(NamedTuple):
-    """In steps. None of these changes a result by more than rounding."""
-
-    chunk: int  # compiled, and sent to the device, as one
-    batch: int  # checked by one read
-    ahead: int  # how far the host may get ahead of the device
+# After so many steps, a run in cycles keeps its skin unless another gains `WORTH_RECORDING`.
+SETTLED = 500
 
 
 class Batch(NamedTuple):
@@ -65,7 +49,8 @@ class Loop:
         self._field, self._replicas = stepper.dynamics.forces, stepper.transform.replicas
         atoms = self._field.system.atoms * (self._replicas or 1)
         self._cutoff = self.maker.cutoff
-        self.pace = _pace(atoms, stepper.transform)
+        self._cycles = Cycles(stepper)
+        self.pace = pace_for(atoms, stepper.transform)
         self.tuner = Tuner(atoms, self._cutoff)
         self._costs: Costs | None = None  # until they are needed, as they may have to be measured
         self._summarizer = functools.cache(
@@ -93,16 +78,22 @@ class Loop:
         self.progress, self.box = progress, box
         self._follow_box()
 
-    def advance(self, steps: int, timestep: float) -> None:
-        """Returns when `steps` more steps are done and checked."""
+    def advance(
+        self, steps: int, timestep: float, before_chunks: Callable[[], None] = lambda: None
+    ) -> None:
+        """Returns when `steps` more steps are done and checked.
+
+        `before_chunks` is called before any of them is queued other than in a cycle.
+        """
         target, stops = self.progress.step + steps, list[int]()
+        speed_limit, is_long = self._cutoff / (timestep or 1), steps >= FEWEST_REPLAYED
         while self.progress.step < target:
             if self.progress.step == self._review_at:
                 self._review()
             stops = [stop for stop in stops if stop > self.progress.step]
             stop = min([target, self._review_at, *stops])
             try:
-                suspect = self._run_to(stop, self._cutoff / (timestep or 1))
+                suspect = self._run_to(stop, speed_limit, is_long, before_chunks)
             except SimulationError:
                 raise
             except (RuntimeError, MemoryError):
@@ -149,19 +140,39 @@ class Loop:
         self.progress = progress._replace(outer_age=outer_age, inner_age=inner_age)
         self.stepper.recompile()
 
-    def _run_to(self, stop: int, speed_limit: float) -> int | None:
+    @property
+    def _in_cycles(self) -> bool:
+        """Whether all steps are meant for cycles. On the CPU, only some that fit are."""
+        return self.pace.cycles > 0 and self.pace.ahead > 0 and self._cycles.may_replay
+
+    def _run_to(
+        self, stop: int, speed_limit: float, is_long: bool, before_chunks: Callable[[], None]
+    ) -> int | None:
         """Keep batches up to `stop`, or until one fails. Then return the step that is suspected."""
         pace, record = self.pace, Record()
+        in_cycles = is_long and self._in_cycles and not self.plan.inner_life
+        if in_cycles:
+            self.progress = self.progress.unlisted()
         head = self.progress = self.stepper.restored(self.progress, self.plan)
         if pace.ahead:
             self.progress = head._replace(lists=None)
         batch_end = min(head.step + pace.batch, stop)
         flying: deque[tuple[int, mx.array, Batch | None]] = deque()
         while head.step < stop:
-            if calm := self._jumps.steps_until(head.step):
-                most = min(pace.chunk, batch_end - head.step, calm)
+            calm = self._jumps.steps_until(head.step)
+            left, after = min(stop - head.step, calm), None
+            if left and in_cycles:
+                after = self._cycles.queue(head, self.plan.outer_life, pace.cycles, left, record)
+            elif pace.cycles and not pace.ahead:
+                after = self._cycles.queue_exactly(head, self.plan, min(pace.cycles, left), record)
+            if after:
+                head, batch_end = after, after.step
+            elif calm:
+                before_chunks()
+                in_cycles, most = False, min(pace.chunk, batch_end - head.step, calm)
                 head = self.stepper.queue(head, self.plan, most, record)
             else:
+                before_chunks()
                 plan = Plan(self.plan.outer_skin, 1)
                 head = self.stepper.queue(head, plan, 1, record, self._jumps.stops)
             batch = None
@@ -207,6 +218,12 @@ class Loop:
             if not len(expired):
                 raise self._instability(end)
             self._mend(batch, report, record.uses[expired[0]], report.skin_used[expired[0]])
+        elif len(expired) and record.may_end_lists_early and record.uses[expired[0]].outer_age:
+            # Run again alone, that step would get new lists, and so teach nothing.
+            self._needed, first = report.needed, expired[0]
+            if self._learn_from_expiry(record.uses[first], report.skin_used[first]):
+                self.counts["replays"] += 1
+                self._replan()
         # Whatever follows a failure is NaN, so only the first expired list means anything.
         return (
             record.uses[expired[0]].step if len(expired) else (self.progress.step + end.step) // 2
@@ -288,12 +305,15 @@ class Loop:
             raise self._instability(batch.end)
 
     def _review(self) -> None:
-        self._review_at += min(max(self._review_at - self._started, 8), REVIEW_EVERY)
+        interval = min(max(self._review_at - self._started, 8), REVIEW_EVERY)
+        self._review_at += interval
+        if interval > ROUND_STEPS:
+            self._review_at -= self._review_at % ROUND_STEPS
         self.progress = self.stepper.wrapped(self.progress)
         self.tuner.least_skin *= 0.8
         self._jumps = Jumps()
         self.maker.locate_atoms(self.progress.snapshot, self.box)
-        self._replan()
+        self._replan(at_review=True)
         self.tuner.forget()
         self._follow_box()
 
@@ -315,39 +335,24 @@ class Loop:
             return instability(self.progress.snapshot, end.snapshot, self.progress.step)
         return SimulationError(f"step {end.step} failed in a replica", self.progress.step)
 
-    def _replan(self) -> None:
+    def _replan(self, at_review: bool = False) -> None:
         if self.maker.is_idle:
             return
         before, widest = self.plan, self.maker.widest_skin(self.box)
         entries, pairs = (
             n * (self._replicas or 1) for n in (self._needed, self.maker.padded_pairs)
         )
-        self._costs = self._costs or costs_of_device(self._field.kernels)
-        self.plan = self.tuner.plan(before, entries, pairs, widest, self._costs)
-        in_whole_chunks = self.plan.outer_life // self.pace.chunk * self.pace.chunk
-        is_long = self.pace.ahead and self.pace.chunk >= SHORT
-        if is_long and self.plan.outer_life <= 1.25 * in_whole_chunks:
-            # One more chunk would cost the host more than its few steps spare it in lists.
-            self.plan = self.plan._replace(outer_life=in_whole_chunks)
+        if self._in_cycles:
+            interval = min((move.every for move in self.stepper.moves), default=0)
+            is_settled = self.progress.step - self._started >= SETTLED
+            limits = Limits(self.pace.cycles, interval, WORTH_RECORDING * is_settled)
+            self.plan = self.tuner.plan(before, entries, pairs, widest, IN_CYCLES, limits)
+            if is_settled and at_review and self.plan.is_close_to(before):
+                self.plan = before  # which is recorded
+        else:
+            self._costs = self._costs or costs_of_device(self._field.kernels)
+            plan = self.tuner.plan(before, entries, pairs, widest, self._costs)
+            self.plan = plan._replace(outer_life=self.pace.in_whole_chunks(plan.outer_life))
         self._needed = int(self._needed * self.tuner.growth(before, self.plan))
         self.maker.prepare(self.box, self.plan.outer_skin, self._needed)
         self.progress = self.progress.unlisted()
-
-
-def _pace(atoms: int, transform: Transform) -> Pace:
-    if not transform.lazy:
-        return Pace(1, 1, 0)
-    if _simt.backend() != "host":
-        return _gpu_pace(atoms)
-    chunk = min(max(CPU_CHUNK // atoms, 1), LONGEST) if transform.built_in else 1
-    return Pace(chunk, chunk, 0)
-
-
-def _gpu_pace(atoms: int) -> Pace:
-    in_all = MEMORY_FOR_FEW if atoms < FEW_ATOMS else LEAST_MEMORY_IN_ALL
-    steps = int((max(MEMORY, in_all / atoms) - HELD) / HELD_BY_A_STEP)
-    steps = max(steps, 6) if atoms < HOST_KEEPS_UP else steps
-    # The device must have work while the host queues a new list: one long chunk, or several short.
-    chunks = 3 if 6 <= steps < 2 * SHORT else 2
-    chunk = min(steps // chunks, LONGEST)
-    return Pace(chunk, min(5 * chunk, LONGEST), (chunks - 1) * chunk)

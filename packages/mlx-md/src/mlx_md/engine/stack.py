@@ -69,7 +69,7 @@ class Stack:
         table.differing = set().union(*(engine.field.parameters.differing for engine in engines))
         if table.differing & table.read:
             return
-        each = [e.snapshot.forgetting()._replace(by_slot=e.snapshot.near_box) for e in engines]
+        each = [engine.snapshot.unlisted() for engine in engines]
         start = Progress(first.step, tree_map(self._stacked, *each))
         box = min((engine.loop.box for engine in engines), key=volume_of)
 
@@ -112,7 +112,7 @@ class Stack:
         if end.step == first.step:
             return
         boxes = _simt.to_host(end.snapshot.box).astype(np.float64)
-        whole = end.snapshot.forgetting()._replace(by_slot=end.snapshot.near_box)
+        whole = end.snapshot.unlisted()
         # Parameters that no step writes stay each replica's own arrays, and need no comparing.
         written = first.field.parameters.written
         whole = whole if written else whole._replace(parameters={})

@@ -24,6 +24,9 @@ DRAWN_AT_ONCE = 4  # trials for each upload
 # Each move's draws of random numbers on the device start this far after the last one's.
 PURPOSES = 1 << 16
 FEWEST_REPLAYED = 3  # steps: on a GPU a replay has launches of its own
+NEVER = 2**63  # a step, or a number of them
+
+SkinUsed = list[dict[str, mx.array]]  # for each step, by stop
 
 
 class Progress(NamedTuple):
@@ -66,6 +69,13 @@ class Record:
     within_steps: list[Rebuilt] = field(default_factory=list)
     rebuilds: int = 0
     prunes: int = 0
+    may_end_lists_early: bool = False  # so that steps get other lists if they are run again
+
+    def add_uses(self, step: int, skin_used: SkinUsed, outer_age: int, inner_age: int) -> None:
+        """Those of an `Outcome` that starts at this step, with lists of these ages."""
+        for k, by_stop in enumerate(skin_used):
+            self.skin_used += by_stop.values()
+            self.uses += [Use(step + k, outer_age + k, inner_age + k, at) for at in by_stop]
 
 
 class Outcome(NamedTuple):
@@ -73,8 +83,11 @@ class Outcome(NamedTuple):
 
     snapshot: Snapshot
     lists: list[Lists]  # the new ones, if they have changed
-    skin_used: list[dict[str, mx.array]]  # for each step, by stop
+    skin_used: SkinUsed
     rebuilt: list[Rebuilt]  # the lists that were made within a step
+
+    def lists_after(self, before: Lists) -> Lists:
+        return self.lists[0] if self.lists else before
 
 
 class Stepper:
@@ -175,40 +188,61 @@ class Stepper:
                 record.prunes += 1
             count = min(count, plan.inner_life - inner_age)
         record.needed_words, record.overflows = lists.needed_words, lists.overflows
-        if parameters_at := self.parameters_at:
-            snapshot = _with_parameters(snapshot, parameters_at(step))
+        count = min(count, self.steps_to_next_move(step))
+        snapshot = self.with_parameters_of(step, snapshot)
 
         def take(outcome: Outcome) -> tuple[Snapshot, Lists]:
-            for k, by_stop in enumerate(outcome.skin_used):
-                record.skin_used += by_stop.values()
-                record.uses += [Use(step + k, outer_age + k, inner_age + k, at) for at in by_stop]
+            record.add_uses(step, outcome.skin_used, outer_age, inner_age)
             record.within_steps += outcome.rebuilt
             assert lists is not None
-            return outcome.snapshot, outcome.lists[0] if outcome.lists else lists
+            return outcome.snapshot, outcome.lists_after(lists)
 
-        for index, move in enumerate(self._moves):
-            count = min(count, move.every - step % move.every)
-            if step % move.every == 0:
-                function = self._compiled_move(self._move, index, rebuild_at, move.compiled)
-                snapshot, lists = take(
-                    function(snapshot, lists, self.settings, self._draw(index, step))
-                )
-        function = self._compiled_steps(self._steps, count, rebuild_at, True)
-        later = [parameters_at(step + k) for k in range(1, count)] if parameters_at else []
+        for index in self.moves_at(step):
+            snapshot, lists = take(self.make_move(index, step, snapshot, lists, rebuild_at))
+        function = self._compiled_steps(self.steps, count, rebuild_at, True)
+        later = self.later_parameters(step, count)
         snapshot, lists = take(function(snapshot, lists, self.settings, later))
         ages = outer_age + count, inner_age + count
         progress = Progress(step + count, snapshot, lists, built, pruned, *ages)
         return progress.unlisted() if rebuild_at else progress
 
+    def moves_at(self, step: int) -> list[int]:
+        """The numbers of the moves that come before this step."""
+        return [index for index, move in enumerate(self._moves) if step % move.every == 0]
+
+    def steps_to_next_move(self, step: int) -> int:
+        return min((move.every - step % move.every for move in self._moves), default=NEVER)
+
+    def make_move(
+        self,
+        index: int,
+        step: int,
+        snapshot: Snapshot,
+        lists: Lists,
+        rebuild_at: tuple[str, ...] = (),
+    ) -> Outcome:
+        function = self._compiled_move(self.move, index, rebuild_at, self._moves[index].compiled)
+        outcome: Outcome = function(snapshot, lists, self.settings, self.drawn_for(index, step))
+        return outcome
+
+    def with_parameters_of(self, step: int, snapshot: Snapshot) -> Snapshot:
+        return (
+            snapshot.with_parameters(self.parameters_at(step)) if self.parameters_at else snapshot
+        )
+
+    def later_parameters(self, step: int, count: int) -> list[Values]:
+        """For all but the first of `count` steps, if parameters vary."""
+        return [self.parameters_at(step + k) for k in range(1, count)] if self.parameters_at else []
+
     def _compile(
         self, function: Callable[..., Outcome], which: int, rebuild_at: tuple[str, ...], lazy: bool
     ) -> Callable[..., Any]:
         fewest = 1 if _simt.backend() == "host" else FEWEST_REPLAYED
-        replayed = function == self._steps and which >= fewest and not rebuild_at
+        replayed = function == self.steps and which >= fewest and not rebuild_at
         transform = self.transform._replace(lazy=lazy and self.transform.lazy)
         return transform.compiled(function, which, rebuild_at, replayed=replayed)
 
-    def _steps(
+    def steps(
         self,
         count: int,
         rebuild_at: tuple[str, ...],
@@ -217,6 +251,7 @@ class Stepper:
         settings: mx.array,
         later: list[Values],
     ) -> Outcome:
+        """For one replica. Parameters take the `later` values after each step."""
         outcome, first_lists = Outcome(snapshot, [], [], []), lists
         for left in reversed(range(count)):
             before = snapshot.variables
@@ -225,18 +260,19 @@ class Stepper:
                 "an integrator's step", self.step, self.dynamics, snapshot, lists, record
             )
             snapshot, lists = end.settled(ends_step=True), end.lists
-            # MLX fuses nothing across this, so every step has the same kernels to compile.
+            # So that every step has the same kernels to compile. A recording may have more to come.
+            goes_on = left or _simt.is_recording()
             variables = {
-                name: mx.contiguous(value) if left and value is not before.get(name) else value
-                for name, value in snapshot.variables.items()
+                name: _simt.kept_apart(new) if goes_on and new is not before.get(name) else new
+                for name, new in snapshot.variables.items()
             }
             snapshot = snapshot._replace(variables=variables)
             if later and left:
-                snapshot = _with_parameters(snapshot, later[-left])
+                snapshot = snapshot.with_parameters(later[-left])
             outcome.skin_used.append(record.skin_used)
         return outcome._replace(snapshot=snapshot, lists=[] if lists is first_lists else [lists])
 
-    def _move(
+    def move(
         self,
         index: int,
         rebuild_at: tuple[str, ...],
@@ -245,6 +281,7 @@ class Stepper:
         settings: mx.array,
         drawn: list[mx.array],
     ) -> Outcome:
+        """For one replica."""
         move, outcome = self._moves[index], Outcome(snapshot, [], [], [])
         record = StepRecord(settings, f"{move.name} ", rebuild_at, self._rebuilder(outcome))
         record.drawn, record.purposes = drawn[0] if drawn else None, PURPOSES * (index + 1)
@@ -262,7 +299,7 @@ class Stepper:
 
         return rebuild
 
-    def _draw(self, index: int, step: int) -> list[mx.array]:
+    def drawn_for(self, index: int, step: int) -> list[mx.array]:
         """The move's numbers for this step, if it has any. Several trials' go up at once."""
         move = self._moves[index]
         if type(move).draw is Move.draw:
@@ -278,10 +315,6 @@ class Stepper:
             self._drawn = {key: a for key, a in self._drawn.items() if key[0] != index}
             self._drawn |= {(index, n): trials[k, ...] for k, n in enumerate(steps)}
         return [self._drawn[index, step]]
-
-
-def _with_parameters(snapshot: Snapshot, values: Values) -> Snapshot:
-    return snapshot.forgetting()._replace(parameters=snapshot.parameters | values)
 
 
 def _applied(

@@ -35,6 +35,25 @@ class Plan(NamedTuple):
     inner_skin: float = 0.0
     inner_life: int = 0  # zero: forces use the outer list
 
+    def is_close_to(self, other: "Plan") -> bool:
+        """Whether it differs only in the life of its outer list, by no more than chance does."""
+        apart = abs(self.outer_life - other.outer_life)
+        return (
+            self._replace(outer_life=other.outer_life) == other
+            and apart <= 1 + self.outer_life // 10
+        )
+
+
+class Limits(NamedTuple):
+    """What a plan has to keep to, beside the widest skin."""
+
+    life: int = LONGEST_LIFE  # the most steps that a list may serve
+    interval: int = 0  # lists are renewed at each multiple of it, so they share its steps evenly
+    least_gain: float = 0.0  # as in `Costs`, for which another skin is worth taking
+
+
+NO_LIMITS = Limits()
+
 
 class Tuner:
     def __init__(self, atoms: int, cutoff: float) -> None:
@@ -74,7 +93,13 @@ class Tuner:
         return Plan(min(FIRST_SKIN * self._cutoff, widest), 4)
 
     def plan(
-        self, current: Plan, entries: int, padded_pairs: int, widest: float, costs: Costs
+        self,
+        current: Plan,
+        entries: int,
+        padded_pairs: int,
+        widest: float,
+        costs: Costs,
+        limits: Limits = NO_LIMITS,
     ) -> Plan:
         """`entries` and `padded_pairs` are of the `current` lists. No skin is over `widest`."""
         if not any(row[0] for row in self.moments):
@@ -85,7 +110,9 @@ class Tuner:
         outer_life = np.searchsorted(2 * self._reach(OUTER_DEVIATIONS), skins, "right")
         if outer_life.any():  # a step of many drifts can outrun a narrow skin all by itself
             skins, outer_life = skins[outer_life > 0], outer_life[outer_life > 0]
-        outer_life = np.maximum(outer_life, 1)
+        outer_life = np.clip(outer_life, 1, limits.life)
+        if interval := limits.interval:
+            outer_life = np.ceil(interval / np.ceil(interval / outer_life))
         outer = unit * self._size(skins)
         building = (
             costs.build * outer + costs.sort * self._atoms + costs.build_launch
@@ -106,7 +133,8 @@ class Tuner:
             / self._size(np.array(current.outer_skin))
         )
         total = np.vstack([outer, pruned]) + building + padded
-        total[:, skins == current.outer_skin] *= 0.95
+        staying = skins == current.outer_skin
+        total[:, staying] = 0.95 * total[:, staying] - limits.least_gain
         life, k = np.unravel_index(total.argmin(), total.shape)
         inner_skin = float(inner_skins[life - 1, 0]) if life else 0.0
         return Plan(float(skins[k]), int(outer_life[k]), inner_skin, int(life))

@@ -55,7 +55,7 @@ FN vfloat lanewise_log(vfloat x) {
   // x = 2^n m with m from sqrt(1/2) to sqrt(2), and log(m) = 2 atanh(t).
   const vint bits = as_int(abs(x)) - 0x3f3504f3;
   const vfloat n = to_float(bits >> 23), m = as_float((bits & 0x7fffff) + 0x3f3504f3);
-  const vfloat t = (m - 1.f) / (m + 1.f), s = t * t;
+  const vfloat t = (m - 1.f) * quick_inverse(m + 1.f), s = t * t;
   const vfloat found = n * 0.693147181f + t * (2.f + s * (2.f / 3 + s * (0.4f + s * (2.f / 7 + s * (2.f / 9)))));
   const vfloat beyond = where(x == 0.f, -lanewise_infinity(), where(x > 0.f, x, vfloat(not_a_number())));
   return where((x > 0.f) & (x < lanewise_infinity()), found, beyond);

@@ -45,12 +45,11 @@ def statements(
     lines = []
     for node in ordered(roots):
         value = _value(node, [names[argument] for argument in node.arguments], inputs, tables)
-        if (
-            node.operation == "divide"
-            and node.arguments[0] is ONE
-            and node.arguments[1].operation == "sqrt"
-        ):
-            value = f"lanewise_rsqrt({names[node.arguments[1].arguments[0]]})"
+        if node.operation == "divide" and node.arguments[0] is ONE:
+            divisor = node.arguments[1]
+            value = f"quick_inverse({names[divisor]})"
+            if divisor.operation == "sqrt":
+                value = f"lanewise_rsqrt({names[divisor.arguments[0]]})"
         names[node] = f"e_{len(names)}"
         lines.append(f"const vfloat {names[node]} = {value};")
     lines += [f"{output} = {names[root]};" for output, root in zip(outputs, roots, strict=True)]

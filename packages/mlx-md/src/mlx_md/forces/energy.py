@@ -14,6 +14,8 @@ from .geometry import volume
 # Forces to a launch: each has two arrays, and the kernel has four buffers of its own.
 _MOST_FORCES = (_simt.MAX_BUFFERS - 4) // 2
 
+SUM_PARTIALS = _simt.Kernel(Path(__file__).parent / "sum_partials.h", members=1)
+
 
 class Energies(NamedTuple):
     """Of one configuration."""
@@ -84,18 +86,19 @@ def _with_kernel(
     # A lane sums four shares, or on a CPU a few dozen, so that its sum loses few digits.
     each = 1024 if _simt.backend() == "host" else 128
     stride = 32 * min(-(-max(len(line.after) for line in lines) // each), 1024)
+    spans = stride // _simt.lanes()
     (partial,) = _kernel(tuple((line.columns, line.weights) for line in lines))(
         stride,
         **arguments,
         box=box,
         old_box=box if old_box is None else old_box,
-        partial=(stride // _simt.lanes(),),
+        partial=(max(spans, 8),),  # a shorter input would be padded
         stride=stride,
         constant_energy=constant,
         times_volume=times_volume,
         before=old_box is not None,
     )
-    return partial.sum()
+    return SUM_PARTIALS(1, partial=partial, total=(1,), count=spans)[0].reshape(())
 
 
 @functools.cache

@@ -165,7 +165,8 @@ class ForceField:
     ) -> dict[str, Contribution]:
         """Each of these groups, in as few launches as can be."""
         results = {}
-        if self.merges and not _simt.is_vmappable():
+        # A replay costs the host nothing for each launch, and runs separate ones side by side.
+        if self.merges and not (_simt.is_vmappable() or _simt.is_recording()):
             (first, *others) = (wanted.get(group) for group in self.mergeable)
             if first is not None and self.merges.get(first) and all(w == first for w in others):
                 results = self.evaluate_merged(self.mergeable, at, first)

@@ -58,4 +58,5 @@ def column_sums(*shares: mx.array) -> list[Floats]:
 
 def as_kernel_input(number: mx.array) -> mx.array:
     """A scalar as the shortest float32 array that a kernel reads without being padded."""
-    return mx.broadcast_to(number.astype(mx.float32).reshape(()), (8,))
+    length = 1 if _simt.is_recording() else 8
+    return mx.broadcast_to(number.astype(mx.float32).reshape(()), (length,))

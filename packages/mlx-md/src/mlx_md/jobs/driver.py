@@ -9,6 +9,7 @@ from collections.abc import Callable
 from time import perf_counter, time
 from typing import Any, NamedTuple, Self
 
+from ..engine.pace import ROUND_STEPS
 from ..ensemble import Ensemble
 from ..errors import SimulationError
 from .job import Job
@@ -78,9 +79,11 @@ def drive(job: Job, stop: Stop, watch: Watch, show: Callable[[Job], None]) -> bo
     with ranks.watched():
         longest = 1
         while job.steps_left and not _any_asks(stop, ranks):
-            steps = min(longest, job.next_meeting - job.step)
+            wanted = min(longest, job.next_meeting - job.step)
+            is_free = wanted == longest > 2 * ROUND_STEPS  # to end where it cuts nothing short
+            steps = wanted - (job.step + wanted) % ROUND_STEPS * is_free
             pace = _run_slice(job, ensemble, steps) / steps
-            longest = _longest_slice(longest, steps, pace)
+            longest = _longest_slice(longest, wanted, pace)
             show(job)
         if job.checkpoint_step != job.step:
             job.checkpoint()

@@ -14,6 +14,8 @@
 #define EACH_ATOM UNROLL for (int k = 0; k < N; k++)
 #define BY_ATOM(array) xyz(gather_rows(array, atom[k]))
 #define BY_SLOT(array) xyz(gather_rows(array, place_slot(place[k])))
+#define IF_GIVEN(n) (n < further ? BY_ATOM(further##n) : zero)
+#define FURTHER (IF_GIVEN(0) + IF_GIVEN(1) + IF_GIVEN(2))
 #define VECTOR(array) where(cluster.inverse_mass[k] > 0.f, \
     vvec3{gather(array, 3 * atom[k]), gather(array + 1, 3 * atom[k]), gather(array + 2, 3 * atom[k])}, zero)
 
@@ -58,7 +60,7 @@ template <int KIND> FN_OF_A_KIND void update_span(
     const DEVICE float* velocities, const DEVICE int* clock, const DEVICE float* settings, const DEVICE float* box,
     const DEVICE float* places, const DEVICE int* atoms, const DEVICE float* parameters,
     DEVICE float* new_positions, DEVICE float* new_corrections, DEVICE float* new_velocities, DEVICE float* new_rows,
-    int clusters, float tolerance) {
+    int clusters, int further, float tolerance) {
   const int N = Cluster<KIND>::ATOMS;
   const float timestep = settings[TIMESTEP], friction = settings[FRICTION], kt = present_kt(settings, clock);
   const Cluster<KIND> cluster = load_cluster<KIND>(parameters, clusters, first, lane);
@@ -99,14 +101,14 @@ template <int KIND> FN_OF_A_KIND void update_span(
   if (KIND <= LARGEST && KIND >= SMALLEST && kind == KIND)                                                    \
     update_span<(KIND <= LARGEST && KIND >= SMALLEST ? KIND : 1)>(ARGUMENTS first, lane, positions,           \
         corrections, velocities, clock, settings, box, places, atoms, parameters, new_positions,              \
-        new_corrections, new_velocities, new_rows, clusters, tolerance);
+        new_corrections, new_velocities, new_rows, clusters, further, tolerance);
 
 KERNEL update(Span first, vint lane,
 #include "inputs"
               IN(float) positions, IN(float) corrections, IN(float) velocities, IN(int) clock, IN(float) settings,
               IN(float) box, IN(float) places, IN(int) kinds, IN(int) atoms, IN(float) parameters,
 #include "outputs"
-              int clusters, int count, int slots, float tolerance) {
+              int clusters, int count, int slots, int further, float tolerance) {
 #include "unused"
   if (PACKS && first >= clusters) {
     const vint pad = count + (first - clusters) + lane;

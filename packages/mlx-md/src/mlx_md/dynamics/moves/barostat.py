@@ -161,6 +161,10 @@ class MonteCarloBarostat(Move):
         stretch, shear, power = _DIRECTIONS[mode][kind]
         return [kind, 2 * size - 1, math.log1p(-uniform), *stretch, *shear, power]
 
+    @property
+    def in_kernels(self) -> bool:
+        return True
+
     def apply(self, state: State) -> State:
         history, kernels = state.variables[HISTORY], state.lazy.dynamics.kernels
         strain = proposed_strain(state.drawn, history, kernels)
@@ -176,7 +180,8 @@ def proposed_strain(drawn: mx.array, history: mx.array, kernels: bool) -> mx.arr
     size = _size(drawn, history)
     shears = mx.concatenate([mx.zeros(3), drawn[_SHEAR : _SHEAR + 1], mx.zeros(2)])
     shears = mx.concatenate([shears, drawn[_SHEAR + 1 : _POWER], mx.zeros(1)]).reshape(3, 3)
-    return mx.expm1(size * drawn[_STRETCH:_SHEAR]) * mx.eye(3) + size * shears
+    diagonal = mx.arange(3)[:, None] == mx.arange(3)  # `mx.eye` takes seconds to compile on CUDA
+    return mx.expm1(size * drawn[_STRETCH:_SHEAR]) * diagonal + size * shears
 
 
 def decide_with_kernel(

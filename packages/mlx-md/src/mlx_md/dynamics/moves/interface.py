@@ -51,3 +51,8 @@ class Move(ABC):
     def compiled(self) -> bool:
         """Whether a GPU compiles it. That takes MLX seconds, which a rare move never wins back."""
         return True
+
+    @property
+    def in_kernels(self) -> bool:
+        """Whether it launches nothing but kernels, so that CUDA can replay it with the steps."""
+        return False

@@ -63,7 +63,7 @@ class DecoupledMesh(Mesh):
         }
 
     def prepare(self, schedule: Schedule) -> Any:
-        return schedule.to_slots(self._marks)
+        return schedule.pack_values(self._marks)
 
     def precompute(self, at: Configuration) -> mx.array:
         marks = at.lists.prepared.get(self.name, self._marks)

@@ -50,7 +50,7 @@ class Direct(SchemeForce):
         return PlainPairs(self._nonbonded, self._splitting)
 
     def prepare(self, schedule: Schedule) -> Any:
-        return schedule.to_slots(self._of_atoms) if self.by_slot else None
+        return schedule.pack_values(self._of_atoms) if self.by_slot else None
 
     def evaluate(self, at: Configuration, wanted: Wanted) -> Contribution:
         wells = at.lists.prepared.get(self.name, self._of_atoms)

@@ -69,7 +69,7 @@ class Mesh(SchemeForce):
         if self.dispersion is None:
             return None
         # Padding repeats the last atom's value, and must put nothing on the mesh.
-        return mx.where(schedule.atoms[:, None] < 0, 0, schedule.to_slots(self._roots))
+        return mx.where(schedule.atoms[:, None] < 0, 0, schedule.pack_values(self._roots))
 
     def evaluate(self, at: Configuration, wanted: Wanted) -> Contribution:
         return self._sums(at, at.lists.prepared.get(self.name), wanted)

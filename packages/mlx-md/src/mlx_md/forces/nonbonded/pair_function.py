@@ -18,9 +18,9 @@ from .screening import dispersion_polynomials, horner, mesh_polynomials, mesh_sh
 # one has less noise; with this one, the bias is under 1% of the impulse in a Lennard-Jones liquid.
 IMPULSE_SHELL = 0.04
 
-PAIR, _IMPULSE, _SLOPES = (
+PAIR, _WITHOUT_WELLS, _IMPULSE, _SLOPES = (
     (Path(__file__).parent / name).read_text()
-    for name in ("nonbonded.h", "cutoff_impulse.h", "pair_slopes.h")
+    for name in ("nonbonded.h", "without_wells.h", "cutoff_impulse.h", "pair_slopes.h")
 )
 _SWITCH_NAMES = {
     "switch": "SWITCH",
@@ -60,7 +60,7 @@ def source_of(nonbonded: Nonbonded, splitting: Splitting) -> str:
 def pair_kernel(definitions: str, impulse: bool, function: str = PAIR) -> PairKernel:
     """With `impulse`, its forces have that of the pairs which cross a cutoff."""
     if not impulse:
-        return PairKernel(definitions + function)
+        return PairKernel(definitions + function + _WITHOUT_WELLS * (function == PAIR))
     shell = f"#define SHELL {_number(IMPULSE_SHELL)}\n"
     return PairKernel(definitions + shell + _as_potential(function) + _IMPULSE)
 
