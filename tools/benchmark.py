@@ -1,6 +1,7 @@
 """Time mlx-md beside its peers (docs/performance.md), or another checkout (docs/contributing.md).
 
 python tools/benchmark.py run --dhfr 5dfr_solv-cube_equil.pdb --gromacs --out results.json
+python tools/benchmark.py interfaces
 python tools/benchmark.py chart results.json chart.png
 python tools/benchmark.py compare ../released --dhfr 5dfr_solv-cube_equil.pdb
 """
@@ -9,6 +10,7 @@ import itertools
 import json
 import subprocess
 import sys
+from collections.abc import Iterator
 from pathlib import Path
 from statistics import fmean
 from typing import Annotated, Any
@@ -23,6 +25,7 @@ import workloads
 # The processes of a workload, in the order in which they are timed. GROMACS has one for each of two
 # lives of its list, in steps, and the faster counts.
 ORDER = ["mlx-md", "openmm", "gromacs-100", "gromacs-150", "openmm", "mlx-md"]
+INTERFACES = ["mlx-md", "script", "command"]
 PEERS = {"openmm": "OpenMM", "gromacs": "GROMACS"}
 CELLS = Path(".benchmarks")
 app = typer.Typer(add_completion=False)
@@ -52,26 +55,34 @@ def run(
     for_gromacs = [name for name in names if gromacs and benchmark_gromacs.can_run(name)]
     for name in for_gromacs:
         benchmark_gromacs.prepare_cell(workloads.WORKLOADS[name].cell, cells, dhfr)
-    results: list[dict[str, Any]] = []
-    for first in range(0, len(names), together):
-        groups = [
-            [
-                _start(engine, name, cells, platform)
-                for engine in ORDER
-                if name in for_gromacs or not engine.startswith("gromacs")
-            ]
-            for name in names[first : first + together]
-        ]
-        for process in itertools.chain(*groups):
-            _answer(process)
-        for group in groups:
-            for process in group:
-                results.append(json.loads(_answer(process, "go\n")))
-                process.wait()
-            out.write_text(json.dumps(results, indent=1) + "\n")
-            print(_row(results[-len(group) :]), flush=True)
-    if failed := [f"{r['engine']} on {r['workload']}" for r in results if not r["passed"]]:
-        raise SystemExit(f"the state checks failed for {', '.join(failed)}: see {out}")
+    engines = {
+        name: [each for each in ORDER if name in for_gromacs or not each.startswith("gromacs")]
+        for name in names
+    }
+    for arms in _timed(engines, cells, platform, together, out):
+        print(_row(arms), flush=True)
+
+
+@app.command()
+def interfaces(
+    names: Annotated[
+        list[str] | None, typer.Argument(help="By default, untuned workloads.")
+    ] = None,
+    out: Path = Path("interfaces.json"),
+    dhfr: Dhfr = None,
+    cells: Cells = CELLS,
+    cpu: Cpu = False,
+    together: Together = 1,
+) -> None:
+    """Time Python, an OpenMM script, and the command with its default outputs."""
+    engines = dict.fromkeys(_prepare(names or list(workloads.UNTUNED), cells, dhfr), INTERFACES)
+    for arms in _timed(engines, cells, _platform(cpu), together, out):
+        own, *others = (arm["ms_per_step"] for arm in arms)
+        more = (
+            f"{n} {t:.4f}, {t / own - 1:+.1%}" for n, t in zip(INTERFACES[1:], others, strict=True)
+        )
+        first = f"{arms[0]['workload']:18} {arms[0]['atoms']:7} atoms  Python {own:.4f} ms/step"
+        print(first, *more, sep="  ", flush=True)
 
 
 @app.command()
@@ -90,7 +101,7 @@ def compare(
     """Time this checkout beside another, and fail if it is more than 3% slower on any workload."""
     if not (other / "packages/mlx-md/src").is_dir():
         raise typer.BadParameter(f"{other} is no checkout of mlx-md")
-    names = _prepare(names, cells, dhfr, plain_only=True)
+    names = _prepare(names, cells, dhfr, other.resolve())
     options = benchmark_compare.Options(cells, _platform(cpu), processes, seconds, slice_seconds)
     results = []
     for first in range(0, len(names), together):
@@ -135,21 +146,48 @@ def chart(results: Path, out: Path) -> None:
     figure.savefig(out, dpi=110)
 
 
+def _timed(
+    engines: dict[str, list[str]], cells: Path, platform: str, together: int, out: Path
+) -> Iterator[list[dict[str, Any]]]:
+    """For each workload, the results of its engines, which are also written to `out`."""
+    names, results = list(engines), list[dict[str, Any]]()
+    for first in range(0, len(names), together):
+        groups = [
+            [_start(engine, name, cells, platform) for engine in engines[name]]
+            for name in names[first : first + together]
+        ]
+        for process in itertools.chain(*groups):
+            _answer(process)
+        for group in groups:
+            for process in group:
+                results.append(json.loads(_answer(process, "go\n")))
+                process.wait()
+            out.write_text(json.dumps(results, indent=1) + "\n")
+            yield results[-len(group) :]
+    if failed := [f"{r['engine']} on {r['workload']}" for r in results if not r["passed"]]:
+        raise SystemExit(f"the state checks failed for {', '.join(failed)}: see {out}")
+
+
 def _prepare(
-    names: list[str] | None, cells: Path, dhfr: Path | None, plain_only: bool = False
+    names: list[str] | None, cells: Path, dhfr: Path | None, other: Path | None = None
 ) -> list[str]:
-    """The workloads to time, with their cells made. `plain_only` narrows the default."""
+    """The workloads to time, with their cells made. An `other` checkout makes them, as it may
+    read no newer format, and by default only those that every release runs."""
     known = workloads.WORKLOADS
     names = names or [
         name
         for name, each in known.items()
         if (dhfr or not each.needs_dhfr or (cells / f"{each.cell}.mlxmd").exists())
-        and (each.is_plain_pme or not plain_only)
+        and (each.is_plain_pme or not other)
+        and name not in workloads.UNTUNED
     ]
     if unknown := set(names) - set(known):
         raise typer.BadParameter(f"{', '.join(unknown)}: choose from {', '.join(known)}")
     for name in names:
-        workloads.prepare_cell(known[name].cell, cells, dhfr)
+        if other:
+            benchmark_compare.prepare_cell(other, known[name].cell, cells, dhfr)
+        else:
+            workloads.prepare_cell(known[name].cell, cells, dhfr)
     return names
 
 

@@ -4,6 +4,7 @@ It sets up and warms up, prints a line, and times nothing until it reads one. It
 only, as `benchmark.py compare` runs it with another checkout's packages.
 """
 
+import contextlib
 import json
 import math
 import sys
@@ -17,6 +18,7 @@ import numpy as np
 import openmm
 from openmm import unit
 
+import benchmark_command
 import benchmark_gromacs
 import mlx_constraints
 import mlx_md
@@ -65,13 +67,27 @@ def theirs(
             with mx.stream(mx.cpu):
                 mesh = mlx_pme.PME.like_openmm(system.box, system.nonbonded.cutoff)
             force.setPMEParameters(mesh.alpha, *mesh.grid)
-    integrator = openmm.LangevinMiddleIntegrator(TEMPERATURE, FRICTION, WORKLOADS[name].timestep)
-    context = openmm.Context(source, integrator, openmm.Platform.getPlatformByName(platform))
+    context = openmm.Context(source, _integrator(name), openmm.Platform.getPlatformByName(platform))
+    return _in_context(context, positions, f"OpenMM {openmm.__version__} {platform}")
+
+
+def script(name: str, system: mlx_md.System, positions: np.ndarray, folder: Path) -> Arm:
+    from mlx_md.openmm import Context
+
+    source = workloads.load_openmm(name, folder, system.box)
+    return _in_context(Context(source, _integrator(name)), positions, "mlx_md.openmm")
+
+
+def _integrator(name: str) -> openmm.Integrator:
+    return openmm.LangevinMiddleIntegrator(TEMPERATURE, FRICTION, WORKLOADS[name].timestep)
+
+
+def _in_context(context: Any, positions: np.ndarray, device: str) -> Arm:
     context.setPositions(positions)
     context.setVelocitiesToTemperature(TEMPERATURE, 1)
 
     def run(steps: int) -> None:
-        integrator.step(steps)
+        context.getIntegrator().step(steps)
         context.getState(energy=True)  # the cheapest way to wait for the device
 
     def state() -> tuple[np.ndarray, np.ndarray]:
@@ -79,7 +95,7 @@ def theirs(
         arrays = now.getPositions(asNumpy=True), now.getVelocities(asNumpy=True)
         return tuple(a.value_in_unit_system(unit.md_unit_system) for a in arrays)
 
-    return Arm(run, dict, state, f"OpenMM {openmm.__version__} {platform}")
+    return Arm(run, dict, state, device)
 
 
 def timed(run: Callable[[int], None], steps: int) -> float:
@@ -95,7 +111,7 @@ def checks(
     i, j = system.constraint_pairs.T
     lengths = np.linalg.norm(positions[..., i, :] - positions[..., j, :], axis=-1)
     error = float(np.abs(lengths / system.constraint_lengths - 1).max(initial=0))
-    freedom = (3 * system.atoms - len(i) - 3) * velocities[..., 0, 0].size
+    freedom = (3 * int((system.masses > 0).sum()) - len(i) - 3) * velocities[..., 0, 0].size
     twice_kinetic = (system.masses[:, None] * velocities**2).sum()
     temperature = float(twice_kinetic / freedom / mlx_md.system.BOLTZMANN)
     # OpenMM holds positions in float32, which alone puts a bond this far off in a large box.
@@ -112,7 +128,7 @@ def checks(
 
 def settling_steps(system: mlx_md.System, platform: str) -> int:
     """Enough for our choice of skins and list lifetimes to settle."""
-    return 300 if platform == "CPU" or system.atoms > 5e5 else 4200
+    return 300 if platform == "CPU" else 1200 if system.atoms > 3e5 else 6000
 
 
 def serve(name: str, folder: Path, platform: str) -> None:
@@ -133,14 +149,16 @@ def serve(name: str, folder: Path, platform: str) -> None:
 
 
 def main(engine: str, name: str, folder: Path, platform: str) -> None:
-    mx.set_default_device(mx.cpu if platform == "CPU" or engine != "mlx-md" else mx.gpu)
+    mx.set_default_device(mx.cpu if platform == "CPU" or engine == "openmm" else mx.gpu)
     system, positions = workloads.load(name, folder)
     if engine == "mlx-md":
         arm = ours(name, system, positions)
+    elif engine == "script":
+        arm = script(name, system, positions, folder)
     else:
         arm = theirs(name, system, positions, folder, platform)
     # Implicit solvent starts far from the thermostat's temperature, and 50 steps do not get there.
-    arm.run(settling_steps(system, platform) if engine == "mlx-md" or system.box is None else 50)
+    arm.run(settling_steps(system, platform) if engine != "openmm" or system.box is None else 50)
     print("ready", flush=True)
     sys.stdin.readline()
 
@@ -159,7 +177,7 @@ def main(engine: str, name: str, folder: Path, platform: str) -> None:
     result["ms_per_step"] = 1e3 * seconds / total / arm.replicas
     if engine == "mlx-md":
         result["peak_bytes_per_atom"] = mx.get_peak_memory() / system.atoms / arm.replicas
-    result |= checks(system, *arm.state(), single=engine != "mlx-md")
+    result |= checks(system, *arm.state(), single=engine == "openmm")
     in_range = abs(result["temperature"] - TEMPERATURE) < result["allowed_kelvin"]
     result["passed"] = result["constrained"] and in_range
     print(json.dumps(result), flush=True)
@@ -174,10 +192,23 @@ def gromacs(list_life: int, name: str, folder: Path, platform: str) -> None:
     print(json.dumps(result | run.timed(platform != "CPU", list_life)), flush=True)
 
 
+def command(name: str, folder: Path, platform: str) -> None:
+    system, positions = workloads.load(name, folder)
+    with contextlib.closing(
+        benchmark_command.Run(name, system, positions, platform == "CPU")
+    ) as run:
+        print("ready", flush=True)
+        sys.stdin.readline()
+        result = {"engine": "command", "workload": name, "atoms": system.atoms, "passed": True}
+        print(json.dumps(result | {"ms_per_step": run.ms_per_step(LEAST_SECONDS)}), flush=True)
+
+
 if __name__ == "__main__":
     job, name, folder, platform = sys.argv[1:]
     if job == "slices":
         serve(name, Path(folder), platform)
+    elif job == "command":
+        command(name, Path(folder), platform)
     elif job.startswith("gromacs-"):
         gromacs(int(job.removeprefix("gromacs-")), name, Path(folder), platform)
     else:

@@ -52,15 +52,13 @@ class Process:
 
     def __init__(self, checkout: Path, workload: str, options: Options) -> None:
         self.checkout = checkout
-        folders = [*map(str, checkout.glob("packages/*/src")), os.environ.get("PYTHONPATH")]
-        sources = os.pathsep.join(filter(None, folders))
         script = Path(__file__).with_name("benchmark_arm.py")
         self.child: Any = subprocess.Popen(
             [sys.executable, script, "slices", workload, options.cells, options.platform],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             text=True,
-            env=os.environ | {"PYTHONPATH": sources},
+            env=_environment_of(checkout),
         )
 
     def ask(self, request: int | str) -> Any:
@@ -81,6 +79,18 @@ class Process:
     def close(self) -> None:
         self.child.kill()
         self.child.communicate()
+
+
+def _environment_of(checkout: Path) -> dict[str, str]:
+    folders = [*map(str, checkout.glob("packages/*/src")), os.environ.get("PYTHONPATH")]
+    return os.environ | {"PYTHONPATH": os.pathsep.join(filter(None, folders))}
+
+
+def prepare_cell(checkout: Path, name: str, folder: Path, dhfr: Path | None) -> None:
+    """As `workloads.prepare_cell`, with that checkout's packages."""
+    if not (folder / f"{name}.mlxmd").exists():
+        command = [sys.executable, Path(__file__).with_name("workloads.py"), name, folder]
+        subprocess.run(command + [dhfr] * bool(dhfr), env=_environment_of(checkout), check=True)
 
 
 def compare(other: Path, workloads: list[str], options: Options) -> Iterator[dict[str, Any]]:

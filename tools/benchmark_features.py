@@ -1,19 +1,16 @@
 """What features cost, each against the plain step in the same process.
 
     python tools/benchmark_features.py [start] [baoab] [examples] [all-bonds] [barostat] [opc]
-        [command] [script] [long-run]
+        [long-run]
 
 It needs the DHFR cell that tools/benchmark.py prepares.
 """
 
 import dataclasses
 import resource
-import subprocess
-import sys
 import tempfile
 import time
 from pathlib import Path
-from types import SimpleNamespace
 from typing import Annotated, Any
 
 import mlx.core as mx
@@ -114,39 +111,6 @@ def opc(cells: Path, scale: float) -> None:
     compare(f"OPC beside TIP3P water, {counts} sites", *simulations, 3100 * scale)
 
 
-def command(cells: Path, scale: float) -> None:
-    """`mlx-md run` with its default outputs, by the second half of its log."""
-    steps = max(int(20 * scale), 2) * 2000
-    plain = workloads.simulation_of("dhfr", *workloads.load("dhfr", cells))
-    plain.run(steps // 2)
-    before = milliseconds(plain, steps // 4)
-    with tempfile.TemporaryDirectory() as folder:
-        options = f"--timestep-fs {1e3 * TIMESTEP} --steps {steps} --out".split()
-        words = [sys.executable, "-m", "mlx_md", "run", cells / "dhfr.mlxmd", *options]
-        subprocess.run([*words, f"{folder}/run"], check=True, capture_output=True)
-        log = files.read_log(Path(folder, "run", "log.csv"))
-    own = np.mean(86400 * TIMESTEP / log["ns_per_day"][log["step"] > steps / 2])
-    after = milliseconds(plain, steps // 4)
-    more = 2 * own / (before + after) - 1
-    print(f"mlx-md run, DHFR: {own:.4f} ms/step against {before:.4f} {after:.4f}, {more:+.1%}")
-
-
-def script(cells: Path, scale: float) -> None:
-    for name in "water-3k", "dhfr":
-        system, positions = workloads.load(name, cells)
-        integrator = openmm.LangevinMiddleIntegrator(TEMPERATURE, FRICTION, TIMESTEP)
-        context = mlx_md.openmm.Context(workloads.load_openmm(name, cells, system.box), integrator)
-        context.setPositions(positions)
-        context.setVelocitiesToTemperature(TEMPERATURE, 1)
-
-        def run(steps: int, context: Any = context) -> None:
-            context.getIntegrator().step(steps)
-            context.getState(positions=True)  # short calls may otherwise wait for later ones
-
-        plain = workloads.simulation_of(name, system, positions)
-        compare(f"mlx_md.openmm, {name}", plain, SimpleNamespace(run=run), 3100 * scale)
-
-
 def long_run(cells: Path, scale: float) -> None:
     """200,000 steps of DHFR, half of them with a log row each 1,000 and a frame each 5,000."""
     simulation = workloads.simulation_of("dhfr", *workloads.load("dhfr", cells))
@@ -223,8 +187,6 @@ FEATURES = {
     "all-bonds": all_bonds,
     "barostat": barostat,
     "opc": opc,
-    "command": command,
-    "script": script,
     "long-run": long_run,
 }
 

@@ -2,6 +2,7 @@
 
 import gzip
 import itertools
+import sys
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -55,6 +56,18 @@ WORKLOADS = {
     "dhfr-biased": Workload("dhfr", (1, 1, 1), biased=True),
     "dipeptide-256": Workload("dipeptide", (1, 1, 1), replicas=256),
 }
+# Nothing was tuned to these. They are timed through each of our interfaces.
+UNTUNED = {
+    "villin": Workload("villin", (1, 1, 1)),
+    "villin-npt": Workload("villin", (1, 1, 1), pressure=1.0),
+    "villin-bonds": Workload("villin-bonds", (1, 1, 1)),
+    "villin-opc": Workload("villin-opc", (1, 1, 1)),
+    "villin-106k": Workload("villin", (3, 2, 2)),
+    "villin-106k-npt": Workload("villin", (3, 2, 2), pressure=1.0),
+    "villin-106k-bonds": Workload("villin-bonds", (3, 2, 2)),
+    "villin-opc-106k": Workload("villin-opc-large", (1, 1, 1)),
+}
+WORKLOADS |= UNTUNED
 
 
 def prepare_cell(name: str, folder: Path, dhfr: Path | None) -> None:
@@ -164,6 +177,18 @@ def _biases(cell: Input) -> list[openmm.Force]:
     return [restraints, umbrella]
 
 
+def _villin(name: str) -> tuple[app.ForceField, app.Modeller]:
+    pdb = app.PDBFile(str(DATA / "test.pdb"))
+    source = app.Modeller(pdb.topology, pdb.positions)
+    if "opc" not in name:
+        return app.ForceField("amber14-all.xml", "amber14/tip3p.xml"), source
+    force_field = app.ForceField("amber19-all.xml", "amber19/opc.xml")
+    source.deleteWater()
+    edge = 9.35 if name.endswith("large") else 4.5
+    source.addSolvent(force_field, "tip4pew", openmm.Vec3(edge, edge, edge))
+    return force_field, source
+
+
 def build(
     name: str, dhfr: Path | None, flexible: bool = False
 ) -> tuple[openmm.System, app.Topology | None, np.ndarray]:
@@ -188,6 +213,9 @@ def build(
     if name.startswith("water"):
         force_field, source = app.ForceField("tip3p.xml"), app.Modeller(app.Topology(), [])
         source.addSolvent(force_field, numAdded=int(name.removeprefix("water-")))
+    elif name.startswith("villin"):
+        force_field, source = _villin(name)
+        light["constraints"] = app.AllBonds if name == "villin-bonds" else app.HBonds
     elif name == "dhfr":
         force_field, source = app.ForceField("amber99sb.xml", "tip3p.xml"), app.PDBFile(str(dhfr))
     else:
@@ -199,3 +227,7 @@ def build(
             cutoffs = {"nonbondedCutoff": 1.2, "switchDistance": 1.0}
     system = force_field.createSystem(source.topology, app.PME, **light, **cutoffs)
     return system, source.topology, np.array(_plain(source.positions))
+
+
+if __name__ == "__main__":
+    prepare_cell(sys.argv[1], Path(sys.argv[2]), Path(sys.argv[3]) if sys.argv[3:] else None)
