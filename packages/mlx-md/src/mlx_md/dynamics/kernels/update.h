@@ -11,15 +11,10 @@
 #include "schedule"
 #include "noise.h"
 
-FN vvec3 force_if(bool is_given, const DEVICE float* forces, vint atom) {
-  if (is_given) return xyz(gather_rows(forces, atom));
-  return {0.f, 0.f, 0.f};
-}
-
 #define EACH_ATOM UNROLL for (int k = 0; k < N; k++)
 #define BY_ATOM(array) xyz(gather_rows(array, atom[k]))
 #define BY_SLOT(array) xyz(gather_rows(array, place_slot(place[k])))
-#define IF_GIVEN(n) force_if(n < further, further##n, atom[k])
+#define IF_GIVEN(n) (n < further ? BY_ATOM(further##n) : in_all_lanes(vec3{0.f, 0.f, 0.f}))
 #define FURTHER (IF_GIVEN(0) + IF_GIVEN(1) + IF_GIVEN(2))
 #define VECTOR(array) where(cluster.inverse_mass[k] > 0.f, \
     vvec3{gather(array, 3 * atom[k]), gather(array + 1, 3 * atom[k]), gather(array + 2, 3 * atom[k])}, zero)
