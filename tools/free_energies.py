@@ -4,9 +4,9 @@
     python tools/free_energies.py hydration openmm --molecules ethanol --freesolv ../shared/freesolv
     python tools/free_energies.py profile --scale 0.1                  a short trial
 
-hydration: each molecule by the command, in a new process, with its default length and states.
+hydration: each molecule and seed by the command, in a new process, with its default length and
+           states, and the scatter of the results over their errors.
 openmm:    the total ns/day of the ladder, over that of the same states in OpenMM.
-seeds:     the scatter of short runs, over their errors.
 profile:   alanine dipeptide's phi in vacuum, by umbrella sampling and by metadynamics.
 exact:     the tests against float64 and a restrained pair's closed form. It needs the test extra.
 
@@ -26,6 +26,7 @@ import sys
 import tempfile
 import time
 import traceback
+from collections import defaultdict
 from pathlib import Path
 
 import numpy as np
@@ -47,6 +48,7 @@ MISS, ERROR, SECONDS, SPEED_UP, AGREEMENT = 0.2, 0.1, 120, 4, 1.5  # kcal/mol tw
 PHI = "'resname ACE and name C' " + " ".join(
     f"'resname ALA and name {n}'" for n in ("N", "CA", "C")
 )
+PROGRAM = sys.executable, "-m", "mlx_md"
 TESTS = Path(__file__).parents[1] / "packages" / "mlx-md" / "tests" / "sampling"
 
 
@@ -90,50 +92,34 @@ def scatter(text: str, groups: list[list[Difference]]) -> bool:
 def hydration(options: argparse.Namespace) -> bool:
     with open(options.freesolv / "hydration.csv") as file:
         published = {row["molecule"]: float(row["kcal_mol"]) for row in csv.DictReader(file)}
-    passed, blocks, program = True, [], [sys.executable, "-m", "mlx_md"]
-    for name in options.molecules or published:
-        out, began = options.work / name, time.perf_counter()
-        line = decoupling(options, name, out, round(DEFAULT_STEPS * options.scale), options.seed)
-        with subprocess.Popen([*program, *shlex.split(line)], stdout=subprocess.PIPE) as process:
-            for text in map(bytes.decode, process.stdout):
-                if text.startswith(("Minimized", "Replicas", "Exchanges")) or "%  step" in text:
-                    print(
-                        f"       {time.perf_counter() - began:5.1f} s  {text}", end="", flush=True
-                    )
-        if process.returncode:
-            raise RuntimeError(f"failed: mlx-md {line}")
-        found = json.loads(subprocess.check_output([*program, "free-energy", str(out), "--json"]))
+    passed, by_seed, by_period = True, defaultdict(list), []
+    for seed, name in itertools.product(options.seeds, options.molecules or published):
+        out, began = options.work / f"{name}-{seed}", time.perf_counter()
+        line = decoupling(options, name, out, round(DEFAULT_STEPS * options.scale), seed)
+        subprocess.run([*PROGRAM, *shlex.split(line)], stdout=subprocess.DEVNULL, check=True)
+        found = json.loads(subprocess.check_output([*PROGRAM, "free-energy", str(out), "--json"]))
         seconds = time.perf_counter() - began
         value, error = -found["delta_g_kj_mol"] / KCAL, found["error_kj_mol"] / KCAL
         passed &= verdict(
-            f"{name}: {value:.3f} +- {error:.3f} kcal/mol, published {published[name]:.2f}; "
-            f"{seconds:.0f} s in all, {ladder_speed(out):,.0f} ns/day; dropped "
-            f"{found['dropped_ps']:g} ps, {found['independent_samples']:.0f} independent samples",
+            f"{name}, seed {seed}: {value:.3f} +- {error:.3f} kcal/mol, published "
+            f"{published[name]:.2f}; {seconds:.0f} s in all, {ladder_speed(out):,.0f} ns/day",
             abs(value - published[name]) < MISS and error < ERROR and seconds < SECONDS,
         )
         samples = read_samples(out)
+        by_seed[name].append(estimate(samples).difference)
         ends = np.linspace(len(samples) // 10, len(samples), 6).astype(int)
-        blocks.append([estimate(samples[a:b]).difference for a, b in itertools.pairwise(ends)])
-    return scatter("five periods of each run", blocks) and passed
-
-
-def seeds(options: argparse.Namespace) -> bool:
-    name, found = (options.molecules or ["ethanol"])[0], []
-    for seed in range(options.seed + 1, options.seed + 1 + options.seeds):
-        out = options.work / f"seed-{seed}"
-        line = decoupling(options, name, out, round(30_000 * options.scale), seed)
-        seconds = run_here(f"{line} --frame-every 0 --report-every 10000")
-        found.append(result := estimate(read_samples(out)).difference)
-        value = f"{-result.delta_g / KCAL:.3f} +- {result.error / KCAL:.3f} kcal/mol"
-        print(f"       seed {seed}: {value}, {seconds:.0f} s", flush=True)
-    return scatter(f"{name}, {len(found)} seeds", [found])
+        by_period.append([estimate(samples[a:b]).difference for a, b in itertools.pairwise(ends)])
+    if len(options.seeds) > 1:
+        passed &= scatter(f"{len(options.seeds)} seeds of each molecule", [*by_seed.values()])
+    return scatter("five periods of each run", by_period) and passed
 
 
 def openmm(options: argparse.Namespace) -> bool:
     name = (options.molecules or ["ethanol"])[0]
-    if not ((out := options.work / name) / "completed.json").exists():
+    seed = options.seeds[0]
+    if not ((out := options.work / f"{name}-{seed}") / "completed.json").exists():
         out = options.work / f"{name}-timed"
-        run_here(decoupling(options, name, out, round(40_000 * options.scale), options.seed))
+        run_here(decoupling(options, name, out, round(40_000 * options.scale), seed))
     ours, samples = ladder_speed(out), read_samples(out)
     last = json.loads((out / "completed.json").read_text())["final_states"]
     start = mlx_md.read_input(out / f"replica-{last.index(0):03}")
@@ -154,7 +140,7 @@ def profile(options: argparse.Namespace) -> bool:
     prepared = options.work / "dipeptide.mlxmd"
     files.write_prepared(prepared, files.Input(mlx_md.from_openmm(source, topology), positions))
     steps, profiles = round(200_000 * options.scale), []
-    common = f"--dihedral {PHI} --timestep-fs 4 --seed {options.seed}"
+    common = f"--dihedral {PHI} --timestep-fs 4 --seed {options.seeds[0]}"
     common += f" --frame-every 0 --report-every {steps}"
     # The windows' errors add up along the profile, so those run twice as long.
     hills = f"--steps {steps} --replicas {options.replicas} --sample-every {min(50, steps // 50)}"
@@ -180,7 +166,7 @@ def exact(_: argparse.Namespace) -> bool:
     return verdict("energies, dU/dlambda and the restrained pair", passed)
 
 
-PARTS = {part.__name__: part for part in (hydration, openmm, seeds, profile, exact)}
+PARTS = {part.__name__: part for part in (hydration, openmm, profile, exact)}
 
 
 def main() -> None:
@@ -191,8 +177,7 @@ def main() -> None:
     parser.add_argument("--freesolv", type=Path, default=Path("../shared/freesolv"))
     parser.add_argument("--molecules", nargs="+", help="By default, all of hydration.csv.")
     parser.add_argument("--scale", type=float, default=1, help="A factor on all lengths.")
-    parser.add_argument("--seed", type=int, default=1)
-    parser.add_argument("--seeds", type=int, default=5, help="How many runs the part seeds has.")
+    parser.add_argument("--seeds", type=int, nargs="+", default=[1, 2, 3])
     parser.add_argument("--replicas", type=int, default=32, help="Of metadynamics.")
     parser.add_argument("--work", type=Path, help="A folder in which to keep the runs.")
     options = parser.parse_intermixed_args()
@@ -201,8 +186,6 @@ def main() -> None:
     parts, passed = options.parts or list(PARTS), []
     if set(parts) - {"profile", "exact"} and not options.freesolv.is_dir():
         parser.error(f"{options.freesolv} is no folder: give --freesolv")
-    if "seeds" in parts and options.seeds < 2:
-        parser.error("a scatter takes at least two --seeds")
     with tempfile.TemporaryDirectory() as temporary:
         options.work = options.work or Path(temporary)
         options.work.mkdir(parents=True, exist_ok=True)
