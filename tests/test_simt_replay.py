@@ -173,6 +173,25 @@ def test_launches_that_could_run_side_by_side_do_not_wait_for_each_other(kernels
     assert waited_for == [None] * 9  # each for its own zeros
 
 
+def test_zeros_are_written_before_the_inputs_of_their_launch_are_ready(kernels):
+    mix, twice = kernels
+
+    def steps(a):
+        for _ in range(6):
+            mesh = a
+            for _ in range(7):
+                (mesh,) = mix(N, a=mesh, b=a, out=(N,), n=N, weight=0.5)
+            (bias,) = twice(N, a=a, out=(2 * N,), n=N)
+            (a,) = mix(N, a=mesh, b=bias, out=(N,), n=N, weight=0.5)
+        return [a]
+
+    with launches_are_lazy():
+        tasks = arena.lay_out(recording.record(steps, [mx.zeros(N)])).tasks
+    # Zeros that waited for `a` would be all that their launch lists.
+    biases = [task for task in tasks if task.call and task.call.source.function == "twice"]
+    assert [len(task.after) for task in biases[1:]] == [2] * 5
+
+
 @pytest.mark.parametrize(
     "between",
     [lambda a: a + 1, lambda a: a[::-1], lambda a: a.reshape(3, -1).T.reshape(-1), mx.fft.irfft],

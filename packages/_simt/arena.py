@@ -58,13 +58,14 @@ def lay_out(recording: Recording) -> Layout:
         after = [users[view.buffer][0] for view in call.inputs if view.buffer not in read]
         # The call after which its zeros are written. One that runs beside it would hold it up.
         cue = min(n - REST, max((call_of[k] for k in after), default=0) - REST // 2)
+        is_zeroed = gpu.init_value(call.source) is not None
         for buffer in call.outputs:
             waiting, before = unused[sizes[buffer]], []
-            if waiting and last_call[waiting[0]] + REST <= n:
+            if waiting and last_call[waiting[0]] <= (cue if is_zeroed else n - REST):
                 starts[buffer], before = starts[waiting[0]], users[waiting.popleft()]
             else:
                 starts[buffer], words = words, words + sizes[buffer]
-            if gpu.init_value(call.source) is not None:
+            if is_zeroed:
                 # Not long before, so that the zeros are still in the cache when they are added to.
                 before = before + (users[calls[cue].outputs[0]][:1] if cue >= 0 else [])
                 before = [add(None, [starts[buffer], starts[buffer] + sizes[buffer]], before)]
