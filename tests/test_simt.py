@@ -177,6 +177,23 @@ probe(9999, x=mx.ones(8), out=({words},))
     assert b"MemoryError: not enough memory for the kernel probe" in run.stderr
 
 
+@on_host
+def test_many_threads_leave_nothing_of_one_sum_in_the_next(kernel, monkeypatch):
+    monkeypatch.setattr(_simt.host, "threads", lambda: 7)
+    probe = kernel(
+        "Item i, IN(int) place, SUM(float) first, SUM(float) second",
+        "add(first + place[i], 1.f), add(second + place[i] / 2, 2.f);",
+    )
+    rng = np.random.default_rng(0)
+    for _ in range(40):
+        size, count = rng.integers(8, 50_000, 2).tolist()
+        # Each slice adds to only a part of the outputs.
+        places = np.sort(rng.integers(rng.integers(size), size, count))
+        sums = probe(count, place=mx.array(places, mx.int32), first=(size,), second=(size,))
+        np.testing.assert_array_equal(sums[0], np.bincount(places, minlength=size))
+        np.testing.assert_array_equal(sums[1], 2 * np.bincount(places // 2, minlength=size))
+
+
 @pytest.mark.parametrize("n", [0, 3, 64, 1000])
 def test_transfers(n):
     values = normal(n)

@@ -25,13 +25,30 @@ namespace {
 // Longer than the gap between two launches of a step, so that a run never pays for a wake-up.
 constexpr std::chrono::microseconds SPIN(400);
 constexpr int64_t SUMMED = 4096;  // floats at a time, at least
+constexpr int64_t PATCH = 256;    // floats
 
-struct alignas(64) Line { float at[16]; };
+// A slice's own SUM outputs. Most slices add to little of a large output, and memory that another core
+// has written is slow to read. So only the patches that are not zero are summed, and later cleared.
+struct Copy {
+  struct alignas(64) Patch { float at[PATCH]; };
+  std::vector<Patch> patches;
+  std::vector<char> is_used;
+
+  void clear(size_t count) {
+    if (patches.size() < count) patches = std::vector<Patch>(count), is_used.assign(count, false);
+    for (size_t k = 0; k < count; k++)
+      if (is_used[k]) patches[k] = {};
+  }
+  void find_used(size_t count) {
+    static const Patch zeros = {};
+    for (size_t k = 0; k < count; k++) is_used[k] = std::memcmp(&patches[k], &zeros, sizeof zeros) != 0;
+  }
+};
 
 class Pool {
  public:
   std::mutex launching;
-  std::vector<std::vector<Line>> copies;
+  std::vector<Copy> copies;
 
   // Calls `work` so many times, side by side as far as the threads wake in time.
   void each(int threads, const std::function<void()>& work) {
@@ -95,13 +112,13 @@ class Shares {
   Shares(int64_t count, int64_t grain, int threads, int slices)
       : count_(count), grain_(grain), threads_(std::min(threads, slices)), slices_(slices) {}
 
-  // Calls work(slice, begin, end, whether it is the slice's first run) for each run.
+  // Calls work(slice, begin, end, whether it is the slice's first run, and its last) for each run.
   template <class Work> void run(Work work) {
     pool->each(threads_, [&] {
       [[maybe_unused]] FlushDenormals flush;
       int64_t done = 0;
       for (int s = next(-1, done); s >= 0; s = next(s, done))
-        work(s, begin(s), std::min(begin(s) + length(s), count_), slices_[s].round_begins == 0);
+        work(s, begin(s), std::min(begin(s) + length(s), count_), slices_[s].round_begins == 0, is_last(s));
     });
   }
 
@@ -109,11 +126,14 @@ class Shares {
   struct Slice { int64_t round_begins = 0; bool taken = false; };
 
   int slices() const { return slices_.size(); }
-  int64_t begin(int s) const { return slices_[s].round_begins + s * length(s); }
-  int64_t length(int s) const {
-    const int64_t round = std::min(count_ / 12, (count_ - slices_[s].round_begins) / 4);
+  int64_t length_at(int64_t round_begins) const {
+    const int64_t round = std::min(count_ / 12, (count_ - round_begins) / 4);
     return std::max<int64_t>(round / (slices() * grain_), 1) * grain_;
   }
+  int64_t length(int s) const { return length_at(slices_[s].round_begins); }
+  int64_t begin(int s) const { return slices_[s].round_begins + s * length(s); }
+  int64_t next_round(int s) const { return slices_[s].round_begins + slices() * length(s); }
+  bool is_last(int s) const { return next_round(s) + s * length_at(next_round(s)) >= count_; }
 
   // Ends a thread's run of the slice `own`, and takes its next slice, or gives -1. A thread takes the
   // one that is furthest behind. A slow one takes that furthest ahead, and none if another waits.
@@ -121,7 +141,7 @@ class Shares {
     lock();
     if (own >= 0) {
       done += length(own), done_by_all_ += length(own);
-      slices_[own] = {slices_[own].round_begins + slices() * length(own), false};
+      slices_[own] = {next_round(own), false};
     }
     const bool slow = 4 * done * threads_ < 3 * done_by_all_;
     int chosen = slow && waiting_ ? -1 : best_free(own, slow ? -1 : 1);
@@ -149,7 +169,7 @@ class Shares {
 
   bool will_be_free() const {
     for (int s = 0; s < slices(); s++)
-      if (slices_[s].taken && begin(s) + slices() * length(s) < count_) return true;
+      if (slices_[s].taken && !is_last(s)) return true;
     return false;
   }
 
@@ -179,38 +199,39 @@ typedef void (*Run)(int begin, int end, void* const* arrays, const void* scalars
 // They start at zero whatever they held. A kernel with an ATOMIC output must be given one thread.
 extern "C" void launch(Run run, int count, int grain, int threads, int n, void* const* arrays,
                        const int64_t* sums, const void* scalars) {
-  const auto clear = [&](void* const* own) {
+  const auto clear = [&] {
     for (int k = 0; k < n; k++)
-      if (sums[k]) std::memset(own[k], 0, 4 * sums[k]);
+      if (sums[k]) std::memset(arrays[k], 0, 4 * sums[k]);
   };
   if (threads == 1 || count / grain < 2) {
     [[maybe_unused]] FlushDenormals flush;
-    clear(arrays);
+    clear();
     return run(0, count, arrays, scalars);
   }
   std::lock_guard<std::mutex> lock(pool->launching);
   std::vector<size_t> offsets(n + 1);
-  for (int k = 0; k < n; k++) offsets[k + 1] = offsets[k] + (sums[k] + 15) / 16;
+  for (int k = 0; k < n; k++) offsets[k + 1] = offsets[k] + (sums[k] + PATCH - 1) / PATCH;
   const int slices = std::min(offsets[n] ? threads + 1 : 2 * threads, count / grain);
   pool->copies.resize(std::max<size_t>(pool->copies.size(), slices));
   std::vector<void*> own(slices * n);  // each slice's arrays: the first adds to the outputs themselves
 
-  Shares(count, grain, threads, slices).run([&](int slice, int begin, int end, bool is_first) {
+  Shares(count, grain, threads, slices).run([&](int slice, int begin, int end, bool is_first, bool is_last) {
+    Copy& copy = pool->copies[slice];
     if (is_first) {
-      std::vector<Line>& copy = pool->copies[slice];
-      if (slice && copy.size() < offsets[n]) copy = std::vector<Line>(offsets[n]);
-      for (int k = 0; k < n; k++) own[slice * n + k] = slice && sums[k] ? copy.data() + offsets[k] : arrays[k];
-      clear(&own[slice * n]);
+      slice ? copy.clear(offsets[n]) : clear();
+      for (int k = 0; k < n; k++) own[slice * n + k] = slice && sums[k] ? &copy.patches[offsets[k]] : arrays[k];
     }
     run(begin, end, &own[slice * n], scalars);
+    if (slice && is_last) copy.find_used(offsets[n]);
   });
   for (int k = 0; k < n; k++) {
     if (!sums[k]) continue;
     const int parts = std::min<int64_t>(2 * threads, (sums[k] + SUMMED - 1) / SUMMED);
-    Shares(sums[k], SUMMED, threads, parts).run([&](int, int64_t begin, int64_t end, bool) {
-      for (int64_t at = begin; at < end; at += SUMMED)
+    Shares(sums[k], SUMMED, threads, parts).run([&](int, int64_t begin, int64_t end, bool, bool) {
+      for (int64_t at = begin; at < end; at += PATCH)
         for (int slice = 1; slice < slices; slice++)
-          add_to((float*)arrays[k] + at, (float*)own[slice * n + k] + at, std::min(SUMMED, end - at));
+          if (pool->copies[slice].is_used[offsets[k] + at / PATCH])
+            add_to((float*)arrays[k] + at, (float*)own[slice * n + k] + at, std::min(PATCH, end - at));
     });
   }
 }
