@@ -50,6 +50,12 @@ def test_the_kernels_of_the_self_check_against_openmm():
     assert beyond_the_limit(errors(system, positions)) == {}
 
 
+def test_centroids_of_thousands_of_atoms():
+    system, positions = small_gas(atoms=7000)
+    force = mlx_md.CustomCentroidBondForce("distance(g1,g2)^2", [range(4500), range(4400, 7000)])
+    assert beyond_the_limit(errors(replace(system, forces=[force]), positions)) == {}
+
+
 def test_a_kernel_that_disagrees_is_replaced(monkeypatch):
     monkeypatch.setattr(checks, "route", lambda _: _simt.Route("x", lambda: {"it": (1.0, 0.0)}))
     system, positions = small_gas()

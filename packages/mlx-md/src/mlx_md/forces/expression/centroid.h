@@ -1,4 +1,4 @@
-// The centroid of a group of atoms, and the way back for its force. All lanes work on one group.
+// The centroid of a group of atoms, and the way back for its force.
 // `starts` has each group's first place in `members` and `weights`, and then their length.
 struct Groups {
   const DEVICE float* starts;
@@ -6,27 +6,29 @@ struct Groups {
   const DEVICE float* weights;
 };
 
-FN Point centroid_of(Atoms atoms, Groups groups, int group, const DEVICE float* box, vint lane) {
+// The centroid is at the group's first atom plus the `offset` of every share.
+struct Centroid { Point first; vec3 offset; };
+
+FN Centroid centroid_of(Atoms atoms, Groups groups, int group, const DEVICE float* box, Share share, vint lane) {
   const int start = to_int(groups.starts[group]), size = to_int(groups.starts[group + 1]) - start;
   const DEVICE float* members = groups.members + start;
   const DEVICE float* weights = groups.weights + start;
   const Matrix cell = load_matrix(box);
-  Point centroid = point_at(atoms, vint(to_int(members[0])));
+  const Point first = point_at(atoms, vint(to_int(members[0])));
   vvec3 sum = in_all_lanes(vec3{0.f, 0.f, 0.f});
-  EACH_SPAN(at, size) {
+  EACH_SPAN(at, size, share) {
     const vfloat weight = where(lane + at < size, load(weights + at, lane), vfloat(0.f));
-    sum = sum + way(centroid, point_at(atoms, indices_at(members + at, lane)), cell) * weight;
+    sum = sum + way(first, point_at(atoms, indices_at(members + at, lane)), cell) * weight;
   }
-  centroid.fine = centroid.fine + in_all_lanes(lane_sums(sum));
-  return centroid;
+  return {first, lane_sums(sum)};
 }
 
 // The weights sum to one, so they share out the energy too.
-FN void spread(DEVICE float* forces, Groups groups, int group, vrow total, vint lane) {
+FN void spread(DEVICE float* forces, Groups groups, int group, vrow total, Share share, vint lane) {
   const int start = to_int(groups.starts[group]), size = to_int(groups.starts[group + 1]) - start;
   const DEVICE float* members = groups.members + start;
   const DEVICE float* weights = groups.weights + start;
-  EACH_SPAN(at, size) {
+  EACH_SPAN(at, size, share) {
     const vfloat weight = load(weights + at, lane);
     add_rows(forces, indices_at(members + at, lane), with_w(xyz(total) * weight, total.w * weight), lane + at < size);
   }

@@ -10,9 +10,12 @@ KERNEL centroid_terms(Group term, vint lane, Scratch scratch, IN(float) position
   const DEVICE float* own = data + groups_at + term;
   Point points[POINTS];
   vfloat values[VALUES + 1], results[RESULTS];
-  for (int p = 0; p < POINTS; p++) points[p] = centroid_of(atoms, groups, to_int(own[p * count]), box, lane);
+  for (int p = 0; p < POINTS; p++) {
+    const Centroid centroid = centroid_of(atoms, groups, to_int(own[p * count]), box, ALONE, lane);
+    points[p] = centroid.first, points[p].fine = centroid.first.fine + in_all_lanes(centroid.offset);
+  }
   UNROLL for (int k = 0; k < VALUES; k++) values[k] = data[values_at + k * count + term];
   compute(points, values, data, box, results);
-  for (int p = 0; p < POINTS; p++) spread(forces, groups, to_int(own[p * count]), row_of(results, p), lane);
+  for (int p = 0; p < POINTS; p++) spread(forces, groups, to_int(own[p * count]), row_of(results, p), ALONE, lane);
   add_extras(forces, atom_count, results, lane, lane == 0);
 }

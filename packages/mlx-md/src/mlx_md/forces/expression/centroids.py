@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import KW_ONLY, dataclass, field, replace
+from pathlib import Path
 from typing import Any, Self
 
 import mlx.core as mx
@@ -19,8 +20,15 @@ from .listed import compound_energy, launch_listed
 from .packing import Packing
 from .term import Points, Term
 
-# Up to so many terms take one launch, in which each finds its own centroids. More take three.
-MOST_FUSED_TERMS = 32
+# Up to so many terms, each of up to so many atoms, take one launch, in which each finds its own
+# centroids. Others take three, in which a team works through each group.
+MOST_FUSED_TERMS, MOST_FUSED_ATOMS = 32, 2048
+MEMBERS = 16
+
+_FIND, _SPREAD = (
+    _simt.Kernel(Path(__file__).parent / name, scratch=3 * MEMBERS, members=MEMBERS)
+    for name in ("find_centroids.h", "spread_centroids.h")
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -95,10 +103,14 @@ class CustomCentroidBondForce(ExpressionForce):
 
 class CentroidTerms(TermForce):
     def __init__(self, description: CustomCentroidBondForce, setup: Setup) -> None:
-        self._bonds, self._fused = description.bonds, 0 < len(description.bonds) <= MOST_FUSED_TERMS
+        self._bonds = description.bonds
         # A force without groups has one that no term uses, as a kernel needs some work.
         groups, weights = description.groups or [[0]], description.weights or [np.ones(1)]
         self._members, self._starts = np.concatenate(groups), np.cumsum([0, *map(len, groups)])
+        atoms_of_terms = np.diff(self._starts)[self._bonds].sum(axis=1)
+        self._fused = (
+            0 < len(self._bonds) <= MOST_FUSED_TERMS and atoms_of_terms.max() <= MOST_FUSED_ATOMS
+        )
         self._weights = np.concatenate([own / own.sum() for own in weights])
         columns: Any = description.per_term
         indices = [self._bonds.T, self._starts, self._members, self._weights]
@@ -134,7 +146,7 @@ class CentroidTerms(TermForce):
                 values_at=self._packing.columns_at,
                 groups_at=groups_at,
             )[0]
-        coarse, fine, image = kernel("find_centroids.h")(
+        coarse, fine, image = _FIND(
             groups,
             **atom_inputs(at),
             **layout,
@@ -145,7 +157,7 @@ class CentroidTerms(TermForce):
         centroids = atom_inputs(at._replace(near_box=coarse, corrections=fine, images=image))
         count = groups + shape[0] - atoms
         rows = launch_listed(centroids, fragments, data, (count, 4), terms, self._packing)
-        return kernel("spread_centroids.h")(
+        return _SPREAD(
             count, rows=rows, **layout, forces=shape, atom_count=atoms, group_count=groups
         )[0]
 

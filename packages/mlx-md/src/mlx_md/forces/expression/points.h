@@ -22,9 +22,13 @@ FN vvec3 way(Point a, Point b, Matrix cell) {
   return shifted(b.coarse - a.coarse, b.image - a.image, cell) + (b.fine - a.fine);
 }
 FN vec3 lane_sums(vvec3 v) { return {lane_sum(v.x), lane_sum(v.y), lane_sum(v.z)}; }
-// One group works through a list of atoms. It reads so many spans at a time, as it would otherwise
-// spend most of its time waiting for memory on a GPU. Zeros follow the list, for it to read past the end.
+// A group works through a list of atoms, alone or as one of a team. It reads so many spans at a time, as it
+// would otherwise spend most of its time waiting for memory on a GPU. Zeros follow the list, for it to read
+// past the end.
+struct Share { int member, members; };
+#define ALONE (Share{0, 1})
 #define SPANS_AT_ONCE 4
-#define EACH_SPAN(at, count)                                         \
-  for (int run = 0; run < (count); run += SPANS_AT_ONCE * LANES)     \
+#define RUN (SPANS_AT_ONCE * LANES)
+#define EACH_SPAN(at, count, share)                                                  \
+  for (int run = share.member * RUN; run < (count); run += share.members * RUN)      \
     UNROLL for (int span = 0, at = run; span < SPANS_AT_ONCE; span++, at += LANES)

@@ -43,7 +43,7 @@ KERNEL rmsd(Group group, vint lane, Scratch scratch, IN(float) positions, IN(flo
   const Point origin = point_at(atoms, vint(to_int(members[0])));
   const vvec3 zero = in_all_lanes(vec3{0.f, 0.f, 0.f});
   vvec3 sum = zero, a = zero, b = zero, c = zero;
-  EACH_SPAN(at, count) {
+  EACH_SPAN(at, count, ALONE) {
     const vvec3 x = where(lane + at < count, way(origin, point_at(atoms, indices_at(members + at, lane)), cell), zero);
     const vvec3 y = reference_at(data + at, count, lane);
     sum = sum + x, a = a + x * y.x, b = b + x * y.y, c = c + x * y.z;
@@ -56,7 +56,7 @@ KERNEL rmsd(Group group, vint lane, Scratch scratch, IN(float) positions, IN(flo
   for (int pushing = 0; pushing < 2; pushing++) {
     const float scale = deviation > 1e-10f ? -1.f / (to_float(count) * deviation) : 0.f;
     vfloat squares = 0.f;
-    EACH_SPAN(at, count) {
+    EACH_SPAN(at, count, ALONE) {
       const Point p = point_at(atoms, indices_at(members + at, lane));
       const vvec3 d = way(origin, p, cell) - center - times(reference_at(data + at, count, lane), rotation);
       squares += where(lane + at < count, dot(d, d), vfloat(0.f));
