@@ -136,5 +136,5 @@ def _rows(array: mx.array) -> mx.array:
 
 
 def _uploaded(table: NDArray[Any]) -> mx.array:
-    """With a span of zero rows after it, for the lanes that run past the end."""
-    return _simt.to_device(np.pad(table.ravel(), (0, 4 * SPAN)), table.dtype.type)
+    """With zeros after it, for a span of rows or a batch of terms that runs past the end."""
+    return _simt.to_device(np.pad(table.ravel(), (0, 12 * SPAN)), table.dtype.type)

@@ -43,34 +43,57 @@ FN vfloat over_pivot(vfloat x, vfloat pivot) { return where(pivot > MIN_PIVOT, x
 // Each stage does x[target] -= sum of x[source] * entry / pivot. That is elimination if x is the
 // matrix, and substitution if x is y.
 enum { FACTOR, SWEEPS };
+
+// Some terms of a span of sums. Those past the last of a sum have a source of -1.
+struct Batch {
+  vint source[BATCH], entry[BATCH], pivot[BATCH];
+  vfloat ratio[BATCH];
+};
+struct Sums { vint target; int line, end; Batch batch; };
+
+template <int JOB> FN Batch batch_at(const LOCAL Worker& w, const LOCAL Bin& bin, int at, int line) {
+  const int within = at & (32 - LANES);
+  const DEVICE int* term = bin.terms + (96 * line + within);
+  const DEVICE float* ratio = bin.ratios + (32 * line + within);
+  Batch batch = {};
+  UNROLL for (int k = 0; k < BATCH; k++) {
+    batch.source[k] = load(term + 96 * k, w.lane);
+    if (JOB == SWEEPS) batch.ratio[k] = load(ratio + 32 * k, w.lane);
+    else batch.entry[k] = load(term + 96 * k + 32, w.lane), batch.pivot[k] = load(term + 96 * k + 64, w.lane);
+  }
+  return batch;
+}
+
+template <int JOB> FN Sums sums_at(const LOCAL Worker& w, const LOCAL Bin& bin, int at) {
+  const int line = bin.blocks[at >> 5];
+  return {load(bin.targets + at, w.lane), line, bin.blocks[(at >> 5) + 1], batch_at<JOB>(w, bin, at, line)};
+}
+
+// Most stages have work for a few members. They take the spans in turn, across stages, so that each
+// has loaded its next span long before the stage of that begins.
 template <int JOB, class P> FN void run_stages(const LOCAL Worker& w, const LOCAL Bin& bin, P x) {
   const int range = JOB == FACTOR ? FIRST_FACTOR : FIRST_SWEEP, base = JOB == FACTOR ? 0 : bin.begin;
-  const int last = bin.starts[range + BIN_WORDS];
-  for (int stage = bin.starts[range]; stage < last; stage++) {
-    const int rows_end = bin.stages[stage + 1];
-    EACH_SPAN(at, w, bin.stages[stage], rows_end) {
-      const vint target = load(bin.targets + at, w.lane), place = max(target - base, vint(0));
-      const int end = bin.blocks[at / 32 + 1];
-      vfloat sum = gather(x, place);
-      for (int first = bin.blocks[at / 32]; first < end; first += BATCH) {
-        vint source[BATCH] = {};
-        vfloat ratio[BATCH] = {}, pivot[BATCH] = {}, part[BATCH] = {};
+  const int first = bin.starts[range], last = bin.starts[range + BIN_WORDS], end = bin.stages[last];
+  int at = bin.stages[first] + w.member * LANES;
+  Sums sums = {};
+  if (at < end) sums = sums_at<JOB>(w, bin, at);
+  for (int stage = first; stage < last; stage++) {
+    while (at < bin.stages[stage + 1]) {
+      const vint place = max(sums.target, vint(base));
+      vfloat sum = gather(x, place - base);
+      for (;;) {
+        const Batch b = sums.batch;
         UNROLL for (int k = 0; k < BATCH; k++) {
-          const int line = first + k;
-          if (line >= end) continue;
-          const DEVICE int* term = bin.terms + 96 * line + at % 32;
-          source[k] = load(term, w.lane);
-          if (JOB == SWEEPS) ratio[k] = load(bin.ratios + 32 * line + at % 32, w.lane);
-          else ratio[k] = gather(bin.values, load(term + 32, w.lane)), pivot[k] = gather(bin.values, load(term + 64, w.lane));
-          part[k] = gather(x, max(source[k] - base, vint(0)));
+          const vbool real = b.source[k] >= (sums.line + k < sums.end ? 0 : 0x7fffffff);
+          vfloat ratio = b.ratio[k];
+          if (JOB == FACTOR) ratio = over_pivot(gather(x, where(real, b.entry[k], place)), gather(x, where(real, b.pivot[k], place)));
+          sum = where(real, sum - ratio * gather(x, where(real, b.source[k], place) - base), sum);
         }
-        UNROLL for (int k = 0; k < BATCH; k++) {
-          if (first + k >= end) continue;
-          if (JOB == FACTOR) ratio[k] = over_pivot(ratio[k], pivot[k]);
-          sum -= where(source[k] >= 0, ratio[k] * part[k], vfloat(0.f));
-        }
+        if ((sums.line += BATCH) >= sums.end) break;
+        sums.batch = batch_at<JOB>(w, bin, at, sums.line);
       }
-      scatter(x, place, sum, target >= 0);
+      scatter(x, place - base, sum, sums.target >= 0);
+      if ((at += MEMBERS * LANES) < end) sums = sums_at<JOB>(w, bin, at);
     }
     memory_barrier();
   }
