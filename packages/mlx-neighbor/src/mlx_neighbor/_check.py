@@ -19,9 +19,8 @@ from ._builder import (
 )
 from ._check_general import ALL_PAIRS, LISTED, compare_all_pairs, compare_listed
 from ._check_regions import compare_region
-from ._check_search import compare_search, plain_rows
+from ._check_search import compare_search
 from ._exclusions import Exclusions
-from ._given import Cutoffs, Query, given_of
 from ._lattice import Floats
 from ._pair_sums import PairVariants
 from ._running_sums import RUNNING_SUMS
@@ -162,9 +161,13 @@ def _soft_sums(
     positions: Floats, box: Floats, exclusions: Exclusions, weights: Floats, parameters: Floats
 ) -> tuple[Floats, Floats, Floats]:
     """In float64: the (atoms, 3) forces, the energy and r . f of each pair, and the virial."""
-    pairs = plain_rows(given_of(positions, box), Query(Cutoffs(1.0), True, exclusions))
-    i, j = pairs[:, :2].T
-    d = positions[j] - positions[i] + pairs[:, 2:] @ box
+    meets = np.triu(np.ones((ATOMS, ATOMS), bool), 1)
+    meets[tuple(np.sort(exclusions.pairs).T)] = False
+    i, j = meets.nonzero()
+    fractions = (positions[j] - positions[i]) @ np.linalg.inv(box)
+    d = (fractions - np.rint(fractions)) @ box  # the box is over twice as wide as the cutoff
+    within = (d * d).sum(axis=1) < 1
+    i, j, d = i[within], j[within], d[within]
     gap = 1 - (d * d).sum(axis=1)
     strength = weights[i] * weights[j] * (parameters[i, 0] + parameters[j, 0])
     forces, on_j = np.zeros((ATOMS, 3)), (4 * strength * gap)[:, None] * d
