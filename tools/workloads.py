@@ -82,7 +82,7 @@ def prepare_cell(name: str, folder: Path, dhfr: Path | None) -> None:
         simulation.minimize(max_iterations=100)
     if name.startswith("water"):
         simulation.barostat = mlx_md.MonteCarloBarostat(every=5)
-    simulation.run(4000 if name.startswith("water") else 1000)
+    simulation.run(4000 if name.startswith(("water", "villin-opc")) else 1000)
     if simulation.box is not None:
         source.setDefaultPeriodicBoxVectors(*simulation.box)
     folder.mkdir(parents=True, exist_ok=True)

@@ -17,6 +17,9 @@ HELD, HELD_BY_A_STEP = 1900, 250
 SHORT = 8  # steps
 LONGEST = EVALUATIONS - 2  # a volume move adds two
 CPU_CHUNK = 500_000  # atoms times steps, which take two cores a fifth of a second
+# With more atoms for each CPU thread, Python's share of a step is small, and a graph's own lists
+# are not worth their memory.
+FEW_FOR_A_THREAD = 25_000
 # The steps in a graph of cycles. Each holds on to an array of forces until the graph ends.
 IN_A_GRAPH, IN_A_GRAPH_FOR_FEW = 25, 2 * EVALUATIONS
 # Most moves and reports come at a multiple of this. Another stop there cuts no graph short.
@@ -45,8 +48,7 @@ def pace_for(atoms: int, transform: Transform) -> Pace:
     if not transform.built_in:
         return Pace(1, 1, 0)
     chunk = min(max(CPU_CHUNK // atoms, 1), LONGEST)
-    # With more atoms the host's share is small, and not worth the memory of a graph's own lists.
-    has_cycles = atoms < FEW_ATOMS and transform.replicas is None
+    has_cycles = atoms < FEW_FOR_A_THREAD * _simt.host.threads() and transform.replicas is None
     return Pace(chunk, chunk, 0, IN_A_GRAPH_FOR_FEW * has_cycles)
 
 
