@@ -12,6 +12,7 @@ import mlx_md
 import mlx_neighbor
 from mlx_md import _simt
 from mlx_md.engine import costs, cycles, loop, tuner
+from mlx_md.engine.evaluator import Evaluator
 from mlx_md.engine.pace import Pace
 from simulations import start, water
 
@@ -61,6 +62,24 @@ def test_cycles_follow_single_steps(integrator, queued, monkeypatch):
     whole, _ = twins(40, integrator=integrator)
     assert queued == [(8, 2), (8, 2), (10, 2), (6, 2), (8, 2)]  # the plan is reviewed at 8, 16, 32
     assert whole.statistics()["rebuilds"] == 10
+
+
+@pytest.mark.parametrize("change", [None, "positions", "forces"])
+def test_energies_are_begun_before_the_last_steps_end(change, queued, monkeypatch):
+    simulation = start(water(), barostat=mlx_md.MonteCarloBarostat(every=10))
+    simulation.potential_energy()
+    simulation.run(20)
+    if change == "forces":  # as when the mesh follows the box
+        simulation.engine.loop.stepper.recompile()
+    if change == "positions":
+        simulation.set_positions(simulation.positions * 1.001)
+    made, real = [], Evaluator.state_at
+    monkeypatch.setattr(Evaluator, "state_at", lambda *args: made.append(1) or real(*args))
+    energy = simulation.potential_energy()
+    assert bool(made) == bool(change)
+    anew = start(water())
+    anew.set_positions(simulation.positions, simulation.box)
+    assert energy == pytest.approx(anew.potential_energy(), rel=1e-5)
 
 
 def test_a_volume_move_is_within_the_graph(queued):

@@ -29,7 +29,7 @@ from ..system import System
 from .checks import minimizer
 from .checks.merging import decide_on_merging, is_undecided
 from .equivalence import equivalent
-from .evaluator import EnergySurface, Evaluator, Measurement
+from .evaluator import Begun, EnergySurface, Evaluator, Measurement
 from .lists import ListMaker
 from .loop import Loop
 from .stepper import Progress, Stepper
@@ -85,6 +85,7 @@ class Engine:
         self._further: list[_Built] = []
         self.ramp_end, self.time_origin = step, (step, time)
         self._measurement: Measurement | None = None
+        self._begun: Begun | None = None
         snapshot = self._snapshot_at(positions, np.zeros_like(positions), box, step)
         self._assemble(integrator, descriptions, Progress(step, snapshot), positions, box, None)
         self._take_settings_of(integrator)
@@ -228,10 +229,12 @@ class Engine:
     # Work
 
     def run(self, steps: int) -> None:
+        # A run that was looked at after its last steps is likely to be looked at after these.
+        look = self._begin_measuring if self._measurement else None
         self.get_ready()
-        self._measurement = None
+        self._measurement = self._begun = None
         before_chunks = functools.cache(self._decide_on_merging)  # so once for these steps
-        self.loop.advance(steps, self.settings.timestep, before_chunks)
+        self.loop.advance(steps, self.settings.timestep, before_chunks, look)
 
     def get_ready(self) -> None:
         """Energies are of the positions as given, but dynamics starts with the constraints met."""
@@ -353,9 +356,18 @@ class Engine:
         self.loop.restart(Progress(self.step, snapshot), box)
         self._measurement = None
 
+    def _begin_measuring(self, snapshot: Snapshot) -> None:
+        """The host does its part while the GPU is still on its way to this snapshot."""
+        stepper = self.loop.stepper
+        state = self._evaluator.state_at(self.dynamics, snapshot, self.loop.box, stepper.settings)
+        mx.async_eval(state.energies(()).shares)  # type: ignore[no-untyped-call]
+        self._begun = Begun(snapshot, stepper.settings, stepper.compilation, state)
+
     def _measure(self, snapshot: Snapshot) -> Measurement:
-        settings = self.loop.stepper.settings
-        return self._evaluator.measure(self.dynamics, snapshot, self.loop.box, settings)
+        stepper, begun, self._begun = self.loop.stepper, self._begun, None
+        state = begun and begun.state_for(snapshot, stepper)
+        arguments = self.dynamics, snapshot, self.loop.box, stepper.settings
+        return self._evaluator.measure(*arguments, begun=state)
 
     def _decide_on_merging(self) -> None:
         if not is_undecided(self.field, Wanted()):

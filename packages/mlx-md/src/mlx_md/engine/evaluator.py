@@ -28,6 +28,20 @@ class Measurement(NamedTuple):
     energies: dict[str, float]  # by term, in kJ/mol
 
 
+class Begun(NamedTuple):
+    """A state whose energies have been queued, and what it was made from."""
+
+    snapshot: Snapshot
+    settings: mx.array
+    compilation: object
+    state: LazyState
+
+    def state_for(self, snapshot: Snapshot, stepper: Stepper) -> LazyState | None:
+        """None if anything has changed since, such as the mesh."""
+        is_same = self.snapshot is snapshot and self.settings is stepper.settings
+        return self.state if is_same and self.compilation is stepper.compilation else None
+
+
 class Evaluator:
     def __init__(self, maker: ListMaker, skin: float = 0.0) -> None:
         self._maker, self._skin, self._needed = maker, skin, 0
@@ -47,11 +61,12 @@ class Evaluator:
         box: Floats,
         settings: mx.array,
         groups: tuple[str, ...] = (),
+        begun: LazyState | None = None,
     ) -> Measurement:
-        """Of these groups, or of all."""
+        """Of these groups, or of all. `begun` is what `state_at` gave for the same snapshot."""
         self._maker.locate_atoms(snapshot, box)
         while True:
-            state = self.state_at(dynamics, snapshot, box, settings)
+            state, begun = begun or self.state_at(dynamics, snapshot, box, settings), None
             energies = dynamics.forces.energy_terms(state.energies(groups).shares, box)
             needed = state.lists.needed_words
             if needed is None or math.isfinite(sum(energies.values())):

@@ -17,6 +17,7 @@ import numpy as np
 from mlx_neighbor import LIST_INVALID, POSITION_LOST, Region
 
 from .. import _simt
+from ..dynamics.snapshot import Snapshot
 from ..errors import SimulationError
 from ..model.arrays import Floats
 from ..model.box import fits_cutoff, least_width
@@ -79,11 +80,16 @@ class Loop:
         self._follow_box()
 
     def advance(
-        self, steps: int, timestep: float, before_chunks: Callable[[], None] = lambda: None
+        self,
+        steps: int,
+        timestep: float,
+        before_chunks: Callable[[], None] = lambda: None,
+        before_last_wait: Callable[[Snapshot], None] | None = None,
     ) -> None:
         """Returns when `steps` more steps are done and checked.
 
-        `before_chunks` is called before any of them is queued other than in a cycle.
+        `before_chunks` is called before any of them is queued other than in a cycle. If the last
+        is queued in a cycle, `before_last_wait` is given its end, which may yet fail its check.
         """
         target, stops = self.progress.step + steps, list[int]()
         speed_limit, is_long = self._cutoff / (timestep or 1), steps >= FEWEST_REPLAYED
@@ -93,7 +99,8 @@ class Loop:
             stops = [stop for stop in stops if stop > self.progress.step]
             stop = min([target, self._review_at, *stops])
             try:
-                suspect = self._run_to(stop, speed_limit, is_long, before_chunks)
+                at_stop = before_last_wait if stop == target else None
+                suspect = self._run_to(stop, speed_limit, is_long, before_chunks, at_stop)
             except SimulationError:
                 raise
             except (RuntimeError, MemoryError):
@@ -146,7 +153,12 @@ class Loop:
         return self.pace.cycles > 0 and self.pace.ahead > 0 and self._cycles.may_replay
 
     def _run_to(
-        self, stop: int, speed_limit: float, is_long: bool, before_chunks: Callable[[], None]
+        self,
+        stop: int,
+        speed_limit: float,
+        is_long: bool,
+        before_chunks: Callable[[], None],
+        before_last_wait: Callable[[Snapshot], None] | None,
     ) -> int | None:
         """Keep batches up to `stop`, or until one fails. Then return the step that is suspected."""
         pace, record = self.pace, Record()
@@ -187,6 +199,8 @@ class Loop:
             arrays = head.snapshot, batch.status.arrays if batch else []
             mx.async_eval(arrays)  # type: ignore[no-untyped-call]
             flying.append((head.step, head.snapshot.clock, batch))
+            if before_last_wait and in_cycles and head.step == stop:
+                before_last_wait(head.snapshot)
 
             while flying and (head.step == stop or flying[0][0] + pace.ahead <= head.step):
                 _, clock, batch = flying.popleft()
