@@ -6,7 +6,6 @@ variant that it will launch.
 
 import functools
 import math
-from collections.abc import Mapping
 
 import mlx.core as mx
 import numpy as np
@@ -24,7 +23,7 @@ from ...dynamics.snapshot import new_snapshot
 from ...dynamics.state import State
 from ...dynamics.update import Updater
 from ...forces.force_field import ForceField
-from ...forces.interface import Configuration, Contribution, Force, Lists, Wanted
+from ...forces.interface import Configuration, Contribution, Force, Wanted
 from ...forces.libraries import ConstraintSolver, Libraries
 from ...forces.nonbonded.direct import Direct
 from ...forces.nonbonded.direct_plain import Listed
@@ -143,16 +142,6 @@ class _OnTheCpu(Direct):
         return result
 
 
-class _SummedOnTheCpu(ForceField):
-    """MLX takes seconds to compile the plain route's gather for CUDA."""
-
-    def sum_forces(self, forces: Mapping[str, mx.array], lists: Lists) -> mx.array:
-        mx.eval(list(forces.values()), lists.schedule and lists.schedule.places)
-        with mx.stream(mx.cpu):
-            mx.eval(total := super().sum_forces(forces, lists))
-        return total
-
-
 class _Spring(Force):
     """Stands in for a force that has a check of its own. Its energy depends on the box alone."""
 
@@ -176,8 +165,7 @@ def sample_state(variant: Variant, kernels: bool, with_pairs: bool = True) -> St
         forces.insert(0, direct := kind(system.nonbonded, splitting, variant.periodic, kernels))
         if not kernels:
             direct.plain.fixed = brute_force_pairs(system, positions)
-    field = (ForceField if kernels else _SummedOnTheCpu)(system, forces, kernels)
-    return state_of(field, positions, libraries, variant.scale)
+    return state_of(ForceField(system, forces, kernels), positions, libraries, variant.scale)
 
 
 def state_of(field: ForceField, positions: Floats, libraries: Libraries, scale: float) -> State:
