@@ -112,7 +112,9 @@ def checks(
     lengths = np.linalg.norm(positions[..., i, :] - positions[..., j, :], axis=-1)
     error = float(np.abs(lengths / system.constraint_lengths - 1).max(initial=0))
     freedom = (3 * int((system.masses > 0).sum()) - len(i) - 3) * velocities[..., 0, 0].size
-    twice_kinetic = (system.masses[:, None] * velocities**2).sum()
+    masses = system.masses[:, None]
+    of_center = (masses * velocities).sum(axis=-2, keepdims=True) / masses.sum()
+    twice_kinetic = (masses * (velocities - of_center) ** 2).sum()
     temperature = float(twice_kinetic / freedom / mlx_md.system.BOLTZMANN)
     # OpenMM holds positions in float32, which alone puts a bond this far off in a large box.
     extent = np.abs(positions).max() if system.box is None else system.box.max()
