@@ -44,7 +44,8 @@ FN vfloat over_pivot(vfloat x, vfloat pivot) { return where(pivot > MIN_PIVOT, x
 // matrix, and substitution if x is y.
 enum { FACTOR, SWEEPS };
 
-// Some terms of a span of sums. Those past the last of a sum have a source of -1.
+// Some lines of terms for a span of sums. Past the last term of a sum the source is -1. Lines from `end` on
+// are another span's: they are loaded all the same, which spares a branch, and no source of theirs counts.
 struct Batch {
   vint source[BATCH], entry[BATCH], pivot[BATCH];
   vfloat ratio[BATCH];
