@@ -1,7 +1,7 @@
 """What features cost, each against the plain step in the same process.
 
-    python tools/benchmark_features.py [start] [baoab] [examples] [all-bonds] [barostat] [opc]
-        [long-run]
+    python tools/benchmark_features.py [start] [baoab] [examples] [all-bonds] [barostat] [biases]
+        [opc] [long-run]
 
 It needs the DHFR cell that tools/benchmark.py prepares.
 """
@@ -98,6 +98,18 @@ def barostat(cells: Path, scale: float) -> None:
         compare(f"barostat, {name}", plain, changing, steps * scale)
 
 
+def biases(cells: Path, scale: float) -> None:
+    """The first step of the biased run compiles only the biases, if the cache lacks them."""
+    simulations = []
+    for name in "dhfr", "dhfr-biased":
+        loaded = workloads.load(name, cells)
+        began = time.perf_counter()
+        simulations.append(workloads.simulation_of(name, *loaded))
+        simulations[-1].run(1)
+        print(f"{name}: first step after {time.perf_counter() - began:.2f} s")
+    compare("restraints and an umbrella, DHFR", *simulations, 31_000 * scale)
+
+
 def opc(cells: Path, scale: float) -> None:
     """Four sites make 16 pairs of two molecules where three make 9, and a third more atoms."""
     simulations = []
@@ -186,6 +198,7 @@ FEATURES = {
     "examples": examples,
     "all-bonds": all_bonds,
     "barostat": barostat,
+    "biases": biases,
     "opc": opc,
     "long-run": long_run,
 }

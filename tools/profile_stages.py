@@ -1,4 +1,4 @@
-"""The time of each kernel in a step: python tools/profile_stages.py WORKLOAD [CELLS_FOLDER]
+"""The time of each kernel in a step: python tools/profile_stages.py WORKLOAD [--cells FOLDER]
 
 It records the launches of some steps, then repeats each on its own. The product has no hooks for
 this, so it pays nothing. In a real step on a GPU, independent kernels overlap.
@@ -6,7 +6,6 @@ this, so it pays nothing. In a real step on a GPU, independent kernels overlap.
 
 import importlib
 import os
-import sys
 import time
 from collections import Counter
 from pathlib import Path
@@ -16,13 +15,17 @@ from unittest import mock
 os.environ["MLX_USE_CUDA_GRAPHS"] = "0"  # in a graph, the repeats would overlap each other
 
 import mlx.core as mx
+import typer
 
 import workloads
 
 STEPS, REPEATS = 120, 10
 
 
-def main(name: str, cells: Path) -> None:
+def main(name: str, cells: Path = Path(".benchmarks")) -> None:
+    """Time each kernel of a workload, whose cell tools/benchmark.py has prepared."""
+    if name not in workloads.WORKLOADS:
+        raise typer.BadParameter(f"the workloads are {', '.join(workloads.WORKLOADS)}")
     simulation = workloads.simulation_of(name, *workloads.load(name, cells))
     simulation.run(260)
     counts: Counter[str] = Counter()
@@ -61,4 +64,4 @@ def main(name: str, cells: Path) -> None:
 
 
 if __name__ == "__main__":
-    main(sys.argv[1], Path(sys.argv[2] if len(sys.argv) > 2 else ".benchmarks"))
+    typer.run(main)
