@@ -86,6 +86,22 @@ def test_constraints_of_every_solver(build):
     assert_routes_agree(solved, 5e-3)
 
 
+def test_constraints_of_a_chain_in_pieces():
+    case = constraint_cases.alkane(520)
+    moves = np.random.default_rng(0).normal(0, 5e-4, case.positions.shape)
+    reference, moves = mx.array(case.positions), mx.array(moves)
+
+    def solved():
+        constraints = case.constraints()
+        factors = constraints.factored(reference, 0 * reference)
+        assert constraints.route == "plain" or factors.pieces is not None
+        result, status = constraints.solve(reference, 0 * reference, moves, None, factors)
+        assert not status.any()
+        return result
+
+    assert_routes_agree(solved, 5e-3)
+
+
 @both_orders
 @pytest.mark.parametrize("count", [2, 33, 343])
 def test_forces_in_a_skewed_box_against_openmm(count, reverse):

@@ -3,7 +3,7 @@
 from . import _simt  # noqa: F401  First, as it explains an MLX without a back end.
 from ._check import self_check
 from ._constraints import ConstraintError, Constraints
-from ._kernels import FRAGMENT, FRAGMENT_VERSION
+from ._kernels import FRAGMENT, FRAGMENT_VERSION, Factors
 from ._partition import Clusters, Partition
 from ._simt import DIALECT_VERSION, vmappable
 
@@ -14,6 +14,7 @@ __all__ = [
     "Clusters",
     "ConstraintError",
     "Constraints",
+    "Factors",
     "Partition",
     "self_check",
     "vmappable",

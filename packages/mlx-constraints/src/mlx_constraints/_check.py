@@ -43,8 +43,8 @@ def _compare(complete: bool) -> dict[str, tuple[float, float]]:
         for x, periodic in ((split, cell), (whole, None))
     )
     # The second is without a box, and out of scratch, as a large component is solved. It is also
-    # factored in a launch of its own.
-    usual, spilling = kernel(), kernel(room=0)
+    # factored in a launch of its own, and its ring is estimated as a piece.
+    usual, spilling = kernel(), kernel(room=0, cut_from=40)
     _simt.build_together(usual.kernel)  # beside the CPU's thread pool
     factors = spilling.factored(unboxed[0], unboxed[1], None)
     launches = (usual, in_box, None), (spilling, unboxed, factors)

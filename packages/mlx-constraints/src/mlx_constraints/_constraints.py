@@ -19,7 +19,7 @@ from ._inputs import (
     on_host,
     rows_of_edges,
 )
-from ._kernels import KernelSolver
+from ._kernels import Factors, KernelSolver
 from ._partition import Clusters, Partition, clusters, partition
 from ._plain import PlainSolver
 from ._rank import independent_count
@@ -189,7 +189,7 @@ class Constraints:
         correction: mx.array,
         displacement: mx.array,
         box: mx.array | None = None,
-        factors: mx.array | None = None,
+        factors: Factors | None = None,
     ) -> tuple[mx.array, mx.array]:
         """`project_positions` for a run loop: lazy, and in displacements.
 
@@ -215,7 +215,7 @@ class Constraints:
         correction: mx.array,
         velocities: mx.array,
         box: mx.array | None = None,
-        factors: mx.array | None = None,
+        factors: Factors | None = None,
     ) -> tuple[mx.array, mx.array]:
         """`project_velocities` for a run loop: lazy.
 
@@ -237,7 +237,7 @@ class Constraints:
 
     def factored(
         self, positions: mx.array, correction: mx.array, box: mx.array | None = None
-    ) -> mx.array | None:
+    ) -> Factors | None:
         """The part of a solve that needs only the positions: lazy.
 
         Two solves from the same positions can share it, and a GPU can do it beside the forces.
@@ -298,7 +298,7 @@ class Constraints:
         correction: mx.array,
         vectors: mx.array,
         box: mx.array | None,
-        factors: mx.array | None,
+        factors: Factors | None,
         velocities: bool,
     ) -> tuple[mx.array, mx.array]:
         scale = self._scale

@@ -50,10 +50,15 @@ class Plan(NamedTuple):
         return bool(self.bins[:, INCOMPLETE].any())
 
 
-def plan(graph: Graph, parts: Partition) -> Plan:
+def coupled_edges(graph: Graph, parts: Partition) -> Indices:
+    """The edges of a plan, in its order."""
     tails = graph.pairs[:, 0]
     coupled = np.flatnonzero(parts.kinds[tails] == COUPLED)
-    coupled = coupled[np.argsort(parts.components[tails[coupled]], kind="stable")]
+    return coupled[np.argsort(parts.components[tails[coupled]], kind="stable")]
+
+
+def plan(graph: Graph, parts: Partition, bin_edges: int = BIN_EDGES) -> Plan:
+    coupled = coupled_edges(graph, parts)
     pairs, lengths, _ = graph.subset(coupled)
     count, weights = len(pairs), graph.inverse_masses
     starts, place = runs(parts.components[pairs[:, 0]])
@@ -65,8 +70,8 @@ def plan(graph: Graph, parts: Partition) -> Plan:
     levels, pivots, others = order
 
     incomplete = np.bincount(components, levels == MAX_LEVELS) > 0
-    alone = incomplete | (sizes >= BIN_EDGES)
-    opens = (np.diff(starts // BIN_EDGES, prepend=-1) > 0) | alone | np.roll(alone, 1)
+    alone = incomplete | (sizes >= bin_edges)
+    opens = (np.diff(starts // bin_edges, prepend=-1) > 0) | alone | np.roll(alone, 1)
     bin_of, bin_count = (np.cumsum(opens) - 1)[components], np.count_nonzero(opens)
 
     def stage(job: int, edges: Indices, step: Indices | int) -> Indices:

@@ -2,6 +2,7 @@
 // solves it for the errors that remain. A pass gains about a digit for positions. Velocities are
 // linear, and usually need one.
 #include "linear.h"
+#include "pieces.h"
 
 #define MAX_PASSES 60
 // Positions aim at this part of the tolerance, which leaves room for the caller's rounding.
@@ -76,17 +77,24 @@ template <class P> FN vfloat solve_bin(const LOCAL Worker& w, const LOCAL Proble
   const float speed = p.velocities ? speed_in(w, p, bin) : 0.f;
   for (int pass = 0;; pass++) {
     const DEVICE float* vectors = pass == 0 ? p.vectors : p.result;
-    vfloat largest = 0.f;
-    EACH_SPAN(at, w, bin.begin, bin.end) {
-      const Two<vfloat> found = errors(w, p, bin, at, vectors, speed);
-      store(y + (at - bin.begin), w.lane, found.x, at + w.lane < bin.end);
-      largest = max(largest, found.y);
+    if (pass == 0 && bin.has_pieces) {
+      take_estimates(w, bin, y);
+    } else {
+      vfloat largest = 0.f;
+      EACH_SPAN(at, w, bin.begin, bin.end) {
+        const Two<vfloat> found = errors(w, p, bin, at, vectors, speed);
+        store(y + (at - bin.begin), w.lane, found.x, at + w.lane < bin.end);
+        largest = max(largest, found.y);
+      }
+      const float error = team_max(w, largest);
+      if (pass > 0 && error <= (p.velocities || pass == MAX_PASSES ? 1.f : AIM)) return 0.f;
+      if (pass == MAX_PASSES) break;
+      if (bin.starts[INCOMPLETE] != 0) conjugate_gradients(w, bin, y);
+      else run_stages<SWEEPS>(w, bin, y);
     }
-    const float error = team_max(w, largest);
-    if (pass > 0 && error <= (p.velocities || pass == MAX_PASSES ? 1.f : AIM)) return 0.f;
-    if (pass == MAX_PASSES) return blame(w, p, bin, speed);
-    if (bin.starts[INCOMPLETE] != 0) conjugate_gradients(w, bin, y);
-    else run_stages<SWEEPS>(w, bin, y);
+    if (bin.is_piece) add_to_estimates(w, bin, y);
     push(w, bin, y, vectors, true, p.result);
   }
+  if (bin.is_piece) clear_estimates(w, bin);
+  return blame(w, p, bin, speed);
 }

@@ -36,6 +36,10 @@ struct Bin {
   // Working arrays.
   DEVICE float* gradients;  // (K, 4): residual, direction, its image, solution
   DEVICE float* trial;      // (N, 4): how the direction moves each atom
+  // For pieces.h.
+  bool is_piece, has_pieces;
+  DEVICE float* estimates;       // the impulse of each edge of the pieces
+  const DEVICE int* in_pieces;   // (K,): the place of each edge among those
 };
 
 FN vfloat over_pivot(vfloat x, vfloat pivot) { return where(pivot > MIN_PIVOT, x / pivot, vfloat(0.f)); }

@@ -1,6 +1,7 @@
 // One projection, of displacements or of velocities, in one launch. Each of the first teams owns
 // a bin of coupled components, and each of the others `chunk` clusters, one to a lane.
 // A launch that only FACTORS leaves that in `work`, which later ones take as `factors` to SOLVE with.
+// A launch that ESTIMATES has only pieces, whose `work` a launch FROM_ESTIMATES takes as `estimates`.
 // Every atom has one owner, which writes its row of the result. Each team writes one status.
 #include "fragment.h"
 #include "team.h"
@@ -16,7 +17,7 @@
 #define EACH_ATOM(k, n) UNROLL for (int k = 0; k < 5; k++) if (k < n)
 #endif
 
-enum { FACTORS = 1, SOLVES = 2 };  // the bits of a launch's `jobs`
+enum { FACTORS = 1, SOLVES = 2, ESTIMATES = 4, FROM_ESTIMATES = 8 };  // the bits of a launch's `jobs`
 
 template <int KIND>
 FN vbool constrain(const LOCAL Problem& p, Cluster<KIND> c, const LOCAL vvec3* r, LOCAL vvec3* x, vbool real) {
@@ -51,23 +52,28 @@ KERNEL project(Team team, int member, vint lane, Scratch scratch,
                IN(float) reference, IN(float) correction, IN(float) box, IN(float) vectors, IN(float) factors,
                IN(int) kinds, IN(int) atoms, IN(float) parameters,
                IN(int) bins, IN(float) edges, IN(float) entries, IN(int) stages, IN(int) blocks, IN(int) targets, IN(int) terms,
+               IN(float) estimates, IN(int) originals, IN(int) in_pieces,
                OUT(float) result, OUT(int) status, OUT(float) work,
                int jobs, int periodic, int velocities, float tolerance, int clusters, int chunk, int bin_count, int edge_count,
                int values_at, int ratios_at, int moves_at, int first_push_line, int spill_at, int gradients_at, int trial_at,
                int room, float longest, int longest_atom) {
   const Worker w = {member, lane, scratch};
-  const Problem p = {reference, correction, box, vectors, result, periodic != 0, velocities != 0, tolerance};
+  Problem p = {reference, correction, box, vectors, result, periodic != 0, velocities != 0, tolerance};
   vfloat failed = 0.f;
   if (team < bin_count) {
 #if WITH_BINS
     share(work), share(result);
     const DEVICE int* starts = bins + BIN_WORDS * team;
     DEVICE float* own = jobs & FACTORS ? work : (DEVICE float*)factors;  // which are then only read
+    const bool is_piece = (jobs & ESTIMATES) != 0;
     const Bin bin = {starts, starts[FIRST_EDGE], starts[FIRST_EDGE + BIN_WORDS], edges, entries, stages, blocks, targets, terms,
                      own, own + values_at, own + ratios_at, own + moves_at, first_push_line,
-                     work + gradients_at, work + trial_at};
+                     work + gradients_at, work + trial_at,
+                     is_piece, (jobs & FROM_ESTIMATES) != 0 && in_pieces[starts[FIRST_EDGE]] >= 0,
+                     is_piece ? work : (DEVICE float*)estimates, in_pieces};
     if (jobs & FACTORS) assemble(w, p, bin, edge_count), factor(w, bin);
     if (!(jobs & SOLVES)) return;
+    if (is_piece) clear_estimates(w, bin), copy_vectors(w, p, bin, originals), p.vectors = result;
     if (ON_HOST || PARTIALS + bin.end - bin.begin + LANES > room) failed = solve_bin(w, p, bin, work + spill_at + bin.begin);
     else failed = solve_bin(w, p, bin, scratch + PARTIALS);
 #endif
