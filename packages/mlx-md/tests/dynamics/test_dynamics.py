@@ -46,6 +46,23 @@ def test_frictionless_langevin_follows_openmm(constraints, route, monkeypatch):
     assert constraint_error(simulation) < 2e-5
 
 
+@pytest.mark.parametrize("route", ["kernels", "plain"])
+def test_coupled_solves_side_by_side_give_the_step_of_solves_in_turn(route, monkeypatch):
+    """The friction is high, as the solve of velocities shows in proportion to it."""
+    made = peptide(constraints=openmm.app.AllBonds)
+    if route == "plain":
+        monkeypatch.setattr(report, "use_kernels", lambda: False)
+    ends = []
+    for side_by_side in False, True:
+        simulation = start(made, mlx_md.Langevin(0.002, 300, friction=200))
+        simulation.engine.dynamics.updater.side_by_side = side_by_side
+        simulation.run(3)
+        ends.append((simulation.positions, simulation.velocities))
+    assert not np.array_equal(ends[0][1], ends[1][1])
+    np.testing.assert_allclose(ends[0][0], ends[1][0], rtol=0, atol=1e-6)
+    np.testing.assert_allclose(ends[0][1], ends[1][1], rtol=0, atol=5e-4)
+
+
 def energies(simulation, samples, every):
     values = []
     for _ in range(samples):

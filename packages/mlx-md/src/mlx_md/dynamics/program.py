@@ -17,7 +17,9 @@ Kind = Literal[
     "constrain_positions",
     "set_velocities",
     "place",  # moves the atoms by its vectors, and leaves the velocities
-    "move",  # ends a drift that a solver outside has constrained; its arrays are before and after
+    # Ends a drift that a solver outside has constrained. Its arrays are the drift before, unless
+    # that is among these parts, and after.
+    "move",
     "note",  # records the `status` of such a solver in the velocities' last column
 ]
 
@@ -73,7 +75,8 @@ def run_plain(
         elif part.status is not None:
             v = mx.where(xyz > 0, v, mx.maximum(v, part.status.max()))
         else:
-            before, after = part.by_atom
+            before, after = (drifted, *part.by_atom)[-2:]
+            drifted = mx.zeros_like(drifted)
             v = v + (after - before) * part.fraction / timestep
             owed = after + snapshot.corrections
             snapshot = snapshot._replace(corrections=mx.zeros_like(v)).moved(owed)

@@ -33,6 +33,9 @@ FURTHER = 3
 # inputs, those further ones, its outputs, its scalars, and a solver's status.
 MOST_ARRAYS = _simt.MAX_BUFFERS - 10 - FURTHER - len(OUTPUTS) - 1 - 1
 
+_MOVING = "constrain_positions", "move", "place"
+_KEEP_DIRECTIONS = "note", "drift", "thermalize"  # of the impulses that came before them
+
 
 class Ending(NamedTuple):
     packs: bool = False  # the positions by slot are brought up to date
@@ -53,6 +56,7 @@ class Updater:
         )
         # A subclass may have solves of its own, which take no factors.
         self._ours = constraints if type(constraints) is mlx_constraints.Constraints else None
+        self.side_by_side = self._ours is not None and _simt.backend() != "host"
         self._fused = kernels and ours is not None and ours.complete
         if ours is None or not self._fused:
             ours = mlx_constraints.Constraints(np.empty((0, 2), int), [], masses).clusters
@@ -79,20 +83,33 @@ class Updater:
         run: list[Part] = []
         places = lists.schedule.places if lists.schedule else snapshot.by_slot
         factored_at, shared = None, dict[str, Any]()
+        before: tuple[mx.array, ...] = ()  # the drift that a move ends, unless `run` has it
+        unprojected: tuple[Snapshot, list[Part]] | None = None  # a start, and the parts from there
         for part in parts:
             if self._fused or not part.kind.startswith("constrain"):
                 run.append(part)
                 continue
             opens = part.kind == "constrain_positions"
-            if opens or any(earlier.kind != "note" for earlier in run):
-                snapshot, drifted = self._run(run, snapshot, settings, places, Ending(opens=opens))
-                run = []
+            if opens and unprojected and all(each.kind in _KEEP_DIRECTIONS for each in run):
+                # Velocities and positions are solved by impulses along the same bonds. So the new
+                # positions are the same without the first solve, and a GPU can do both at once.
+                start, earlier = unprojected
+                free = [each for each in earlier + run if each.kind != "note"]
+                drifted = self._run(free, start, settings, places, Ending(opens=True))[1]
+                unprojected, before = None, ()
+            else:
+                stays = not (opens or any(each.kind in _MOVING for each in run))
+                unprojected = (snapshot, run.copy()) if stays and self.side_by_side else None
+                if opens or any(each.kind != "note" for each in run):
+                    ending = Ending(opens=opens)
+                    snapshot, drifted = self._run(run, snapshot, settings, places, ending)
+                    run, before = [], (drifted,)
             at = snapshot.near_box, snapshot.corrections
             if self._ours and factored_at is not snapshot.near_box:
                 factored_at, shared = snapshot.near_box, {"factors": self._ours.factored(*at)}
             if opens:
                 solved, status = self.constraints.solve(*at, drifted, None, **shared)
-                run.append(Part("move", part.fraction, by_atom=(drifted, solved)))
+                run.append(Part("move", part.fraction, by_atom=(*before, solved)))
             else:
                 velocities, status = self.constraints.solve_velocities(
                     *at, snapshot.velocities, None, **shared
@@ -117,7 +134,7 @@ class Updater:
         program = tuple(_line(part, arrays, further) for part in parts)
         padded = *further, *[snapshot.velocities] * (FURTHER - len(further))
         arrays |= {f"further{k}": array for k, array in enumerate(padded)}
-        moves = any(part.kind in ("constrain_positions", "move", "place") for part in parts)
+        moves = any(part.kind in _MOVING for part in parts)
         atoms, slots, clusters = len(snapshot.near_box), len(places), len(self._clusters["kinds"])
         shapes: dict[str, tuple[int, ...]] = {"velocities": (atoms, 4)}
         shapes |= {"positions": (atoms, 4), "corrections": (atoms, 4)} if moves else {}
@@ -179,6 +196,7 @@ def _line(part: Part, arrays: dict[str, mx.array], further: Sequence[mx.array]) 
         "constrain_velocities": [],
         "set_velocities": reads,
         "place": reads,
+        "move": [fraction, *["d[k]", *reads][-2:]],
     }.get(part.kind, [fraction, *reads])
     return f"  {part.kind.upper()}({', '.join(arguments)})\n"
 
