@@ -9,7 +9,6 @@ from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any, Protocol
 
-import mlx.core as mx
 import numpy as np
 from numpy.typing import ArrayLike
 
@@ -30,7 +29,7 @@ from .forces.nonbonded.mesh import Mesh
 from .forces.parameters import map_numbers
 from .forces.restraints.positions import FORCE_CONSTANT
 from .forces.restraints.sets import as_given
-from .forces.transfer import as_numpy, column_sums, rows_of, vectors_of
+from .forces.transfer import as_numpy, rows_of, vectors_of
 from .model.arrays import Floats, Indices, bounded_vectors
 from .model.box import NO_BOX, checked_box, volume_of
 from .model.units import in_units, temperature_of, thermal_energy
@@ -115,7 +114,6 @@ class Simulation:
         self._schedule: TemperatureSchedule | None = None
         self._custom = tuple(custom_forces)
         self._complexes = Complexes(system)
-        self._kinetic: tuple[object, object, float] = None, None, 0.0  # and what it is of
         cell = _box_for(system, system.box if box is None else box, system.cutoff)
         whole = checked_positions(positions, system, cell)
         self._restraints = RestraintSets(
@@ -378,15 +376,7 @@ class Simulation:
 
     def kinetic_energy(self) -> float:
         """In kJ/mol. It leaves out that of the centre of mass, where that motion is removed."""
-        velocities, dynamics = self._engine.snapshot.velocities, self._engine.dynamics
-        if self._kinetic[0] is not velocities or self._kinetic[1] is not dynamics:
-            v = velocities[:, :3]
-            shares = dynamics.masses * mx.concatenate([v, (v * v).sum(1, True)], 1)
-            *momentum, twice = column_sums(shares)[0]
-            if dynamics.stops_center_of_mass:
-                twice -= np.square(momentum).sum() / self.system.masses.sum()
-            self._kinetic = velocities, dynamics, max(float(twice), 0.0) / 2
-        return self._kinetic[2]
+        return self._engine.kinetic_energy()
 
     def conserved_energy(self) -> float:
         """The total energy plus the integrator's `bath_energy`, in kJ/mol."""

@@ -80,6 +80,10 @@ def test_energies_are_begun_before_the_last_steps_end(change, queued, monkeypatc
     anew = start(water())
     anew.set_positions(simulation.positions, simulation.box)
     assert energy == pytest.approx(anew.potential_energy(), rel=1e-5)
+    anew.velocities = simulation.velocities
+    assert simulation.kinetic_energy() == pytest.approx(anew.kinetic_energy(), rel=1e-6)
+    simulation.velocities = 2 * simulation.velocities
+    assert simulation.kinetic_energy() == pytest.approx(4 * anew.kinetic_energy(), rel=1e-6)
 
 
 def test_a_volume_move_is_within_the_graph(queued):

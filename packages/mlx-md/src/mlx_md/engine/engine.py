@@ -22,14 +22,14 @@ from ..files.checkpoint import fingerprint
 from ..forces.force_field import ForceField, built
 from ..forces.interface import Description, Force, Wanted, is_built_in
 from ..forces.libraries import Libraries
-from ..forces.transfer import as_array, rows_of, vectors_of
+from ..forces.transfer import as_array, begun_sums, rows_of, vectors_of
 from ..model.arrays import Floats
 from ..model.box import box_or_none, checked_box
 from ..system import System
 from .checks import minimizer
 from .checks.merging import decide_on_merging, is_undecided
 from .equivalence import equivalent
-from .evaluator import Begun, EnergySurface, Evaluator, Measurement
+from .evaluator import Begun, EnergySurface, Evaluator, KineticReading, Measurement
 from .lists import ListMaker
 from .loop import Loop
 from .stepper import Progress, Stepper
@@ -86,6 +86,7 @@ class Engine:
         self.ramp_end, self.time_origin = step, (step, time)
         self._measurement: Measurement | None = None
         self._begun: Begun | None = None
+        self._kinetic: KineticReading | None = None
         snapshot = self._snapshot_at(positions, np.zeros_like(positions), box, step)
         self._assemble(integrator, descriptions, Progress(step, snapshot), positions, box, None)
         self._take_settings_of(integrator)
@@ -145,6 +146,12 @@ class Engine:
         if self._measurement is None:
             self._measurement = self._measure(self.snapshot)
         return self._measurement
+
+    def kinetic_energy(self) -> float:
+        velocities, known = self.snapshot.velocities, self._kinetic
+        if not (known and known.velocities is velocities and known.dynamics is self.dynamics):
+            known = self._kinetic = KineticReading(velocities, self.dynamics)
+        return known.energy
 
     # Changes between runs
 
@@ -360,14 +367,15 @@ class Engine:
         """The host does its part while the GPU is still on its way to this snapshot."""
         stepper = self.loop.stepper
         state = self._evaluator.state_at(self.dynamics, snapshot, self.loop.box, stepper.settings)
-        mx.async_eval(state.energies(()).shares)  # type: ignore[no-untyped-call]
-        self._begun = Begun(snapshot, stepper.settings, stepper.compilation, state)
+        sums = begun_sums(*state.energies(()).shares.values())
+        self._begun = Begun(snapshot, stepper.settings, stepper.compilation, state, sums)
+        self._kinetic = KineticReading(snapshot.velocities, self.dynamics)
 
     def _measure(self, snapshot: Snapshot) -> Measurement:
         stepper, begun, self._begun = self.loop.stepper, self._begun, None
-        state = begun and begun.state_for(snapshot, stepper)
+        begun = begun if begun and begun.is_for(snapshot, stepper) else None
         arguments = self.dynamics, snapshot, self.loop.box, stepper.settings
-        return self._evaluator.measure(*arguments, begun=state)
+        return self._evaluator.measure(*arguments, begun=begun)
 
     def _decide_on_merging(self) -> None:
         if not is_undecided(self.field, Wanted()):

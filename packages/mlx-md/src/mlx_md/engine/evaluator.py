@@ -3,17 +3,20 @@
 So looking at a run changes nothing about it.
 """
 
+import functools
 import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import mlx.core as mx
+import numpy as np
 
 from .. import _simt
 from ..dynamics.lazy_state import Dynamics, LazyState, StepRecord, with_sites
 from ..dynamics.snapshot import Snapshot
 from ..dynamics.state import State
 from ..forces.interface import Lists, Wanted
+from ..forces.transfer import begun_sums, column_sums
 from ..model.arrays import Floats
 from .checks.merging import decide_on_merging, is_undecided
 from .lists import ListMaker
@@ -29,17 +32,34 @@ class Measurement(NamedTuple):
 
 
 class Begun(NamedTuple):
-    """A state whose energies have been queued, and what it was made from."""
+    """A state whose energies and their sums have been queued, and what it was made from."""
 
     snapshot: Snapshot
     settings: mx.array
     compilation: object
     state: LazyState
+    sums: Callable[[], list[Floats]]
 
-    def state_for(self, snapshot: Snapshot, stepper: Stepper) -> LazyState | None:
-        """None if anything has changed since, such as the mesh."""
+    def is_for(self, snapshot: Snapshot, stepper: Stepper) -> bool:
+        """False if anything has changed since, such as the mesh."""
         is_same = self.snapshot is snapshot and self.settings is stepper.settings
-        return self.state if is_same and self.compilation is stepper.compilation else None
+        return is_same and self.compilation is stepper.compilation
+
+
+class KineticReading:
+    """The device's part is queued at once, and `energy` waits for it."""
+
+    def __init__(self, velocities: mx.array, dynamics: Dynamics) -> None:
+        self.velocities, self.dynamics, v = velocities, dynamics, velocities[:, :3]
+        self._sums = begun_sums(dynamics.masses * mx.concatenate([v, (v * v).sum(1, True)], 1))
+
+    @functools.cached_property
+    def energy(self) -> float:
+        """In kJ/mol, without that of the centre of mass where that motion is removed."""
+        *momentum, twice = self._sums()[0]
+        if self.dynamics.stops_center_of_mass:
+            twice -= np.square(momentum).sum() / self.dynamics.forces.system.masses.sum()
+        return max(float(twice), 0.0) / 2
 
 
 class Evaluator:
@@ -61,13 +81,15 @@ class Evaluator:
         box: Floats,
         settings: mx.array,
         groups: tuple[str, ...] = (),
-        begun: LazyState | None = None,
+        begun: Begun | None = None,
     ) -> Measurement:
-        """Of these groups, or of all. `begun` is what `state_at` gave for the same snapshot."""
+        """Of these groups, or of all. `begun` is of all, for the same snapshot."""
         self._maker.locate_atoms(snapshot, box)
         while True:
-            state, begun = begun or self.state_at(dynamics, snapshot, box, settings), None
-            energies = dynamics.forces.energy_terms(state.energies(groups).shares, box)
+            state = begun.state if begun else self.state_at(dynamics, snapshot, box, settings)
+            shares = state.energies(groups).shares
+            sums, begun = begun.sums() if begun else column_sums(*shares.values()), None
+            energies = dynamics.forces.terms_of(shares, sums, box)
             needed = state.lists.needed_words
             if needed is None or math.isfinite(sum(energies.values())):
                 break

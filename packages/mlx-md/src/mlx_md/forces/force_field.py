@@ -207,8 +207,14 @@ class ForceField:
 
     def energy_terms(self, shares: Mapping[str, mx.array], box: Floats) -> dict[str, float]:
         """Each term of these groups in kJ/mol, summed in float64."""
+        return self.terms_of(shares, column_sums(*shares.values()), box)
+
+    def terms_of(
+        self, groups: Iterable[str], summed_shares: list[Floats], box: Floats
+    ) -> dict[str, float]:
+        """`energy_terms`, from the column sums of each group's shares."""
         terms = {}
-        for group, sums in zip(shares, column_sums(*shares.values()), strict=True):
+        for group, sums in zip(groups, summed_shares, strict=True):
             for name, term in self.forces[group].terms.items():
                 summed = 0.0 if term.column is None else float(sums[term.column])
                 uniform = term.times_volume and term.times_volume / volume_of(box)

@@ -1,5 +1,7 @@
 """Vectors and sums between NumPy's float64 and the device, where a vector is a row of four."""
 
+from collections.abc import Callable
+
 import mlx.core as mx
 import numpy as np
 from numpy.typing import ArrayLike
@@ -40,19 +42,26 @@ def as_numpy(array: mx.array) -> np.ndarray:
 
 def column_sums(*shares: mx.array) -> list[Floats]:
     """Of each 2-D array, finished in float64. A GPU sums most of it first, to keep reads small."""
+    return begun_sums(*shares)()
+
+
+def begun_sums(*shares: mx.array) -> Callable[[], list[Floats]]:
+    """Queue the device's part of `column_sums`. The result waits for that, and finishes them."""
     if _simt.backend() == "host":
         mx.eval(shares)
-        return [np.asarray(array).sum(axis=0, dtype=np.float64) for array in shares]
+        return lambda: [np.asarray(array).sum(axis=0, dtype=np.float64) for array in shares]
     partials = []
     for array in shares:
         rows, columns = array.shape
         runs = 32 // columns
         padded = mx.pad(array.T, [(0, 0), (0, -rows % runs)])
         partials.append(padded.reshape(columns, runs, -1).sum(2))
-    copies = _simt.read_staged(*map(_simt.staged, partials))
-    return [
+    copies = list(map(_simt.staged, partials))
+    if not _simt.in_transform():
+        mx.async_eval(copies)  # type: ignore[no-untyped-call]
+    return lambda: [
         copy[: partial.size].reshape(partial.shape).sum(axis=1, dtype=np.float64)
-        for copy, partial in zip(copies, partials, strict=True)
+        for copy, partial in zip(_simt.read_staged(*copies), partials, strict=True)
     ]
 
 

@@ -81,7 +81,9 @@ def drive(job: Job, stop: Stop, watch: Watch, show: Callable[[Job], None]) -> bo
         while job.steps_left and not _any_asks(stop, ranks):
             wanted = min(longest, job.next_meeting - job.step)
             is_free = wanted == longest > 2 * ROUND_STEPS  # to end where it cuts nothing short
-            steps = wanted - (job.step + wanted) % ROUND_STEPS * is_free
+            stops = job.settings.report_every
+            stops = stops if 2 * stops <= wanted else ROUND_STEPS
+            steps = wanted - (job.step + wanted) % stops * is_free
             pace = _run_slice(job, ensemble, steps) / steps
             longest = _longest_slice(longest, wanted, pace)
             show(job)
