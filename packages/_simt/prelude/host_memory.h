@@ -14,7 +14,8 @@ FN void store(float* p, vint, vfloat x, vbool m) {
 #if LANES == 16
   _mm512_mask_storeu_ps(p, m.v, x.v);
 #elif LANES == 8
-  _mm256_maskstore_ps(p, (__m256i)m.v, x.v);
+  if (all(m)) __builtin_memcpy(p, &x.v, sizeof x.v);  // on AMD's cores a masked store takes 18 operations
+  else _mm256_maskstore_ps(p, (__m256i)m.v, x.v);
 #else
   EACH_LANE if (m.v[l]) p[l] = x.v[l];
 #endif
@@ -111,6 +112,7 @@ FN vfloat in_row_order(vfloat x) {
 }
 FN vrow load_rows(const float* p, int first, vint lane) {
   p += 4l * first;
+  if (LANES < 16) return fetch_rows([&](int l) { return ((const quad*)p)[l]; });
   const vrow t = transposed({load(p, lane), load(p + LANES, lane), load(p + 2 * LANES, lane), load(p + 3 * LANES, lane)});
   return {in_row_order(t.x), in_row_order(t.y), in_row_order(t.z), in_row_order(t.w)};
 }

@@ -31,7 +31,7 @@ class Costs(NamedTuple):
 
 
 COSTS = {
-    "host": Costs(prune=1.0, build=4.0, sort=200, prune_launch=5e4, build_launch=5e5),
+    "host": Costs(prune=0.8, build=3.2, sort=200, prune_launch=5e4, build_launch=5e5),
     "cuda": Costs(prune=1.1, build=2.0, sort=180, prune_launch=4e6, build_launch=3e7),
     # A guess: as on CUDA, for a GPU that takes ten times as long over an entry.
     "metal": Costs(prune=1.1, build=2.0, sort=180, prune_launch=4e5, build_launch=3e6),

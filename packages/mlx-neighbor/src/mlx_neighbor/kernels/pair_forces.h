@@ -72,7 +72,7 @@ FN void meet_left(const SHARED float* left, bool few_have_b, vrow b, vint j, vin
 }
 
 #define IN_TURNS 0
-#define STRIPS (ON_HOST ? 1 : 2)
+#define STRIPS (LANES == 16 ? 1 : 2)
 
 KERNEL pair_forces(Group group, vint lane, Scratch scratch, IN(float) rows, IN(float) parameters, IN(float) table,
                    IN(float) header, IN(int) blocks, IN(int) entries, IN(float) outer_reference,

@@ -48,6 +48,11 @@ FN int ranges_with_exclusions(Ranges r, const SHARED int* excluded, int count) {
   return ballot(holds);
 }
 
+FN void note_visit(DEVICE int* words, vint lane, int entry, int bits) {
+  if (ON_HOST) words[0] = entry, words[1] = bits;
+  else store(words, lane, where(lane == 0, vint(entry), vint(bits)), lane < 2);
+}
+
 // With WRITE, `words` is the block's part of the entries, which has room for what was `counted`.
 // Without, it is the block's mode cache.
 template <bool WRITE>
@@ -90,7 +95,7 @@ FN Found search(int block, vint lane, Scratch scratch, const DEVICE float* rows,
           const vvec3 b = xyz(load_rows(rows, slot, lane)) - in_all_lanes(seen_from);
           int bits = ballot(near_left(scratch, b, wider) & (slot + lane < end));
           const int entry = slot | (image << SLOT_BITS);
-          if (((with_masks >> k) & 1) != 0 && bits != 0) {
+          if ((bits & -((with_masks >> k) & 1)) != 0) {
             vint mask = exclusion_mask(entry, lane, excluded, exclusions);
             if (k < own_range && slot < first + BLOCK) {
               const vint j = slot + lane - first;  // within the block, a pair belongs to its lower slot
@@ -107,8 +112,7 @@ FN Found search(int block, vint lane, Scratch scratch, const DEVICE float* rows,
           const int plain = found.plain + popcount(bits);
           if (WRITE && plain <= counted.plain)
             append(words + 2 * counted.masked + found.plain, lane, entry + lane, bit_of_lane(bits, lane), bits);
-          if (!WRITE && found.visits < room.visits)
-            store(words + 2 * (room.masks + found.visits), lane, where(lane == 0, vint(entry), vint(bits)), lane < 2);
+          if (!WRITE && found.visits < room.visits) note_visit(words + 2 * (room.masks + found.visits), lane, entry, bits);
           found.plain = plain, found.visits += bits != 0 ? 1 : 0;
         }
       }

@@ -17,7 +17,9 @@ FN void unpack(const DEVICE int* modes, Room room, Found counted, vint lane, DEV
     const vint entries = gather(modes, place), kept = gather(modes + 1, place);
     for (int k = 0; k < min(LANES, counted.visits - first); k++) {
       const int entry = from_lane(entries, k), bits = from_lane(kept, k);
-      append(words + at, lane, entry + lane, bit_of_lane(bits, lane), bits);
+      const vbool keep = bit_of_lane(bits, lane);
+      if (ON_HOST && at + LANES <= 2 * counted.masked + counted.plain) append_loosely(words + at, lane, entry + lane, keep, bits);
+      else append(words + at, lane, entry + lane, keep, bits);
       at += popcount(bits);
     }
   }
