@@ -23,9 +23,9 @@ FRAGMENT_VERSION = 1
 """The version of `FRAGMENT`, and of the layout of `Clusters`."""
 # A bin's right-hand side is in scratch if it fits. This is just under Metal's 32 KB.
 SCRATCH = 8000
-# A large component runs on one team, so teams are large. On Metal the limit on a threadgroup
-# falls as a kernel uses more registers.
-MEMBERS = {"cuda": 32, "metal": 8, "host": 32}
+# A large component runs on one team, so teams are large. But each member waits at every barrier,
+# and on Metal the limit on a threadgroup falls as a kernel uses more registers.
+MEMBERS = {"cuda": 16, "metal": 8, "host": 32}
 CLUSTER_MEMBERS = 8
 # A shorter array would cost the launcher an operation.
 MIN_ELEMENTS = 8
@@ -108,7 +108,7 @@ class KernelSolver:
         if factors is not None and factors.pieces is not None:
             check_lazy("factors", factors.pieces, self._of_pieces["work"])
             own = self._of_pieces | {"factors": factors.pieces, "jobs": SOLVES | ESTIMATES}
-            estimates = self.kernel(own["bin_count"], **given | own)[2]
+            estimates = self.kernel(self._of_pieces["bin_count"], **given | own)[2]
             given |= {"estimates": estimates, "jobs": SOLVES | FROM_ESTIMATES}
         result, status, _ = self.kernel(self._teams, **given)
         return (result if vectors.shape[1] == 4 else result[:, :3]), status

@@ -7,6 +7,7 @@ beyond its own bonds finds nearly the impulses that they have in the whole molec
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 from scipy.sparse import csr_array
 from scipy.sparse.csgraph import reverse_cuthill_mckee
 
@@ -14,7 +15,7 @@ from ._elimination import couplings_of
 from ._graph import Graph, Indices
 from ._rank import maybe_redundant
 
-OWN_EDGES = 256  # of a piece, at most
+OWN_EDGES = 192  # of a piece, at most
 OVERLAP = 11  # bonds in a row
 # A network whose pieces would have so many times its edges is left whole.
 MOST_GROWTH = 4
@@ -24,10 +25,10 @@ class Pieces(NamedTuple):
     graph: Graph  # of all pieces, each with its own copies of atoms
     atoms: Indices  # (n,) the original of each copy
     edges: Indices  # (k,) the original of each edge
-    is_own: np.ndarray  # (k,) true for one copy of each original edge
+    is_own: NDArray[np.bool_]  # (k,) true for one copy of each original edge
 
 
-def cut(graph: Graph, components: Indices, fewest_edges: int) -> Pieces | None:
+def cut(graph: Graph, components: NDArray[np.int32], fewest_edges: int) -> Pieces | None:
     """The pieces of all components with so many edges, or None if there are none to cut.
 
     `components` has the component of each atom.

@@ -15,7 +15,7 @@ from ._graph import Graph, Indices
 from ._partition import COUPLED, SPAN, Partition, runs
 from ._rank import maybe_redundant
 
-# Small components are packed until each thread of the largest team has an edge.
+# Small components are packed until a bin has so many edges.
 BIN_EDGES = 1024
 # Redundant constraints make the matrix singular. The diagonal of those that may be redundant is
 # raised by this much, which spreads the impulses over them all.
