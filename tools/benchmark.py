@@ -38,6 +38,7 @@ Dhfr = Annotated[Path | None, typer.Option(help="OpenMM's 5dfr_solv-cube_equil.p
 Cells = Annotated[Path, typer.Option(help="Keeps the equilibrated cells.")]
 Cpu = Annotated[bool, typer.Option(help="Use the CPU even where there is a GPU.")]
 Together = Annotated[int, typer.Option(min=1, help="Workloads to set up at the same time.")]
+Seconds = Annotated[float, typer.Option(min=0, help="The least for which a process is timed.")]
 
 
 @app.command()
@@ -49,6 +50,7 @@ def run(
     cpu: Cpu = False,
     together: Together = 1,
     gromacs: Annotated[bool, typer.Option(help="Also time gmx. That needs ParmEd.")] = False,
+    seconds: Seconds = 2,
 ) -> None:
     """Time mlx-md beside OpenMM, and GROMACS."""
     names, platform = _prepare(names, cells, dhfr), _platform(cpu)
@@ -59,7 +61,7 @@ def run(
         name: [each for each in ORDER if name in for_gromacs or not each.startswith("gromacs")]
         for name in names
     }
-    for arms in _timed(engines, cells, platform, together, out):
+    for arms in _timed(engines, cells, platform, together, seconds, out):
         print(_row(arms), flush=True)
 
 
@@ -73,10 +75,11 @@ def interfaces(
     cells: Cells = CELLS,
     cpu: Cpu = False,
     together: Together = 1,
+    seconds: Seconds = 2,
 ) -> None:
     """Time Python, an OpenMM script, and the command with its default outputs."""
     engines = dict.fromkeys(_prepare(names or list(workloads.UNTUNED), cells, dhfr), INTERFACES)
-    for arms in _timed(engines, cells, _platform(cpu), together, out):
+    for arms in _timed(engines, cells, _platform(cpu), together, seconds, out):
         own, *others = (arm["ms_per_step"] for arm in arms)
         more = (
             f"{n} {t:.4f}, {t / own - 1:+.1%}" for n, t in zip(INTERFACES[1:], others, strict=True)
@@ -147,7 +150,12 @@ def chart(results: Path, out: Path) -> None:
 
 
 def _timed(
-    engines: dict[str, list[str]], cells: Path, platform: str, together: int, out: Path
+    engines: dict[str, list[str]],
+    cells: Path,
+    platform: str,
+    together: int,
+    seconds: float,
+    out: Path,
 ) -> Iterator[list[dict[str, Any]]]:
     """For each workload, the results of its engines, which are also written to `out`."""
     names, results = list(engines), list[dict[str, Any]]()
@@ -160,7 +168,7 @@ def _timed(
             _answer(process)
         for group in groups:
             for process in group:
-                results.append(json.loads(_answer(process, "go\n")))
+                results.append(json.loads(_answer(process, f"{seconds}\n")))
                 process.wait()
             out.write_text(json.dumps(results, indent=1) + "\n")
             yield results[-len(group) :]

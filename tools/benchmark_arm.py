@@ -1,7 +1,7 @@
 """One engine on one workload, in a process of its own. tools/benchmark.py starts it.
 
-It sets up and warms up, prints a line, and times nothing until it reads one. It uses public names
-only, as `benchmark.py compare` runs it with another checkout's packages.
+It sets up and warms up, prints a line, and times nothing until it reads the seconds to time. It
+uses public names only, as `benchmark.py compare` runs it with another checkout's packages.
 """
 
 import contextlib
@@ -27,7 +27,6 @@ import mlx_pme
 import workloads
 from workloads import FRICTION, TEMPERATURE, WORKLOADS
 
-LEAST_SECONDS = 2.0
 LEAST_REBUILDS = 20
 
 
@@ -162,15 +161,15 @@ def main(engine: str, name: str, folder: Path, platform: str) -> None:
     # Implicit solvent starts far from the thermostat's temperature, and 50 steps do not get there.
     arm.run(settling_steps(system, platform) if engine != "openmm" or system.box is None else 50)
     print("ready", flush=True)
-    sys.stdin.readline()
+    least = float(sys.stdin.readline())
 
     trial = 20 if platform == "CPU" or system.atoms > 5e5 else 200 if system.atoms > 100 else 2000
     each = min(timed(arm.run, trial) for _ in range(2)) / trial
     # Whole trials, as a run's reports are at round numbers: each other remainder is compiled anew.
-    steps = trial * math.ceil(1.15 * LEAST_SECONDS / each / trial)
+    steps = trial * math.ceil(1.15 * least / each / trial)
     mx.reset_peak_memory()
     before, counts, seconds, total = arm.counters(), {}, 0.0, 0
-    while seconds < LEAST_SECONDS or counts.get("rebuilds", LEAST_REBUILDS) < LEAST_REBUILDS:
+    while seconds < least or counts.get("rebuilds", LEAST_REBUILDS) < LEAST_REBUILDS:
         seconds, total = seconds + timed(arm.run, steps), total + steps
         counts = {k: v if "_" in k else v - before.get(k, 0) for k, v in arm.counters().items()}
         steps = trial * math.ceil(steps / trial / 4)
@@ -200,9 +199,9 @@ def command(name: str, folder: Path, platform: str) -> None:
         benchmark_command.Run(name, system, positions, platform == "CPU")
     ) as run:
         print("ready", flush=True)
-        sys.stdin.readline()
+        least = float(sys.stdin.readline())
         result = {"engine": "command", "workload": name, "atoms": system.atoms, "passed": True}
-        print(json.dumps(result | {"ms_per_step": run.ms_per_step(LEAST_SECONDS)}), flush=True)
+        print(json.dumps(result | {"ms_per_step": run.ms_per_step(least)}), flush=True)
 
 
 if __name__ == "__main__":
