@@ -84,16 +84,16 @@ def in_rows(arrays: Sequence[Any]) -> list[Any]:
 class Arguments(NamedTuple):
     """Those of the thread pool's `launch`, but for the arrays."""
 
-    leading: tuple[int, int, int, int, int]
+    leading: tuple[int, ...]
     sums: list[int]
     scalars: bytes
 
 
 class Launcher:
-    def __init__(self, source: Source, grain: int) -> None:
+    def __init__(self, source: Source, grain: int, even: bool = False) -> None:
         self._library = _load(source.function, _after_prelude(source), prelude("host.h"))
         self._run = cast(int, ctypes.cast(self._library.run, ctypes.c_void_p).value)
-        self._function = source.function
+        self._function, self._even = source.function, even
         self._grain = -(-grain // 32) * 32 if source.style == "Span" else grain
         self._summed = [p.role != "OUT" for p in source.outputs]
         self._inputs = len(source.inputs)
@@ -127,8 +127,9 @@ class Launcher:
         """`sizes` are the words of each output. Raises a MemoryError if they would not fit."""
         sums = list(map(operator.mul, sizes, self._summed))
         if sum(sizes) * (1 + self._threads) >= LARGE_WORDS:
-            self._check_memory(sizes, sum(sums), min(self._threads, count // self._grain))
-        leading = self._run, count, self._grain, self._threads, self._inputs + len(sizes)
+            self._check_memory(sizes, sum(sums), min(self._threads + 1, count // self._grain))
+        arrays = self._inputs + len(sizes)
+        leading = self._run, count, self._grain, self._even, self._threads, arrays
         return Arguments(leading, [0] * self._inputs + sums, self._scalars.pack(*scalars))
 
     def _check_memory(self, sizes: list[int], sums: int, slices: int) -> None:
@@ -136,8 +137,8 @@ class Launcher:
 
         The sizes are in words. The pool keeps its copies of the sums, so they count only once.
         """
-        outputs = sum(sizes)
-        copies = sums * slices if slices > 1 and sums * slices > self._copies else 0
+        outputs, is_shared = sum(sizes), min(slices, self._threads) > 1
+        copies = sums * slices if is_shared and sums * slices > self._copies else 0
         if outputs + copies < LARGE_WORDS:
             return
         try:
@@ -205,7 +206,7 @@ def thread_pool() -> Any:
 
 def _load_pool() -> Any:
     pool = _load("pool", (PRELUDE / "pool.cpp").read_text())
-    pool.launch.argtypes = [ctypes.c_void_p, *[ctypes.c_int] * 4, *[ctypes.c_char_p] * 3]
+    pool.launch.argtypes = [ctypes.c_void_p, *[ctypes.c_int] * 5, *[ctypes.c_char_p] * 3]
     pool.launch_all.argtypes = [ctypes.c_int, *[ctypes.c_char_p] * 4]
     pool.launch.restype = pool.launch_all.restype = None
     return pool

@@ -99,7 +99,8 @@ class Kernel:
 
     `defines` become macros, and `fragments` give the text of named includes. A group or team
     has `scratch` floats of its own; `members` groups form a team, or share a threadgroup. On
-    the host, threads take about `grain` items, groups or teams at a time. On CUDA, the
+    the host, threads take about `grain` items, groups or teams at a time, and sums are quicker
+    if those are `even`: in order of place, and each about as long as another. On CUDA, the
     compiler leaves registers for `resident` threadgroups on each multiprocessor, if that is given.
 
     It takes at most `MAX_BUFFERS - 1` arrays, on every back end. It has no derivative: `mx.grad`
@@ -116,8 +117,9 @@ class Kernel:
         members: int = 4,
         resident: int = 0,
         grain: int | None = None,
+        even: bool = False,
     ) -> None:
-        self.path = path
+        self.path, self._even = path, even
         self.source = source.read(path, defines, fragments, scratch, members, resident)
         self._grain = grain or {"Item": 512, "Span": 512, "Group": 16, "Team": 1}[self.source.style]
         self._inputs = [(p.name, DTYPES[p.type]) for p in self.source.inputs]
@@ -227,7 +229,7 @@ class Kernel:
 
     def _build(self, target: Backend, stacked: bool) -> Launcher:
         if target == "host":
-            return host.Launcher(self.source, self._grain)
+            return host.Launcher(self.source, self._grain, self._even)
         variant = dataclasses.replace(self.source, stacked=stacked)
         return cuda.Launcher(variant) if target == "cuda" else metal.Launcher(variant)
 

@@ -133,5 +133,6 @@ class PairVariants:
                 scratch=LEFT_WORDS + 8 * BLOCK + 5 * stack,
                 members=1,
                 resident=0 if virial else RESIDENT,
+                even=True,
             )
         return self._kernels[energy, virial]

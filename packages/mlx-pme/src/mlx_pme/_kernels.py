@@ -103,7 +103,7 @@ def _spline_defines(order: int) -> dict[str, float]:
 @functools.cache
 def _stencil_kernel(name: str, order: int) -> Kernel:
     defines = _spline_defines(order) | {"ROWS": _rows(order)}
-    return Kernel(FOLDER / f"{name}.h", defines=defines, grain=1024)
+    return Kernel(FOLDER / f"{name}.h", defines=defines, even=True)
 
 
 @functools.cache
