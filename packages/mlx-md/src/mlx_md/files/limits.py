@@ -16,7 +16,7 @@ MOST_ATOMS = 10_000_000
 BYTES_PER_ATOM = 3000
 # Measured on the CPU: 25 in a step, 70 for the pressure, and 84 where MLX's FFT does the step.
 BYTES_PER_MESH_POINT = 90
-_BYTES_PER_THREAD_AND_POINT = 4  # each of the CPU's threads spreads charges on its own mesh
+_BYTES_PER_THREAD_AND_POINT = 4  # the CPU spreads charges on one more mesh than it has threads
 _MESH_PADDING = 8  # points, at most, at the end of each line along z
 
 _HEAD = 1 << 16  # characters
@@ -55,7 +55,7 @@ def check_memory(atoms: int, grid: Sequence[int], replicas: int = 1) -> None:
     threads = _simt.host.threads() if _simt.backend() == "host" else 1
     per_point = replicas * BYTES_PER_MESH_POINT
     if threads > 1:
-        per_point += threads * _BYTES_PER_THREAD_AND_POINT
+        per_point += (threads + 1) * _BYTES_PER_THREAD_AND_POINT
     for_mesh = nx * ny * (nz + _MESH_PADDING) * per_point
     for_atoms = replicas * atoms * BYTES_PER_ATOM
     if for_atoms + for_mesh <= (memory := device_memory()):
