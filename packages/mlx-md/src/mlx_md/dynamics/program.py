@@ -75,7 +75,7 @@ def run_plain(
         elif part.status is not None:
             v = mx.where(xyz > 0, v, mx.maximum(v, part.status.max()))
         else:
-            before, after = (drifted, *part.by_atom)[-2:]
+            before, after = part.by_atom if len(part.by_atom) == 2 else (drifted, part.by_atom[0])
             drifted = mx.zeros_like(drifted)
             v = v + (after - before) * part.fraction / timestep
             owed = after + snapshot.corrections

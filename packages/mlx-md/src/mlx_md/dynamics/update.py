@@ -196,7 +196,7 @@ def _line(part: Part, arrays: dict[str, mx.array], further: Sequence[mx.array]) 
         "constrain_velocities": [],
         "set_velocities": reads,
         "place": reads,
-        "move": [fraction, *["d[k]", *reads][-2:]],
+        "move": [fraction, *reads] if len(reads) == 2 else [fraction, "d[k]", *reads],
     }.get(part.kind, [fraction, *reads])
     return f"  {part.kind.upper()}({', '.join(arguments)})\n"
 
