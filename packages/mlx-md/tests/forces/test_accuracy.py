@@ -55,6 +55,8 @@ def errors(source, positions):
 
 def assert_accurate(source, positions, route="kernels"):
     found = errors(source, positions)
+    energy = max(found.of_total.values())
+    print(f"energy {energy:.1e}, RMS force {found.rms_force:.1e}, worst {found.worst_force:.2f}")
     assert found.route == route
     assert {name: error for name, error in found.of_total.items() if not error < 1e-5} == {}
     assert {name: error for name, error in found.of_term.items() if not error < 1e-4} == {}

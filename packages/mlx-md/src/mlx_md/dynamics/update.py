@@ -91,11 +91,8 @@ class Updater:
                 continue
             opens = part.kind == "constrain_positions"
             if opens and unprojected and all(each.kind in _KEEP_DIRECTIONS for each in run):
-                # Velocities and positions are solved by impulses along the same bonds. So the new
-                # positions are the same without the first solve, and a GPU can do both at once.
                 start, earlier = unprojected
-                free = [each for each in earlier + run if each.kind != "note"]
-                drifted = self._run(free, start, settings, places, Ending(opens=True))[1]
+                drifted = self._unconstrained_drift(earlier + run, start, settings, places)
                 unprojected, before = None, ()
             else:
                 stays = not (opens or any(each.kind in _MOVING for each in run))
@@ -117,6 +114,17 @@ class Updater:
                 snapshot = snapshot._replace(velocities=velocities)
             run.append(Part("note", status=status))
         return self._run(run, snapshot, settings, places, Ending(packs=packs, ticks=ends_step))[0]
+
+    def _unconstrained_drift(
+        self, parts: list[Part], start: Snapshot, settings: mx.array, places: mx.array
+    ) -> mx.array:
+        """The drift after `parts`, with no solve of the velocities on the way.
+
+        Velocities and positions are solved by impulses along the same bonds. So the constrained
+        positions are the same without the first solve, and a GPU can do both at once.
+        """
+        free = [part for part in parts if part.kind != "note"]
+        return self._run(free, start, settings, places, Ending(opens=True))[1]
 
     def _run(
         self,
