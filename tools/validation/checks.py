@@ -113,7 +113,10 @@ def _checks() -> Iterator[Check]:
     yield Check("DHFR, mean backbone RMSD (nm)", partial(_mean, "folded", "rmsd"), folded, False)
     solvent = partial(_mean, "folded", "solvent_temperature")
     yield Check("DHFR, temperature of the solvent (K)", solvent, Criterion("", None))
-    yield Check("DHFR, the solute's less the solvent's (K)", _temperature_gap, _near(0))
+    gap = "DHFR, the solute's less the solvent's (K)"
+    yield Check(gap, partial(_temperature_gap, "folded"), _near(0))
+    halved = partial(_temperature_gap, "folded-2fs")
+    yield Check("The same with steps of 2 fs in place of 4", halved, _near(0), False)
 
     hundredth = Criterion(
         "within 1%; each SE under 0.3%",
@@ -219,6 +222,6 @@ def _diffusion(runs: Runs, engine: str) -> Estimate:
     return mean(squares[:, -1] - squares[:, DIFFUSIVE_LAG - 1]).times(1000 / (6 * span))
 
 
-def _temperature_gap(runs: Runs, engine: str) -> Estimate:
-    solute = runs.series("folded", engine, "solute_temperature")
-    return mean(solute - runs.series("folded", engine, "solvent_temperature"))
+def _temperature_gap(label: str, runs: Runs, engine: str) -> Estimate:
+    solute = runs.series(label, engine, "solute_temperature")
+    return mean(solute - runs.series(label, engine, "solvent_temperature"))

@@ -197,6 +197,8 @@ def _folded() -> Iterator[Job]:
     yield Job("folded", OURS, "dhfr", (stage,), hydrogen_mass=1.5)
     brief = replace(stage, steps=25_000, every=100)
     yield Job("folded", OPENMM, "dhfr", (brief,), hydrogen_mass=1.5)
+    halved = replace(stage, timestep=0.002, every=100, record=record[1:], settle=5000)
+    yield Job("folded-2fs", OURS, "dhfr", (halved,), hydrogen_mass=1.5)
 
 
 def _protocol() -> Iterator[Job]:
