@@ -4,7 +4,6 @@ It sets up and warms up, prints a line, and times nothing until it reads the sec
 uses public names only, as `benchmark.py compare` runs it with another checkout's packages.
 """
 
-import contextlib
 import json
 import math
 import sys
@@ -166,10 +165,10 @@ def main(engine: str, name: str, folder: Path, platform: str) -> None:
     trial = 20 if platform == "CPU" or system.atoms > 5e5 else 200 if system.atoms > 100 else 2000
     each = min(timed(arm.run, trial) for _ in range(2)) / trial
     # Whole trials, as a run's reports are at round numbers: each other remainder is compiled anew.
-    steps = trial * math.ceil(1.15 * least / each / trial)
+    steps = trial * max(math.ceil(1.15 * least / each / trial), 1)
     mx.reset_peak_memory()
     before, counts, seconds, total = arm.counters(), {}, 0.0, 0
-    while seconds < least or counts.get("rebuilds", LEAST_REBUILDS) < LEAST_REBUILDS:
+    while seconds <= least or counts.get("rebuilds", LEAST_REBUILDS) < LEAST_REBUILDS:
         seconds, total = seconds + timed(arm.run, steps), total + steps
         counts = {k: v if "_" in k else v - before.get(k, 0) for k, v in arm.counters().items()}
         steps = trial * math.ceil(steps / trial / 4)
@@ -195,13 +194,11 @@ def gromacs(list_life: int, name: str, folder: Path, platform: str) -> None:
 
 def command(name: str, folder: Path, platform: str) -> None:
     system, positions = workloads.load(name, folder)
-    with contextlib.closing(
-        benchmark_command.Run(name, system, positions, platform == "CPU")
-    ) as run:
-        print("ready", flush=True)
-        least = float(sys.stdin.readline())
-        result = {"engine": "command", "workload": name, "atoms": system.atoms, "passed": True}
-        print(json.dumps(result | {"ms_per_step": run.ms_per_step(least)}), flush=True)
+    print("ready", flush=True)
+    least = float(sys.stdin.readline())
+    each = benchmark_command.ms_per_step(name, system, positions, platform == "CPU", least)
+    result = {"engine": "command", "workload": name, "atoms": system.atoms, "passed": True}
+    print(json.dumps(result | {"ms_per_step": each}), flush=True)
 
 
 if __name__ == "__main__":

@@ -14,7 +14,7 @@ FN void store(float* p, vint, vfloat x, vbool m) {
 #if LANES == 16
   _mm512_mask_storeu_ps(p, m.v, x.v);
 #elif LANES == 8
-  if (all(m)) __builtin_memcpy(p, &x.v, sizeof x.v);  // on AMD's cores a masked store takes 18 operations
+  if (all(m)) __builtin_memcpy(p, &x.v, sizeof x.v);  // a masked store is slow on AMD's cores
   else _mm256_maskstore_ps(p, (__m256i)m.v, x.v);
 #else
   EACH_LANE if (m.v[l]) p[l] = x.v[l];
