@@ -26,7 +26,8 @@ import small_systems
 KELVIN, TIMESTEP, STEPS_PER_PULL = 300, 0.002, 10
 KT = KELVIN * 0.0083144626
 KINDS = "plain", "baoab", "steered", "watched", "metadynamics"
-AGREEMENT = 1.5  # kJ/mol
+LAUNCHERS = {"OpenMM": [], "mlx-md": ["-m", "mlx_md.openmm"]}
+RUNS, AGREEMENT = 8, 1.5  # of metadynamics in each engine, and the most kJ/mol between their means
 
 # A script that is ready: its simulation, what takes so many steps, and what gives its results.
 Script = tuple[app.Simulation, Callable[[int], None], Callable[[], dict[str, float]]]
@@ -156,14 +157,24 @@ def timed(kind: str, launcher: list[str], options: argparse.Namespace) -> dict[s
 
 
 def compare(kind: str, options: argparse.Namespace) -> None:
-    theirs, ours = (timed(kind, launcher, options) for launcher in ([], ["-m", "mlx_md.openmm"]))
     if kind == "metadynamics":
-        apart = abs(ours["difference"] - theirs["difference"])
-        verdict = f"{apart:.2f} kJ/mol apart: {'pass' if apart <= AGREEMENT else 'FAIL'}"
+        verdict = free_energy_verdict(options)
     else:
+        theirs, ours = (timed(kind, launcher, options) for launcher in LAUNCHERS.values())
         seconds = ours["ready"] + (60 - theirs["ready"]) / theirs["step"] * ours["step"]
         verdict = f"OpenMM's minute takes {seconds:.0f} s: {'pass' if seconds <= 60 else 'FAIL'}"
     print(f"{kind:13}{verdict}")
+
+
+def free_energy_verdict(options: argparse.Namespace) -> str:
+    """From the means of several runs, as single ones scatter by 1 kJ/mol in either engine."""
+    means = []
+    for engine, launcher in LAUNCHERS.items():
+        runs = [timed("metadynamics", launcher, options)["difference"] for _ in range(RUNS)]
+        means.append(np.mean(runs))
+        print(f"{engine}: {means[-1]:.2f} +- {np.std(runs, ddof=1) / RUNS**0.5:.2f} kJ/mol")
+    apart = np.ptp(means)
+    return f"{apart:.2f} kJ/mol apart: {'pass' if apart <= AGREEMENT else 'FAIL'}"
 
 
 def main() -> None:

@@ -1,7 +1,8 @@
 """The time of each kernel in a step: python tools/profile_stages.py WORKLOAD [--cells FOLDER]
 
 It records the launches of some steps, then repeats each on its own. The product has no hooks for
-this, so it pays nothing. In a real step on a GPU, independent kernels overlap.
+this, so it pays nothing. In a real step on a GPU, independent kernels overlap. The kernels
+of a `merged` launch also have rows of their own, so leave those out of a sum.
 """
 
 import importlib
