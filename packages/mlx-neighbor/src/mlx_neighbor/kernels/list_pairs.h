@@ -7,6 +7,7 @@
 // fit, all is padding. Separations are exact, so both passes and both directions of a pair agree.
 #include "grid.h"
 #include "squared_length.h"
+#include "append_within.h"
 
 // The stack's rows. A key is twice the atom, plus one in an image in which an atom meets itself.
 #define KEY 3
@@ -20,6 +21,7 @@ struct Search {
   const DEVICE int* offsets;   // of each atom's exclusions, as in excluded_images.h
   const DEVICE int* excluded;
   const DEVICE float* limits;  // the squared cutoff of each pair of species
+  const DEVICE int* pair_starts;
   DEVICE int* second;
   DEVICE int* shifts;
   int stride, capacity, kinds;
@@ -39,7 +41,7 @@ FN void test_stack(Search s, const SHARED int* stack, int height, int base, int 
     const DEVICE int* own = s.sorted + base + home;
     const int x = own[0], y = own[s.stride], z = own[2 * s.stride], i = own[ATOM * s.stride];
     const int a = own[IMAGE * s.stride], b = own[(IMAGE + 1) * s.stride], c = own[(IMAGE + 2) * s.stride];
-    const int least = s.halved ? 2 * i : -1, begin = next[home];
+    const int least = s.halved ? 2 * i : -1, begin = next[home], end = writing ? s.pair_starts[i + 1] : 0;
     const int excluded_begin = s.excluding ? s.offsets[i + 1] : 0, excluded_end = s.excluding ? s.offsets[i + 2] : 0;
     DEVICE int* along_b = s.shifts + max(s.capacity, 0);
     DEVICE int* along_c = along_b + max(s.capacity, 0);
@@ -62,11 +64,11 @@ FN void test_stack(Search s, const SHARED int* stack, int height, int base, int 
                           (load_scratch(p + (SHIFT + 2) * STACK, lane) == row[2] + c));
       }
       const int bits = ballot(keep);
-      if (writing) append(s.second + at, lane, key >> 1, keep, bits);
+      if (writing) append_within(end - at, s.second + at, lane, key >> 1, keep, bits);
       if (writing && shifted) {
-        append(s.shifts + at, lane, load_scratch(p + SHIFT * STACK, lane) - a, keep, bits);
-        append(along_b + at, lane, load_scratch(p + (SHIFT + 1) * STACK, lane) - b, keep, bits);
-        append(along_c + at, lane, load_scratch(p + (SHIFT + 2) * STACK, lane) - c, keep, bits);
+        append_within(end - at, s.shifts + at, lane, load_scratch(p + SHIFT * STACK, lane) - a, keep, bits);
+        append_within(end - at, along_b + at, lane, load_scratch(p + (SHIFT + 1) * STACK, lane) - b, keep, bits);
+        append_within(end - at, along_c + at, lane, load_scratch(p + (SHIFT + 2) * STACK, lane) - c, keep, bits);
       }
       at += popcount(bits);
     }
@@ -194,7 +196,7 @@ KERNEL list_pairs(Group group, vint lane, Scratch scratch, IN(float) grids, IN(i
                   IN(int) offsets, IN(int) excluded, IN(float) limits, IN(int) pair_starts, OUT(int) first,
                   OUT(int) second, OUT(int) shifts, int atoms, int stride, int buckets, int own_grids, int halved,
                   int excluding, int kinds, int capacity, int padding_share, float limit) {
-  const Search s = {sorted, offsets, excluded, limits, second, shifts, stride, capacity, kinds, halved != 0, excluding != 0, limit};
+  const Search s = {sorted, offsets, excluded, limits, pair_starts, second, shifts, stride, capacity, kinds, halved != 0, excluding != 0, limit};
   const bool writing = capacity >= 0;
   const int base = group * HOMES, slots = min(atoms - base, HOMES), total = writing ? pair_starts[atoms] : 0;
   const bool sound = starts[buckets + 1] >= 0 && (!writing || total <= capacity);

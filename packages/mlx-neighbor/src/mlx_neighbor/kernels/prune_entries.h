@@ -3,6 +3,7 @@
 #include "schedule.h"
 #include "header.h"
 #include "left_block.h"
+#include "append_within.h"
 
 KERNEL prune_entries(Group block, vint lane, Scratch left, IN(float) rows, IN(float) old_header,
                      IN(int) outer_blocks, IN(int) outer_entries, IN(int) atoms, OUT(int) blocks, OUT(int) entries,
@@ -23,8 +24,7 @@ KERNEL prune_entries(Group block, vint lane, Scratch left, IN(float) rows, IN(fl
     ahead = load(outer_entries + start + masked + k + LANES, lane);
     const vbool keep = real & near_left(left, xyz(gather_right(rows, entry, left, origin)), wider);
     const int bits = ballot(keep);
-    if (ON_HOST && kept + LANES <= count) append_loosely(entries + start + masked + kept, lane, entry, keep, bits);
-    else append(entries + start + masked + kept, lane, entry, keep, bits);
+    append_within(count - kept, entries + start + masked + kept, lane, entry, keep, bits);
     kept += popcount(bits);
   }
   const vint record = where(lane == 0, vint(start), where(lane == 1, vint(masked), vint(count < 0 ? -1 : kept)));

@@ -2,6 +2,7 @@
 // `before` has the running sums of the blocks' sizes. After the stencil's rows come the box and the
 // reach that it was made for, and then any region.
 #include "search.h"
+#include "append_within.h"
 
 // From a block's mode cache, which holds all that was counted.
 FN void unpack(const DEVICE int* modes, Room room, Found counted, vint lane, DEVICE int* words) {
@@ -18,8 +19,7 @@ FN void unpack(const DEVICE int* modes, Room room, Found counted, vint lane, DEV
     for (int k = 0; k < min(LANES, counted.visits - first); k++) {
       const int entry = from_lane(entries, k), bits = from_lane(kept, k);
       const vbool keep = bit_of_lane(bits, lane);
-      if (ON_HOST && at + LANES <= 2 * counted.masked + counted.plain) append_loosely(words + at, lane, entry + lane, keep, bits);
-      else append(words + at, lane, entry + lane, keep, bits);
+      append_within(2 * counted.masked + counted.plain - at, words + at, lane, entry + lane, keep, bits);
       at += popcount(bits);
     }
   }
