@@ -1,8 +1,7 @@
 """The time of each kernel in a step: python tools/profile_stages.py WORKLOAD [--cells FOLDER]
 
 It records the launches of some steps, then repeats each on its own. The product has no hooks for
-this, so it pays nothing. In a real step on a GPU, independent kernels overlap. The kernels
-of a `merged` launch also have rows of their own, so leave those out of a sum.
+this, so it pays nothing. In a real step on a GPU, independent kernels overlap.
 """
 
 import importlib
@@ -19,6 +18,7 @@ import mlx.core as mx
 import typer
 
 import workloads
+from mlx_md.engine.checks import merging
 
 STEPS, REPEATS = 120, 10
 
@@ -27,6 +27,7 @@ def main(name: str, cells: Path = Path(".benchmarks")) -> None:
     """Time each kernel of a workload, whose cell tools/benchmark.py has prepared."""
     if name not in workloads.WORKLOADS:
         raise typer.BadParameter(f"the workloads are {', '.join(workloads.WORKLOADS)}")
+    merging.MOST_ATOMS = 0  # each stage has a launch of its own, as in a replay
     simulation = workloads.simulation_of(name, *workloads.load(name, cells))
     simulation.run(260)
     counts: Counter[str] = Counter()

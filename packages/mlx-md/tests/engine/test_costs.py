@@ -26,40 +26,79 @@ def measuring(monkeypatch, tmp_path):
     real = _simt.cached
     monkeypatch.setattr(_simt, "cached", cached)
     monkeypatch.setattr(costs, "MEASURING", {_simt.backend()})
+    # Each call is then as the first of a process.
+    monkeypatch.setattr(costs, "_kept_costs", costs._kept_costs.__wrapped__)
+
+
+def twice_the_table():
+    return costs.Costs(*(2 * each for each in costs.COSTS[_simt.backend()]))
+
+
+def timing(true, unit, atoms, entries, waiting=0.0):
+    """On a device with the `true` costs, which takes `unit` seconds for an entry."""
+    return costs.Timing(
+        atoms,
+        entries,
+        waiting + unit * (entries + 70 * atoms + 1e5),
+        waiting + unit * (true.prune * entries + true.prune_launch),
+        waiting + unit * (true.build * entries + true.sort * atoms + true.build_launch),
+    )
+
+
+def device_that_takes(monkeypatch, unit, waiting=0.0):
+    """Returns a list, which gets the atoms of each timing."""
+
+    def pretend(atoms, skin):
+        timed.append(atoms)
+        return timing(twice_the_table(), unit, atoms, int(100 * atoms * skin), waiting)
+
+    timed = []
+    monkeypatch.setattr(costs, "_timing", pretend)
+    return timed
 
 
 @given(st.tuples(*[st.floats(0.1, 10)] * 5), st.floats(1e-11, 1e-8))
 def test_the_fit_finds_the_costs_behind_the_times(factors, unit):
     true = costs.Costs(*np.multiply(EXPECTED, factors))
-    timings = [
-        costs.Timing(
-            atoms,
-            entries,
-            unit * (entries + 70 * atoms + 1e5),
-            unit * (true.prune * entries + true.prune_launch),
-            unit * (true.build * entries + true.sort * atoms + true.build_launch),
-        )
-        for atoms, entries in LISTS
-    ]
+    timings = [timing(true, unit, *sizes) for sizes in LISTS]
     np.testing.assert_allclose(costs.fitted(*timings, EXPECTED), true, rtol=1e-6)
 
 
 @given(st.lists(st.floats(1e-6, 1), min_size=9, max_size=9))
 def test_disturbed_times_give_usable_costs(times):
     timings = [costs.Timing(*sizes, *times[3 * k :][:3]) for k, sizes in enumerate(LISTS)]
+    timings[2] = timings[2]._replace(pairs=3 * timings[0].pairs + timings[1].pairs)
     ratios = np.divide(costs.fitted(*timings, EXPECTED), EXPECTED)
     assert np.abs(np.log(ratios)).max() <= np.log(costs.FURTHEST_OFF) + 1e-9
 
 
 @pytest.mark.usefixtures("measuring")
 def test_the_device_is_timed_once(monkeypatch):
-    timed, real = [], costs._timing
-    monkeypatch.setattr(costs, "MANY_ATOMS", 6000)
-    monkeypatch.setattr(costs, "_timing", lambda *a: timed.append(real(*a)) or timed[-1])
+    timed = device_that_takes(monkeypatch, 1e-9)
     assert costs.costs_of_device(False) == costs.COSTS[_simt.backend()]
     first, second = (costs.costs_of_device(True) for _ in range(2))
-    assert first == second == costs.fitted(*timed, costs.COSTS[_simt.backend()])
-    assert timed[2].entries > 3 * timed[1].entries
+    assert first == second == pytest.approx(twice_the_table())
+    assert timed == [costs.FEW_ATOMS, costs.MANY_ATOMS, costs.MANY_ATOMS]
+
+
+def test_a_quick_device_is_timed_on_more_atoms(monkeypatch):
+    timed = device_that_takes(monkeypatch, 5e-12)
+    assert costs.measured_costs() == pytest.approx(twice_the_table())
+    assert timed[2:] == [costs.MOST_ATOMS] * 2
+
+
+@pytest.mark.usefixtures("measuring")
+def test_the_times_of_a_busy_device_are_neither_used_nor_kept(monkeypatch):
+    device_that_takes(monkeypatch, 5e-12, waiting=5e-4)
+    assert costs.costs_of_device(True) == costs.COSTS[_simt.backend()]
+    device_that_takes(monkeypatch, 5e-12)
+    assert costs.costs_of_device(True) == pytest.approx(twice_the_table())
+
+
+def test_the_timed_lists_differ_enough_for_a_fit(monkeypatch):
+    monkeypatch.setattr(costs, "REPEATS", 1)
+    narrow, wide = (costs._timing(6000, skin) for skin in (costs.NARROW_SKIN, costs.WIDE_SKIN))
+    assert wide.entries > 3 * narrow.entries > 0
 
 
 @on_cpu

@@ -190,8 +190,8 @@ def test_a_plan_shares_the_steps_between_moves_evenly(interval, most, speed):
     planner = tuner.Tuner(20_000, 0.9)
     for age in range(30):
         planner._add(age, speed * age**0.5)
-    limits = tuner.Limits(most, interval)
-    plan = planner.plan(tuner.Plan(0.3, 4), 2_000_000, 0, 0.9, costs.IN_CYCLES, limits)
+    limits, in_cycles = tuner.Limits(most, interval), costs.COSTS["cuda"].in_cycles()
+    plan = planner.plan(tuner.Plan(0.3, 4), 2_000_000, 0, 0.9, in_cycles, limits)
     lists = -(-interval // plan.outer_life)
     assert plan.inner_life == 0
     assert plan.outer_life <= most

@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 import mlx.core as mx
 import numpy as np
 
-from mlx_neighbor import PairKernel, ScheduleBuilder
+from mlx_neighbor import Exclusions, PairKernel, ScheduleBuilder
 
 from .. import _simt
 from ..model.arrays import Floats
@@ -29,27 +29,38 @@ class Costs(NamedTuple):
     prune_launch: float  # whatever the size
     build_launch: float
 
+    def in_cycles(self) -> "Costs":
+        """There the host pays for no launch, and there is no inner list."""
+        return self._replace(prune=math.inf, build_launch=self.build_launch / 3)
 
+    @property
+    def worth_recording(self) -> float:
+        """The gain in a step that pays for new recordings of cycles within 100,000 steps."""
+        return self.build_launch / 40
+
+
+# Those of the CPU, and of a GPU that could not be timed.
 COSTS = {
     "host": Costs(prune=0.8, build=3.2, sort=200, prune_launch=5e4, build_launch=5e5),
-    "cuda": Costs(prune=1.1, build=2.0, sort=180, prune_launch=4e6, build_launch=3e7),
+    "cuda": Costs(prune=1.1, build=2.0, sort=180, prune_launch=4e6, build_launch=2.4e7),
     # A guess: as on CUDA, for a GPU that takes ten times as long over an entry.
     "metal": Costs(prune=1.1, build=2.0, sort=180, prune_launch=4e5, build_launch=3e6),
 }
-# In a cycle the host pays for no launch, and there is no inner list.
-IN_CYCLES = COSTS["cuda"]._replace(prune=math.inf, build_launch=8e6)
-# There, another skin takes new recordings, which cost as much as this does in 100,000 steps.
-WORTH_RECORDING = 6e5
 # These back ends measure their own. On the CPU that would keep a run from repeating bit for bit.
-MEASURING = {"metal"}
+MEASURING = {"cuda", "metal"}
 # A measured cost is kept within this factor of that in COSTS, as other work may have disturbed it.
 FURTHEST_OFF = 20
 
-# What is timed: atoms at the density of water, in nm. The cutoff is so short that the pair kernel
-# drops most entries.
-FEW_ATOMS, MANY_ATOMS, DENSITY = 3_000, 60_000, 100.0
+# What is timed: molecules of three atoms at the density of water, in nm. The cutoff is so short
+# that the pair kernel drops most entries.
+FEW_ATOMS, MANY_ATOMS, MOST_ATOMS, DENSITY = 3_000, 48_000, 192_000, 100.0
 CUTOFF, NARROW_SKIN, WIDE_SKIN = 0.4, 0.3, 1.0
-REPEATS, LAUNCHES = 5, 4
+REPEATS, LAUNCHES = 15, 4
+# A device that takes fewer seconds than this for the pairs of many atoms is given the most.
+TOO_QUICK = 3e-4
+# Those pairs must take this many times as long as the pairs of few atoms. If not, the times are
+# mostly of waiting, as for another process that has the GPU.
+LEAST_CONTRAST = 2.5
 
 _PAIR = PairKernel(
     "FN vfloat pair(vfloat r2, Left i, Right j, const DEVICE float* table, LOCAL vfloat* energy) {"
@@ -68,12 +79,18 @@ class Timing(NamedTuple):
     build: float
 
 
-def costs_of_device(on_kernels: bool) -> Costs:
-    """Those of the default device, which a Mac measures once and keeps with its kernels."""
-    backend = _simt.backend()
-    if not (on_kernels and backend in MEASURING):
-        return COSTS[backend]
+class DeviceBusy(RuntimeError):
+    """The times say nothing of the device's costs."""
 
+
+def costs_of_device(on_kernels: bool) -> Costs:
+    """Those of the default device, which a GPU measures once and keeps with its kernels."""
+    backend = _simt.backend()
+    return _kept_costs(backend) if on_kernels and backend in MEASURING else COSTS[backend]
+
+
+@functools.cache
+def _kept_costs(backend: str) -> Costs:
     def write(path: Path) -> None:
         path.write_text(json.dumps(measured_costs()))
 
@@ -81,23 +98,25 @@ def costs_of_device(on_kernels: bool) -> Costs:
     key = f"{device} {metadata.version('mlx')} {inspect.getsource(sys.modules[__name__])}"
     try:
         return Costs(*json.loads(_simt.cached("costs", key, write).read_text()))
-    except _simt.BuildError:  # Metal has no other need of the cache
+    except (RuntimeError, MemoryError):  # the device is busy or full, or there is no cache
         return COSTS[backend]
 
 
 def measured_costs() -> Costs:
     """Time the default device."""
-    few = _timing(FEW_ATOMS, WIDE_SKIN)
-    narrow, wide = (_timing(MANY_ATOMS, skin) for skin in (NARROW_SKIN, WIDE_SKIN))
+    few, wide = _timing(FEW_ATOMS, WIDE_SKIN), _timing(MANY_ATOMS, WIDE_SKIN)
+    if wide.pairs < TOO_QUICK:
+        wide = _timing(MOST_ATOMS, WIDE_SKIN)
+    narrow = _timing(wide.atoms, NARROW_SKIN)
     mx.clear_cache()
     return fitted(few, narrow, wide, COSTS[_simt.backend()])
 
 
 def fitted(few: Timing, narrow: Timing, wide: Timing, expected: Costs) -> Costs:
     """From a list of few atoms, and two of many."""
+    if wide.pairs <= max(LEAST_CONTRAST * few.pairs, narrow.pairs):
+        raise DeviceBusy
     unit = (wide.pairs - narrow.pairs) / (wide.entries - narrow.entries)
-    if unit <= 0:
-        return expected
     sizes = np.array([[each.entries, each.atoms, 1.0] for each in (few, narrow, wide)])
     times = np.array([[each.prune, each.build] for each in (few, narrow, wide)]) / unit
     build, sort, build_launch = np.linalg.solve(sizes, times[:, 1])
@@ -108,9 +127,12 @@ def fitted(few: Timing, narrow: Timing, wide: Timing, expected: Costs) -> Costs:
 
 def _timing(atoms: int, skin: float) -> Timing:
     box: Floats = np.eye(3) * (atoms / DENSITY) ** (1 / 3)
-    positions = np.random.default_rng(0).random((atoms, 3)) @ box
+    random = np.random.default_rng(0)
+    centers = random.random((atoms // 3, 3)) @ box
+    positions = np.repeat(centers, 3, axis=0) + random.normal(0, 0.04, (atoms, 3))
+    within = np.arange(atoms).reshape(-1, 3)[:, [0, 1, 1, 2, 2, 0]].reshape(-1, 2)
     given = [_simt.to_device(each) for each in (positions, np.ones(atoms), box)]
-    builder = ScheduleBuilder(atoms, box, CUTOFF, skin)
+    builder = ScheduleBuilder(atoms, box, CUTOFF, skin, Exclusions(atoms, within))
     entries = int(_simt.to_host(builder.build(*given)[0].needed))
     build = functools.partial(builder.with_room_for(entries).build, *given)
     schedule, rows = build()
@@ -125,10 +147,14 @@ def _timing(atoms: int, skin: float) -> Timing:
 
 
 def _seconds(launch: Callable[[], Any]) -> float:
-    """The least of several times, of which the first may include compiling."""
+    """The median of several times, of which the first may include compiling."""
     times = []
     for _ in range(REPEATS):
         start = time.perf_counter()
-        mx.eval([launch() for _ in range(LAUNCHES)])
+        results = [launch() for _ in range(LAUNCHES)]
+        if _simt.backend() != "host":  # nothing has run yet, and Python's time would hide it
+            start = time.perf_counter()
+        mx.eval(results)
         times.append((time.perf_counter() - start) / LAUNCHES)
-    return min(times)
+        del results
+    return float(np.median(times))

@@ -21,7 +21,7 @@ from ..dynamics.snapshot import Snapshot
 from ..errors import SimulationError
 from ..model.arrays import Floats
 from ..model.box import fits_cutoff, least_width
-from .costs import IN_CYCLES, WORTH_RECORDING, Costs, costs_of_device
+from .costs import Costs, costs_of_device
 from .cycles import Cycles
 from .diagnosis import instability, useless_box
 from .jumps import Jumps, mend_search, prepare_search
@@ -33,7 +33,7 @@ from .tuner import WIDEST_PRUNED, Limits, Plan, Tuner
 
 # The plan is reviewed, and molecules are wrapped, after 8 steps, then ever more rarely up to this.
 REVIEW_EVERY = 2000
-# After so many steps, a run in cycles keeps its skin unless another gains `WORTH_RECORDING`.
+# After so many steps, a run in cycles keeps its skin unless another is worth recording.
 SETTLED = 500
 
 
@@ -356,16 +356,16 @@ class Loop:
         entries, pairs = (
             n * (self._replicas or 1) for n in (self._needed, self.maker.padded_pairs)
         )
+        costs = self._costs = self._costs or costs_of_device(self._field.kernels)
         if self._in_cycles:
             interval = min((move.every for move in self.stepper.moves), default=0)
             is_settled = self.progress.step - self._started >= SETTLED
-            limits = Limits(self.pace.cycles, interval, WORTH_RECORDING * is_settled)
-            self.plan = self.tuner.plan(before, entries, pairs, widest, IN_CYCLES, limits)
+            limits = Limits(self.pace.cycles, interval, costs.worth_recording * is_settled)
+            self.plan = self.tuner.plan(before, entries, pairs, widest, costs.in_cycles(), limits)
             if is_settled and at_review and self.plan.is_close_to(before):
                 self.plan = before  # which is recorded
         else:
-            self._costs = self._costs or costs_of_device(self._field.kernels)
-            plan = self.tuner.plan(before, entries, pairs, widest, self._costs)
+            plan = self.tuner.plan(before, entries, pairs, widest, costs)
             self.plan = plan._replace(outer_life=self.pace.in_whole_chunks(plan.outer_life))
         self._needed = int(self._needed * self.tuner.growth(before, self.plan))
         self.maker.prepare(self.box, self.plan.outer_skin, self._needed)
