@@ -192,12 +192,12 @@ def _water() -> Iterator[Job]:
 
 
 def _folded() -> Iterator[Job]:
-    record = "rmsd", "solute_temperature", "solvent_temperature"
-    stage = Stage("main", "langevin", 0.004, 500_000, 500, record, settle=2500)
+    temperatures = "solute_temperature", "solvent_temperature"
+    stage = Stage("main", "langevin", 0.004, 500_000, 500, ("rmsd", *temperatures), settle=2500)
     yield Job("folded", OURS, "dhfr", (stage,), hydrogen_mass=1.5)
     brief = replace(stage, steps=25_000, every=100)
     yield Job("folded", OPENMM, "dhfr", (brief,), hydrogen_mass=1.5)
-    halved = replace(stage, timestep=0.002, every=100, record=record[1:], settle=5000)
+    halved = replace(stage, timestep=0.002, every=100, record=temperatures, settle=5000)
     yield Job("folded-2fs", OURS, "dhfr", (halved,), hydrogen_mass=1.5)
 
 

@@ -57,7 +57,7 @@ def device_that_takes(monkeypatch, unit, waiting=0.0):
     return timed
 
 
-@given(st.tuples(*[st.floats(0.1, 10)] * 5), st.floats(1e-11, 1e-8))
+@given(st.tuples(*[st.floats(0.4, 2.5)] * 5), st.floats(1e-11, 1e-8))
 def test_the_fit_finds_the_costs_behind_the_times(factors, unit):
     true = costs.Costs(*np.multiply(EXPECTED, factors))
     timings = [timing(true, unit, *sizes) for sizes in LISTS]
@@ -69,7 +69,7 @@ def test_disturbed_times_give_usable_costs(times):
     timings = [costs.Timing(*sizes, *times[3 * k :][:3]) for k, sizes in enumerate(LISTS)]
     timings[2] = timings[2]._replace(pairs=3 * timings[0].pairs + timings[1].pairs)
     ratios = np.divide(costs.fitted(*timings, EXPECTED), EXPECTED)
-    assert np.abs(np.log(ratios)).max() <= np.log(costs.FURTHEST_OFF) + 1e-9
+    assert (np.abs(np.log(ratios)) <= np.log(costs.FURTHEST_OFF) + 1e-9).all()
 
 
 @pytest.mark.usefixtures("measuring")
@@ -78,13 +78,13 @@ def test_the_device_is_timed_once(monkeypatch):
     assert costs.costs_of_device(False) == costs.COSTS[_simt.backend()]
     first, second = (costs.costs_of_device(True) for _ in range(2))
     assert first == second == pytest.approx(twice_the_table())
-    assert timed == [costs.FEW_ATOMS, costs.MANY_ATOMS, costs.MANY_ATOMS]
+    assert timed == 2 * [costs.FEW_ATOMS, costs.MANY_ATOMS, costs.MANY_ATOMS]
 
 
 def test_a_quick_device_is_timed_on_more_atoms(monkeypatch):
     timed = device_that_takes(monkeypatch, 5e-12)
     assert costs.measured_costs() == pytest.approx(twice_the_table())
-    assert timed[2:] == [costs.MOST_ATOMS] * 2
+    assert timed[-2:] == [costs.MOST_ATOMS] * 2
 
 
 @pytest.mark.usefixtures("measuring")
@@ -93,6 +93,14 @@ def test_the_times_of_a_busy_device_are_neither_used_nor_kept(monkeypatch):
     assert costs.costs_of_device(True) == costs.COSTS[_simt.backend()]
     device_that_takes(monkeypatch, 5e-12)
     assert costs.costs_of_device(True) == pytest.approx(twice_the_table())
+
+
+@pytest.mark.usefixtures("measuring")
+def test_costs_that_do_not_repeat_are_not_used(monkeypatch):
+    table = costs.COSTS[_simt.backend()]
+    found = iter([table, table._replace(sort=2 * table.sort)])
+    monkeypatch.setattr(costs, "_measured_once", lambda: next(found))
+    assert costs.costs_of_device(True) == table
 
 
 def test_the_timed_lists_differ_enough_for_a_fit(monkeypatch):

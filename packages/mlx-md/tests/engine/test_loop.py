@@ -12,7 +12,7 @@ import cases
 import mlx_md
 import mlx_neighbor
 from mlx_md.dynamics import integrators
-from mlx_md.engine import costs, tuner
+from mlx_md.engine import costs, loop, tuner
 from mlx_md.engine.pace import Pace
 from mlx_md.forces.transfer import vectors_of
 from simulations import gas, on_cpu, peptide, same_state, start, water
@@ -21,8 +21,7 @@ from simulations import gas, on_cpu, peptide, same_state, start, water
 @pytest.fixture
 def reckless(monkeypatch):
     """A tuner that likes inner lists, and plans for them and the outer ones to last too long."""
-    for name in costs.COSTS:
-        monkeypatch.setitem(costs.COSTS, name, costs.Costs(0.01, 30, 0, 0, 0))
+    monkeypatch.setattr(loop, "costs_of_device", lambda _: costs.Costs(0.01, 30, 0, 0, 0))
     reach = tuner.Tuner._reach
     monkeypatch.setattr(tuner.Tuner, "_reach", lambda self, margin: 0.7 * reach(self, margin))
 

@@ -48,8 +48,10 @@ COSTS = {
 }
 # These back ends measure their own. On the CPU that would keep a run from repeating bit for bit.
 MEASURING = {"cuda", "metal"}
-# A measured cost is kept within this factor of that in COSTS, as other work may have disturbed it.
-FURTHEST_OFF = 20
+# Other work may disturb a measurement. So it is made twice, and both must agree within a factor.
+AGREEMENT = 1.6
+# Each cost is also kept within a factor of that in COSTS. Devices differ most in their launches.
+FURTHEST_OFF = Costs(prune=3, build=3, sort=3, prune_launch=20, build_launch=20)
 
 # What is timed: molecules of three atoms at the density of water, in nm. The cutoff is so short
 # that the pair kernel drops most entries.
@@ -103,7 +105,14 @@ def _kept_costs(backend: str) -> Costs:
 
 
 def measured_costs() -> Costs:
-    """Time the default device."""
+    """Time the default device. Raises `DeviceBusy` if other work has disturbed that."""
+    both = np.array([_measured_once(), _measured_once()])
+    if (both.max(axis=0) > AGREEMENT * both.min(axis=0)).any():
+        raise DeviceBusy
+    return Costs(*both.mean(axis=0).tolist())
+
+
+def _measured_once() -> Costs:
     few, wide = _timing(FEW_ATOMS, WIDE_SKIN), _timing(MANY_ATOMS, WIDE_SKIN)
     if wide.pairs < TOO_QUICK:
         wide = _timing(MOST_ATOMS, WIDE_SKIN)
