@@ -103,6 +103,12 @@ def test_costs_that_do_not_repeat_are_not_used(monkeypatch):
     assert costs.costs_of_device(True) == table
 
 
+def test_a_negligible_launch_need_not_repeat(monkeypatch):
+    found = iter([EXPECTED._replace(prune_launch=each) for each in (2e4, 8e4)])
+    monkeypatch.setattr(costs, "_measured_once", lambda: next(found))
+    assert costs.measured_costs() == pytest.approx(EXPECTED._replace(prune_launch=5e4))
+
+
 def test_the_timed_lists_differ_enough_for_a_fit(monkeypatch):
     monkeypatch.setattr(costs, "REPEATS", 1)
     narrow, wide = (costs._timing(6000, skin) for skin in (costs.NARROW_SKIN, costs.WIDE_SKIN))

@@ -50,6 +50,8 @@ COSTS = {
 MEASURING = {"cuda", "metal"}
 # Other work may disturb a measurement. So it is made twice, and both must agree within a factor.
 AGREEMENT = 1.6
+# On a slow device a launch is too small a part of any time to agree, and changes no plan.
+NEGLIGIBLE = Costs(prune=0, build=0, sort=0, prune_launch=1e5, build_launch=1e5)
 # Each cost is also kept within a factor of that in COSTS. Devices differ most in their launches.
 FURTHEST_OFF = Costs(prune=3, build=3, sort=3, prune_launch=20, build_launch=20)
 
@@ -107,7 +109,7 @@ def _kept_costs(backend: str) -> Costs:
 def measured_costs() -> Costs:
     """Time the default device. Raises `DeviceBusy` if other work has disturbed that."""
     both = np.array([_measured_once(), _measured_once()])
-    if (both.max(axis=0) > AGREEMENT * both.min(axis=0)).any():
+    if (both.max(axis=0) > AGREEMENT * both.min(axis=0) + NEGLIGIBLE).any():
         raise DeviceBusy
     return Costs(*both.mean(axis=0).tolist())
 
