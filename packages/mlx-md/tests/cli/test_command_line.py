@@ -162,7 +162,7 @@ def test_stages_follow_each_other():
     succeed(f"run first --out heat --steps 200 --heat-from 50 {held}")
     log = log_of("heat")
     assert abs(log["temperature_k"] - (50 + 250 * log["step"] / 200)).max() < 50
-    out = succeed(f"run heat --out next --steps 50 --restraint-reference heat {held}")
+    out = succeed(f"run heat --out next --steps 500 --restraint-reference heat {held}")
     assert "from the input" in out
 
     first, heat, last = map(files.read_state, ("first", "heat", "next"))
