@@ -8,12 +8,12 @@ launches are eager, Python takes several times that, and all cores but one wait 
 import threading
 import weakref
 from collections import Counter
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterator
 from typing import Any
 
 import mlx.core as mx
 import numpy as np
-from mlx.utils import tree_flatten, tree_map
+from mlx.utils import tree_flatten
 
 from . import cuda_graph, host_graph
 from .arena import lay_out
@@ -29,6 +29,7 @@ from .transforms import is_compiling
 EAGER_CALLS = 2
 
 Replay = Callable[[list[mx.array]], Any]
+Filler = Callable[[Iterator[mx.array]], Any]
 _ARENAS: "weakref.WeakValueDictionary[str, Any]" = weakref.WeakValueDictionary()  # by stream
 
 
@@ -96,14 +97,15 @@ def _replay_of(
     stream: str,
     may_compute: Callable[[], bool],
 ) -> Replay | None:
-    shape_of_results = []
+    fill_results: list[Filler] = []
 
     def of_arrays(*given: mx.array) -> list[mx.array]:
         found: list[mx.array] = []
-        shape_of_results.append(_without_arrays(function(*_filled(hollow, given)), found))
+        returned = function(*fill_arguments(iter(given)))
+        fill_results.append(_filler(returned, found))
         return found
 
-    hollow = _without_arrays(arguments, [])
+    fill_arguments = _filler(arguments, [])
     try:
         recording = record(of_arrays, arrays, may_compute)
     except NotOnlyKernels:
@@ -119,7 +121,7 @@ def _replay_of(
         given = given + recording.constants
         new = iter(graph(given))
         found = [given[each] if isinstance(each, int) else next(new) for each in recording.results]
-        return _filled(shape_of_results[0], found)
+        return fill_results[0](iter(found))
 
     return replay
 
@@ -154,18 +156,19 @@ def _on_cuda(recording: Recording, results: list[Result], stream: str) -> Replay
     return cuda_graph.Graph(layout, results, arena)
 
 
-def _without_arrays(tree: Any, taken: list[mx.array]) -> Any:
-    """With `...` in place of each array, which is added to `taken`."""
+def _filler(tree: Any, taken: list[mx.array]) -> Filler:
+    """A function that makes a tree like this one from other arrays. Its own are added to `taken`.
 
-    def take(leaf: Any) -> Any:
-        if not isinstance(leaf, mx.array):
-            return leaf
-        taken.append(leaf)
-        return ...
-
-    return tree_map(take, tree)
-
-
-def _filled(hollow: Any, arrays: Any) -> Any:
-    each = iter(arrays)
-    return tree_map(lambda leaf: next(each) if leaf is ... else leaf, hollow)
+    With `tree_map` in its place, a replay of a small system costs the host a tenth more.
+    """
+    if isinstance(tree, mx.array):
+        taken.append(tree)
+        return next
+    if isinstance(tree, dict):
+        by_key = {key: _filler(branch, taken) for key, branch in tree.items()}
+        return lambda arrays: {key: fill(arrays) for key, fill in by_key.items()}
+    if isinstance(tree, list | tuple):
+        branches = [_filler(branch, taken) for branch in tree]
+        make = getattr(tree, "_make", type(tree))  # a named tuple has `_make`
+        return lambda arrays: make([fill(arrays) for fill in branches])
+    return lambda _: tree

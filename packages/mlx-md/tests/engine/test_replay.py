@@ -47,11 +47,11 @@ def test_lists_a_volume_move_and_steps_can_be_recorded(name, replicas, monkeypat
     chunk = steps.transform._replace(replicas=replicas).each(function)
 
     arrays = []
-    hollow = replay._without_arrays(arguments, arrays)
+    fill = replay._filler(arguments, arrays)
 
     def of_arrays(*given):
         results = []
-        replay._without_arrays(chunk(*replay._filled(hollow, given)), results)
+        replay._filler(chunk(*fill(iter(given))), results)
         return results
 
     for simt in gpu_sources.launchers() if _simt.backend() == "host" else ():
