@@ -2,10 +2,14 @@
 
 import contextlib
 import threading
+from collections import namedtuple
 
+import hypothesis
 import mlx.core as mx
 import numpy as np
 import pytest
+from hypothesis import strategies as st
+from mlx.utils import tree_map
 
 import gpu_sources
 from mlx_md import _simt
@@ -147,6 +151,47 @@ def test_the_cpu_replays_bit_for_bit_and_keeps_earlier_results(seed, kernels):
     assert len(calls) == replay.EAGER_CALLS + 1 < len(each)
     for result, wanted in zip(found[-1], expected, strict=True):
         np.testing.assert_allclose(result, wanted, atol=1e-5)
+
+
+Pair = namedtuple("Pair", "left right")
+# Each float stands for an array that is filled with it.
+TREES = st.recursive(
+    st.floats(1, 100, width=32) | st.none() | st.integers(0, 9),
+    lambda branch: (
+        st.lists(branch, max_size=3)
+        | st.tuples(branch, branch)
+        | st.builds(Pair, branch, branch)
+        | st.dictionaries(st.sampled_from("cba"), branch)
+    ),
+    max_leaves=8,
+)
+
+
+@hypothesis.settings(max_examples=40)
+@hypothesis.given(TREES)
+def test_a_replay_keeps_the_nesting_of_its_arguments_and_results(kernels, tree):
+    mix, calls = kernels[0], []
+
+    def scaled(factor):
+        return tree_map(
+            lambda x: mx.full(8, factor * x) if isinstance(x, float) else x, (1.0, tree)
+        )
+
+    def quarter(leaf):
+        if not isinstance(leaf, mx.array):
+            return leaf
+        return mix(8, a=leaf, b=zero, out=(8,), n=8, weight=0.25)[0]
+
+    def as_text(arrays):
+        return repr(tree_map(lambda x: x.tolist() if isinstance(x, mx.array) else x, arrays))
+
+    with mx.stream(mx.cpu):
+        zero = _simt.to_device(np.zeros(8, np.float32))
+        replayed = replay.replayed(lambda *each: calls.append(1) or tree_map(quarter, each))
+        factors = [2.0**k for k in range(replay.EAGER_CALLS + 3)]
+        found = [as_text(replayed(*scaled(factor))) for factor in factors]
+        assert found == [as_text(scaled(factor / 4)) for factor in factors]
+    assert len(calls) == replay.EAGER_CALLS + 1
 
 
 def test_the_arena_does_not_grow_with_the_steps(kernels):
