@@ -8,11 +8,12 @@ import openmm
 import pytest
 from openmm import app, unit
 
+from cases import FOLDER
 from mlx_constraints import Constraints
 
 FILES = {
     "villin": Path(app.__file__).parent / "data" / "test.pdb",
-    "dhfr": Path(__file__).parents[2] / "shared" / "cases" / "dhfr" / "5dfr_solv-cube_equil.pdb",
+    "dhfr": FOLDER / "dhfr" / "5dfr_solv-cube_equil.pdb",
 }
 TIMESTEP = 0.004
 
