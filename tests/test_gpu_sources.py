@@ -135,8 +135,9 @@ def test_every_kernel(gpu, side, launches, monkeypatch):
         # Their self-checks would launch kernels at other sizes, and only in the first test.
         monkeypatch.setattr(simt.Route, "use_kernels", lambda _: True)
     system, positions = dimers(side)
-    simulate(system, positions)
-    plan_for_a_gpu(gpu, system.atoms, launches)
+    with mx.stream(mx.cpu):  # a GPU would merge launches, and leave out the CPU's own kernels
+        simulate(system, positions)
+        plan_for_a_gpu(gpu, system.atoms, launches)
     assert {launch.kernel.path for launch in launches.values()} == gpu_sources.kernel_files().keys()
     assert PROBLEMS[gpu](launches.values()) == []
 

@@ -51,16 +51,18 @@ def test_reads_raise_the_error_of_a_failed_computation(readers, reader, when, si
     if when != "lazy":
         mx.async_eval(failed)
     if when == "finished":
-        time.sleep(0.1)
+        time.sleep(1)  # enough on a busy host; a wait through MLX would take the error away
 
     def read(x):
         readers[reader](failed)
         return x
 
-    with pytest.raises(RuntimeError, match="LU factorization"):
-        (mx.grad(read) if when == "under grad" else read)(mx.array(1.0))
-    with contextlib.suppress(RuntimeError):
-        mx.synchronize(mx.default_stream(mx.cpu))
+    try:
+        with pytest.raises(RuntimeError, match="LU factorization"):
+            (mx.grad(read) if when == "under grad" else read)(mx.array(1.0))
+    finally:  # or the next test would get the error
+        with contextlib.suppress(RuntimeError):
+            mx.synchronize(mx.default_stream(mx.cpu))
 
 
 def forward(function):
