@@ -21,6 +21,7 @@ import typer
 import benchmark_compare
 import benchmark_gromacs
 import workloads
+from mlx_md.engine.costs import costs_of_device
 
 # The processes of a workload, in the order in which they are timed. GROMACS has one for each of two
 # lives of its list, in steps, and the faster counts.
@@ -159,6 +160,8 @@ def _timed(
 ) -> Iterator[list[dict[str, Any]]]:
     """For each workload, the results of its engines, which are also written to `out`."""
     names, results = list(engines), list[dict[str, Any]]()
+    if platform != "CPU":  # measured now if none are kept, as the set-ups would disturb that
+        print(f"Lists are planned by {costs_of_device(on_kernels=True)}", flush=True)
     for first in range(0, len(names), together):
         groups = [
             [_start(engine, name, cells, platform) for engine in engines[name]]
