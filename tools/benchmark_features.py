@@ -30,7 +30,7 @@ from workloads import FRICTION, TEMPERATURE, TIMESTEP
 def main(
     names: Annotated[list[str] | None, typer.Argument()] = None,
     cells: Path = Path(".benchmarks"),
-    scale: Annotated[float, typer.Option(help="Of all step counts; about 0.03 suits a CPU.")] = 1.0,
+    scale: Annotated[float, typer.Option(help="Of step counts: 0.03 suits a CPU, 8 a GPU.")] = 1.0,
 ) -> None:
     for name in names or FEATURES:
         FEATURES[name](cells, scale)
